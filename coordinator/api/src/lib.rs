@@ -1,1 +1,35 @@
+//! The custom resources of `drover.dev/v1`.
+//!
+//! A [`NodePool`] says which nodes may exist, an [`EC2NodeClass`] says how EC2 builds them, and a
+//! [`NodeClaim`] records one instance from before its launch until after its termination.
+//!
+//! Fields are only ever added, and a field is here only when it works. Doc comments become the
+//! descriptions in the CRDs, so they are written for the people who run `kubectl explain`.
 
+pub mod condition;
+pub mod duration;
+pub mod fleet;
+pub mod labels;
+pub mod nodeclaim;
+pub mod nodeclass;
+pub mod nodepool;
+pub mod quantity;
+pub mod requirement;
+pub mod taint;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use condition::{Condition, ConditionStatus, Conditions};
+pub use duration::{Duration, DurationOrNever};
+pub use nodeclaim::{CapacityType, NodeClaim};
+pub use nodeclass::EC2NodeClass;
+pub use nodepool::NodePool;
+pub use quantity::{Quantity, ResourceList};
+pub use requirement::{Operator, Requirement};
+pub use taint::{Taint, TaintEffect};
+
+/// The definitions that a cluster needs before the coordinator can start.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![NodePool::crd(), EC2NodeClass::crd(), NodeClaim::crd()]
+}

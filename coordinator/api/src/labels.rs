@@ -1,0 +1,53 @@
+//! The keys of the labels, annotations, taints and EC2 tags that drover reads and writes.
+//!
+//! Nodes carry Karpenter's selectable labels so that workloads move over unchanged. Tags, taints
+//! and finalizers are drover's own: Karpenter terminates any instance that bears its tags.
+
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const KARPENTER_NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const KARPENTER_NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
+/// What the labels that describe an instance type start with, as in `…/instance-family`.
+pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+
+/// On nodes and claims: the pool that they belong to.
+pub const NODE_POOL: &str = "drover.dev/nodepool";
+/// On nodes: the claim that records their instance.
+pub const NODE_CLAIM: &str = "drover.dev/nodeclaim";
+/// On claims: the client token of the CreateFleet call that they share.
+pub const LAUNCH: &str = "drover.dev/launch";
+
+/// Every node registers with this `NoSchedule` taint. The coordinator lifts it once the node is
+/// labelled, Ready and past its hardware check.
+pub const STARTING_TAINT: &str = "drover.dev/starting";
+/// A `NoSchedule` taint on a node that drover is removing.
+pub const LEAVING_TAINT: &str = "drover.dev/leaving";
+/// User data written for Karpenter sets this taint, and only a node's controller can lift it.
+pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
+
+/// Holds a claim until its instance is known to be gone.
+pub const FINALIZER: &str = "drover.dev/termination";
+
+/// `"true"` on a pod or a node blocks voluntary disruption.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// `"false"` on a pod means the same as [`DO_NOT_DISRUPT`].
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// `"true"`, as a label on a pod, means the same as [`DO_NOT_DISRUPT`].
+pub const RESTRICT_SCALE_DOWN: &str = "spotinst.io/restrict-scale-down";
+
+/// EC2 tags. An instance is drover's to terminate only if it has [`CLUSTER`](tags::CLUSTER), with
+/// this cluster's name, and [`LAUNCH`](tags::LAUNCH).
+pub mod tags {
+    pub const CLUSTER: &str = "drover.dev/cluster";
+    pub const NODE_POOL: &str = super::NODE_POOL;
+    pub const NODE_CLASS: &str = "drover.dev/ec2nodeclass";
+    pub const LAUNCH: &str = super::LAUNCH;
+}

@@ -1,0 +1,249 @@
+//! NodeClaim: the record of one instance.
+//!
+//! A claim is stored before its instance is asked for and outlives it, so that a coordinator that
+//! dies at any point leaves enough behind for the next one to carry on.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::LazyLock;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fleet::FleetRequest;
+use crate::{Conditions, Duration, ResourceList, Taint};
+
+/// EC2 has given the claim an instance.
+pub const LAUNCHED: &str = "Launched";
+/// The instance has joined the cluster, and its Node has its labels.
+pub const REGISTERED: &str = "Registered";
+/// The node has been opened to pods. This stays true if it later fails.
+pub const INITIALIZED: &str = "Initialized";
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "drover.dev",
+    version = "v1",
+    kind = "NodeClaim",
+    doc = "One EC2 instance that drover launched. Deleting it drains the node and terminates the instance.",
+    status = "NodeClaimStatus",
+    derive = "PartialEq",
+    shortname = "dnc",
+    category = "drover",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.nodePool"),
+    printcolumn(name = "Type", type_ = "string", json_path = ".status.instanceType"),
+    printcolumn(name = "Capacity", type_ = "string", json_path = ".spec.capacityType"),
+    printcolumn(name = "Zone", type_ = "string", json_path = ".status.zone"),
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(
+        name = "Instance",
+        type_ = "string",
+        json_path = ".status.instanceId",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Waiting",
+        type_ = "string",
+        json_path = ".status.waitingOn.message",
+        priority = "1"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self == oldSelf",
+    "message": "a claim cannot change; delete it to have its node replaced"
+}]))]
+pub struct NodeClaimSpec {
+    pub node_pool: String,
+    pub node_class: String,
+    pub capacity_type: CapacityType,
+    /// What EC2 may choose from, best first.
+    #[schemars(length(min = 1))]
+    pub offerings: Vec<Offering>,
+    /// The client token of the CreateFleet call. Claims that share it are launched together.
+    #[schemars(length(min = 1, max = 63))]
+    pub launch_token: String,
+    /// The node's labels, apart from those that follow from the offering that EC2 chooses.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<Taint>,
+    /// The pods that the node was launched for: how many of each group of like pods.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub planned_pods: BTreeMap<String, u32>,
+    /// Whether the node runs drover-agent. If so, it takes no pods until the agent has checked it.
+    #[serde(default)]
+    pub agent: bool,
+    /// The longest that a drain may take once the claim is deleted. Unset: no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub termination_grace_period: Option<Duration>,
+}
+
+/// How an instance is bought.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum CapacityType {
+    Reserved,
+    Spot,
+    #[default]
+    OnDemand,
+}
+
+/// An instance type in a zone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Offering {
+    pub instance_type: String,
+    pub zone: String,
+    /// In US dollars, when the launch was planned.
+    pub price_per_hour: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeClaimStatus {
+    #[serde(default)]
+    pub phase: Phase,
+    /// What holds the claim in its phase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_on: Option<Explanation>,
+    /// The exact CreateFleet call, on one claim of a launch, from just before the call is made
+    /// until its result is recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    /// In US dollars, when the launch was planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    /// As the node reports it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: ResourceList,
+    /// As the node reports it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub allocatable: ResourceList,
+    /// Since when the node has run nothing but DaemonSet and static pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty_since: Option<Time>,
+    /// Why the node is going, once it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departure: Option<Departure>,
+    #[serde(default)]
+    pub conditions: Conditions,
+}
+
+/// Where a claim is in its life.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Phase {
+    // Recorded, with no instance yet.
+    #[default]
+    Launching,
+    // The instance exists, but has no Node.
+    Booting,
+    // The Node exists, and is still closed to pods.
+    Starting,
+    Running,
+    Draining,
+    Terminating,
+}
+
+/// A cause, for programs and for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Explanation {
+    /// One word in CamelCase.
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Departure {
+    #[serde(flatten)]
+    pub cause: Explanation,
+    pub since: Time,
+    /// When the instance will stop whether or not it has been drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// Whether the drain waits until the node's pods have room on nodes that are ready.
+    #[serde(default)]
+    pub replace_first: bool,
+}
+
+impl NodeClaim {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The status, which is blank until the coordinator first writes it.
+    pub fn state(&self) -> &NodeClaimStatus {
+        static BLANK: LazyLock<NodeClaimStatus> = LazyLock::new(NodeClaimStatus::default);
+        self.status.as_ref().unwrap_or(&BLANK)
+    }
+
+    /// A node that is leaving offers no room, and its pods need room elsewhere.
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || self.state().departure.is_some()
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.state().conditions.is_true(INITIALIZED)
+    }
+}
+
+impl CapacityType {
+    /// The value of the capacity type label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Reserved => "reserved",
+            Self::Spot => "spot",
+            Self::OnDemand => "on-demand",
+        }
+    }
+}
+
+impl fmt::Display for CapacityType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}

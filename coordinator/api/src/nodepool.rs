@@ -1,0 +1,120 @@
+//! NodePool: which nodes may exist, and the policy for choosing among them.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Conditions, Duration, DurationOrNever, Requirement, ResourceList, Taint};
+
+/// Whether the pool's node class exists and is ready.
+pub const NODE_CLASS_READY: &str = "NodeClassReady";
+/// False while recent launches have failed; the message holds the error.
+pub const LAUNCHES_SUCCEEDING: &str = "LaunchesSucceeding";
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "drover.dev",
+    version = "v1",
+    kind = "NodePool",
+    doc = "A set of nodes that drover may launch for pods that have no room.",
+    status = "NodePoolStatus",
+    derive = "PartialEq",
+    shortname = "dnp",
+    category = "drover",
+    validation = Rule::new("size(self.metadata.name) <= 63").message("the name becomes a node label, so keep it to 63 characters"),
+    printcolumn(name = "NodeClass", type_ = "string", json_path = ".spec.template.spec.nodeClassRef.name"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
+    printcolumn(name = "CPU", type_ = "string", json_path = ".status.resources.cpu"),
+    printcolumn(name = "Memory", type_ = "string", json_path = ".status.resources.memory"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePoolSpec {
+    pub template: NodeTemplate,
+    #[serde(default)]
+    pub disruption: Disruption,
+    /// The most capacity that the pool's nodes may have together, by resource. `nodes` caps their
+    /// number.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: ResourceList,
+    /// A pod goes to the heaviest pool that can hold it, even if a lighter one is cheaper. Unset
+    /// counts as 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub weight: Option<u32>,
+}
+
+/// What every node of the pool has in common.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeTemplate {
+    #[serde(default)]
+    pub metadata: NodeMetadata,
+    pub spec: NodeTemplateSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeMetadata {
+    /// Put on every node. Pods can select the pool by them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Put on every node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTemplateSpec {
+    pub node_class_ref: NodeClassRef,
+    /// All must hold for a node. A well-known label that none of them names may take any value.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    pub requirements: Vec<Requirement>,
+    /// Put on every node. Only pods that tolerate them cause a launch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    /// Put on every node at boot, for something else to remove. Pods need not tolerate them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<Taint>,
+    /// The longest that the drain of a deleted node may take. Pods that a PodDisruptionBudget or
+    /// do-not-disrupt still holds are deleted in time to stop by then. Unset: no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub termination_grace_period: Option<Duration>,
+}
+
+/// The EC2NodeClass that builds the pool's nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeClassRef {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == 'drover.dev'", "message": "set group to drover.dev"}]))]
+    pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == 'EC2NodeClass'", "message": "set kind to EC2NodeClass"}]))]
+    pub kind: Option<String>,
+    #[schemars(length(min = 1))]
+    pub name: String,
+}
+
+/// When drover may remove nodes of its own accord.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disruption {
+    /// How long a node must have been empty before it is removed, or `Never`. Unset: `0s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consolidate_after: Option<DurationOrNever>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodePoolStatus {
+    /// How many nodes the pool has, those still starting or leaving included.
+    #[serde(default)]
+    pub nodes: u32,
+    /// The capacity of those nodes together.
+    #[serde(default)]
+    pub resources: ResourceList,
+    #[serde(default)]
+    pub conditions: Conditions,
+}
