@@ -32,6 +32,10 @@ pub const LAUNCHES_SUCCEEDING: &str = "LaunchesSucceeding";
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.replicas) || !(has(self.weight) || has(self.share) || has(self.minNodes) || has(self.headroom))",
+    "message": "replicas fixes the number of nodes; remove weight, share, minNodes and headroom, or remove replicas"
+}]))]
 pub struct NodePoolSpec {
     pub template: NodeTemplate,
     #[serde(default)]
@@ -45,6 +49,62 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub weight: Option<u32>,
+    /// Pools of equal weight that set this split their vCPUs in its ratio, such as 60 to 40.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub share: Option<u32>,
+    /// The pool keeps at least this many nodes, even empty ones. The ceiling is `limits.nodes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 10_000))]
+    pub min_nodes: Option<u32>,
+    /// The pool has exactly this many nodes. Pods use them, but cause no launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 10_000))]
+    pub replicas: Option<u32>,
+    /// How the pool mixes spot and on-demand nodes, where its requirements allow both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spot: Option<Spot>,
+    /// Room that is kept free for pods to come. The entries add up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub headroom: Vec<Headroom>,
+}
+
+/// The mix of spot and on-demand nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spot {
+    /// How much of the pool's vCPUs above the base is spot. Unset: spot wherever it is allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100))]
+    pub percentage: Option<u32>,
+    /// How many of the pool's nodes are on-demand before any is spot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 10_000))]
+    pub on_demand_base: Option<u32>,
+    /// Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback_to_on_demand: Option<bool>,
+}
+
+/// Spare room: either `units` of `requests`, or a `percentage`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.percentage) ? !has(self.units) && !has(self.requests) : has(self.units) && has(self.requests)",
+    "message": "set units and requests together, or percentage alone"
+}]))]
+pub struct Headroom {
+    /// How many more pods of `requests` must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100_000))]
+    pub units: Option<u32>,
+    /// The size of a unit, such as `cpu`, `memory` and `nvidia.com/gpu`. It must fit on one node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: ResourceList,
+    /// Room for this much more than the pool's pods request, in units the size of their average.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1000))]
+    pub percentage: Option<u32>,
 }
 
 /// What every node of the pool has in common.

@@ -1,0 +1,110 @@
+//! The table that serves when AWS cannot be asked.
+
+use super::{Catalog, Gpu, InstanceType, Neuron};
+
+const REGION: &str = "us-east-1";
+const DATE: &str = "2026-07";
+/// A comment, a row of headings, then a type a line. `-` marks what a type does not have.
+const TABLE: &str = include_str!("us-east-1.tsv");
+
+impl Catalog {
+    /// AWS's published figures for three zones of us-east-1. Spot prices are estimates: the list
+    /// price less the typical saving.
+    pub fn built_in() -> Self {
+        Self {
+            version: Self::VERSION,
+            region: REGION.to_owned(),
+            date: Some(DATE.to_owned()),
+            instance_types: TABLE.lines().skip(2).filter_map(row).collect(),
+        }
+    }
+}
+
+fn row(line: &str) -> Option<InstanceType> {
+    let mut cells = line.split('\t');
+    let mut cell = || cells.next().filter(|it| *it != "-");
+    let mut it = InstanceType {
+        name: cell()?.to_owned(),
+        arch: cell()?.to_owned(),
+        vcpus: parsed(cell())?,
+        memory_mib: parsed(cell())?,
+        cpu_manufacturer: cell()?.to_owned(),
+        hypervisor: cell().unwrap_or_default().to_owned(),
+        enis: parsed(cell())?,
+        ipv4_per_eni: parsed(cell())?,
+        local_nvme_gb: parsed(cell()),
+        efas: parsed(cell()),
+        gpu: cell().and_then(gpu),
+        neuron: cell().and_then(neuron),
+        zones: cell()?
+            .chars()
+            .map(|letter| format!("{REGION}{letter}"))
+            .collect(),
+        on_demand: parsed(cell())?,
+        ..InstanceType::default()
+    };
+    if let Some(saving) = parsed::<f64>(cell()) {
+        let price = (it.on_demand * (100.0 - saving) * 1e3).round() / 1e5;
+        it.spot = it.zones.iter().map(|zone| (zone.clone(), price)).collect();
+    }
+    Some(InstanceType {
+        interruption_band: parsed(cell()),
+        clock_mhz: parsed(cell()),
+        network_mbps: parsed(cell()),
+        ebs_mbps: parsed(cell()),
+        ebs_volumes: parsed(cell()),
+        encryption_in_transit: parsed(cell()),
+        network_cards: parsed(cell()),
+        ..it
+    })
+}
+
+fn parsed<T: std::str::FromStr>(cell: Option<&str>) -> Option<T> {
+    cell?.parse().ok()
+}
+
+fn gpu(cell: &str) -> Option<Gpu> {
+    let mut parts = cell.split('/');
+    Some(Gpu {
+        manufacturer: parts.next()?.to_owned(),
+        name: parts.next()?.to_owned(),
+        count: parsed(parts.next())?,
+        memory_mib: parsed(parts.next())?,
+    })
+}
+
+fn neuron(cell: &str) -> Option<Neuron> {
+    let mut parts = cell.split('/');
+    Some(Neuron {
+        name: parts.next()?.to_owned(),
+        count: parsed(parts.next())?,
+        cores_per_device: parsed(parts.next())?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_of_the_table_is_read() {
+        let catalog = Catalog::built_in();
+        assert_eq!(catalog.instance_types.len(), TABLE.lines().count() - 2);
+        let large = catalog.get("m5.large").unwrap();
+        assert_eq!(
+            (large.on_demand, large.spot["us-east-1b"]),
+            (0.096, 0.03264)
+        );
+        assert_eq!(
+            catalog
+                .get("trn1.32xlarge")
+                .unwrap()
+                .neuron
+                .as_ref()
+                .unwrap()
+                .count,
+            16
+        );
+        assert_eq!(catalog.get("p5.48xlarge").unwrap().network_cards, Some(32));
+    }
+}

@@ -1,0 +1,70 @@
+//! What planning needs to know of the objects in a cluster.
+//!
+//! Each view is converted once from its Kubernetes object and keeps only what bears on a decision:
+//! no environment, command or secret. Views that are equal lead to equal decisions, so an update
+//! that leaves a view unchanged needs no new plan.
+
+mod needs;
+mod node;
+mod pod;
+mod requests;
+mod resources;
+mod selector;
+mod volume;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use serde::{Deserialize, Serialize};
+
+pub use needs::Needs;
+pub(crate) use needs::{HostPort, PodTerm, Spread};
+pub use node::{Node, NodeCondition};
+pub use pod::{DaemonSet, DoNotDisrupt, Interner, Owner, Phase, Pod, Replicas};
+pub(crate) use resources::Amount;
+pub use resources::Resources;
+pub(crate) use selector::{Selector, describe, equals};
+pub use volume::{CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass};
+pub(crate) use volume::{EBS_DRIVER, attachments_of};
+
+/// The labels of an object.
+pub type Labels = BTreeMap<String, String>;
+
+/// The cluster as the planner sees it. The order of each list has no bearing on a plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cluster {
+    pub pods: Vec<Arc<Pod>>,
+    /// Pods that do not exist yet, as read from manifests. Empty in a live cluster.
+    pub replicas: Vec<Replicas>,
+    pub nodes: Vec<Arc<Node>>,
+    pub daemon_sets: Vec<Arc<DaemonSet>>,
+    pub namespaces: Vec<Arc<Namespace>>,
+    pub volume_claims: Vec<Arc<PersistentVolumeClaim>>,
+    pub volumes: Vec<Arc<PersistentVolume>>,
+    pub storage_classes: Vec<Arc<StorageClass>>,
+    pub csi_nodes: Vec<Arc<CsiNode>>,
+}
+
+/// A namespace, which affinity terms may select by its labels.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Namespace {
+    pub name: String,
+    pub labels: Labels,
+}
+
+impl From<&core::Namespace> for Namespace {
+    fn from(namespace: &core::Namespace) -> Self {
+        Self {
+            name: namespace.metadata.name.clone().unwrap_or_default(),
+            labels: namespace.metadata.labels.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// The items of an optional list, which is how Kubernetes types spell a list.
+fn each<T>(list: &Option<Vec<T>>) -> &[T] {
+    list.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,102 @@
+//! Nodes.
+
+use std::collections::BTreeMap;
+
+use drover_api::{Taint, TaintEffect};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use serde::{Deserialize, Serialize};
+
+use super::{DoNotDisrupt, Labels, Resources, each};
+
+/// A node, whether or not drover launched it. Heartbeats do not change this view.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub provider_id: Option<String>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub ready: bool,
+    pub cordoned: bool,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    /// How many volumes are still attached.
+    pub volumes_attached: usize,
+    pub do_not_disrupt: bool,
+    pub created: Option<Timestamp>,
+    /// By type.
+    pub conditions: BTreeMap<String, NodeCondition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeCondition {
+    /// `True`, `False` or `Unknown`.
+    pub status: String,
+    pub reason: String,
+    /// When the status last changed.
+    pub since: Option<Timestamp>,
+}
+
+pub(super) fn taint_effect(text: &str) -> Option<TaintEffect> {
+    match text {
+        "NoSchedule" => Some(TaintEffect::NoSchedule),
+        "PreferNoSchedule" => Some(TaintEffect::PreferNoSchedule),
+        "NoExecute" => Some(TaintEffect::NoExecute),
+        _ => None,
+    }
+}
+
+fn taint(taint: &core::Taint) -> Taint {
+    Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone().unwrap_or_default(),
+        effect: taint_effect(&taint.effect).unwrap_or(TaintEffect::NoSchedule),
+    }
+}
+
+impl From<&core::Node> for Node {
+    fn from(node: &core::Node) -> Self {
+        let (meta, spec, status) = (&node.metadata, node.spec.as_ref(), node.status.as_ref());
+        let conditions: BTreeMap<_, _> = (status.iter().flat_map(|it| each(&it.conditions)))
+            .map(|it| {
+                let condition = NodeCondition {
+                    status: it.status.clone(),
+                    reason: it.reason.clone().unwrap_or_default(),
+                    since: it.last_transition_time.as_ref().map(|time| time.0),
+                };
+                (it.type_.clone(), condition)
+            })
+            .collect();
+        let created = meta.creation_timestamp.as_ref().map(|it| it.0);
+        Self {
+            name: meta.name.clone().unwrap_or_default(),
+            uid: meta.uid.clone().unwrap_or_default(),
+            provider_id: spec
+                .and_then(|it| it.provider_id.clone())
+                .filter(|it| !it.is_empty()),
+            labels: meta.labels.clone().unwrap_or_default(),
+            taints: spec
+                .iter()
+                .flat_map(|it| each(&it.taints))
+                .map(taint)
+                .collect(),
+            capacity: Resources::read(status.and_then(|it| it.capacity.as_ref())),
+            allocatable: Resources::read(status.and_then(|it| it.allocatable.as_ref())),
+            ready: conditions
+                .get("Ready")
+                .is_some_and(|it| it.status == "True"),
+            cordoned: spec.is_some_and(|it| it.unschedulable == Some(true)),
+            deleting: meta.deletion_timestamp.is_some(),
+            do_not_disrupt: DoNotDisrupt::read(meta, created) == DoNotDisrupt::Always,
+            finalizers: each(&meta.finalizers).into(),
+            volumes_attached: status.map_or(0, |it| each(&it.volumes_attached).len()),
+            created,
+            conditions,
+        }
+    }
+}

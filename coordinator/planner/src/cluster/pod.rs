@@ -1,0 +1,279 @@
+//! Pods, and the templates that pods will be made from.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use drover_api::labels::{DO_NOT_DISRUPT, RESTRICT_SCALE_DOWN, SAFE_TO_EVICT};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Needs, each};
+
+/// A pod.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub labels: Arc<Labels>,
+    /// The controller that would replace it.
+    pub owner: Option<Owner>,
+    /// The name of its Deployment or other controller, or else its own.
+    pub workload: String,
+    /// The node that it is bound to.
+    pub node: Option<String>,
+    pub nominated_node: Option<String>,
+    pub phase: Phase,
+    pub ready: bool,
+    /// The scheduler has tried and found no node for it.
+    pub unschedulable: bool,
+    /// It has a scheduling gate, so the scheduler does not try.
+    pub gated: bool,
+    /// If it is being deleted, when its grace period ends.
+    pub deleting: Option<Timestamp>,
+    /// It stands for a static pod.
+    pub mirror: bool,
+    pub do_not_disrupt: DoNotDisrupt,
+    pub created: Option<Timestamp>,
+    /// The names of the PersistentVolumeClaims that it mounts.
+    pub volume_claims: Vec<String>,
+    pub needs: Arc<Needs>,
+}
+
+/// The controller of a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// Whether a pod asks not to be evicted voluntarily.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DoNotDisrupt {
+    #[default]
+    No,
+    Always,
+    Until(Timestamp),
+}
+
+impl DoNotDisrupt {
+    pub fn holds(self, now: Timestamp) -> bool {
+        match self {
+            Self::No => false,
+            Self::Always => true,
+            Self::Until(end) => now < end,
+        }
+    }
+
+    /// Reads the spellings of Karpenter, cluster-autoscaler and Spot Ocean.
+    pub(super) fn read(metadata: &ObjectMeta, started: Option<Timestamp>) -> Self {
+        let find = |key: &str| {
+            let mut maps = [&metadata.annotations, &metadata.labels]
+                .into_iter()
+                .flatten();
+            maps.find_map(|map| map.get(key)).map(String::as_str)
+        };
+        let karpenter = find(DO_NOT_DISRUPT);
+        if karpenter == Some("true")
+            || find(SAFE_TO_EVICT) == Some("false")
+            || find("cluster-autoscaler.kubernetes.io/scale-down-disabled") == Some("true")
+            || find(RESTRICT_SCALE_DOWN) == Some("true")
+        {
+            return Self::Always;
+        }
+        match (
+            karpenter.and_then(|it| it.parse::<SignedDuration>().ok()),
+            started,
+        ) {
+            (None, _) => Self::No,
+            (Some(span), Some(start)) => start.checked_add(span).map_or(Self::Always, Self::Until),
+            // The span has not begun to run.
+            (Some(_), None) => Self::Always,
+        }
+    }
+}
+
+impl Pod {
+    pub fn is_daemon(&self) -> bool {
+        self.is_owned_by("DaemonSet")
+    }
+
+    /// Whether its containers have ended for good, so that it takes up no room.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// Whether it is live work that does not belong to its node. A node with none is empty.
+    pub fn is_workload(&self) -> bool {
+        !(self.is_finished() || self.is_daemon() || self.mirror)
+    }
+
+    pub(crate) fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// A pod as a controller would make it from a template.
+    pub fn from_template(namespace: &str, owner: Owner, template: &core::PodTemplateSpec) -> Self {
+        let metadata = template.metadata.clone().unwrap_or_default();
+        Self {
+            namespace: namespace.to_owned(),
+            name: owner.name.clone(),
+            workload: owner.name.clone(),
+            owner: Some(owner),
+            ..Self::read(&metadata, template.spec.as_ref(), None)
+        }
+    }
+
+    fn read(
+        meta: &ObjectMeta,
+        spec: Option<&core::PodSpec>,
+        status: Option<&core::PodStatus>,
+    ) -> Self {
+        let name = meta.name.clone().unwrap_or_default();
+        let controller = each(&meta.owner_references)
+            .iter()
+            .find(|it| it.controller == Some(true));
+        let owner = controller.map(|it| Owner {
+            kind: it.kind.clone(),
+            name: it.name.clone(),
+        });
+        let labels = meta.labels.clone().unwrap_or_default();
+        let conditions = status.map(|it| each(&it.conditions)).unwrap_or_default();
+        let condition = |kind: &str| conditions.iter().find(|it| it.type_ == kind);
+        let volumes = spec.map(|it| each(&it.volumes)).unwrap_or_default().iter();
+        let named = |name: Option<&String>| name.filter(|it| !it.is_empty()).cloned();
+        Self {
+            namespace: named(meta.namespace.as_ref()).unwrap_or_else(|| "default".to_owned()),
+            uid: meta.uid.clone().unwrap_or_default(),
+            workload: owner
+                .as_ref()
+                .map_or(name.as_str(), |it| workload(it, &labels))
+                .to_owned(),
+            node: named(spec.and_then(|it| it.node_name.as_ref())),
+            nominated_node: named(status.and_then(|it| it.nominated_node_name.as_ref())),
+            phase: match status.and_then(|it| it.phase.as_deref()) {
+                Some("Succeeded") => Phase::Succeeded,
+                Some("Failed") => Phase::Failed,
+                Some("Running" | "Unknown") => Phase::Running,
+                _ => Phase::Pending,
+            },
+            ready: condition("Ready").is_some_and(|it| it.status == "True"),
+            unschedulable: condition("PodScheduled").is_some_and(|it| {
+                it.status == "False" && it.reason.as_deref() == Some("Unschedulable")
+            }),
+            gated: spec.is_some_and(|it| !each(&it.scheduling_gates).is_empty()),
+            deleting: meta.deletion_timestamp.as_ref().map(|it| it.0),
+            mirror: (meta.annotations.as_ref())
+                .is_some_and(|it| it.contains_key("kubernetes.io/config.mirror")),
+            do_not_disrupt: DoNotDisrupt::read(
+                meta,
+                status.and_then(|it| Some(it.start_time.as_ref()?.0)),
+            ),
+            created: meta.creation_timestamp.as_ref().map(|it| it.0),
+            volume_claims: volumes
+                .filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone()))
+                .collect(),
+            needs: Arc::new(
+                spec.map(|spec| Needs::read(meta, spec, status))
+                    .unwrap_or_default(),
+            ),
+            labels: Arc::new(labels),
+            name,
+            owner,
+        }
+    }
+}
+
+/// A Deployment names each of its ReplicaSets after itself and the template's hash.
+fn workload<'a>(owner: &'a Owner, labels: &Labels) -> &'a str {
+    let hash = labels
+        .get("pod-template-hash")
+        .filter(|_| owner.kind == "ReplicaSet");
+    hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'))
+        .unwrap_or(&owner.name)
+}
+
+/// Converts pods so that those with equal labels or needs share one copy of them.
+#[derive(Debug, Default)]
+pub struct Interner {
+    labels: Shared<Labels>,
+    needs: Shared<Needs>,
+}
+
+impl Interner {
+    pub fn pod(&mut self, pod: &core::Pod) -> Pod {
+        let view = Pod::read(&pod.metadata, pod.spec.as_ref(), pod.status.as_ref());
+        Pod {
+            labels: self.labels.share(view.labels),
+            needs: self.needs.share(view.needs),
+            ..view
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Shared<T> {
+    values: HashSet<Arc<T>>,
+    after_last_sweep: usize,
+}
+
+impl<T: Eq + Hash> Shared<T> {
+    fn share(&mut self, value: Arc<T>) -> Arc<T> {
+        if let Some(known) = self.values.get(&value) {
+            return Arc::clone(known);
+        }
+        // Sweeping each time the set has doubled bounds it at a constant cost for each value.
+        if self.values.len() > 2 * self.after_last_sweep {
+            self.values.retain(|it| Arc::strong_count(it) > 1);
+            self.after_last_sweep = self.values.len();
+        }
+        self.values.insert(Arc::clone(&value));
+        value
+    }
+}
+
+/// A number of pods, all like `template`, that a controller will create.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replicas {
+    pub template: Arc<Pod>,
+    pub count: u32,
+}
+
+/// A DaemonSet, whose pod takes room on each node that suits it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DaemonSet {
+    /// Its `namespace` and `name` are the DaemonSet's.
+    pub template: Pod,
+}
+
+impl From<&apps::DaemonSet> for DaemonSet {
+    fn from(set: &apps::DaemonSet) -> Self {
+        let name = set.metadata.name.clone().unwrap_or_default();
+        let owner = Owner {
+            kind: "DaemonSet".to_owned(),
+            name,
+        };
+        let namespace = set.metadata.namespace.as_deref().unwrap_or("default");
+        let template = set
+            .spec
+            .as_ref()
+            .map(|it| it.template.clone())
+            .unwrap_or_default();
+        Self {
+            template: Pod::from_template(namespace, owner, &template),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What cannot be launched for now, so that plans go elsewhere at once.
+
+use std::fmt;
+
+use drover_api::CapacityType;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A refusal to launch, which holds until a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    pub scope: Scope,
+    pub until: Timestamp,
+    /// For people, such as EC2's error code.
+    pub cause: String,
+}
+
+/// How much an outage rules out.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Scope {
+    /// One type in one zone, bought one way.
+    Offering {
+        instance_type: String,
+        zone: String,
+        capacity_type: CapacityType,
+    },
+    /// One zone for one class, whose subnet there is full.
+    Subnet {
+        class: String,
+        zone: String,
+    },
+    /// Everything that counts against one vCPU quota. With no group, the whole capacity type.
+    Quota {
+        capacity_type: CapacityType,
+        group: Option<QuotaGroup>,
+    },
+    Class(String),
+    Pool(String),
+    Everything,
+}
+
+/// The instance types that share a vCPU quota.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct QuotaGroup(String);
+
+impl QuotaGroup {
+    pub fn of(instance_type: &str) -> Self {
+        Self(Self::name_for(instance_type).to_owned())
+    }
+
+    fn name_for(instance_type: &str) -> &str {
+        match instance_type
+            .split(|c: char| !c.is_ascii_alphabetic())
+            .next()
+            .unwrap_or_default()
+        {
+            "a" | "c" | "d" | "h" | "i" | "im" | "is" | "m" | "r" | "t" | "z" => "standard",
+            "g" | "gr" | "vt" => "g and vt",
+            own => own,
+        }
+    }
+}
+
+/// An offering of a pool, to be held against outages.
+pub(crate) struct Target<'a> {
+    pub pool: &'a str,
+    pub class: &'a str,
+    pub instance_type: &'a str,
+    pub zone: &'a str,
+    pub capacity_type: CapacityType,
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, it: &Target) -> bool {
+        match self {
+            Self::Offering {
+                instance_type,
+                zone,
+                capacity_type,
+            } => {
+                *capacity_type == it.capacity_type
+                    && instance_type == it.instance_type
+                    && zone == it.zone
+            }
+            Self::Subnet { class, zone } => class == it.class && zone == it.zone,
+            Self::Quota {
+                capacity_type,
+                group,
+            } => {
+                *capacity_type == it.capacity_type
+                    && group
+                        .as_ref()
+                        .is_none_or(|group| group.0 == QuotaGroup::name_for(it.instance_type))
+            }
+            Self::Class(class) => class == it.class,
+            Self::Pool(pool) => pool == it.pool,
+            Self::Everything => true,
+        }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Offering {
+                instance_type,
+                zone,
+                capacity_type,
+            } => {
+                write!(f, "{capacity_type} {instance_type} in {zone}")
+            }
+            Self::Subnet { class, zone } => write!(f, "zone {zone} of class {class}"),
+            Self::Quota {
+                capacity_type,
+                group: None,
+            } => write!(f, "{capacity_type} capacity"),
+            Self::Quota {
+                capacity_type,
+                group: Some(group),
+            } => {
+                write!(f, "{capacity_type} capacity of the {} families", group.0)
+            }
+            Self::Class(class) => write!(f, "class {class}"),
+            Self::Pool(pool) => write!(f, "pool {pool}"),
+            Self::Everything => f.write_str("EC2"),
+        }
+    }
+}
