@@ -1,0 +1,136 @@
+//! Keeps new pods and load balancers off a node, and undoes only what the same owner did.
+//!
+//! The owner's name goes on the Node in the same write as the change, so no crash can part them.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use crate::{DrainError, Drainer, call};
+
+const CORDONED_BY: &str = "drover.dev/cordoned-by";
+const EXCLUDED_BY: &str = "drover.dev/excluded-from-load-balancers-by";
+const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The kubelet and the controllers write to a Node too, but seldom this often in a row.
+const CONFLICT_RETRIES: u32 = 5;
+
+impl Drainer {
+    /// Cordons the node in `owner`'s name, unless someone already has.
+    pub async fn cordon(
+        &self,
+        node: &str,
+        owner: &str,
+        exclude_from_load_balancers: bool,
+    ) -> Result<(), DrainError> {
+        let change = |node: &Node| cordon(node, owner, exclude_from_load_balancers);
+        self.update("cordon", node, change).await.map(drop)
+    }
+
+    /// Undoes `owner`'s cordon, and says whether there was one.
+    pub async fn uncordon(&self, node: &str, owner: &str) -> Result<bool, DrainError> {
+        self.update("uncordon", node, |node| uncordon(node, owner))
+            .await
+    }
+
+    /// How many volumes are still attached. Pods leave before their volumes do.
+    pub async fn attached_volumes(&self, node: &str) -> Result<usize, DrainError> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let node = call(format!("read node {node}"), nodes.get(node)).await?;
+        Ok(node
+            .status
+            .and_then(|status| status.volumes_attached)
+            .map_or(0, |all| all.len()))
+    }
+
+    async fn update(
+        &self,
+        verb: &str,
+        name: &str,
+        change: impl Fn(&Node) -> Value,
+    ) -> Result<bool, DrainError> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let action = format!("{verb} node {name}");
+        let mut conflicts = 0;
+        loop {
+            let node = call(action.clone(), nodes.get(name)).await?;
+            let mut patch = change(&node);
+            if patch.is_null() {
+                return Ok(false);
+            }
+            patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+            let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+            match call(action.clone(), nodes.patch(name, &params, &patch)).await {
+                Err(error) if error.status() == Some(409) && conflicts < CONFLICT_RETRIES => {
+                    conflicts += 1
+                }
+                outcome => return outcome.map(|_| true),
+            }
+        }
+    }
+}
+
+/// A merge patch, or null if there is nothing to change.
+fn cordon(node: &Node, owner: &str, exclude: bool) -> Value {
+    let mut patch = Value::Null;
+    if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
+        patch["spec"]["unschedulable"] = json!(true);
+        patch["metadata"]["annotations"][CORDONED_BY] = json!(owner);
+    }
+    if exclude && !node.labels().contains_key(EXCLUDED) {
+        patch["metadata"]["labels"][EXCLUDED] = json!("true");
+        patch["metadata"]["annotations"][EXCLUDED_BY] = json!(owner);
+    }
+    patch
+}
+
+fn uncordon(node: &Node, owner: &str) -> Value {
+    let owns = |key| {
+        node.annotations()
+            .get(key)
+            .is_some_and(|name| name == owner)
+    };
+    let mut patch = Value::Null;
+    if owns(CORDONED_BY) {
+        patch["spec"]["unschedulable"] = Value::Null;
+        patch["metadata"]["annotations"][CORDONED_BY] = Value::Null;
+    }
+    if owns(EXCLUDED_BY) {
+        patch["metadata"]["labels"][EXCLUDED] = Value::Null;
+        patch["metadata"]["annotations"][EXCLUDED_BY] = Value::Null;
+    }
+    patch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(value: Value) -> Node {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn a_cordon_is_undone_by_its_owner_alone() {
+        let cordoned = node(cordon(&Node::default(), "agent", true));
+        assert_eq!(cordon(&cordoned, "coordinator", true), Value::Null);
+        assert_eq!(uncordon(&cordoned, "coordinator"), Value::Null);
+        assert_eq!(
+            uncordon(&cordoned, "agent"),
+            json!({
+                "spec": {"unschedulable": null},
+                "metadata": {"labels": {EXCLUDED: null}, "annotations": {CORDONED_BY: null, EXCLUDED_BY: null}},
+            })
+        );
+    }
+
+    #[test]
+    fn an_operators_cordon_is_not_taken_over() {
+        let by_hand = node(json!({"spec": {"unschedulable": true}}));
+        let after = node(cordon(&by_hand, "agent", true));
+        assert_eq!(after.labels()[EXCLUDED], "true");
+        assert_eq!(uncordon(&after, "agent").get("spec"), None);
+    }
+}
