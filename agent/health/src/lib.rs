@@ -1,1 +1,36 @@
+//! Probes a node's hardware and host, and judges what it finds.
+//!
+//! ```text
+//! probes -> observations -> ledger -> status -> report, conditions, events, metrics
+//! ```
+//!
+//! Probes do the I/O, under the host root and within a deadline. Everything after them is pure.
+//! What cannot be probed is unknown, which is neither healthy nor a fault, and a machine that
+//! merely lacks a device or a daemon has no verdict on it at all.
 
+mod config;
+mod efa;
+mod gpu;
+mod host;
+mod kernel;
+mod ledger;
+mod metrics;
+mod monitor;
+mod neuron;
+mod observation;
+mod pci;
+mod plugin;
+mod probe;
+mod reason;
+mod recent;
+mod root;
+mod status;
+mod store;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use config::Config;
+pub use gpu::{NvmlCommand, serve_nvml};
+pub use monitor::Monitor;
+pub use status::{Condition, Event, Status};
