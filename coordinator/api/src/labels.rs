@@ -17,6 +17,10 @@ pub const KARPENTER_NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const KARPENTER_NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 /// What the labels that describe an instance type start with, as in `…/instance-family`.
 pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+/// On reserved nodes: the capacity reservation that they fill.
+pub const CAPACITY_RESERVATION_ID: &str = "karpenter.k8s.aws/capacity-reservation-id";
+/// On nodes launched for pods that request EFA devices: how many are attached.
+pub const EFA_INTERFACES: &str = "drover.dev/efa-interfaces";
 
 /// On nodes and claims: the pool that they belong to.
 pub const NODE_POOL: &str = "drover.dev/nodepool";

@@ -1,0 +1,296 @@
+//! Reading instances. Ids go in filters, never in `InstanceIds`, where one that EC2 does not know
+//! yet would fail the whole call.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_ec2::types::{self as ec2, Filter, InstanceLifecycleType, InstanceStateName};
+use drover_api::CapacityType;
+use drover_api::labels::tags;
+use jiff::Timestamp;
+
+use crate::api::{PAGE, filter, tag, timestamp};
+use crate::{Cloud, Error};
+
+/// EC2's limit on the values in one filter.
+const IDS_PER_FILTER: usize = 200;
+/// The value of [`tags::WARM`] while an instance is in its warm pool.
+pub(crate) const WAITING: &str = "waiting";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstanceState {
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+/// An instance as EC2 lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Instance {
+    pub id: String,
+    pub state: InstanceState,
+    /// Why it last stopped or was terminated, in EC2's words.
+    pub state_reason: Option<String>,
+    pub instance_type: String,
+    pub zone: String,
+    pub subnet_id: String,
+    pub security_group_ids: Vec<String>,
+    pub capacity_type: CapacityType,
+    pub image_id: String,
+    /// When it last started.
+    pub launch_time: Timestamp,
+    pub private_dns_name: String,
+    pub pool: Option<String>,
+    /// The client token of the launch that made it.
+    pub token: Option<String>,
+    /// Whether it is in a warm pool.
+    pub warm: bool,
+}
+
+/// What an agent's proof of identity is checked against.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    pub instance: Instance,
+    pub account: String,
+    /// The names of the roles in its instance profile.
+    pub roles: Vec<String>,
+    /// Whether drover launched it for this cluster.
+    pub managed: bool,
+}
+
+/// What EC2 says is about to happen to an instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Notices {
+    /// None if EC2 does not list it.
+    pub state: Option<InstanceState>,
+    /// Whether its spot request is marked for interruption.
+    pub spot_interruption: bool,
+    pub scheduled: Vec<ScheduledEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScheduledEvent {
+    /// Such as `instance-retirement` or `system-reboot`.
+    pub code: String,
+    pub not_before: Option<Timestamp>,
+}
+
+/// An instance, with the facts that stay inside this crate.
+pub(crate) struct Listed {
+    pub instance: Instance,
+    pub managed: bool,
+    account: String,
+    profile: Option<String>,
+}
+
+impl Cloud {
+    /// The instances that drover launched for this cluster, by id. EC2 lists terminated ones for
+    /// about an hour, and may leave out new ones for some minutes.
+    pub async fn instances(&self) -> Result<Vec<Instance>, Error> {
+        let ours = vec![
+            filter(&format!("tag:{}", tags::CLUSTER), [self.cluster_name()]),
+            filter("tag-key", [tags::LAUNCH]),
+        ];
+        let listed = self
+            .describe(ours)
+            .await?
+            .into_iter()
+            .filter(|it| it.managed);
+        let mut instances: Vec<_> = listed.map(|it| it.instance).collect();
+        instances.sort_by(|a, b| a.id.cmp(&b.id));
+        instances.dedup_by(|a, b| a.id == b.id);
+        Ok(instances)
+    }
+
+    /// Looks up any instance of the account, drover's or not.
+    pub async fn identify(&self, id: &str) -> Result<Option<Identity>, Error> {
+        let Some(Listed {
+            instance,
+            managed,
+            account,
+            profile,
+        }) = self.describe_ids([id]).await?.pop()
+        else {
+            return Ok(None);
+        };
+        let roles = match profile {
+            Some(profile) => self.roles_of(&profile).await?,
+            None => Vec::new(),
+        };
+        Ok(Some(Identity {
+            instance,
+            account,
+            roles,
+            managed,
+        }))
+    }
+
+    /// Asks EC2 about an instance, to confirm an event that came by another route.
+    pub async fn notices(&self, id: &str) -> Result<Notices, Error> {
+        let Some(Listed { instance, .. }) = self.describe_ids([id]).await?.pop() else {
+            return Ok(Notices::default());
+        };
+        let mut notices = Notices {
+            state: Some(instance.state),
+            ..Notices::default()
+        };
+        if matches!(
+            instance.state,
+            InstanceState::ShuttingDown | InstanceState::Terminated
+        ) {
+            return Ok(notices);
+        }
+        let api = self.api();
+        if instance.capacity_type == CapacityType::Spot {
+            let request = api
+                .ec2
+                .describe_spot_instance_requests()
+                .filters(filter("instance-id", [id]));
+            let reply = api
+                .call("ec2:DescribeSpotInstanceRequests", request.send())
+                .await?;
+            let mut codes = reply
+                .spot_instance_requests()
+                .iter()
+                .filter_map(|it| it.status()?.code());
+            notices.spot_interruption = codes.any(|code| code.starts_with("marked-for-"));
+        }
+        let request = api
+            .ec2
+            .describe_instance_status()
+            .instance_ids(id)
+            .include_all_instances(true);
+        let reply = api
+            .call("ec2:DescribeInstanceStatus", request.send())
+            .await?;
+        let events = reply
+            .instance_statuses()
+            .iter()
+            .flat_map(|status| status.events());
+        notices.scheduled = events.filter_map(read_event).collect();
+        Ok(notices)
+    }
+
+    /// Those of the ids that EC2 lists. Filters take wildcards, so only an exact match is believed.
+    pub(crate) async fn describe_ids<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Vec<Listed>, Error> {
+        let wanted: BTreeSet<&str> = ids.into_iter().filter(|id| is_instance_id(id)).collect();
+        let mut found = Vec::new();
+        for chunk in Vec::from_iter(&wanted).chunks(IDS_PER_FILTER) {
+            found.extend(
+                self.describe(vec![filter("instance-id", chunk.iter().map(|id| **id))])
+                    .await?,
+            );
+        }
+        found.retain(|it| wanted.contains(it.instance.id.as_str()));
+        Ok(found)
+    }
+
+    async fn describe(&self, filters: Vec<Filter>) -> Result<Vec<Listed>, Error> {
+        let api = self.api();
+        let request = api
+            .ec2
+            .describe_instances()
+            .set_filters(Some(filters))
+            .max_results(PAGE);
+        let send = |token| request.clone().set_next_token(token).send();
+        let reservations = api
+            .list("ec2:DescribeInstances", send, |page| {
+                (page.reservations, page.next_token)
+            })
+            .await?;
+        let all = reservations.iter().flat_map(|it| {
+            it.instances()
+                .iter()
+                .map(move |instance| (it.owner_id(), instance))
+        });
+        Ok(all
+            .filter_map(|(account, instance)| read(instance, account, self.cluster_name()))
+            .collect())
+    }
+}
+
+fn is_instance_id(text: &str) -> bool {
+    text.strip_prefix("i-").is_some_and(|rest| {
+        (1..=32).contains(&rest.len()) && rest.bytes().all(|it| it.is_ascii_alphanumeric())
+    })
+}
+
+fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<Listed> {
+    let text = |text: Option<&str>| text.unwrap_or_default().to_owned();
+    let tag = |key| tag(it.tags(), key);
+    let instance = Instance {
+        id: it.instance_id()?.to_owned(),
+        state: match it.state().and_then(|state| state.name()) {
+            Some(InstanceStateName::Running) => InstanceState::Running,
+            Some(InstanceStateName::Stopping) => InstanceState::Stopping,
+            Some(InstanceStateName::Stopped) => InstanceState::Stopped,
+            Some(InstanceStateName::ShuttingDown) => InstanceState::ShuttingDown,
+            Some(InstanceStateName::Terminated) => InstanceState::Terminated,
+            // A state that we do not know must not pass for gone.
+            _ => InstanceState::Pending,
+        },
+        state_reason: it
+            .state_reason()
+            .and_then(|reason| reason.message.clone())
+            .filter(|it| !it.is_empty()),
+        instance_type: text(it.instance_type().map(ec2::InstanceType::as_str)),
+        zone: text(
+            it.placement()
+                .and_then(|placement| placement.availability_zone()),
+        ),
+        subnet_id: text(it.subnet_id()),
+        security_group_ids: it
+            .security_groups()
+            .iter()
+            .filter_map(|group| group.group_id.clone())
+            .collect(),
+        capacity_type: match it.instance_lifecycle() {
+            Some(InstanceLifecycleType::Spot) => CapacityType::Spot,
+            // An on-demand launch that happened into an open reservation did not target it.
+            _ if it
+                .capacity_reservation_specification()
+                .is_some_and(|it| it.capacity_reservation_target.is_some()) =>
+            {
+                CapacityType::Reserved
+            }
+            _ => CapacityType::OnDemand,
+        },
+        image_id: text(it.image_id()),
+        launch_time: timestamp(it.launch_time()).unwrap_or_else(Timestamp::now),
+        private_dns_name: text(it.private_dns_name()),
+        pool: tag(tags::NODE_POOL).map(str::to_owned),
+        token: tag(tags::LAUNCH).map(str::to_owned),
+        warm: tag(tags::WARM) == Some(WAITING),
+    };
+    let profile = it
+        .iam_instance_profile()
+        .and_then(|profile| profile.arn()?.rsplit('/').next());
+    let managed = tag(tags::CLUSTER) == Some(cluster) && instance.token.is_some();
+    Some(Listed {
+        instance,
+        managed,
+        account: text(account),
+        profile: profile.map(str::to_owned),
+    })
+}
+
+/// EC2 goes on listing an event that is over, and says so only in its description.
+fn read_event(event: &ec2::InstanceStatusEvent) -> Option<ScheduledEvent> {
+    let over = ["[Completed]", "[Canceled]"]
+        .iter()
+        .any(|mark| event.description().is_some_and(|it| it.starts_with(mark)));
+    let code = event.code().filter(|_| !over)?.as_str().to_owned();
+    Some(ScheduledEvent {
+        code,
+        not_before: timestamp(event.not_before()),
+    })
+}

@@ -1,0 +1,105 @@
+//! The agent's config file, and the script that installs and starts it.
+
+use drover_api::nodeclass::{AgentPackage, AgentPackages};
+use serde_json::Value;
+
+use crate::{Error, Node};
+
+pub(crate) const CONFIG_PATH: &str = "/etc/drover/agent.toml";
+
+/// On AL2023 the kubelet waits for this script, so a dead server must not hold it for long.
+const FETCH: &str = r#"fetch() {
+  curl --fail --silent --show-error --location --globoff --connect-timeout 10 --max-time 120 --retry 5 --retry-max-time 120 --output "$1" --url "$2"
+  echo "$3  $1" | sha256sum --check
+}
+"#;
+
+/// A package brings its own unit; a bare executable gets this one.
+const INSTALL_EXECUTABLE: &str = r"  install -m 0755 drover-agent /usr/bin/drover-agent
+  printf '%s\n' '[Unit]' 'Description=drover agent' 'Wants=network-online.target' 'After=network-online.target kubelet.service' \
+    '[Service]' 'ExecStart=/usr/bin/drover-agent run' 'Restart=always' 'RestartSec=2' \
+    '[Install]' 'WantedBy=multi-user.target' >/etc/systemd/system/drover-agent.service
+";
+
+/// The class's settings, with the keys that tie the agent to this coordinator.
+pub(crate) fn config(node: &Node<'_>) -> Result<String, Error> {
+    let mut settings = node
+        .class
+        .agent
+        .as_ref()
+        .map(|agent| agent.settings.clone())
+        .unwrap_or_default();
+    settings.insert("cluster".to_owned(), node.cluster.name.as_str().into());
+    let coordinator = section(&mut settings, "coordinator")?;
+    coordinator
+        .entry("address")
+        .or_insert(node.agent.address.as_str().into());
+    coordinator.insert("ca".to_owned(), node.agent.ca.as_str().into());
+    if let Some(url) = &node.agent.queue_url {
+        section(&mut settings, "queue")?
+            .entry("url")
+            .or_insert(url.as_str().into());
+    }
+    toml::to_string(&settings).map_err(|error| {
+        Error::in_field(
+            "agent.settings",
+            format!("TOML cannot hold it ({error}); remove keys that have no value"),
+        )
+    })
+}
+
+type Map = serde_json::Map<String, Value>;
+
+fn section<'a>(settings: &'a mut Map, name: &str) -> Result<&'a mut Map, Error> {
+    let section = settings
+        .entry(name)
+        .or_insert(Map::new().into())
+        .as_object_mut();
+    section.ok_or_else(|| {
+        Error::in_field(
+            &format!("agent.settings.{name}"),
+            "it must be a map of keys",
+        )
+    })
+}
+
+/// Stops at the first failure, so a download with the wrong digest is never installed.
+pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
+    let mut script = "#!/bin/bash\nset -euo pipefail\n".to_owned();
+    if let Some(AgentPackages { amd64, arm64 }) = node
+        .class
+        .agent
+        .as_ref()
+        .and_then(|agent| agent.packages.as_ref())
+    {
+        script += FETCH;
+        script += "folder=$(mktemp -d)\ntrap 'rm -rf \"$folder\"' EXIT\ncd \"$folder\"\n";
+        for (machine, package) in [("x86_64", amd64), ("aarch64", arm64)] {
+            if let Some(package) = package {
+                script += &format!(
+                    "if [ \"$(uname -m)\" = {machine} ]; then\n{}fi\n",
+                    install(package)?
+                );
+            }
+        }
+    }
+    Ok(script
+        + "systemctl daemon-reload\nsystemctl enable drover-agent.service\nsystemctl restart --no-block drover-agent.service\n")
+}
+
+fn install(package: &AgentPackage) -> Result<String, Error> {
+    let (file, command) = if package.has_extension(".rpm") {
+        (
+            "agent.rpm",
+            "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n",
+        )
+    } else if package.has_extension(".deb") {
+        ("agent.deb", "  dpkg --force-confold --install agent.deb\n")
+    } else {
+        ("drover-agent", INSTALL_EXECUTABLE)
+    };
+    Ok(format!(
+        "  {}\n{command}",
+        shlex::try_join(["fetch", file, &package.url, &package.sha256])?
+    ))
+}
