@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::condition::stored_time;
 use crate::fleet::FleetRequest;
 use crate::{Conditions, Duration, ResourceList, Taint};
 
@@ -30,7 +32,7 @@ pub const INITIALIZED: &str = "Initialized";
     doc = "One EC2 instance that drover launched. Deleting it drains the node and terminates the instance.",
     status = "NodeClaimStatus",
     derive = "PartialEq",
-    shortname = "dnc",
+    shortname = "dclaim",
     category = "drover",
     printcolumn(name = "Pool", type_ = "string", json_path = ".spec.nodePool"),
     printcolumn(name = "Type", type_ = "string", json_path = ".status.instanceType"),
@@ -158,6 +160,9 @@ pub struct NodeClaimStatus {
     /// Since when the node has run nothing but DaemonSet and static pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub empty_since: Option<Time>,
+    /// What AWS has announced about the instance.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
     /// Why the node is going, once it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,
@@ -182,6 +187,31 @@ pub enum Phase {
     Terminating,
 }
 
+/// An event that AWS has announced for an instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice {
+    pub kind: NoticeKind,
+    /// Tells one maintenance event from another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_id: Option<String>,
+    /// The action, the new state or the kind of maintenance, in AWS's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// When the instance stops serving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NoticeKind {
+    SpotInterruption,
+    CapacityReservationInterruption,
+    StateChange,
+    ScheduledMaintenance,
+    RebalanceRecommendation,
+}
+
 /// A cause, for programs and for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
@@ -202,6 +232,25 @@ pub struct Departure {
     /// Whether the drain waits until the node's pods have room on nodes that are ready.
     #[serde(default)]
     pub replace_first: bool,
+    /// Whether the drain is left to the node's agent, for as long as that is connected.
+    #[serde(default)]
+    pub agent_drains: bool,
+}
+
+impl Departure {
+    /// A departure that the coordinator starts on at once, with no deadline.
+    pub fn new(reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
+        Self {
+            cause: Explanation {
+                reason: reason.to_owned(),
+                message: message.into(),
+            },
+            since: stored_time(now),
+            deadline: None,
+            replace_first: false,
+            agent_drains: false,
+        }
+    }
 }
 
 impl NodeClaim {

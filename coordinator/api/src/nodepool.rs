@@ -85,6 +85,18 @@ pub struct Spot {
     /// Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback_to_on_demand: Option<bool>,
+    /// What to do when EC2 says that a spot instance is at risk. `Cordon` keeps new pods off it.
+    /// `Replace` launches its replacement first, then drains it. Unset: `Ignore`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_rebalance: Option<OnRebalance>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnRebalance {
+    #[default]
+    Ignore,
+    Cordon,
+    Replace,
 }
 
 /// Spare room: either `units` of `requests`, or a `percentage`.

@@ -1,9 +1,22 @@
 //! Every decision that drover makes, as functions of a [`Snapshot`] and the time.
+//!
+//! [`plan`] is the whole of it: [`provision`] finds room for pods, and the lifecycle follows each
+//! node from launch to termination. Nothing here reads a clock or touches a network, and the same
+//! input gives the same plan.
 
+pub mod action;
+pub mod backoff;
 pub mod catalog;
 pub mod cluster;
+pub mod gather;
+mod lifecycle;
 pub mod outage;
+mod plan;
+mod pool_status;
 pub mod provision;
+pub mod reason;
+pub mod repair;
 pub mod snapshot;
 
+pub use plan::{Plan, plan};
 pub use snapshot::Snapshot;

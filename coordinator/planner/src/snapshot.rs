@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::outage::Outage;
 use crate::provision::ObservedSizes;
+use crate::repair::AgentHealth;
 
 /// The cluster and its instances, as last observed. Any part of it may be a little out of date.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Snapshot {
     pub observed_sizes: ObservedSizes,
     /// `None` until EC2 has answered.
     pub instances: Option<Arc<InstanceListing>>,
+    /// The agents that are connected now, by instance id.
+    pub agents: BTreeMap<String, Arc<AgentHealth>>,
     pub observer: Observer,
 }
 

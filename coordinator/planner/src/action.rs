@@ -1,0 +1,107 @@
+//! What the planner asks the executor to do.
+//!
+//! Every action is safe to repeat, and is planned again each round until its effect is observed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_api::nodeclaim::{Departure, Explanation, NodeClaimStatus, Phase};
+use drover_api::nodepool::NodePoolStatus;
+use drover_api::{Condition, ResourceList, Taint};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::cluster::Pod;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Make the CreateFleet call that the claims with this token wait for, or repeat it.
+    CallFleet { token: String },
+    /// Give a Node that has just joined what its claim promised.
+    Register {
+        claim: String,
+        node: String,
+        labels: BTreeMap<String, String>,
+        annotations: BTreeMap<String, String>,
+        taints: Vec<Taint>,
+    },
+    /// Point the scheduler at a node for these pods, then lift its starting taint.
+    Open {
+        node: String,
+        nominate: Vec<Arc<Pod>>,
+    },
+    /// Decide that a claim's node goes, provided that its departure so far is `instead_of`.
+    Retire {
+        claim: String,
+        departure: Departure,
+        instead_of: Option<Departure>,
+    },
+    /// Take that decision back, provided that it is still this one.
+    Keep { claim: String, departure: Departure },
+    /// Put the leaving taint on a node, and take it out of load balancers.
+    Close { node: String },
+    /// Undo [`Action::Close`].
+    Reopen { node: String },
+    /// Evict what can be evicted now. With a deadline, delete the rest in time for it.
+    Drain {
+        node: String,
+        deadline: Option<Timestamp>,
+    },
+    /// Terminate a claim's instance, unless a fresh look at the `vacated` node finds pods.
+    Terminate {
+        claim: String,
+        instance: String,
+        vacated: Option<Vacated>,
+    },
+    /// Delete a claim that has no instance any more.
+    Release { claim: String },
+    /// Terminate an instance, unless a fresh look finds a claim for it or pods on its node.
+    TerminateOrphan {
+        instance: String,
+        token: String,
+        vacated: Option<Vacated>,
+    },
+    /// Delete a Node whose instance is gone.
+    RemoveNode { node: String },
+    /// Bring a claim's status up to date.
+    Record { claim: String, progress: Progress },
+    SetPoolStatus {
+        pool: String,
+        status: NodePoolStatus,
+    },
+}
+
+/// A node that is believed to hold no pod that must first move.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vacated {
+    pub node: String,
+    /// When its drain began, or `None` if it was found empty and is not being drained.
+    pub draining_since: Option<Timestamp>,
+}
+
+/// The part of a claim's status that follows from observation alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    pub phase: Phase,
+    pub waiting_on: Option<Explanation>,
+    pub empty_since: Option<Time>,
+    /// The node's capacity and allocatable, if there is a node.
+    pub resources: Option<(ResourceList, ResourceList)>,
+    /// A milestone that has just been reached.
+    pub reached: Option<Condition>,
+}
+
+impl Progress {
+    pub fn apply(&self, status: &mut NodeClaimStatus) {
+        status.phase = self.phase;
+        status.waiting_on.clone_from(&self.waiting_on);
+        status.empty_since.clone_from(&self.empty_since);
+        if let Some((capacity, allocatable)) = &self.resources {
+            status.capacity.clone_from(capacity);
+            status.allocatable.clone_from(allocatable);
+        }
+        if let Some(condition) = &self.reached {
+            status.conditions.set(condition.clone());
+        }
+    }
+}

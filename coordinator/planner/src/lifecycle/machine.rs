@@ -1,0 +1,150 @@
+//! Joins a claim to its instance, its Node and that Node's pods.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use drover_api::nodeclaim::{Departure, LAUNCHED, REGISTERED};
+use drover_api::{Duration, NodeClaim};
+use jiff::Timestamp;
+
+use crate::cluster::{Node, Pod};
+use crate::snapshot::{InstanceState, Snapshot};
+
+/// How long AWS says that a new instance can be missing from its listings.
+const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
+
+pub(crate) struct Fleet<'a> {
+    snapshot: &'a Snapshot,
+    nodes: HashMap<&'a str, &'a Node>,
+    pods: HashMap<&'a str, Vec<&'a Pod>>,
+}
+
+pub(crate) struct Machine<'a> {
+    pub claim: &'a NodeClaim,
+    pub instance: Sighting,
+    pub node: Option<&'a Node>,
+    pub pods: &'a [&'a Pod],
+}
+
+/// What EC2's listing says of an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    Seen(InstanceState),
+    /// There is no listing, or it may be lagging.
+    Unknown,
+    /// Not in a listing that should have had it.
+    Missing,
+}
+
+/// The id at the end of a provider id, `aws:///ZONE/ID`.
+pub(super) fn instance_of(node: &Node) -> Option<&str> {
+    node.provider_id
+        .as_deref()?
+        .strip_prefix("aws://")?
+        .rsplit('/')
+        .next()
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
+        let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
+        for pod in &snapshot.cluster.pods {
+            if let Some(node) = &pod.node {
+                pods.entry(node).or_default().push(pod);
+            }
+        }
+        let nodes = nodes
+            .filter_map(|node| Some((instance_of(node)?, node)))
+            .collect();
+        Self {
+            snapshot,
+            nodes,
+            pods,
+        }
+    }
+
+    pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
+        self.nodes.get(instance).copied()
+    }
+
+    pub fn pods_on(&self, node: Option<&Node>) -> &[&'a Pod] {
+        node.and_then(|node| self.pods.get(node.name.as_str()))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn machine<'m>(&'m self, claim: &'m NodeClaim) -> Machine<'m> {
+        let state = claim.state();
+        let id = state.instance_id.as_deref();
+        let node = id.and_then(|id| self.node_of(id));
+        let launched = state.conditions.true_since(LAUNCHED);
+        let instance = id
+            .zip(launched)
+            .map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
+        Machine {
+            claim,
+            instance,
+            node,
+            pods: self.pods_on(node),
+        }
+    }
+
+    pub fn sighting(&self, instance: &str, launched_by: Timestamp) -> Sighting {
+        let Some(listing) = &self.snapshot.instances else {
+            return Sighting::Unknown;
+        };
+        match listing.instances.get(instance) {
+            Some(instance) => Sighting::Seen(instance.state),
+            None if listing.asked_at >= LISTING_LAG.after(launched_by) => Sighting::Missing,
+            None => Sighting::Unknown,
+        }
+    }
+}
+
+impl Machine<'_> {
+    pub fn name(&self) -> String {
+        self.claim.name().to_owned()
+    }
+
+    /// A Ready node outvotes a listing that lacks its instance.
+    pub fn is_gone(&self) -> bool {
+        match self.instance {
+            Sighting::Seen(state) => state == InstanceState::Terminated,
+            Sighting::Missing => !self.node.is_some_and(|node| node.ready),
+            Sighting::Unknown => false,
+        }
+    }
+
+    /// The departure that follows if something outside drover has ended the instance or its Node.
+    pub(super) fn loss(&self, now: Timestamp) -> Option<Departure> {
+        let registered = self.claim.state().conditions.is_true(REGISTERED);
+        let (reason, message) = match self.instance {
+            Sighting::Seen(InstanceState::Stopped) => {
+                ("InstanceStopped", "the instance was stopped outside drover")
+            }
+            Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => (
+                "InstanceTerminated",
+                "the instance was terminated outside drover",
+            ),
+            _ if self.is_gone() => ("InstanceTerminated", "EC2 no longer lists the instance"),
+            _ if self.node.map_or(registered, |node| node.deleting) => {
+                ("NodeDeleted", "the Node was deleted")
+            }
+            _ => return None,
+        };
+        Some(Departure::new(reason, message, now))
+    }
+}
+
+pub(super) fn has_taint(node: &Node, key: &str) -> bool {
+    node.taints.iter().any(|taint| taint.key == key)
+}
+
+pub(super) fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace, pod.name)
+}
+
+/// The first by name, so that a message about one of several pods is the same every round.
+pub(super) fn first_by_name<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
+    pods.min_by_key(|pod| (&pod.namespace, &pod.name))
+}

@@ -1,0 +1,146 @@
+//! Follows each claim from its launch to its end.
+//!
+//! ```text
+//! Launching -> Booting -> Starting -> Running -> Draining -> Terminating -> (deleted)
+//!     '-----------'----------'--- time-out, failure, deletion ---^
+//! ```
+//!
+//! The next step follows from what is observed, never from what was done last, so a coordinator
+//! can die between any two steps. A claim is released only once its instance is known to be gone.
+
+mod leaving;
+mod machine;
+mod notices;
+mod orphans;
+mod running;
+mod starting;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use drover_api::Condition;
+use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{Departure, Phase};
+use jiff::Timestamp;
+
+use crate::action::{Action, Progress};
+use crate::cluster::Pod;
+use crate::snapshot::Snapshot;
+pub(crate) use machine::{Fleet, Machine};
+pub use waiting::WaitingOn;
+
+/// What provisioning has decided about the nodes that exist or are on their way.
+#[derive(Debug, Default)]
+pub(crate) struct Room<'a> {
+    /// By claim: the unbound pods that are meant for it.
+    pub awaited: BTreeMap<&'a str, Vec<Arc<Pod>>>,
+    /// The claims that must stay even when empty.
+    pub needed: BTreeSet<&'a str>,
+    /// The claims that their pools have too many of.
+    pub surplus: BTreeSet<&'a str>,
+    /// The leaving nodes that have a pod with no room yet on an open node.
+    pub awaiting_room: BTreeSet<&'a str>,
+}
+
+/// Where one claim stands, and what happens to it next.
+#[derive(Debug, Default)]
+pub(crate) struct Step {
+    phase: Phase,
+    actions: Vec<Action>,
+    waiting_on: Option<WaitingOn>,
+    empty_since: Option<Timestamp>,
+    reached: Option<Condition>,
+}
+
+impl Step {
+    pub(crate) fn at(phase: Phase) -> Self {
+        Self {
+            phase,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn act(mut self, action: Action) -> Self {
+        self.actions.push(action);
+        self
+    }
+
+    pub(crate) fn wait(self, waiting_on: WaitingOn) -> Self {
+        Self {
+            waiting_on: Some(waiting_on),
+            ..self
+        }
+    }
+
+    pub(crate) fn retire(self, machine: &Machine, departure: Departure) -> Self {
+        let instead_of = machine.claim.state().departure.clone();
+        self.act(Action::Retire {
+            claim: machine.name(),
+            departure,
+            instead_of,
+        })
+    }
+}
+
+pub(crate) fn plan(snapshot: &Snapshot, room: &Room, now: Timestamp) -> Vec<Action> {
+    let fleet = Fleet::new(snapshot);
+    let mut actions = Vec::new();
+    let mut tokens = BTreeSet::new();
+    for claim in &snapshot.claims {
+        let machine = fleet.machine(claim);
+        let mut step = next_step(&machine, snapshot, room, now);
+        // The claims of one launch share one call.
+        step.actions.retain(|action| !matches!(action, Action::CallFleet { token } if !tokens.insert(token.clone())));
+        let record = record(&machine, &step);
+        actions.extend(step.actions.into_iter().chain(record));
+    }
+    actions.extend(orphans::plan(snapshot, &fleet, now));
+    actions
+}
+
+fn next_step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
+    let stay = Step::at(machine.claim.state().phase);
+    if let Some(departure) = notices::departure(machine, snapshot, now) {
+        stay.retire(machine, departure)
+    } else if machine.claim.is_leaving() {
+        leaving::step(machine, snapshot, room, now)
+    } else if let Some(departure) = machine.loss(now) {
+        stay.retire(machine, departure)
+    } else if machine.claim.is_initialized() {
+        running::step(machine, snapshot, room, now)
+    } else {
+        starting::step(machine, snapshot, room, now)
+    }
+}
+
+/// The write that the claim's status needs, if any.
+fn record(machine: &Machine, step: &Step) -> Option<Action> {
+    if step
+        .actions
+        .iter()
+        .any(|action| matches!(action, Action::Release { .. }))
+    {
+        return None;
+    }
+    let progress = Progress {
+        phase: step.phase,
+        waiting_on: step.waiting_on.as_ref().map(WaitingOn::explain),
+        empty_since: step.empty_since.map(stored_time),
+        resources: machine.node.map(|node| {
+            (
+                node.capacity.to_quantities(),
+                node.allocatable.to_quantities(),
+            )
+        }),
+        reached: step.reached.clone(),
+    };
+    let mut status = machine.claim.state().clone();
+    progress.apply(&mut status);
+    (status != *machine.claim.state()).then(|| Action::Record {
+        claim: machine.name(),
+        progress,
+    })
+}

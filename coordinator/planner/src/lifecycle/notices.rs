@@ -1,0 +1,153 @@
+//! What follows from the events that AWS announces.
+
+use drover_api::Duration;
+use drover_api::nodeclaim::{Departure, Notice, NoticeKind};
+use drover_api::nodepool::OnRebalance;
+use jiff::Timestamp;
+
+use super::Machine;
+use crate::reason;
+use crate::snapshot::Snapshot;
+
+/// A node with a routine reboot ahead is replaced this long before it. Until then AWS may move or
+/// cancel the event, and the node may go for some other reason.
+const REBOOT_LEAD: Duration = Duration::from_secs(60 * 60);
+/// Nodes on degraded hardware are replaced early, but only one in this many of a pool at a time.
+const EARLY_ONE_IN: usize = 10;
+
+/// The departure that the claim's notices call for now, if it is more pressing than the one it has.
+pub(super) fn departure(
+    machine: &Machine,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<Departure> {
+    let state = machine.claim.state();
+    let due = state
+        .notices
+        .iter()
+        .filter_map(|notice| called_for(notice, machine, snapshot, now));
+    let first = due.min_by_key(urgency)?;
+    state
+        .departure
+        .as_ref()
+        .is_none_or(|stored| urgency(&first) < urgency(stored))
+        .then_some(first)
+}
+
+/// Lower is more pressing.
+fn urgency(departure: &Departure) -> (bool, Timestamp) {
+    let is_forced = departure.agent_drains;
+    (
+        !is_forced,
+        departure
+            .deadline
+            .as_ref()
+            .map_or(Timestamp::MAX, |time| time.0),
+    )
+}
+
+/// Whether the maintenance that the node is leaving for has been cancelled or moved.
+pub(super) fn is_called_off(machine: &Machine, departure: &Departure) -> bool {
+    let stands = |notice: &Notice| {
+        notice.kind == NoticeKind::ScheduledMaintenance && notice.deadline == departure.deadline
+    };
+    departure.cause.reason == reason::MAINTENANCE
+        && !machine.claim.state().notices.iter().any(stands)
+}
+
+/// Whether the node is to take no new pods, though it stays.
+pub(super) fn is_cordoned(machine: &Machine, snapshot: &Snapshot) -> bool {
+    let is_rebalance = |notice: &Notice| notice.kind == NoticeKind::RebalanceRecommendation;
+    machine.claim.state().notices.iter().any(is_rebalance)
+        && on_rebalance(machine, snapshot) == OnRebalance::Cordon
+}
+
+fn on_rebalance(machine: &Machine, snapshot: &Snapshot) -> OnRebalance {
+    let spot = snapshot
+        .pool(&machine.claim.spec.node_pool)
+        .and_then(|pool| pool.spec.spot.as_ref());
+    spot.and_then(|spot| spot.on_rebalance).unwrap_or_default()
+}
+
+fn called_for(
+    notice: &Notice,
+    machine: &Machine,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<Departure> {
+    let code = notice.code.as_deref();
+    let base = |reason, message: String| Departure {
+        deadline: notice.deadline.clone(),
+        ..Departure::new(reason, message, now)
+    };
+    let forced = |reason, message: &str| {
+        Some(Departure {
+            agent_drains: true,
+            ..base(reason, message.to_owned())
+        })
+    };
+    let planned = |reason, message| {
+        Some(Departure {
+            replace_first: true,
+            ..base(reason, message)
+        })
+    };
+    match notice.kind {
+        NoticeKind::SpotInterruption => forced(
+            reason::SPOT_INTERRUPTION,
+            "EC2 is taking the spot instance back",
+        ),
+        NoticeKind::CapacityReservationInterruption => forced(
+            "CapacityReservationInterruption",
+            "its capacity reservation is being taken back",
+        ),
+        NoticeKind::StateChange => forced(
+            "StateChange",
+            &format!("the instance is {}", code.unwrap_or("going down")),
+        ),
+        NoticeKind::RebalanceRecommendation
+            if on_rebalance(machine, snapshot) == OnRebalance::Replace =>
+        {
+            planned(
+                reason::REBALANCE,
+                "EC2 expects to take the spot instance back".to_owned(),
+            )
+        }
+        NoticeKind::RebalanceRecommendation => None,
+        NoticeKind::ScheduledMaintenance => {
+            let is_near = notice
+                .deadline
+                .as_ref()
+                .is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);
+            let is_due = is_near || (is_degraded(notice) && has_early_turn(machine, snapshot));
+            planned(
+                reason::MAINTENANCE,
+                format!("AWS has scheduled {}", code.unwrap_or("maintenance")),
+            )
+            .filter(|_| is_due)
+        }
+    }
+}
+
+fn is_degraded(notice: &Notice) -> bool {
+    matches!(
+        notice.code.as_deref(),
+        Some("instance-stop" | "instance-retirement")
+    )
+}
+
+/// Claims take turns in order of name, so that one round cannot start more than the limit.
+fn has_early_turn(machine: &Machine, snapshot: &Snapshot) -> bool {
+    let claim = machine.claim;
+    let pool = || {
+        snapshot
+            .claims
+            .iter()
+            .filter(|other| other.spec.node_pool == claim.spec.node_pool)
+    };
+    let ahead = pool().filter(|other| {
+        other.is_leaving()
+            || (other.name() < claim.name() && other.state().notices.iter().any(is_degraded))
+    });
+    ahead.count() < pool().count().div_ceil(EARLY_ONE_IN)
+}

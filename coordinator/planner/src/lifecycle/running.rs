@@ -1,0 +1,101 @@
+//! A node in service, until it has been empty for long enough.
+
+use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::{Duration, DurationOrNever, labels};
+use jiff::Timestamp;
+
+use super::machine::{first_by_name, full_name, has_taint};
+use super::{Machine, Room, Step, WaitingOn, notices};
+use crate::action::Action;
+use crate::cluster::Node;
+use crate::reason;
+use crate::snapshot::Snapshot;
+
+/// Even with `consolidateAfter: 0s`. It covers the gap between a pod's end and the scheduler's
+/// verdict on its successor, which is after at most 10 s of back-off.
+const LEAST_TIME_EMPTY: Duration = Duration::from_secs(10);
+
+pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
+    let step = Step::at(Phase::Running);
+    let Some(node) = machine.node else {
+        return step;
+    };
+    match (
+        has_taint(node, labels::LEAVING_TAINT),
+        notices::is_cordoned(machine, snapshot),
+    ) {
+        (true, false) => {
+            return step.act(Action::Reopen {
+                node: node.name.clone(),
+            });
+        }
+        (false, true) => {
+            return step.act(Action::Close {
+                node: node.name.clone(),
+            });
+        }
+        _ => {}
+    }
+    if room.surplus.contains(machine.claim.name()) {
+        let departure = Departure::new(
+            reason::SURPLUS,
+            "the pool has more nodes than its replicas",
+            now,
+        );
+        return match reason_to_keep(machine, node, room, now) {
+            Some(reason) => step.wait(reason),
+            None => step.retire(machine, departure),
+        };
+    }
+    if machine.pods.iter().any(|pod| pod.is_workload()) {
+        return step;
+    }
+    let empty_since = machine
+        .claim
+        .state()
+        .empty_since
+        .as_ref()
+        .map_or(now, |time| time.0);
+    let step = Step {
+        empty_since: Some(empty_since),
+        ..step
+    };
+    // Pods may have come and gone while no coordinator was watching.
+    let watched_empty_since = empty_since.max(snapshot.observer.since);
+    let pool = snapshot.pool(&machine.claim.spec.node_pool);
+    let due = match pool.and_then(|pool| pool.spec.disruption.consolidate_after) {
+        Some(DurationOrNever::Never) => return step.wait(WaitingOn::ConsolidationOff),
+        Some(DurationOrNever::After(quiet)) => quiet.after(empty_since),
+        None => empty_since,
+    };
+    let due = due.max(LEAST_TIME_EMPTY.after(watched_empty_since));
+    match reason_to_keep(machine, node, room, now) {
+        Some(reason) => step.wait(reason),
+        None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
+        None => step.retire(
+            machine,
+            Departure::new(reason::EMPTY, "the node runs no pods", now),
+        ),
+    }
+}
+
+/// What keeps drover from removing a node of its own accord.
+pub(super) fn reason_to_keep(
+    machine: &Machine,
+    node: &Node,
+    room: &Room,
+    now: Timestamp,
+) -> Option<WaitingOn> {
+    if node.do_not_disrupt {
+        return Some(WaitingOn::DoNotDisrupt("the node".to_owned()));
+    }
+    let pods = machine.pods.iter().copied();
+    if let Some(pod) =
+        first_by_name(pods.filter(|pod| !pod.is_finished() && pod.do_not_disrupt.holds(now)))
+    {
+        return Some(WaitingOn::DoNotDisrupt(format!("pod {}", full_name(pod))));
+    }
+    room.needed
+        .contains(machine.claim.name())
+        .then_some(WaitingOn::Needed)
+}

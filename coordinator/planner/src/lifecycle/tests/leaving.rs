@@ -1,0 +1,158 @@
+use drover_api::condition::stored_time;
+use drover_api::{Duration, DurationOrNever};
+
+use super::NOTHING;
+use super::world::World;
+use crate::cluster::{DoNotDisrupt, Owner};
+use crate::snapshot::InstanceState;
+
+fn busy_node() -> World {
+    let mut world = World::with_running("a");
+    world.bind("a", "web");
+    world.settle();
+    world
+}
+
+fn delete(world: &mut World) {
+    world.claim("a").metadata.deletion_timestamp = Some(stored_time(world.now));
+}
+
+#[test]
+fn a_settled_cluster_plans_nothing() {
+    let mut world = busy_node();
+    world.after(86_400);
+    assert_eq!(
+        crate::lifecycle::plan(&world.snapshot, &world.room, world.now),
+        []
+    );
+}
+
+#[test]
+fn an_empty_node_is_closed_then_terminated_and_its_claim_outlives_the_instance() {
+    let mut world = World::with_running("a");
+    world.bind("a", "logs").owner = Some(Owner {
+        kind: "DaemonSet".into(),
+        name: "logs".into(),
+    });
+    assert_eq!(world.settle(), NOTHING);
+    assert_eq!(world.after(10).settle(), ["retire a: Empty", "close a"]);
+    assert_eq!(world.after(3).settle(), ["terminate a if vacant"]);
+    assert_eq!(world.after(600).settle(), NOTHING);
+    world.set_state("a", InstanceState::Terminated);
+    assert_eq!(world.settle(), ["remove node a", "release a"]);
+}
+
+#[test]
+fn a_pod_that_arrives_as_an_empty_node_is_closed_keeps_the_node() {
+    let mut world = World::with_running("a");
+    world.settle();
+    world.after(10).settle();
+    world.bind("a", "late");
+    assert_eq!(world.after(3).settle(), ["keep a", "reopen a"]);
+}
+
+#[test]
+fn an_empty_node_stays_for_each_reason_that_it_has_to() {
+    let reasons: [(&str, fn(&mut World)); 4] = [
+        ("ConsolidationOff", |world| {
+            world.pool().disruption.consolidate_after = Some(DurationOrNever::Never)
+        }),
+        ("ConsolidateAfter", |world| {
+            world.pool().disruption.consolidate_after =
+                Some(DurationOrNever::After(Duration::from_secs(601)))
+        }),
+        ("DoNotDisrupt", |world| {
+            world.node("a").do_not_disrupt = true
+        }),
+        ("Needed", |world| assert!(world.room.needed.insert("a"))),
+    ];
+    for (reason, arrange) in reasons {
+        let mut world = World::with_running("a");
+        arrange(&mut world);
+        world.settle();
+        assert_eq!(world.after(600).settle(), NOTHING);
+        assert_eq!(world.waiting_on("a"), reason);
+    }
+}
+
+#[test]
+fn a_deleted_claim_is_drained_for_as_long_as_it_takes() {
+    let mut world = busy_node();
+    delete(&mut world);
+    assert_eq!(world.settle(), ["close a", "drain a"]);
+    assert_eq!(world.after(86_400).settle(), ["drain a"]);
+    world.snapshot.cluster.pods.clear();
+    assert_eq!(world.settle(), ["terminate a if vacant"]);
+}
+
+#[test]
+fn a_termination_grace_period_ends_a_drain_that_pods_hold_up() {
+    let mut world = busy_node();
+    world.bind("a", "job").do_not_disrupt = DoNotDisrupt::Always;
+    world.claim("a").spec.termination_grace_period = Some(Duration::from_secs(300));
+    delete(&mut world);
+    assert_eq!(world.settle(), ["close a", "drain a within 5m"]);
+    assert_eq!(world.after(300).settle(), ["terminate a"]);
+}
+
+#[test]
+fn termination_waits_a_while_for_volumes_to_detach() {
+    let mut world = World::with_running("a");
+    world.node("a").volumes_attached = 1;
+    delete(&mut world);
+    assert_eq!(world.settle(), ["close a"]);
+    assert_eq!(world.after(120).settle(), ["terminate a if vacant"]);
+}
+
+#[test]
+fn deleting_the_node_drains_it_too() {
+    let mut world = busy_node();
+    world.node("a").deleting = true;
+    assert_eq!(
+        world.settle(),
+        ["retire a: NodeDeleted", "close a", "drain a"]
+    );
+}
+
+#[test]
+fn an_instance_terminated_from_outside_takes_its_node_and_claim_along() {
+    let mut world = busy_node();
+    world.set_state("a", InstanceState::Terminated);
+    assert_eq!(
+        world.settle(),
+        ["retire a: InstanceTerminated", "remove node a", "release a"]
+    );
+}
+
+#[test]
+fn lost_contact_destroys_nothing() {
+    let mut world = busy_node();
+    world.listing().instances.clear();
+    assert_eq!(
+        world.after(3600).settle(),
+        NOTHING,
+        "a Ready node outvotes the listing"
+    );
+    world.snapshot.instances = None;
+    world.node("a").ready = false;
+    assert_eq!(world.settle(), NOTHING);
+}
+
+#[test]
+fn an_orphan_is_drained_before_it_is_terminated() {
+    let mut world = busy_node();
+    world.snapshot.claims.clear();
+    assert_eq!(world.after(29).settle(), NOTHING);
+    assert_eq!(world.after(1).settle(), ["close a", "drain a"]);
+    world.snapshot.cluster.pods.clear();
+    assert_eq!(world.settle(), ["terminate a if vacant"]);
+    world.set_state("a", InstanceState::Terminated);
+    assert_eq!(world.settle(), ["remove node a"]);
+}
+
+#[test]
+fn instances_of_another_cluster_with_the_same_name_are_left_alone() {
+    let mut world = World::new();
+    world.add_instance("theirs", "other-1");
+    assert_eq!(world.after(3600).settle(), NOTHING);
+}

@@ -1,0 +1,148 @@
+use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{Notice, NoticeKind};
+use drover_api::nodepool::{OnRebalance, Spot};
+use jiff::SignedDuration;
+
+use super::NOTHING;
+use super::world::World;
+
+const DAY: i64 = 86_400;
+
+fn announce(world: &mut World, claim: &str, kind: NoticeKind, code: &str, due_in: Option<i64>) {
+    let deadline =
+        due_in.map(|seconds| stored_time(world.now + SignedDuration::from_secs(seconds)));
+    world.status(claim).notices.push(Notice {
+        kind,
+        event_id: None,
+        code: Some(code.into()),
+        deadline,
+    });
+}
+
+/// Nodes with a pod each, which has no room elsewhere yet.
+fn busy_nodes(names: &[&'static str]) -> World {
+    let mut world = World::new();
+    for name in names {
+        world.add_running(name);
+        world.bind(name, name);
+        world.room.awaiting_room.insert(name);
+    }
+    world
+}
+
+#[test]
+fn a_spot_drain_is_left_to_the_agent_only_while_it_is_connected() {
+    let mut world = busy_nodes(&["a"]);
+    world.snapshot.agents.insert("a".into(), Default::default());
+    announce(
+        &mut world,
+        "a",
+        NoticeKind::SpotInterruption,
+        "terminate",
+        Some(120),
+    );
+    assert_eq!(world.settle(), ["retire a: SpotInterruption", "close a"]);
+    world.snapshot.agents.clear();
+    assert_eq!(world.settle(), ["drain a within 2m"]);
+}
+
+#[test]
+fn a_rebalance_recommendation_does_what_the_pool_says() {
+    for (policy, expected) in [
+        (OnRebalance::Ignore, &[][..]),
+        (OnRebalance::Cordon, &["close a"]),
+        (
+            OnRebalance::Replace,
+            &["retire a: RebalanceRecommendation", "close a"],
+        ),
+    ] {
+        let mut world = busy_nodes(&["a"]);
+        world.pool().spot = Some(Spot {
+            on_rebalance: Some(policy),
+            ..Spot::default()
+        });
+        announce(
+            &mut world,
+            "a",
+            NoticeKind::RebalanceRecommendation,
+            "",
+            None,
+        );
+        assert_eq!(world.settle(), expected);
+    }
+}
+
+#[test]
+fn a_spot_notice_overtakes_a_replacement_that_is_waiting_for_room() {
+    let mut world = busy_nodes(&["a"]);
+    world.pool().spot = Some(Spot {
+        on_rebalance: Some(OnRebalance::Replace),
+        ..Spot::default()
+    });
+    announce(
+        &mut world,
+        "a",
+        NoticeKind::RebalanceRecommendation,
+        "",
+        None,
+    );
+    world.settle();
+    assert_eq!(world.waiting_on("a"), "Replacement");
+    announce(
+        &mut world,
+        "a",
+        NoticeKind::SpotInterruption,
+        "terminate",
+        Some(120),
+    );
+    assert_eq!(
+        world.settle(),
+        ["retire a: SpotInterruption", "drain a within 2m"]
+    );
+}
+
+#[test]
+fn a_routine_reboot_waits_until_it_is_near_and_is_drained_in_time_even_with_no_room() {
+    let mut world = busy_nodes(&["a"]);
+    announce(
+        &mut world,
+        "a",
+        NoticeKind::ScheduledMaintenance,
+        "system-reboot",
+        Some(14 * DAY),
+    );
+    assert_eq!(world.settle(), NOTHING);
+    assert_eq!(
+        world.after(14 * DAY - 3600).settle(),
+        ["retire a: ScheduledMaintenance", "close a"]
+    );
+    assert_eq!(world.after(45 * 60).settle(), ["drain a within 15m"]);
+}
+
+#[test]
+fn degraded_hardware_is_left_soon_but_not_by_the_whole_pool_at_once() {
+    let mut world = busy_nodes(&["a", "b"]);
+    for name in ["a", "b"] {
+        announce(
+            &mut world,
+            name,
+            NoticeKind::ScheduledMaintenance,
+            "instance-stop",
+            Some(14 * DAY),
+        );
+    }
+    assert_eq!(
+        world.settle(),
+        ["retire a: ScheduledMaintenance", "close a"]
+    );
+    world.status("a").notices.clear();
+    assert_eq!(
+        world.settle(),
+        [
+            "keep a",
+            "reopen a",
+            "retire b: ScheduledMaintenance",
+            "close b"
+        ]
+    );
+}

@@ -1,0 +1,266 @@
+//! A world in which every action succeeds at once, on a clock that moves only when told to.
+
+use std::sync::Arc;
+
+use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{INITIALIZED, LAUNCHED, NodeClaimSpec, NodeClaimStatus, REGISTERED};
+use drover_api::nodepool::NodePoolSpec;
+use drover_api::{Condition, NodeClaim, NodePool, Taint, labels};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::action::Action;
+use crate::cluster::{Node, Owner, Pod};
+use crate::lifecycle::{Room, plan};
+use crate::snapshot::{Instance, InstanceListing, InstanceState, Snapshot};
+
+/// A claim, its instance and its node all go by the same name.
+pub struct World {
+    pub snapshot: Snapshot,
+    pub room: Room<'static>,
+    pub now: Timestamp,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        let mut snapshot = Snapshot::default();
+        snapshot
+            .pools
+            .push(Arc::new(NodePool::new("pool", NodePoolSpec::default())));
+        snapshot.instances = Some(Arc::new(InstanceListing {
+            asked_at: now,
+            ..Default::default()
+        }));
+        snapshot.observer.token_prefix = "ours-".into();
+        Self {
+            snapshot,
+            room: Room::default(),
+            now,
+        }
+    }
+
+    pub fn with_running(name: &str) -> Self {
+        let mut world = Self::new();
+        world.add_running(name);
+        world
+    }
+
+    pub fn add_claim(&mut self, name: &str) {
+        let spec = NodeClaimSpec {
+            node_pool: "pool".into(),
+            launch_token: "ours-1".into(),
+            ..Default::default()
+        };
+        let mut claim = NodeClaim::new(name, spec);
+        claim.metadata.creation_timestamp = Some(stored_time(self.now));
+        self.snapshot.claims.push(Arc::new(claim));
+    }
+
+    pub fn add_booting(&mut self, name: &str) {
+        self.add_claim(name);
+        self.add_instance(name, "ours-1");
+        self.status(name).instance_id = Some(name.into());
+        self.reach(name, LAUNCHED);
+    }
+
+    pub fn add_running(&mut self, name: &str) {
+        self.add_booting(name);
+        self.join(name);
+        self.node(name).ready = true;
+        self.node(name).taints.clear();
+        self.node(name)
+            .labels
+            .insert(labels::NODE_CLAIM.into(), name.into());
+        self.reach(name, REGISTERED);
+        self.reach(name, INITIALIZED);
+    }
+
+    pub fn add_instance(&mut self, id: &str, token: &str) {
+        let instance = Instance {
+            state: InstanceState::Up,
+            launch_token: token.into(),
+            launched_at: self.now,
+        };
+        self.listing().instances.insert(id.into(), instance);
+    }
+
+    pub fn join(&mut self, name: &str) {
+        self.snapshot.cluster.nodes.push(Arc::new(Node {
+            name: name.into(),
+            provider_id: Some(format!("aws:///zone/{name}")),
+            taints: vec![Taint::no_schedule(labels::STARTING_TAINT)],
+            ..Default::default()
+        }));
+    }
+
+    pub fn bind(&mut self, node: &str, name: &str) -> &mut Pod {
+        let owner = Some(Owner {
+            kind: "ReplicaSet".into(),
+            name: "app".into(),
+        });
+        let pod = Pod {
+            namespace: "ns".into(),
+            name: name.into(),
+            node: Some(node.into()),
+            owner,
+            ..Default::default()
+        };
+        self.snapshot.cluster.pods.push(Arc::new(pod));
+        Arc::make_mut(self.snapshot.cluster.pods.last_mut().unwrap())
+    }
+
+    fn reach(&mut self, name: &str, milestone: &str) {
+        let condition = Condition::met(milestone, self.now);
+        self.status(name).conditions.set(condition);
+    }
+
+    pub fn pool(&mut self) -> &mut NodePoolSpec {
+        &mut Arc::make_mut(&mut self.snapshot.pools[0]).spec
+    }
+
+    pub fn claim(&mut self, name: &str) -> &mut NodeClaim {
+        Arc::make_mut(
+            self.snapshot
+                .claims
+                .iter_mut()
+                .find(|claim| claim.name() == name)
+                .unwrap(),
+        )
+    }
+
+    pub fn status(&mut self, name: &str) -> &mut NodeClaimStatus {
+        self.claim(name).status.get_or_insert_default()
+    }
+
+    pub fn node(&mut self, name: &str) -> &mut Node {
+        Arc::make_mut(
+            self.snapshot
+                .cluster
+                .nodes
+                .iter_mut()
+                .find(|node| node.name == name)
+                .unwrap(),
+        )
+    }
+
+    pub fn listing(&mut self) -> &mut InstanceListing {
+        Arc::make_mut(self.snapshot.instances.as_mut().unwrap())
+    }
+
+    pub fn set_state(&mut self, id: &str, state: InstanceState) {
+        self.listing().instances.get_mut(id).unwrap().state = state;
+    }
+
+    pub fn waiting_on(&mut self, name: &str) -> String {
+        self.status(name)
+            .waiting_on
+            .clone()
+            .map(|it| it.reason)
+            .unwrap_or_default()
+    }
+
+    pub fn after(&mut self, seconds: i64) -> &mut Self {
+        self.now += SignedDuration::from_secs(seconds);
+        self.listing().asked_at = self.now;
+        self
+    }
+
+    /// Plans and acts until nothing new is planned. Returns what was done, status writes aside.
+    pub fn settle(&mut self) -> Vec<String> {
+        let (mut done, mut last) = (Vec::new(), Vec::new());
+        for _ in 0..20 {
+            let actions = plan(&self.snapshot, &self.room, self.now);
+            if actions == last {
+                done.dedup();
+                return done;
+            }
+            done.extend(
+                actions
+                    .iter()
+                    .filter_map(|action| self.apply(action.clone())),
+            );
+            last = actions;
+        }
+        panic!("it does not settle: {done:?}");
+    }
+
+    fn apply(&mut self, action: Action) -> Option<String> {
+        Some(match action {
+            Action::Record { claim, progress } => {
+                progress.apply(self.status(&claim));
+                return None;
+            }
+            Action::CallFleet { token } => format!("call fleet {token}"),
+            Action::Register {
+                claim,
+                node,
+                labels,
+                ..
+            } => {
+                self.node(&node).labels = labels;
+                self.reach(&claim, REGISTERED);
+                format!("register {node}")
+            }
+            Action::Open { node, nominate } => {
+                self.node(&node)
+                    .taints
+                    .retain(|taint| taint.key != labels::STARTING_TAINT);
+                format!("open {node} for {}", nominate.len())
+            }
+            Action::Retire {
+                claim, departure, ..
+            } => {
+                let reason = departure.cause.reason.clone();
+                self.status(&claim).departure = Some(departure);
+                format!("retire {claim}: {reason}")
+            }
+            Action::Keep { claim, .. } => {
+                self.status(&claim).departure = None;
+                format!("keep {claim}")
+            }
+            Action::Close { node } => {
+                self.node(&node)
+                    .taints
+                    .push(Taint::no_schedule(labels::LEAVING_TAINT));
+                format!("close {node}")
+            }
+            Action::Reopen { node } => {
+                self.node(&node)
+                    .taints
+                    .retain(|taint| taint.key != labels::LEAVING_TAINT);
+                format!("reopen {node}")
+            }
+            Action::Drain { node, deadline, .. } => match deadline {
+                Some(deadline) => format!(
+                    "drain {node} within {:#}",
+                    deadline.duration_since(self.now)
+                ),
+                None => format!("drain {node}"),
+            },
+            Action::Terminate {
+                instance, vacated, ..
+            }
+            | Action::TerminateOrphan {
+                instance, vacated, ..
+            } => {
+                self.listing()
+                    .instances
+                    .entry(instance.clone())
+                    .and_modify(|it| it.state = InstanceState::ShuttingDown);
+                format!(
+                    "terminate {instance}{}",
+                    if vacated.is_some() { " if vacant" } else { "" }
+                )
+            }
+            Action::RemoveNode { node } => {
+                self.snapshot.cluster.nodes.retain(|it| it.name != node);
+                format!("remove node {node}")
+            }
+            Action::Release { claim } => {
+                self.snapshot.claims.retain(|it| it.name() != claim);
+                format!("release {claim}")
+            }
+            other => format!("{other:?}"),
+        })
+    }
+}

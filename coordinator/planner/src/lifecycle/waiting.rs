@@ -1,0 +1,71 @@
+//! Why a claim stays where it is.
+
+use drover_api::nodeclaim::Explanation;
+use jiff::Timestamp;
+
+/// Messages hold nothing that changes by itself, such as an age, because each change is a write.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WaitingOn {
+    #[error("EC2 has not yet answered the launch")]
+    Fleet,
+    #[error(
+        "the instance has not joined the cluster; if it never does, check its console output, and that its role may join and its subnet can reach the API server"
+    )]
+    Join,
+    #[error("the node is not Ready; if it stays so, check its kubelet and the network plugin")]
+    NodeReady,
+    #[error("{0}")]
+    HardwareCheck(String),
+    #[error("the start-up taint {0} is still on the node; check whatever is meant to remove it")]
+    StartupTaint(String),
+    #[error("the node does not offer {0} yet; check that its device plugin runs there")]
+    Device(String),
+    #[error("the node is empty, and is removed at {0:.0} if it stays so")]
+    ConsolidateAfter(Timestamp),
+    #[error("the node is empty, but its pool's consolidateAfter is Never")]
+    ConsolidationOff,
+    #[error(
+        "the node is empty, but is kept for pods on their way, for headroom or for the pool's least size"
+    )]
+    Needed,
+    #[error("{0} is marked do-not-disrupt")]
+    DoNotDisrupt(String),
+    #[error("the node is closed, and pods that were being bound just then may still arrive")]
+    LatePods,
+    #[error("some of the node's pods have no room yet on a node that is ready")]
+    Replacement,
+    #[error(
+        "{drainer} is draining the node; {pod} is still there, so if this lasts, check its PodDisruptionBudget and do-not-disrupt"
+    )]
+    Pods { drainer: &'static str, pod: String },
+    #[error("volumes are still attached to the node")]
+    Volumes,
+    #[error("EC2 does not yet report the instance as terminated")]
+    Termination,
+}
+
+impl WaitingOn {
+    pub(super) fn explain(&self) -> Explanation {
+        let reason = match self {
+            Self::Fleet => "Fleet",
+            Self::Join => "Join",
+            Self::NodeReady => "NodeReady",
+            Self::HardwareCheck(_) => "HardwareCheck",
+            Self::StartupTaint(_) => "StartupTaint",
+            Self::Device(_) => "Device",
+            Self::ConsolidateAfter(_) => "ConsolidateAfter",
+            Self::ConsolidationOff => "ConsolidationOff",
+            Self::Needed => "Needed",
+            Self::DoNotDisrupt(_) => "DoNotDisrupt",
+            Self::LatePods => "LatePods",
+            Self::Replacement => "Replacement",
+            Self::Pods { .. } => "Pods",
+            Self::Volumes => "Volumes",
+            Self::Termination => "Termination",
+        };
+        Explanation {
+            reason: reason.to_owned(),
+            message: self.to_string(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What each pool's status should say.
+
+use std::collections::HashMap;
+
+use drover_api::condition::READY;
+use drover_api::nodepool::{LAUNCHES_SUCCEEDING, NODE_CLASS_READY};
+use drover_api::{Condition, ConditionStatus, NodePool};
+use jiff::Timestamp;
+
+use crate::action::Action;
+use crate::cluster::Resources;
+use crate::outage::Scope;
+use crate::snapshot::Snapshot;
+
+pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
+    let mut totals: HashMap<&str, (u32, Resources)> = HashMap::new();
+    for claim in &snapshot.claims {
+        let (nodes, resources) = totals.entry(&claim.spec.node_pool).or_default();
+        *nodes += 1;
+        resources.add(&Resources::from(&claim.state().capacity), 1);
+    }
+    let update = |pool: &NodePool| {
+        let name = pool.metadata.name.as_deref()?;
+        let mut status = pool.status.clone().unwrap_or_default();
+        let (nodes, resources) = totals.get(name).cloned().unwrap_or_default();
+        (status.nodes, status.resources) = (nodes, resources.to_quantities());
+        let parts = [
+            class_ready(pool, snapshot, now),
+            launches_succeeding(name, pool, snapshot, now),
+        ];
+        let ready = match parts
+            .iter()
+            .find(|part| part.status != ConditionStatus::True)
+        {
+            Some(fault) => Condition {
+                kind: READY.to_owned(),
+                ..fault.clone()
+            },
+            None => Condition::met(READY, now),
+        };
+        for condition in parts.into_iter().chain([ready]) {
+            status
+                .conditions
+                .set(condition.for_generation(pool.metadata.generation));
+        }
+        (pool.status.as_ref() != Some(&status)).then(|| Action::SetPoolStatus {
+            pool: name.to_owned(),
+            status,
+        })
+    };
+    snapshot
+        .pools
+        .iter()
+        .filter_map(|pool| update(pool))
+        .collect()
+}
+
+fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Condition {
+    let name = &pool.spec.template.spec.node_class_ref.name;
+    let Some(class) = snapshot.class(name) else {
+        let message = format!(
+            "there is no EC2NodeClass {name} in drover.dev; create it, or correct spec.template.spec.nodeClassRef.name"
+        );
+        return Condition::unmet(NODE_CLASS_READY, "NodeClassNotFound", message, now);
+    };
+    match class
+        .status
+        .as_ref()
+        .and_then(|status| status.conditions.get(READY))
+    {
+        Some(ready) if ready.status == ConditionStatus::True => {
+            Condition::met(NODE_CLASS_READY, now)
+        }
+        Some(ready) => {
+            let message = format!("EC2NodeClass {name} is not ready: {}", ready.message);
+            Condition::new(
+                NODE_CLASS_READY,
+                ready.status,
+                "NodeClassNotReady",
+                message,
+                now,
+            )
+        }
+        None => {
+            let message = format!("EC2NodeClass {name} has not been looked up in AWS yet");
+            Condition::new(
+                NODE_CLASS_READY,
+                ConditionStatus::Unknown,
+                "NodeClassUnresolved",
+                message,
+                now,
+            )
+        }
+    }
+}
+
+/// Only outages that leave the pool nothing to launch count. The others are routine.
+fn launches_succeeding(
+    name: &str,
+    pool: &NodePool,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Condition {
+    let stops_pool = |scope: &Scope| match scope {
+        Scope::Pool(pool) => pool == name,
+        Scope::Class(class) => *class == pool.spec.template.spec.node_class_ref.name,
+        Scope::Everything => true,
+        Scope::Offering { .. } | Scope::Subnet { .. } | Scope::Quota { .. } => false,
+    };
+    match snapshot
+        .outages
+        .iter()
+        .find(|outage| now < outage.until && stops_pool(&outage.scope))
+    {
+        Some(outage) => {
+            let message = format!("{} (next try at {:.0})", outage.cause, outage.until);
+            Condition::unmet(LAUNCHES_SUCCEEDING, "LaunchFailed", message, now)
+        }
+        None => Condition::met(LAUNCHES_SUCCEEDING, now),
+    }
+}

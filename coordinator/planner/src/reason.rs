@@ -1,0 +1,14 @@
+//! The reasons for a node's departure that later decisions depend on.
+
+/// It ran no pods. This is the one departure that a pod's arrival calls off.
+pub const EMPTY: &str = "Empty";
+/// EC2 gave the claim no instance.
+pub const LAUNCH_FAILED: &str = "LaunchFailed";
+/// The instance did not become fit for pods in time.
+pub const NEVER_STARTED: &str = "NeverStarted";
+pub const FAILED_HARDWARE_CHECK: &str = "FailedHardwareCheck";
+pub const SPOT_INTERRUPTION: &str = "SpotInterruption";
+pub const REBALANCE: &str = "RebalanceRecommendation";
+/// Its pool has more nodes than its `replicas`.
+pub const SURPLUS: &str = "Surplus";
+pub const MAINTENANCE: &str = "ScheduledMaintenance";
