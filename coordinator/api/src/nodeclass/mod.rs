@@ -11,6 +11,8 @@ mod kubelet;
 mod node;
 mod selectors;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
