@@ -1,1 +1,148 @@
+//! What the end-to-end tests share: a limit on sandboxes, small manifests and common checks.
 
+use std::ops::Deref;
+
+use anyhow::{Result, ensure};
+use drover_api::NodeClaim;
+use drover_api::labels::tags;
+use drover_sandbox::{CLUSTER, Instance, Sandbox, Settings};
+use k8s_openapi::api::core::v1::Node;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A sandbox takes about a core while it starts, and the suite must pass on two.
+static SLOTS: Semaphore = Semaphore::const_new(2);
+
+/// The class "default", which selects the sandbox's subnets, security group and role.
+pub const NODE_CLASS: &str = "
+apiVersion: drover.dev/v1
+kind: EC2NodeClass
+metadata: {name: default}
+spec:
+  role: node
+  amiSelectorTerms: [{alias: al2023@latest}]
+  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
+  securityGroupSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
+";
+
+/// A pool of the class "default" with 2-vCPU instances, either all spot or all on-demand. A pod
+/// that asks for 1 CPU gets a node to itself.
+pub fn pool(name: &str, spot: bool) -> String {
+    let capacity_type = if spot { "spot" } else { "on-demand" };
+    format!(
+        "
+apiVersion: drover.dev/v1
+kind: NodePool
+metadata: {{name: {name}}}
+spec:
+  template:
+    spec:
+      nodeClassRef: {{group: drover.dev, kind: EC2NodeClass, name: default}}
+      requirements:
+        - {{key: karpenter.sh/capacity-type, operator: In, values: [{capacity_type}]}}
+        - {{key: node.kubernetes.io/instance-type, operator: In, values: [c5.large, m5.large, r5.large]}}
+"
+    )
+}
+
+/// A Deployment whose pods have the label `app=NAME` and request `cpu`. The text ends inside the
+/// pod's `spec`, so lines indented by six spaces can be added to it.
+pub fn deployment(name: &str, replicas: u32, cpu: &str) -> String {
+    format!(
+        "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{name: {name}}}
+spec:
+  replicas: {replicas}
+  selector: {{matchLabels: {{app: {name}}}}}
+  template:
+    metadata: {{labels: {{app: {name}}}}}
+    spec:
+      containers: [{{name: main, image: example.invalid/app, resources: {{requests: {{cpu: '{cpu}'}}}}}}]
+"
+    )
+}
+
+/// A [`Sandbox`] that holds one of the suite's slots.
+pub struct Rig {
+    sandbox: Sandbox,
+    _slot: SemaphorePermit<'static>,
+}
+
+/// Waits for a slot, and starts a sandbox in it. End the test with [`Rig::finish`].
+pub async fn start(settings: Settings) -> Result<Rig> {
+    let _slot = slot().await?;
+    Ok(Rig {
+        sandbox: Sandbox::start(settings).await?,
+        _slot,
+    })
+}
+
+/// For a test that starts a control plane or moto by other means.
+pub async fn slot() -> Result<SemaphorePermit<'static>> {
+    Ok(SLOTS.acquire().await?)
+}
+
+impl Deref for Rig {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Rig {
+    /// See [`Sandbox::finish`].
+    pub fn finish(self) -> Result<()> {
+        self.sandbox.finish()
+    }
+
+    /// Applies several manifests in order.
+    pub async fn apply_all(&self, manifests: &[&str]) -> Result<()> {
+        self.cluster.apply(&manifests.join("\n---\n")).await
+    }
+
+    /// The live instances that are tagged as this cluster's.
+    pub fn own_instances(&self) -> Vec<Instance> {
+        let mut instances = self.aws.live_instances();
+        instances.retain(|it| {
+            it.tags
+                .get(tags::CLUSTER)
+                .is_some_and(|cluster| cluster == CLUSTER)
+        });
+        instances
+    }
+
+    /// Waits until there are `count` instances, each with one claim and one Node, and no other
+    /// claim or Node: nothing is leaked, and nothing is left half done.
+    pub async fn wait_until_settled(&self, count: usize) -> Result<Vec<Instance>> {
+        self.wait_for(
+            &format!("{count} instances, each with one claim and one node"),
+            async || {
+                let (claims, nodes) = (
+                    self.cluster.list::<NodeClaim>().await?,
+                    self.cluster.list::<Node>().await?,
+                );
+                let instances = self.own_instances();
+                let counts = [instances.len(), claims.len(), nodes.len()];
+                ensure!(
+                    counts == [count; 3],
+                    "the instances, claims and nodes number {counts:?}"
+                );
+                for Instance { id, node_name, .. } in &instances {
+                    let records = |claim: &NodeClaim| {
+                        let status = claim.state();
+                        (status.instance_id.as_ref(), status.node_name.as_ref())
+                            == (Some(id), Some(node_name))
+                    };
+                    ensure!(
+                        claims.iter().any(|it| records(it) && it.is_initialized()),
+                        "{id} has no initialized claim"
+                    );
+                }
+                Ok(instances)
+            },
+        )
+        .await
+    }
+}

@@ -1,0 +1,3 @@
+//! The real binaries in the sandbox, one module for each topic. Build them first: `make test` does.
+
+mod stand_ins;

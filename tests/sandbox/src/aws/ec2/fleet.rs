@@ -1,0 +1,233 @@
+//! `CreateFleet` of type `instant`.
+//!
+//! Offerings are tried in the order of the allocation strategy, each until it fails. Every failure
+//! is listed in a reply that is still HTTP 200, even when the fleet was filled from later offerings.
+
+use drover_api::CapacityType;
+use serde_json::{Value, json};
+
+use super::launch::Offer;
+use super::templates::{self, Template};
+use super::{tags, types};
+use crate::aws::Tags;
+use crate::aws::account::Account;
+use crate::aws::wire::{Params, Refusal, Reply, new_uuid};
+
+const LONGEST_TOKEN: usize = 64;
+const MOST_TEMPLATES: usize = 50;
+const LARGEST_FLEET: u64 = 10_000;
+
+/// A fleet that was answered, kept so that its client token repeats no work.
+pub(in crate::aws) struct Fleet {
+    request: Value,
+    reply: Value,
+}
+
+/// One override of one template.
+struct Choice<'a> {
+    offer: Offer<'a>,
+    overrides: &'a Value,
+    /// Lowest goes first.
+    rank: f64,
+}
+
+pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
+    let Some(token) = params["ClientToken"].as_str() else {
+        return launch(account, params);
+    };
+    if token.len() > LONGEST_TOKEN || !token.is_ascii() {
+        return Err(Refusal::invalid(
+            "A client token is at most 64 ASCII characters.",
+        ));
+    }
+    match account.fleets.get(token) {
+        Some(fleet) if fleet.request == *params => Ok(fleet.reply.clone()),
+        Some(_) => Err(Refusal::new(
+            "IdempotentParameterMismatch",
+            "The token was used with other parameters.",
+        )),
+        None => {
+            let reply = launch(account, params)?;
+            account.fleets.insert(
+                token.to_owned(),
+                Fleet {
+                    request: params.clone(),
+                    reply: reply.clone(),
+                },
+            );
+            Ok(reply)
+        }
+    }
+}
+
+fn launch(account: &mut Account, params: &Value) -> Reply {
+    let (mut wanted, capacity_type) = target(params)?;
+    let configs = params["LaunchTemplateConfigs"].items();
+    let templates = configs
+        .iter()
+        .map(|config| template(account, config))
+        .collect::<Result<Vec<_>, _>>()?;
+    let choices = choices(account, params, &templates, capacity_type)?;
+    let fleet_id = format!("fleet-{}", new_uuid());
+    let mut fleet_tags = tags::specified(account, params, "instance")?;
+    fleet_tags.insert("aws:ec2:fleet-id".into(), fleet_id.clone());
+    let injected = account.faults.take_launch_failure();
+    let (mut launched, mut errors) = (Vec::new(), Vec::new());
+    for choice in &choices {
+        let tags = instance_tags(account, choice.offer.template, &fleet_tags)?;
+        let (mut ids, mut failure) = (Vec::new(), injected.clone());
+        while wanted > 0 && failure.is_none() {
+            match account.launch(&choice.offer, tags.clone()) {
+                Ok(id) => {
+                    ids.push(id);
+                    wanted -= 1;
+                }
+                Err(refusal) => failure = Some(refusal),
+            }
+        }
+        if !ids.is_empty() {
+            launched
+                .push(choice.entry(
+                    json!({"instanceIds": ids, "instanceType": choice.offer.instance_type}),
+                ));
+        }
+        match failure {
+            Some(Refusal { code, message }) => {
+                errors.push(choice.entry(json!({"errorCode": code, "errorMessage": message})))
+            }
+            None => break,
+        }
+    }
+    Ok(json!({"fleetId": fleet_id, "fleetInstanceSet": launched, "errorSet": errors}))
+}
+
+fn target(params: &Value) -> Result<(u64, CapacityType), Refusal> {
+    if params["Type"] != "instant" {
+        return Err(Refusal::invalid(
+            "The sandbox serves only fleets of Type instant.",
+        ));
+    }
+    if !(1..=MOST_TEMPLATES).contains(&params["LaunchTemplateConfigs"].items().len()) {
+        return Err(Refusal::invalid(
+            "A fleet takes from 1 to 50 launch template configurations.",
+        ));
+    }
+    let target = &params["TargetCapacitySpecification"];
+    let count = target["TotalTargetCapacity"]
+        .number()
+        .filter(|count| (1..=LARGEST_FLEET).contains(count));
+    let count =
+        count.ok_or_else(|| Refusal::invalid("TotalTargetCapacity must be from 1 to 10000."))?;
+    match target.required("DefaultTargetCapacityType")? {
+        "spot" => Ok((count, CapacityType::Spot)),
+        "on-demand" | "capacity-block" => Ok((count, CapacityType::OnDemand)),
+        other => Err(Refusal::invalid(format!(
+            "There is no capacity type {other}."
+        ))),
+    }
+}
+
+fn template(account: &Account, config: &Value) -> Result<Template, Refusal> {
+    let specification = &config["LaunchTemplateSpecification"];
+    let template = templates::find(account, specification)?;
+    templates::check_version(specification.required("Version")?)?;
+    Ok(template.clone())
+}
+
+fn instance_tags(
+    account: &Account,
+    template: &Template,
+    fleet_tags: &Tags,
+) -> Result<Tags, Refusal> {
+    let mut tags = tags::specified(account, &template.data, "instance")?;
+    tags.extend(fleet_tags.clone());
+    tags.insert("aws:ec2launchtemplate:id".into(), template.id.clone());
+    tags.insert("aws:ec2launchtemplate:version".into(), "1".into());
+    Ok(tags)
+}
+
+fn choices<'a>(
+    account: &Account,
+    params: &'a Value,
+    templates: &'a [Template],
+    capacity_type: CapacityType,
+) -> Result<Vec<Choice<'a>>, Refusal> {
+    let by_priority = is_prioritized(params, capacity_type)?;
+    let mut choices = Vec::new();
+    for (config, template) in params["LaunchTemplateConfigs"]
+        .items()
+        .iter()
+        .zip(templates)
+    {
+        for overrides in config["Overrides"].items() {
+            let field = |name| {
+                overrides[name]
+                    .as_str()
+                    .unwrap_or(template.data[name].text())
+            };
+            let (instance_type, subnet_id, image_id) =
+                (field("InstanceType"), field("SubnetId"), field("ImageId"));
+            let zone = account
+                .network
+                .subnets
+                .iter()
+                .find(|it| it.id == subnet_id)
+                .map_or("", |it| it.zone);
+            let rank = match by_priority {
+                true => overrides["Priority"].text().parse().ok(),
+                false => types::price(instance_type, zone, capacity_type),
+            };
+            let offer = Offer {
+                template,
+                instance_type,
+                subnet_id,
+                image_id,
+                capacity_type,
+            };
+            choices.push(Choice {
+                offer,
+                overrides,
+                rank: rank.unwrap_or(f64::MAX),
+            });
+        }
+    }
+    choices.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+    Ok(choices)
+}
+
+/// Every other strategy takes the cheapest offering, as all pools here are equally deep.
+fn is_prioritized(params: &Value, capacity_type: CapacityType) -> Result<bool, Refusal> {
+    let spot = capacity_type == CapacityType::Spot;
+    let strategy = params[if spot {
+        "SpotOptions"
+    } else {
+        "OnDemandOptions"
+    }]["AllocationStrategy"]
+        .as_str();
+    match (spot, strategy.unwrap_or("lowest-price")) {
+        (false, "prioritized") | (true, "capacity-optimized-prioritized") => Ok(true),
+        (_, "lowest-price")
+        | (true, "price-capacity-optimized" | "capacity-optimized" | "diversified") => Ok(false),
+        (_, other) => Err(Refusal::invalid(format!(
+            "{other} is not an allocation strategy for {capacity_type}."
+        ))),
+    }
+}
+
+impl Choice<'_> {
+    /// Adds what entries of both `Instances` and `Errors` have. Only what was sent is echoed.
+    fn entry(&self, mut entry: Value) -> Value {
+        entry["lifecycle"] = self.offer.capacity_type.as_str().into();
+        entry["launchTemplateAndOverrides"] = json!({
+            "launchTemplateSpecification": {"launchTemplateId": self.offer.template.id, "version": "1"},
+            "overrides": {
+                "instanceType": self.overrides["InstanceType"],
+                "subnetId": self.overrides["SubnetId"],
+                "availabilityZone": self.overrides["AvailabilityZone"],
+                "imageId": self.overrides["ImageId"],
+                "priority": self.overrides["Priority"],
+            },
+        });
+        entry
+    }
+}

@@ -1,0 +1,127 @@
+//! What a kubelet and the cloud controller do for one Node, all with the node's own identity.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use drover_api::labels;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::size;
+use super::user_data::{Boot, System};
+use crate::aws::{Instance, REGION, instance_type, zone_id};
+
+/// The controller manager waits 50 s for a renewal. A real kubelet renews every 10 s.
+const LEASE_RENEWAL: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(super) struct Kubelet {
+    pub(super) client: Client,
+    pub(super) node: String,
+}
+
+/// The Node that an instance registers.
+pub(super) fn describe(
+    instance: &Instance,
+    boot: &Boot,
+    version: &str,
+    memory_overhead: f64,
+) -> Result<Value> {
+    let kind = instance_type(&instance.instance_type).context("unknown instance type")?;
+    let (capacity, allocatable) = size::of(kind, boot, instance.disk_gib, memory_overhead)?;
+    let os = if boot.system == System::Windows {
+        "windows"
+    } else {
+        "linux"
+    };
+    let mut node_labels = boot.labels.clone();
+    let known = [
+        (labels::HOSTNAME, instance.node_name.as_str()),
+        (labels::ARCH, &kind.arch),
+        (labels::OS, os),
+        (labels::INSTANCE_TYPE, &kind.name),
+        (labels::REGION, REGION),
+        (labels::ZONE, &instance.zone),
+        (labels::ZONE_ID, &zone_id(&instance.zone)),
+    ];
+    node_labels.extend(known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    Ok(json!({
+        "metadata": {"name": instance.node_name, "labels": node_labels},
+        "spec": {"providerID": format!("aws:///{}/{}", instance.zone, instance.id), "taints": boot.taints},
+        "status": {
+            "capacity": capacity,
+            "allocatable": allocatable,
+            "conditions": [ready("True", "KubeletReady")],
+            "addresses": [
+                {"type": "InternalIP", "address": instance.private_ip},
+                {"type": "InternalDNS", "address": instance.node_name},
+            ],
+            "nodeInfo": {
+                "architecture": kind.arch,
+                "operatingSystem": os,
+                "kubeletVersion": version,
+                "bootID": format!("{}-{}", instance.id, instance.boots),
+            },
+        },
+    }))
+}
+
+fn ready(status: &str, reason: &str) -> Value {
+    let now = Timestamp::now();
+    json!({"type": "Ready", "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now})
+}
+
+impl Kubelet {
+    /// Creates the Node, or after a reboot reports it Ready again.
+    pub(super) async fn register(&self, node: &Value) -> Result<()> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        match nodes
+            .create(&Default::default(), &serde_json::from_value(node.clone())?)
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                self.report(&node["status"]).await
+            }
+            created => Ok(created.map(drop)?),
+        }
+    }
+
+    /// What a kubelet says during a graceful shutdown.
+    pub(super) async fn report_shutdown(&self) -> Result<()> {
+        self.report(&json!({"conditions": [ready("False", "KubeletNotReady")]}))
+            .await
+    }
+
+    async fn report(&self, status: &Value) -> Result<()> {
+        let patch = Patch::Strategic(json!({"status": status}));
+        Api::<Node>::all(self.client.clone())
+            .patch_status(&self.node, &Default::default(), &patch)
+            .await?;
+        Ok(())
+    }
+
+    /// Renews the node's Lease for ever.
+    pub(super) async fn heartbeat(&self) {
+        let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+        loop {
+            let lease = json!({
+                "apiVersion": "coordination.k8s.io/v1",
+                "kind": "Lease",
+                "spec": {"holderIdentity": self.node, "leaseDurationSeconds": 40, "renewTime": format!("{:.6}", Timestamp::now())},
+            });
+            // Two in a row can fail before the node is in any danger.
+            let _ = leases
+                .patch(
+                    &self.node,
+                    &PatchParams::apply("kubelet").force(),
+                    &Patch::Apply(lease),
+                )
+                .await;
+            tokio::time::sleep(LEASE_RENEWAL).await;
+        }
+    }
+}
