@@ -54,6 +54,7 @@ pub mod tags {
     pub const NODE_POOL: &str = super::NODE_POOL;
     pub const NODE_CLASS: &str = "drover.dev/ec2nodeclass";
     pub const LAUNCH: &str = super::LAUNCH;
-    /// On an instance that was launched into a warm pool: `waiting` until it is started for use.
+    /// On an instance that was launched into a warm pool: a fingerprint of its settings, then
+    /// `used` once it has been started as a node.
     pub const WARM: &str = "drover.dev/warm";
 }

@@ -27,7 +27,6 @@ const PASSING: Duration = Duration::from_secs(1);
 
 /// A definite reason why instances were not launched.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Failure {
     /// EC2's error code, or a word of drover's in the same style.
     pub code: String,

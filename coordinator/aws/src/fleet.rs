@@ -14,7 +14,7 @@ use crate::api::tag_specification;
 use crate::error::steady;
 use crate::failure::{Kind, Refusal, SHORTAGE, class_of, classify};
 use crate::limit::Meter;
-use crate::{Cloud, Error, Failure};
+use crate::{Cloud, Error, Failure, Instance};
 
 const LAUNCHES: Meter = Meter::Instances("ec2:CreateFleet");
 /// About what the VPC CNI takes for a small node's first two interfaces.
@@ -22,7 +22,6 @@ const ADDRESSES_PER_NODE: i32 = 20;
 
 /// EC2's definite answer. It can have fewer instances than were asked for, and failures beside a full count.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Fleet {
     /// By id.
     pub instances: Vec<Launched>,
@@ -39,6 +38,30 @@ pub struct Launched {
     pub image_id: String,
     pub capacity_type: CapacityType,
     pub capacity_reservation_id: Option<String>,
+}
+
+impl From<Instance> for Launched {
+    fn from(it: Instance) -> Self {
+        let Instance {
+            id,
+            instance_type,
+            zone,
+            subnet_id,
+            image_id,
+            capacity_type,
+            capacity_reservation_id,
+            ..
+        } = it;
+        Self {
+            id,
+            instance_type,
+            zone,
+            subnet_id,
+            image_id,
+            capacity_type,
+            capacity_reservation_id,
+        }
+    }
 }
 
 impl Cloud {

@@ -13,8 +13,8 @@ use crate::{Cloud, Error};
 
 /// EC2's limit on the values in one filter.
 const IDS_PER_FILTER: usize = 200;
-/// The value of [`tags::WARM`] while an instance is in its warm pool.
-pub(crate) const WAITING: &str = "waiting";
+/// The value of [`tags::WARM`] once an instance has left its warm pool.
+pub(crate) const USED: &str = "used";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstanceState {
@@ -39,6 +39,7 @@ pub struct Instance {
     pub subnet_id: String,
     pub security_group_ids: Vec<String>,
     pub capacity_type: CapacityType,
+    pub capacity_reservation_id: Option<String>,
     pub image_id: String,
     /// When it last started.
     pub launch_time: Timestamp,
@@ -46,8 +47,8 @@ pub struct Instance {
     pub pool: Option<String>,
     /// The client token of the launch that made it.
     pub token: Option<String>,
-    /// Whether it is in a warm pool.
-    pub warm: bool,
+    /// While it is in a warm pool, the fingerprint that it was launched with.
+    pub warm: Option<String>,
 }
 
 /// What an agent's proof of identity is checked against.
@@ -264,12 +265,15 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
             }
             _ => CapacityType::OnDemand,
         },
+        capacity_reservation_id: it.capacity_reservation_id.clone(),
         image_id: text(it.image_id()),
         launch_time: timestamp(it.launch_time()).unwrap_or_else(Timestamp::now),
         private_dns_name: text(it.private_dns_name()),
         pool: tag(tags::NODE_POOL).map(str::to_owned),
         token: tag(tags::LAUNCH).map(str::to_owned),
-        warm: tag(tags::WARM) == Some(WAITING),
+        warm: tag(tags::WARM)
+            .filter(|value| *value != USED)
+            .map(str::to_owned),
     };
     let profile = it
         .iam_instance_profile()

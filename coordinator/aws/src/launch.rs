@@ -10,7 +10,6 @@ use drover_planner::catalog::{Catalog, InstanceType, Sizing};
 use drover_planner::outage::Scope;
 use tokio::time::Instant;
 
-use crate::instances::WAITING;
 use crate::template_data::Recipe;
 use crate::{AgentSettings, Cloud, Failure, Offering};
 
@@ -35,8 +34,8 @@ pub struct Launch<'a> {
     /// Never used before, and at most 64 ASCII characters.
     pub token: &'a str,
     pub agent: &'a AgentSettings,
-    /// Whether the instances are for a warm pool, and so stop after their first boot.
-    pub warm: bool,
+    /// For instances of a warm pool, which stop after their first boot: a fingerprint of their settings.
+    pub warm: Option<&'a str>,
 }
 
 /// What differs between the templates of one launch.
@@ -148,7 +147,7 @@ impl Cloud {
             taints: launch.taints,
             agent: launch.agent,
             max_pods: variant.max_pods,
-            warm: launch.warm,
+            warm: launch.warm.is_some(),
         };
         // The class passed this check alone, so it is the pool's labels and taints that broke it.
         let user_data = drover_userdata::render(&node).map_err(|error| {
@@ -269,7 +268,7 @@ impl Launch<'_> {
             (tags::NODE_CLASS, self.class_name()),
             (tags::LAUNCH, self.token),
         ];
-        let warm = self.warm.then_some((tags::WARM, WAITING));
+        let warm = self.warm.map(|fingerprint| (tags::WARM, fingerprint));
         all.extend(
             own.into_iter()
                 .chain(warm)

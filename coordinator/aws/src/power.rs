@@ -9,6 +9,7 @@ use aws_sdk_ec2::types::Tag;
 use drover_api::labels::tags;
 
 use crate::error::is_denial;
+use crate::instances::USED;
 use crate::limit::Meter;
 use crate::{Cloud, Error, InstanceState};
 
@@ -19,12 +20,12 @@ const IDS_PER_CALL: usize = 200;
 pub type Outcomes = Vec<(String, Result<(), Error>)>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Change<'a> {
+enum Change {
     Terminate,
     Reboot,
     Start,
     Stop,
-    LeaveWarmPool { token: &'a str },
+    LeaveWarmPool,
 }
 
 impl Cloud {
@@ -44,12 +45,12 @@ impl Cloud {
         self.change(Change::Stop, ids).await
     }
 
-    /// Tags warm instances as the result of the launch with this token.
-    pub async fn leave_warm_pool(&self, ids: &[String], token: &str) -> Outcomes {
-        self.change(Change::LeaveWarmPool { token }, ids).await
+    /// Tags warm instances as ordinary ones.
+    pub async fn leave_warm_pool(&self, ids: &[String]) -> Outcomes {
+        self.change(Change::LeaveWarmPool, ids).await
     }
 
-    async fn change(&self, change: Change<'_>, ids: &[String]) -> Outcomes {
+    async fn change(&self, change: Change, ids: &[String]) -> Outcomes {
         let listed = match self.describe_ids(ids.iter().map(String::as_str)).await {
             Ok(listed) => listed,
             Err(error) => {
@@ -96,14 +97,14 @@ impl Cloud {
         ids.iter().map(|id| (id.clone(), result(id))).collect()
     }
 
-    async fn send(&self, change: Change<'_>, ids: Vec<String>) -> Result<(), Error> {
+    async fn send(&self, change: Change, ids: Vec<String>) -> Result<(), Error> {
         let api = self.api();
         let action = match change {
             Change::Terminate => "ec2:TerminateInstances",
             Change::Reboot => "ec2:RebootInstances",
             Change::Start => "ec2:StartInstances",
             Change::Stop => "ec2:StopInstances",
-            Change::LeaveWarmPool { .. } => "ec2:CreateTags",
+            Change::LeaveWarmPool => "ec2:CreateTags",
         };
         let count = ids.len() as u32;
         api.admit(Meter::Instances(action), count).await?;
@@ -137,16 +138,11 @@ impl Cloud {
                 )
                 .await
                 .map(drop),
-            Change::LeaveWarmPool { token } => {
-                let tags = [(tags::WARM, "used"), (tags::LAUNCH, token)]
-                    .map(|(key, value)| Tag::builder().key(key).value(value).build());
+            Change::LeaveWarmPool => {
+                let used = Tag::builder().key(tags::WARM).value(USED).build();
                 api.call(
                     action,
-                    api.ec2
-                        .create_tags()
-                        .set_resources(ids)
-                        .set_tags(Some(tags.into()))
-                        .send(),
+                    api.ec2.create_tags().set_resources(ids).tags(used).send(),
                 )
                 .await
                 .map(drop)
