@@ -14,6 +14,7 @@ pub mod nodeclaim;
 pub mod nodeclass;
 pub mod nodepool;
 pub mod quantity;
+pub mod repair;
 pub mod requirement;
 pub mod taint;
 

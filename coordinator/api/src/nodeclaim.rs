@@ -166,6 +166,8 @@ pub struct NodeClaimStatus {
     /// Why the node is going, once it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_reboot: Option<crate::repair::Reboot>,
     #[serde(default)]
     pub conditions: Conditions,
 }
@@ -184,6 +186,8 @@ pub enum Phase {
     Starting,
     Running,
     Draining,
+    // Drained for a repair, and due back in service.
+    Rebooting,
     Terminating,
 }
 

@@ -68,6 +68,9 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub headroom: Vec<Headroom>,
+    /// Whether nodes with a fault are rebooted or replaced. Unset: they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<crate::repair::Repair>,
 }
 
 /// The mix of spot and on-demand nodes.

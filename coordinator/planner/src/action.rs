@@ -53,6 +53,13 @@ pub enum Action {
         instance: String,
         vacated: Option<Vacated>,
     },
+    /// Reboot a claim's instance and record it, unless a fresh look at the `vacated` node finds pods.
+    Reboot {
+        claim: String,
+        instance: String,
+        boot_id: String,
+        vacated: Option<Vacated>,
+    },
     /// Delete a claim that has no instance any more.
     Release { claim: String },
     /// Terminate an instance, unless a fresh look finds a claim for it or pods on its node.

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use crate::action::Action;
 use crate::cluster::Resources;
 use crate::outage::Scope;
+use crate::repair::Triage;
 use crate::snapshot::Snapshot;
 
 pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
@@ -19,6 +20,7 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
         *nodes += 1;
         resources.add(&Resources::from(&claim.state().capacity), 1);
     }
+    let triage = Triage::new(snapshot, now);
     let update = |pool: &NodePool| {
         let name = pool.metadata.name.as_deref()?;
         let mut status = pool.status.clone().unwrap_or_default();
@@ -38,7 +40,10 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
             },
             None => Condition::met(READY, now),
         };
-        for condition in parts.into_iter().chain([ready]) {
+        for condition in parts
+            .into_iter()
+            .chain([ready, triage.condition(name, now)])
+        {
             status
                 .conditions
                 .set(condition.for_generation(pool.metadata.generation));

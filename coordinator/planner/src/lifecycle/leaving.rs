@@ -13,6 +13,7 @@ use super::{Machine, Room, Step, WaitingOn, notices};
 use crate::action::{Action, Vacated};
 use crate::cluster::{Node, Pod};
 use crate::reason;
+use crate::repair;
 use crate::snapshot::{InstanceState, Snapshot};
 
 /// A binding that the scheduler decided on just before the taint arrives within moments. Stored
@@ -53,6 +54,9 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
             ending.act(terminate(None)).wait(WaitingOn::Termination)
         }
         (_, Some(node)) => match vacate(machine, node, snapshot, room, now) {
+            Ok(vacated) if repair::is_reboot(machine.claim) => {
+                repair::reboot(machine, instance, vacated, snapshot, now)
+            }
             Ok(vacated) => ending.act(terminate(vacated)).wait(WaitingOn::Termination),
             Err(step) => *step,
         },

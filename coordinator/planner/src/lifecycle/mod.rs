@@ -15,7 +15,7 @@ mod orphans;
 mod running;
 mod starting;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +28,7 @@ use jiff::Timestamp;
 
 use crate::action::{Action, Progress};
 use crate::cluster::Pod;
+use crate::repair::{self, Triage};
 use crate::snapshot::Snapshot;
 pub(crate) use machine::{Fleet, Machine};
 pub use waiting::WaitingOn;
@@ -75,6 +76,13 @@ impl Step {
         }
     }
 
+    pub(crate) fn empty_since(self, since: Timestamp) -> Self {
+        Self {
+            empty_since: Some(since),
+            ..self
+        }
+    }
+
     pub(crate) fn retire(self, machine: &Machine, departure: Departure) -> Self {
         let instead_of = machine.claim.state().departure.clone();
         self.act(Action::Retire {
@@ -87,11 +95,12 @@ impl Step {
 
 pub(crate) fn plan(snapshot: &Snapshot, room: &Room, now: Timestamp) -> Vec<Action> {
     let fleet = Fleet::new(snapshot);
+    let triage = Triage::new(snapshot, now);
     let mut actions = Vec::new();
     let mut tokens = BTreeSet::new();
     for claim in &snapshot.claims {
         let machine = fleet.machine(claim);
-        let mut step = next_step(&machine, snapshot, room, now);
+        let mut step = next_step(&machine, &triage, snapshot, room, now);
         // The claims of one launch share one call.
         step.actions.retain(|action| !matches!(action, Action::CallFleet { token } if !tokens.insert(token.clone())));
         let record = record(&machine, &step);
@@ -101,16 +110,29 @@ pub(crate) fn plan(snapshot: &Snapshot, room: &Room, now: Timestamp) -> Vec<Acti
     actions
 }
 
-fn next_step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
+fn next_step(
+    machine: &Machine,
+    triage: &Triage,
+    snapshot: &Snapshot,
+    room: &Room,
+    now: Timestamp,
+) -> Step {
     let stay = Step::at(machine.claim.state().phase);
     if let Some(departure) = notices::departure(machine, snapshot, now) {
         stay.retire(machine, departure)
+    } else if let Some(step) = repair::reconsider(machine, triage, snapshot, room, now) {
+        step
     } else if machine.claim.is_leaving() {
         leaving::step(machine, snapshot, room, now)
     } else if let Some(departure) = machine.loss(now) {
         stay.retire(machine, departure)
     } else if machine.claim.is_initialized() {
-        running::step(machine, snapshot, room, now)
+        repair::start(
+            running::step(machine, snapshot, room, now),
+            machine,
+            triage,
+            now,
+        )
     } else {
         starting::step(machine, snapshot, room, now)
     }

@@ -42,6 +42,10 @@ pub enum WaitingOn {
     Volumes,
     #[error("EC2 does not yet report the instance as terminated")]
     Termination,
+    #[error("{0}")]
+    Repair(String),
+    #[error("the node is being rebooted, and is replaced unless it comes back Ready and healthy")]
+    Reboot,
 }
 
 impl WaitingOn {
@@ -62,6 +66,8 @@ impl WaitingOn {
             Self::Pods { .. } => "Pods",
             Self::Volumes => "Volumes",
             Self::Termination => "Termination",
+            Self::Repair(_) => "Repair",
+            Self::Reboot => "Reboot",
         };
         Explanation {
             reason: reason.to_owned(),

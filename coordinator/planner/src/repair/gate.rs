@@ -39,11 +39,16 @@ pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
                 .to_owned()
         });
     };
-    if let Some(fault) = health.worst_fault(claim, snapshot) {
-        return Gate::Failed(format!("{}: {}", fault.reason, fault.message));
+    let kind = claim
+        .state()
+        .instance_type
+        .as_ref()
+        .and_then(|name| snapshot.catalog.get(name));
+    if let Some(fault) = health.worst_fault(kind) {
+        return Gate::Failed(fault.to_string());
     }
     if let Some(fault) = health.faults.iter().find(|fault| fault.in_device) {
-        return Gate::Waiting(format!("{}: {}", fault.reason, fault.message));
+        return Gate::Waiting(fault.to_string());
     }
     let launched = claim
         .metadata

@@ -1,8 +1,11 @@
 //! The part of an agent's report that decisions rest on.
 
+use std::fmt;
+
 use drover_api::NodeClaim;
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::InstanceType;
 use crate::snapshot::Snapshot;
 
 /// The Neuron families that agents know on the bus. Of a later one they see only what its driver shows.
@@ -42,6 +45,12 @@ pub struct Fault {
     pub in_device: bool,
 }
 
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
+    }
+}
+
 /// From the milder to the more drastic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Remedy {
@@ -57,8 +66,8 @@ pub(super) fn checked<'a>(claim: &NodeClaim, snapshot: &'a Snapshot) -> Option<&
 
 impl AgentHealth {
     /// The fault that needs the most drastic repair, if any needs one.
-    pub(super) fn worst_fault(&self, claim: &NodeClaim, snapshot: &Snapshot) -> Option<Fault> {
-        let missing = self.missing_devices(claim, snapshot);
+    pub(super) fn worst_fault(&self, kind: Option<&InstanceType>) -> Option<Fault> {
+        let missing = kind.and_then(|kind| self.missing_devices(kind));
         let repairable = self.faults.iter().filter(|fault| fault.remedy.is_some());
         repairable
             .chain(&missing)
@@ -66,11 +75,8 @@ impl AgentHealth {
             .cloned()
     }
 
-    fn missing_devices(&self, claim: &NodeClaim, snapshot: &Snapshot) -> Option<Fault> {
+    fn missing_devices(&self, kind: &InstanceType) -> Option<Fault> {
         let devices = self.devices?;
-        let kind = snapshot
-            .catalog
-            .get(claim.state().instance_type.as_ref()?)?;
         let gpus = kind
             .gpu
             .as_ref()

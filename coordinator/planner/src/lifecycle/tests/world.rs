@@ -252,6 +252,11 @@ impl World {
                     if vacated.is_some() { " if vacant" } else { "" }
                 )
             }
+            Action::Reboot { claim, boot_id, .. } => {
+                let at = stored_time(self.now);
+                self.status(&claim).last_reboot = Some(drover_api::repair::Reboot { at, boot_id });
+                format!("reboot {claim}")
+            }
             Action::RemoveNode { node } => {
                 self.snapshot.cluster.nodes.retain(|it| it.name != node);
                 format!("remove node {node}")
