@@ -1,0 +1,243 @@
+//! Puts the agent together, and runs its tasks side by side on one thread.
+//!
+//! The tasks share the journal and the status, and wait for nothing else of each other. None of
+//! them ever ends, so if one does the process exits, and systemd starts it again.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use aws_config::SdkConfig;
+use drover_interruption::sdk;
+use drover_protocol::{AgentStatus, error_chain};
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+use sd_notify::NotifyState;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    task::JoinSet,
+    time::sleep,
+};
+
+use crate::{
+    config::{Config, under},
+    health::Health,
+    imds::{Identity, Imds},
+    journal::Journal,
+    kube_node::NodeHandle,
+    link::Link,
+    metrics::Metrics,
+    responder::Responder,
+    webhook::Webhook,
+};
+
+const STATE_FOLDER: &str = "/var/lib/drover";
+
+pub(crate) struct Agent {
+    pub config: Config,
+    pub host_root: PathBuf,
+    pub identity: Identity,
+    pub imds: Imds,
+    pub sdk: SdkConfig,
+    pub journal: Journal,
+    pub node: NodeHandle,
+    pub health: Health,
+    pub webhook: Option<Webhook>,
+    pub status: watch::Sender<AgentStatus>,
+    pub link: watch::Sender<Option<Link>>,
+    pub metrics: Metrics,
+    pub registry: Registry,
+}
+
+pub(crate) async fn run(config: Config, host_root: PathBuf) -> Result<()> {
+    let mut machine = sdk::Machine::observe();
+    if let Some(endpoint) = &config.aws.metadata_endpoint {
+        machine.endpoint = Some(endpoint.to_string());
+    }
+    let endpoint = sdk::metadata_endpoint(&machine).context(
+        "this machine is not an EC2 instance, or AWS_EC2_METADATA_DISABLED is set; to use a stand-in \
+         for the metadata service, set AWS_EC2_METADATA_SERVICE_ENDPOINT",
+    )?;
+    let mut stop = std::pin::pin!(stop_signal()?);
+    // The boot must not wait on the network for our sake.
+    sd_notify::notify(&[NotifyState::Ready])?;
+    tokio::spawn(feed_watchdog());
+    let agent = tokio::select! {
+        agent = Agent::new(config, host_root, endpoint) => Arc::new(agent?),
+        () = &mut stop => return Ok(()),
+    };
+    let mut tasks = agent.start();
+    tokio::select! {
+        ended = tasks.join_next() => bail!("one of the agent's tasks ended: {ended:?}"),
+        () = stop => {}
+    }
+    tracing::info!("stopping");
+    if let Some(link) = agent.link.send_replace(None) {
+        link.connection.close(0u32.into(), b"the agent is stopping");
+    }
+    // The pause lets the goodbye leave the socket.
+    tokio::join!(agent.journal.saved(), sleep(Duration::from_millis(20)));
+    Ok(())
+}
+
+impl Agent {
+    async fn new(config: Config, host_root: PathBuf, endpoint: String) -> Result<Self> {
+        let state_folder = under(&host_root, Path::new(STATE_FOLDER));
+        let health = Health::start(&config.health, &host_root, &state_folder);
+        let imds = Imds::new(endpoint.clone())?;
+        let identity = identify(&imds, &endpoint).await;
+        let region = config.aws.region.as_ref().unwrap_or(&identity.region);
+        let aws_endpoint = config
+            .aws
+            .endpoint
+            .as_ref()
+            .map(|url| url.as_str().trim_end_matches('/'));
+        let sdk = sdk::load_with(Some(&endpoint), Some(region), aws_endpoint).await;
+
+        let journal = Journal::open(&state_folder, &identity.instance_id);
+        let (boot_id, booted) = this_boot(&host_root);
+        journal.update(|state| state.boot(&boot_id, booted, Timestamp::now()));
+
+        let (metrics, mut registry) = (Metrics::default(), Registry::default());
+        metrics.register(&mut registry);
+        health.register(&mut registry);
+        Ok(Self {
+            node: NodeHandle::new(config.kubernetes.events && !config.dry_run),
+            webhook: config.webhook.as_ref().map(Webhook::new).transpose()?,
+            status: watch::Sender::default(),
+            link: watch::Sender::default(),
+            config,
+            host_root,
+            identity,
+            imds,
+            sdk,
+            journal,
+            health,
+            metrics,
+            registry,
+        })
+    }
+
+    fn start(self: &Arc<Self>) -> JoinSet<()> {
+        let Self {
+            config, identity, ..
+        } = &**self;
+        let mode = if config.coordinator.is_some() {
+            "with a coordinator"
+        } else {
+            "standalone"
+        };
+        tracing::info!(
+            "drover-agent {} runs on {}, {mode}",
+            env!("CARGO_PKG_VERSION"),
+            identity.instance_id
+        );
+        let mut tasks = JoinSet::new();
+        macro_rules! spawn {
+            (|$agent:ident| $task:expr) => {{
+                let $agent = self.clone();
+                tasks.spawn(async move { $task.await });
+            }};
+        }
+        spawn!(|agent| agent.keep_status());
+        spawn!(|agent| agent.journal.keep_saving());
+        spawn!(|agent| agent.watch_metadata());
+        spawn!(|agent| agent.node.maintain(
+            &agent.config.kubernetes,
+            &agent.host_root,
+            &agent.identity
+        ));
+        if config.dry_run {
+            spawn!(|agent| agent.rehearse());
+        } else {
+            spawn!(|agent| Responder::new(&agent).run());
+            spawn!(|agent| agent.tend_hooks());
+            spawn!(|agent| agent.reboot_when_ordered());
+            tokio::spawn(self.health.clone().publish(self.node.clone()));
+        }
+        if let Some(coordinator) = config.coordinator.clone() {
+            spawn!(|agent| agent.keep_link(&coordinator));
+        }
+        if let Some(queue) = config.queue.clone() {
+            spawn!(|agent| agent.read_queue(&queue.url));
+        }
+        if let Some(address) = config.http.listen {
+            spawn!(|agent| crate::http::serve(agent, address, true));
+        }
+        if let Some(address) = config
+            .http
+            .health_listen
+            .filter(|address| config.http.listen != Some(*address))
+        {
+            spawn!(|agent| crate::http::serve(agent, address, false));
+        }
+        tasks
+    }
+
+    /// Changes the status. The coordinator hears of it only if it differs.
+    pub(crate) fn report(&self, change: impl FnOnce(&mut AgentStatus)) {
+        self.status.send_if_modified(|status| {
+            let before = status.clone();
+            change(status);
+            *status != before
+        });
+    }
+}
+
+async fn identify(imds: &Imds, endpoint: &str) -> Identity {
+    let mut attempts = 0u64;
+    loop {
+        match imds.identity().await {
+            Ok(identity) => return identity,
+            Err(error) if attempts.is_multiple_of(60) => tracing::warn!(
+                "waiting for the metadata service at {endpoint}: {}; in a pod, use the host's network",
+                error_chain(&*error)
+            ),
+            Err(_) => {}
+        }
+        attempts += 1;
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// The kernel's id for this boot, and when it began.
+fn this_boot(host_root: &Path) -> (String, Option<Timestamp>) {
+    let read = |path| std::fs::read_to_string(host_root.join(path)).unwrap_or_default();
+    let stat = read("proc/stat");
+    let seconds = stat
+        .lines()
+        .find_map(|line| line.strip_prefix("btime ")?.trim().parse().ok());
+    let booted = seconds.and_then(|seconds| Timestamp::from_second(seconds).ok());
+    (
+        read("proc/sys/kernel/random/boot_id").trim().to_owned(),
+        booted,
+    )
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Every task shares this thread, so whatever blocks them starves the watchdog too.
+async fn feed_watchdog() {
+    let Some(limit) = sd_notify::watchdog_enabled() else {
+        return;
+    };
+    loop {
+        let _systemd_will_notice = sd_notify::notify(&[NotifyState::Watchdog]);
+        sleep(limit / 3).await;
+    }
+}
