@@ -52,7 +52,7 @@ impl Fault {
 pub(crate) struct Ledger {
     actions: BTreeMap<KnownReason, Action>,
     /// For a single look, which cannot wait to see whether a sign lasts.
-    hasty: bool,
+    pub hasty: bool,
     pub faults: Vec<Fault>,
     pub events: VecDeque<Event>,
     /// How often each reason was seen, with those that made no event.

@@ -250,7 +250,11 @@ impl Board {
         self.update(|sources, ledger| {
             let told = ledger.events.back().map_or(0, |event| event.number);
             ledger.record(name, &seen, Timestamp::now());
-            for event in ledger.events.iter().filter(|event| event.number > told) {
+            for event in ledger
+                .events
+                .iter()
+                .filter(|event| event.number > told && !ledger.hasty)
+            {
                 tracing::warn!(reason = event.reason, "{}", event.message);
             }
             let mut stored = self.stored.borrow().clone();

@@ -175,10 +175,8 @@ impl Endpoint {
 }
 
 fn http_client() -> reqwest::Result<reqwest::Client> {
-    // reqwest insists on a provider even for plain HTTP. An error means that there is one.
-    rustls::crypto::ring::default_provider()
-        .install_default()
-        .ok();
+    // reqwest insists on a provider even for plain HTTP.
+    drover_protocol::transport::install_crypto_provider();
     reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])
