@@ -1,0 +1,198 @@
+//! Keeps the store up to date with AWS, which can only be polled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use drover_api::nodeclaim::Phase;
+use drover_api::{EC2NodeClass, NodeClaim};
+use drover_planner::snapshot::{Instance, InstanceListing, InstanceState};
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::Coordinator;
+use crate::executor::{Reply, classify};
+use crate::store::is_resolved;
+
+/// How often the store is checked for something that wants looking up early.
+const GLANCE: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
+const CLUSTER_EVERY: Duration = Duration::from_secs(5 * 60);
+const TEMPLATES_EVERY: Duration = Duration::from_secs(10 * 60);
+const CLASS_EVERY: Duration = Duration::from_secs(60);
+const INSTANCES_EVERY: Duration = Duration::from_secs(30);
+/// While a claim waits for its instance to end.
+const INSTANCES_SOON: Duration = Duration::from_secs(2);
+
+pub async fn watch_aws(coordinator: &Coordinator) {
+    let Coordinator { cloud, store, .. } = coordinator;
+    tokio::join!(
+        repeat(
+            "read the instance types and their prices",
+            CATALOG_EVERY,
+            || async {
+                let catalog = Arc::new(cloud.catalog().await?);
+                store.update(|state| state.catalog = Some(catalog));
+                Ok(())
+            }
+        ),
+        repeat("read the cluster's settings", CLUSTER_EVERY, || async {
+            Ok(cloud.refresh_cluster().await?)
+        }),
+        repeat("delete unused launch templates", TEMPLATES_EVERY, || {
+            sweep_templates(coordinator)
+        }),
+        follow_instances(coordinator),
+        follow_classes(coordinator),
+    );
+}
+
+async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run: impl Fn() -> F) {
+    loop {
+        let outcome = run()
+            .await
+            .inspect_err(|error| warn!("cannot {what}: {error:#}"));
+        sleep(if outcome.is_ok() { every } else { RETRY_AFTER }).await;
+    }
+}
+
+async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
+    let claims = loop {
+        if let Some(claims) = Some(coordinator.store.read())
+            .filter(|state| state.claims.is_current())
+            .map(|state| state.claims.to_vec())
+        {
+            break claims;
+        }
+        sleep(GLANCE).await;
+    };
+    let in_use: Vec<_> = claims
+        .iter()
+        .filter_map(|claim| claim.state().fleet.as_ref())
+        .collect();
+    coordinator
+        .cloud
+        .sweep_launch_templates(in_use, Timestamp::now())
+        .await?;
+    Ok(())
+}
+
+async fn follow_instances(coordinator: &Coordinator) {
+    let is_ending = |claim: &Arc<NodeClaim>| claim.state().phase == Phase::Terminating;
+    loop {
+        let (asked_at, asked) = (Timestamp::now(), Instant::now());
+        match coordinator.cloud.instances().await {
+            Ok(instances) => {
+                let instances = instances.into_iter().filter_map(listed).collect();
+                coordinator.store.update(|state| {
+                    state.instances = Some(Arc::new(InstanceListing {
+                        asked_at,
+                        instances,
+                    }))
+                });
+            }
+            Err(error) => {
+                warn!("cannot list the cluster's instances: {error}");
+                sleep(RETRY_AFTER).await;
+                continue;
+            }
+        }
+        sleep(INSTANCES_SOON).await;
+        while asked.elapsed() < INSTANCES_EVERY
+            && !coordinator.store.read().claims.iter().any(is_ending)
+        {
+            sleep(GLANCE).await;
+        }
+    }
+}
+
+fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
+    use drover_aws::InstanceState as Ec2;
+    let state = match instance.state {
+        Ec2::Pending | Ec2::Running => InstanceState::Up,
+        Ec2::Stopping | Ec2::Stopped => InstanceState::Stopped,
+        Ec2::ShuttingDown => InstanceState::ShuttingDown,
+        Ec2::Terminated => InstanceState::Terminated,
+    };
+    Some((
+        instance.id,
+        Instance {
+            state,
+            launch_token: instance.token?,
+            launched_at: instance.launch_time,
+        },
+    ))
+}
+
+async fn follow_classes(coordinator: &Coordinator) {
+    // By uid: the generation that was last looked up, and when.
+    let mut looked_up: HashMap<Option<String>, (Option<i64>, Instant)> = HashMap::new();
+    loop {
+        sleep(GLANCE).await;
+        let mut classes = coordinator.store.read().classes.to_vec();
+        looked_up.retain(|uid, _| classes.iter().any(|class| class.uid() == *uid));
+        classes.retain(|class| {
+            let ready = is_resolved(class)
+                && class
+                    .status
+                    .as_ref()
+                    .is_some_and(|status| status.is_ready());
+            let fresh_for = if ready { CLASS_EVERY } else { RETRY_AFTER };
+            let last = looked_up.get(&class.uid());
+            last.is_none_or(|(generation, at)| {
+                *generation != class.metadata.generation || at.elapsed() >= fresh_for
+            })
+        });
+        looked_up.extend(
+            classes
+                .iter()
+                .map(|class| (class.uid(), (class.metadata.generation, Instant::now()))),
+        );
+        for (class, outcome) in classes
+            .iter()
+            .zip(join_all(classes.iter().map(|class| resolve(coordinator, class))).await)
+        {
+            if let Err(error) = outcome {
+                warn!(
+                    "cannot update the status of EC2NodeClass {}: {error:#}",
+                    class.name_any()
+                );
+            }
+        }
+    }
+}
+
+async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> {
+    let status = Some(
+        coordinator
+            .cloud
+            .resolve_class(class, Timestamp::now())
+            .await,
+    );
+    if status == class.status {
+        return Ok(());
+    }
+    let classes = Api::<EC2NodeClass>::all(coordinator.kube.clone());
+    let (name, params, class) = (
+        class.name_any(),
+        PostParams::default(),
+        EC2NodeClass {
+            status,
+            ..class.clone()
+        },
+    );
+    let reply =
+        tokio::time::timeout(RETRY_AFTER, classes.replace_status(&name, &params, &class)).await?;
+    if let Reply::Done(class) = classify(reply)? {
+        coordinator
+            .store
+            .update(|state| state.classes.wrote(&class.metadata, class.clone()));
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! Kubernetes Events. Telling never waits, and the same thing is not told over and over.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use tokio::sync::mpsc;
+use tracing::{info, warn};
+
+const QUEUE: usize = 1024;
+/// The API server keeps an Event for an hour, so what is still true is told again within that.
+const RETELL_AFTER: Duration = Duration::from_secs(30 * 60);
+/// The API server refuses a longer note.
+const NOTE_BYTES: usize = 1024;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct Note {
+    kind: EventType,
+    reason: String,
+    message: String,
+}
+
+impl Note {
+    pub fn normal(reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            kind: EventType::Normal,
+            reason: reason.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    pub fn warning(reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            kind: EventType::Warning,
+            ..Self::normal(reason, message)
+        }
+    }
+}
+
+pub struct Events {
+    queue: mpsc::Sender<(ObjectReference, Note)>,
+    told: Mutex<Told>,
+}
+
+#[derive(Default)]
+struct Told {
+    /// The last message, by the object's uid and the reason.
+    last: HashMap<(String, String), (String, Instant)>,
+    after_last_sweep: usize,
+}
+
+impl Events {
+    /// Returns the future that writes the Events, too.
+    pub fn new(client: kube::Client, identity: &str) -> (Self, impl Future<Output = ()> + use<>) {
+        let (queue, receiver) = mpsc::channel(QUEUE);
+        let reporter = Reporter {
+            controller: "drover".to_owned(),
+            instance: Some(identity.to_owned()),
+        };
+        (
+            Self {
+                queue,
+                told: Mutex::default(),
+            },
+            write_all(Recorder::new(client, reporter), receiver),
+        )
+    }
+
+    /// With the queue full, this does nothing and returns false; the same note can be told later.
+    pub fn tell(&self, about: ObjectReference, note: Note) -> bool {
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (about.uid.clone().unwrap_or_default(), note.reason.clone());
+        if told
+            .last
+            .get(&key)
+            .is_some_and(|(message, at)| *message == note.message && at.elapsed() < RETELL_AFTER)
+        {
+            return true;
+        }
+        let Ok(slot) = self.queue.try_reserve() else {
+            return false;
+        };
+        if told.last.len() > 2 * told.after_last_sweep {
+            told.last.retain(|_, (_, at)| at.elapsed() < RETELL_AFTER);
+            told.after_last_sweep = told.last.len();
+        }
+        told.last
+            .insert(key, (note.message.clone(), Instant::now()));
+        slot.send((about, note));
+        true
+    }
+
+    /// As [`Self::tell`], for news about drover's own objects, which also belongs in the log.
+    pub fn announce(&self, about: ObjectReference, note: Note) {
+        let (kind, name) = (
+            about.kind.as_deref().unwrap_or_default(),
+            about.name.as_deref().unwrap_or_default(),
+        );
+        match note.kind {
+            EventType::Normal => info!(reason = note.reason, "{kind} {name}: {}", note.message),
+            EventType::Warning => warn!(reason = note.reason, "{kind} {name}: {}", note.message),
+        }
+        self.tell(about, note);
+    }
+
+    /// Whether routine notes should wait, so that there is room left for those told only once.
+    pub fn is_busy(&self) -> bool {
+        self.queue.capacity() < QUEUE / 2
+    }
+}
+
+async fn write_all(recorder: Recorder, mut queue: mpsc::Receiver<(ObjectReference, Note)>) {
+    while let Some((
+        about,
+        Note {
+            kind,
+            reason,
+            mut message,
+        },
+    )) = queue.recv().await
+    {
+        message.truncate(message.floor_char_boundary(NOTE_BYTES));
+        // The recorder merges Events that differ only in their note, and keeps the first note.
+        let action = format!("{reason}-{:08x}", digest(&message));
+        let event = Event {
+            type_: kind,
+            reason,
+            note: Some(message),
+            action,
+            secondary: None,
+        };
+        let written = tokio::time::timeout(WRITE_TIMEOUT, recorder.publish(&event, &about)).await;
+        if let Err(error) = written
+            .map_err(anyhow::Error::from)
+            .and_then(|reply| Ok(reply?))
+        {
+            warn!(
+                "cannot write the Event {} about {}: {error}",
+                event.reason,
+                about.name.unwrap_or_default()
+            );
+        }
+    }
+}
+
+fn digest(text: &str) -> u32 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32
+}

@@ -1,0 +1,151 @@
+//! Writes to claims and pools. Each reply goes straight into the store.
+
+use anyhow::{Context, Result, bail};
+use drover_api::nodeclaim::{Departure, NodeClaimStatus};
+use drover_api::nodepool::NodePoolStatus;
+use drover_api::{NodeClaim, NodePool, labels};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, Resource};
+use serde_json::json;
+
+use super::{ATTEMPTS, Reply, classify};
+use crate::Coordinator;
+use crate::events::Note;
+
+impl Coordinator {
+    pub(super) fn claims(&self) -> Api<NodeClaim> {
+        Api::all(self.kube.clone())
+    }
+
+    /// The claims of one launch as the API server has them now, in order of name.
+    pub(super) async fn claims_of_launch(&self, token: &str) -> Result<Vec<NodeClaim>> {
+        let selector = ListParams::default().labels(&format!("{}={token}", labels::LAUNCH));
+        let mut claims = self
+            .claims()
+            .list(&selector)
+            .await
+            .context("cannot list its claims")?
+            .items;
+        claims.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(claims)
+    }
+
+    /// Applies `change` to the latest status. Returns the claim if that changed anything.
+    pub(crate) async fn update_status(
+        &self,
+        name: &str,
+        change: impl Fn(&mut NodeClaimStatus),
+    ) -> Result<Option<NodeClaim>> {
+        let mut cached = self
+            .store
+            .read()
+            .claims
+            .named(name)
+            .map(|claim| NodeClaim::clone(claim));
+        for _ in 0..ATTEMPTS {
+            let fetched = match cached.take() {
+                Some(claim) => Some(claim),
+                None => self.claims().get_opt(name).await?,
+            };
+            let Some(mut claim) = fetched else {
+                self.store.update(|state| state.claims.forget(name));
+                return Ok(None);
+            };
+            let before = claim.state().clone();
+            change(claim.status.get_or_insert_default());
+            if *claim.state() == before {
+                return Ok(None);
+            }
+            if let Reply::Done(claim) = classify(
+                self.claims()
+                    .replace_status(name, &PostParams::default(), &claim)
+                    .await,
+            )? {
+                self.store.update(|state| state.wrote_claim(&claim));
+                return Ok(Some(claim));
+            }
+        }
+        bail!("NodeClaim {name} keeps changing under the write")
+    }
+
+    pub(super) async fn retire(
+        &self,
+        name: &str,
+        departure: &Departure,
+        instead_of: Option<&Departure>,
+    ) -> Result<()> {
+        let set = |status: &mut NodeClaimStatus| {
+            if status.departure.as_ref() == instead_of {
+                status.departure = Some(departure.clone());
+            }
+        };
+        if let Some(claim) = self.update_status(name, set).await? {
+            let note = Note::normal(
+                &departure.cause.reason,
+                format!("leaving: {}", departure.cause.message),
+            );
+            self.events.announce(claim.object_ref(&()), note);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn keep(&self, name: &str, departure: &Departure) -> Result<()> {
+        let clear = |status: &mut NodeClaimStatus| {
+            drop(status.departure.take_if(|stored| stored == departure))
+        };
+        if let Some(claim) = self.update_status(name, clear).await? {
+            let message = format!("no longer leaving as {}", departure.cause.reason);
+            self.events
+                .announce(claim.object_ref(&()), Note::normal("Kept", message));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release(&self, name: &str) -> Result<()> {
+        // Deleted first: were the finalizer to go first, a crash would leave a claim without one.
+        classify(self.claims().delete(name, &DeleteParams::default()).await)?;
+        if let Some(claim) = self.claims().get_opt(name).await? {
+            let others: Vec<_> = claim
+                .metadata
+                .finalizers
+                .iter()
+                .flatten()
+                .filter(|it| *it != labels::FINALIZER)
+                .collect();
+            let patch = json!({"metadata": {"resourceVersion": claim.metadata.resource_version, "finalizers": others}});
+            if let Reply::Conflict = classify(
+                self.claims()
+                    .patch(name, &PatchParams::default(), &Patch::Merge(patch))
+                    .await,
+            )? {
+                return Ok(());
+            }
+            tracing::info!("NodeClaim {name}: deleted");
+        }
+        self.store.update(|state| state.claims.forget(name));
+        Ok(())
+    }
+
+    pub(super) async fn set_pool_status(&self, name: &str, status: NodePoolStatus) -> Result<()> {
+        let Some(mut pool) = self
+            .store
+            .read()
+            .pools
+            .named(name)
+            .map(|pool| NodePool::clone(pool))
+        else {
+            return Ok(());
+        };
+        pool.status = Some(status);
+        let pools = Api::<NodePool>::all(self.kube.clone());
+        if let Reply::Done(pool) = classify(
+            pools
+                .replace_status(name, &PostParams::default(), &pool)
+                .await,
+        )? {
+            self.store
+                .update(|state| state.pools.wrote(&pool.metadata, pool.clone()));
+        }
+        Ok(())
+    }
+}

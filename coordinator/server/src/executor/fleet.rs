@@ -1,0 +1,247 @@
+//! Gets instances for the claims of one launch, exactly once.
+//!
+//! 1. The request is stored on one claim, the bearer.
+//! 2. CreateFleet is called with it.
+//! 3. The other claims are given their instances, or are marked as failed.
+//! 4. The bearer is settled last, and loses the request in that same write.
+//!
+//! So whoever finds an unsettled launch either finds no request, and nothing was sent, or finds the
+//! one that was, and sends it again under the same token.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use drover_api::fleet::FleetRequest;
+use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
+use drover_api::{Condition, NodeClaim, Taint, labels};
+use drover_aws::{Failure, Fleet, Launch, Launched};
+use drover_planner::reason;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use kube::Resource;
+
+use crate::Coordinator;
+use crate::events::Note;
+
+const WRITES_AT_ONCE: usize = 16;
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+impl Coordinator {
+    pub(super) async fn call_fleet(&self, token: &str) -> Result<()> {
+        let (mut open, settled): (Vec<_>, Vec<_>) = self
+            .claims_of_launch(token)
+            .await?
+            .into_iter()
+            .partition(is_open);
+        open.sort_by_key(|claim| claim.state().fleet.is_none());
+        let Some(bearer) = open.first() else {
+            return Ok(());
+        };
+        let mut fleet = match &bearer.state().fleet {
+            Some(request) => self.repeat(request).await?,
+            None => match self.prepare(bearer, open.len()).await? {
+                Ok(request) => self.send(bearer, request).await?,
+                Err(failure) => Fleet {
+                    instances: Vec::new(),
+                    failures: vec![failure],
+                },
+            },
+        };
+        let taken: BTreeSet<_> = settled
+            .iter()
+            .filter_map(|claim| claim.state().instance_id.as_ref())
+            .collect();
+        fleet
+            .instances
+            .retain(|instance| !taken.contains(&instance.id));
+        self.note_outages(&fleet.failures);
+        if fleet.instances.is_empty()
+            && fleet
+                .failures
+                .iter()
+                .all(|failure| failure.outage.is_none())
+        {
+            // The same launch is planned again as soon as these claims fail, so they wait first.
+            let asked = fleet
+                .failures
+                .iter()
+                .map(|failure| failure.retry_after)
+                .max();
+            tokio::time::sleep(asked.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
+        }
+
+        let settle =
+            |index: usize| self.settle(&open[index], fleet.instances.get(index), &fleet.failures);
+        stream::iter(1..open.len())
+            .map(settle)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        settle(0).await
+    }
+
+    async fn prepare(
+        &self,
+        claim: &NodeClaim,
+        count: usize,
+    ) -> Result<Result<FleetRequest, Failure>> {
+        let spec = &claim.spec;
+        let class = self.store.read().classes.named(&spec.node_class).cloned();
+        let class = class.filter(|class| crate::store::is_resolved(class));
+        let class = class.with_context(|| {
+            format!(
+                "EC2NodeClass {} is gone, or has changed and is being looked up",
+                spec.node_class
+            )
+        })?;
+        let starting = Taint::no_schedule(labels::STARTING_TAINT);
+        let taints: Vec<_> = spec
+            .taints
+            .iter()
+            .chain(&spec.startup_taints)
+            .cloned()
+            .chain([starting])
+            .collect();
+        let launch = Launch {
+            class: &class,
+            pool: &spec.node_pool,
+            labels: &spec.labels,
+            taints: &taints,
+            capacity_type: spec.capacity_type,
+            offerings: &spec.offerings,
+            count: u32::try_from(count).unwrap_or(u32::MAX),
+            token: &spec.launch_token,
+            agent: &self.agent_settings,
+            warm: None,
+        };
+        Ok(self.cloud.prepare_launch(&launch).await)
+    }
+
+    async fn send(&self, bearer: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
+        let store = |status: &mut NodeClaimStatus| {
+            status.fleet.get_or_insert_with(|| request.clone());
+        };
+        self.update_status(bearer.name(), store)
+            .await?
+            .context("its claim changed before the request could be stored")?;
+        Ok(self.cloud.create_fleet(&request).await?)
+    }
+
+    /// Instances that carry the token are proof of what the first call did, so they are looked for
+    /// first. Only if some are missing does this rest on EC2 honouring the token.
+    async fn repeat(&self, request: &FleetRequest) -> Result<Fleet> {
+        let listed = self.cloud.instances().await?.into_iter();
+        let mut instances: Vec<Launched> = listed
+            .filter(|it| it.token.as_ref() == Some(&request.token))
+            .map(Launched::from)
+            .collect();
+        if instances.len() >= request.count as usize {
+            return Ok(Fleet {
+                instances,
+                failures: Vec::new(),
+            });
+        }
+        let again = self.cloud.create_fleet(request).await?;
+        instances.retain(|listed| {
+            again
+                .instances
+                .iter()
+                .all(|returned| returned.id != listed.id)
+        });
+        instances.extend(again.instances);
+        Ok(Fleet {
+            instances,
+            failures: again.failures,
+        })
+    }
+
+    fn note_outages(&self, failures: &[Failure]) {
+        let now = Timestamp::now();
+        self.store.update(|state| {
+            for failure in failures {
+                if let Some(scope) = &failure.outage {
+                    let wait = drover_api::Duration::from_secs(
+                        failure.retry_after.as_secs().try_into().unwrap_or(u32::MAX),
+                    );
+                    state
+                        .backoff
+                        .fail(scope.clone(), failure.to_string(), wait, now);
+                }
+            }
+        });
+    }
+
+    async fn settle(
+        &self,
+        claim: &NodeClaim,
+        instance: Option<&Launched>,
+        failures: &[Failure],
+    ) -> Result<()> {
+        let now = Timestamp::now();
+        let why = failures.first().map_or(
+            "EC2 launched too few instances and gave no reason".to_owned(),
+            Failure::to_string,
+        );
+        let record = |status: &mut NodeClaimStatus| {
+            status.fleet = None;
+            match instance {
+                _ if status.instance_id.is_some() => {}
+                Some(instance) => launched(claim, instance, status, now),
+                None if status.departure.is_some() => {}
+                None => status.departure = Some(Departure::new(reason::LAUNCH_FAILED, &why, now)),
+            }
+        };
+        let Some(claim) = self.update_status(claim.name(), record).await? else {
+            return Ok(());
+        };
+        match instance {
+            Some(Launched {
+                id,
+                instance_type,
+                zone,
+                ..
+            }) => {
+                let message = format!(
+                    "launched {id}, {} {instance_type} in {zone}",
+                    claim.spec.capacity_type
+                );
+                self.events
+                    .announce(claim.object_ref(&()), Note::normal("Launched", message));
+            }
+            // On the pool, because the claim is about to be deleted.
+            None => {
+                let pool = self
+                    .store
+                    .read()
+                    .pools
+                    .named(&claim.spec.node_pool)
+                    .map(|pool| pool.object_ref(&()));
+                self.events.announce(
+                    pool.unwrap_or_else(|| claim.object_ref(&())),
+                    Note::warning(reason::LAUNCH_FAILED, why),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_open(claim: &NodeClaim) -> bool {
+    claim.state().instance_id.is_none() && !claim.is_leaving()
+}
+
+fn launched(claim: &NodeClaim, instance: &Launched, status: &mut NodeClaimStatus, now: Timestamp) {
+    let offering = claim
+        .spec
+        .offerings
+        .iter()
+        .find(|it| it.instance_type == instance.instance_type && it.zone == instance.zone);
+    status.phase = Phase::Booting;
+    status.instance_id = Some(instance.id.clone());
+    status.instance_type = Some(instance.instance_type.clone());
+    status.zone = Some(instance.zone.clone());
+    status.image_id = Some(instance.image_id.clone());
+    status.price_per_hour = offering.map(|offering| offering.price_per_hour);
+    status.conditions.set(Condition::met(LAUNCHED, now));
+}

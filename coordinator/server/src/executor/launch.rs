@@ -1,0 +1,158 @@
+//! Stores the intent to launch: one claim for each node. No instance is asked for here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use drover_api::nodeclaim::NodeClaimSpec;
+use drover_api::{EC2NodeClass, NodeClaim, NodePool, labels};
+use drover_planner::Snapshot;
+use drover_planner::outage::Scope;
+use drover_planner::provision::Launch;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kube::Resource;
+use kube::api::{ObjectMeta, PostParams};
+
+use crate::Coordinator;
+use crate::events::Note;
+
+const WRITES_AT_ONCE: usize = 16;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A round waits for its claims, so a huge launch is spread over several.
+const CLAIMS_PER_ROUND: usize = 500;
+/// Also lets the watch show a claim whose write succeeded with no reply.
+const AFTER_FAILED_WRITE: drover_api::Duration = drover_api::Duration::from_secs(5);
+/// A claim's name is a label on its node, which leaves this much for the pool's part of it.
+const POOL_PART_OF_NAME: usize = 63 - 9;
+
+impl Coordinator {
+    pub(crate) async fn create_claims(&self, launches: &[Launch], snapshot: &Snapshot) {
+        let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
+        let unsent = snapshot
+            .claims
+            .iter()
+            .filter(|claim| claim.state().instance_id.is_none())
+            .count();
+        let launches = launches
+            .iter()
+            .take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
+        let mut tokens = BTreeMap::new();
+        let claims = launches.filter_map(|launch| {
+            let offerings: Vec<_> = launch
+                .offerings
+                .iter()
+                .map(|it| (&it.instance_type, &it.zone))
+                .collect();
+            let alike = (
+                &launch.pool,
+                launch.capacity_type,
+                &launch.labels,
+                offerings,
+            );
+            let token = tokens.entry(alike).or_insert_with(|| {
+                format!(
+                    "{}{:032x}",
+                    snapshot.observer.token_prefix,
+                    fastrand::u128(..)
+                )
+            });
+            Some(claim_for(
+                launch,
+                snapshot.pool(&launch.pool)?,
+                snapshot.class(&launch.class)?,
+                token,
+            ))
+        });
+        let claims: Vec<_> = claims.collect();
+        stream::iter(claims)
+            .for_each_concurrent(WRITES_AT_ONCE, |claim| self.create_claim(claim))
+            .await;
+    }
+
+    async fn create_claim(&self, claim: NodeClaim) {
+        let pool = &claim.spec.node_pool;
+        // An earlier write for this pool has failed, and the rest would wait just as long.
+        if self
+            .store
+            .read()
+            .backoff
+            .holds(&Scope::Pool(pool.clone()), Timestamp::now())
+        {
+            return;
+        }
+        let reply = tokio::time::timeout(
+            WRITE_TIMEOUT,
+            self.claims().create(&PostParams::default(), &claim),
+        )
+        .await;
+        match reply
+            .map_err(anyhow::Error::from)
+            .and_then(|reply| Ok(reply?))
+        {
+            Ok(claim) => {
+                self.store.update(|state| state.wrote_claim(&claim));
+                let pods: u32 = claim.spec.planned_pods.values().sum();
+                let message = format!(
+                    "pool {pool} needs a new {} node, with room for {pods} pods",
+                    claim.spec.capacity_type
+                );
+                self.events
+                    .announce(claim.object_ref(&()), Note::normal("Planned", message));
+            }
+            Err(error) => {
+                let cause = format!("cannot store a NodeClaim: {error:#}");
+                tracing::warn!("NodePool {pool}: {cause}");
+                self.store.update(|state| {
+                    state.backoff.fail(
+                        Scope::Pool(pool.clone()),
+                        cause,
+                        AFTER_FAILED_WRITE,
+                        Timestamp::now(),
+                    )
+                });
+            }
+        }
+    }
+}
+
+fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str) -> NodeClaim {
+    let template = &pool.spec.template;
+    let prefix: String = launch.pool.chars().take(POOL_PART_OF_NAME).collect();
+    let own_labels = [
+        (labels::NODE_POOL, launch.pool.as_str()),
+        (labels::LAUNCH, token),
+    ];
+    NodeClaim {
+        metadata: ObjectMeta {
+            name: Some(format!(
+                "{}-{:08x}",
+                prefix.trim_end_matches('.'),
+                fastrand::u32(..)
+            )),
+            labels: Some(
+                own_labels
+                    .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                    .into(),
+            ),
+            finalizers: Some(vec![labels::FINALIZER.to_owned()]),
+            // Deleting a pool deletes its claims, which drains their nodes.
+            owner_references: pool.owner_ref(&()).map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        },
+        spec: NodeClaimSpec {
+            node_pool: launch.pool.clone(),
+            node_class: launch.class.clone(),
+            capacity_type: launch.capacity_type,
+            offerings: launch.offerings.clone(),
+            launch_token: token.to_owned(),
+            labels: launch.labels.clone(),
+            annotations: template.metadata.annotations.clone(),
+            taints: template.spec.taints.clone(),
+            startup_taints: template.spec.startup_taints.clone(),
+            planned_pods: launch.planned_pods.clone(),
+            agent: class.spec.has_agent(),
+            termination_grace_period: template.spec.termination_grace_period,
+        },
+        status: None,
+    }
+}

@@ -1,0 +1,229 @@
+//! Carries out a plan's actions. It makes no choices: it rechecks preconditions and acts.
+//!
+//! Each action runs as a task of its own, so one that is slow or failing holds up no other. An
+//! action that is still running, or has just run, is skipped when the next plan asks for it again.
+
+mod claims;
+mod fleet;
+mod launch;
+mod nodes;
+mod reboot;
+mod terminate;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use drover_drain::Policy;
+use drover_planner::action::Action;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use crate::Coordinator;
+pub use terminate::Terminator;
+
+/// How often a write is tried when others keep changing the object.
+const ATTEMPTS: usize = 8;
+/// Of each kind of action, so that a thousand stuck drains leave room for a launch.
+const AT_ONCE: usize = 32;
+const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
+/// The least time between two runs of an action whose effect takes a while to show.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// What is done, and to what. It reads as a phrase: "drain node", "n1".
+type Key = (&'static str, String);
+
+pub struct Executor {
+    coordinator: Arc<Coordinator>,
+    tasks: JoinSet<Result<()>>,
+    running: HashMap<tokio::task::Id, Key>,
+    history: HashMap<Key, Turn>,
+}
+
+enum Turn {
+    Running { failures: u32 },
+    Resting { until: Instant, failures: u32 },
+}
+
+fn key(action: &Action) -> Key {
+    let (verb, subject) = match action {
+        Action::CallFleet { token } => ("complete launch", token),
+        Action::Register { node, .. } => ("label node", node),
+        Action::Open { node, .. } => ("open node", node),
+        Action::Retire { claim, .. } => ("retire claim", claim),
+        Action::Keep { claim, .. } => ("keep claim", claim),
+        Action::Close { node } => ("close node", node),
+        Action::Reopen { node } => ("reopen node", node),
+        Action::Drain { node, .. } => ("drain node", node),
+        Action::Terminate { instance, .. } => ("terminate instance", instance),
+        Action::Reboot { instance, .. } => ("reboot instance", instance),
+        Action::Release { claim } => ("delete claim", claim),
+        Action::TerminateOrphan { instance, .. } => ("terminate orphan", instance),
+        Action::RemoveNode { node } => ("delete node", node),
+        Action::Record { claim, .. } => (RECORD, claim),
+        Action::SetPoolStatus { pool, .. } => ("update the status of pool", pool),
+    };
+    (verb, subject.clone())
+}
+
+/// The one action that is rightly needed several times in quick succession.
+const RECORD: &str = "update the status of claim";
+
+impl Executor {
+    pub fn new(coordinator: Arc<Coordinator>) -> Self {
+        Self {
+            coordinator,
+            tasks: JoinSet::new(),
+            running: HashMap::new(),
+            history: HashMap::new(),
+        }
+    }
+
+    /// To be called before a snapshot is taken, so that any action that can start again has had
+    /// its effect in that snapshot.
+    pub fn collect_finished(&mut self) {
+        let now = Instant::now();
+        while let Some(joined) = self.tasks.try_join_next_with_id() {
+            let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
+            let Some(key) = self.running.remove(&id) else {
+                continue;
+            };
+            let (failures, rest) = match (outcome, self.history.get(&key)) {
+                (Err(error), Some(Turn::Running { failures })) => {
+                    let rest = REPEAT_AFTER
+                        .saturating_mul(2u32.saturating_pow(*failures))
+                        .min(LONGEST_RETRY);
+                    warn!(
+                        "cannot {} {}: {error:#}; trying again in {rest:?}",
+                        key.0, key.1
+                    );
+                    (failures.saturating_add(1), rest)
+                }
+                _ if key.0 == RECORD => (0, Duration::ZERO),
+                _ => (0, REPEAT_AFTER),
+            };
+            self.history.insert(
+                key,
+                Turn::Resting {
+                    until: now + rest,
+                    failures,
+                },
+            );
+        }
+        self.history.retain(
+            |_, turn| !matches!(turn, Turn::Resting { until, .. } if now > *until + LONGEST_RETRY),
+        );
+    }
+
+    pub fn start(&mut self, actions: Vec<Action>) {
+        let now = Instant::now();
+        let mut busy: HashMap<&str, usize> = HashMap::new();
+        self.running
+            .values()
+            .for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
+        for action in actions {
+            let key = key(&action);
+            let failures = match self.history.get(&key) {
+                None => 0,
+                Some(Turn::Resting { until, failures }) if now >= *until => *failures,
+                Some(_) => continue,
+            };
+            let busy = busy.entry(key.0).or_default();
+            if *busy >= AT_ONCE {
+                continue;
+            }
+            *busy += 1;
+            let coordinator = Arc::clone(&self.coordinator);
+            let task = self.tasks.spawn(async move {
+                let outcome = timeout(ACTION_TIMEOUT, carry_out(&coordinator, action)).await;
+                coordinator.store.wake();
+                outcome.context("it took too long")?
+            });
+            self.running.insert(task.id(), key.clone());
+            self.history.insert(key, Turn::Running { failures });
+        }
+    }
+}
+
+async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
+    let c = coordinator;
+    match action {
+        Action::CallFleet { token } => c.call_fleet(&token).await,
+        Action::Register {
+            claim,
+            node,
+            labels,
+            annotations,
+            taints,
+        } => {
+            c.register(&claim, &node, &labels, &annotations, &taints)
+                .await
+        }
+        Action::Open { node, nominate } => c.open(&node, nominate).await,
+        Action::Retire {
+            claim,
+            departure,
+            instead_of,
+        } => c.retire(&claim, &departure, instead_of.as_ref()).await,
+        Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
+        Action::Close { node } => c.close(&node).await,
+        Action::Reopen { node } => c.reopen(&node).await,
+        Action::Drain { node, deadline } => {
+            c.drain(
+                &node,
+                &Policy {
+                    deadline,
+                    ..Policy::default()
+                },
+            )
+            .await
+        }
+        Action::Terminate {
+            claim,
+            instance,
+            vacated,
+        } => c.terminate(&claim, &instance, vacated.as_ref()).await,
+        Action::Reboot {
+            claim,
+            instance,
+            boot_id,
+            vacated,
+        } => {
+            c.reboot(&claim, &instance, &boot_id, vacated.as_ref())
+                .await
+        }
+        Action::Release { claim } => c.release(&claim).await,
+        Action::TerminateOrphan {
+            instance,
+            token,
+            vacated,
+        } => {
+            c.terminate_orphan(&instance, &token, vacated.as_ref())
+                .await
+        }
+        Action::RemoveNode { node } => c.remove_node(&node).await,
+        Action::Record { claim, progress } => c
+            .update_status(&claim, |status| progress.apply(status))
+            .await
+            .map(drop),
+        Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, status).await,
+    }
+}
+
+/// The answers to a write that are no error, because the next look at the object settles them.
+pub(crate) enum Reply<T> {
+    Done(T),
+    Conflict,
+    Gone,
+}
+
+pub(crate) fn classify<T>(reply: kube::Result<T>) -> kube::Result<Reply<T>> {
+    match reply {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(Reply::Conflict),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Reply::Gone),
+        reply => reply.map(Reply::Done),
+    }
+}

@@ -1,0 +1,140 @@
+//! The loop: snapshot, plan, act.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_api::nodeclaim::Phase;
+use drover_endpoint::Endpoint;
+use drover_planner::gather::Gathering;
+use drover_planner::provision::{Provisioning, Purpose};
+use drover_planner::{Plan, Snapshot, plan};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::Coordinator;
+use crate::agents::Agents;
+use crate::events::Note;
+use crate::executor::Executor;
+use crate::health::agent_health;
+
+/// Changes that come closer together than this share a round.
+const LEAST_GAP: Duration = Duration::from_millis(100);
+/// Deadlines are noticed by planning again: soon while anything is under way, else seldom.
+const BUSY_GAP: Duration = Duration::from_secs(1);
+const SETTLED_GAP: Duration = Duration::from_secs(10);
+/// Planning rests for this many times as long as it took, to leave the watches most of a core.
+const REST_FACTOR: u32 = 3;
+
+pub async fn run(coordinator: Arc<Coordinator>, endpoint: Endpoint<Agents>) -> anyhow::Result<()> {
+    let mut executor = Executor::new(Arc::clone(&coordinator));
+    let mut gathering = Gathering::default();
+    loop {
+        executor.collect_finished();
+        let (began, now) = (Instant::now(), Timestamp::now());
+        let Some((snapshot, last_arrival)) = observe(&coordinator, &endpoint, now) else {
+            sleep(LEAST_GAP).await;
+            continue;
+        };
+        let planning = tokio::task::spawn_blocking(move || (plan(&snapshot, now), snapshot));
+        let (plan, snapshot) = planning.await?;
+        let rested = Instant::now() + LEAST_GAP.max(began.elapsed() * REST_FACTOR);
+        let mut gap = if is_settled(&plan, &snapshot) {
+            SETTLED_GAP
+        } else {
+            BUSY_GAP
+        };
+
+        let Plan {
+            provisioning,
+            actions,
+        } = plan;
+        executor.start(actions);
+        match gathering.hold(&provisioning.launches, last_arrival, now) {
+            Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
+            // Awaited, because the pods look unprovided for until their claims are stored.
+            None => {
+                coordinator
+                    .create_claims(&provisioning.launches, &snapshot)
+                    .await
+            }
+        }
+        explain(&coordinator, &provisioning, &snapshot);
+        drop((provisioning, snapshot));
+
+        tokio::select! {
+            () = coordinator.store.changed() => {}
+            () = sleep_until(began + gap) => {}
+        }
+        sleep_until(rested).await;
+    }
+}
+
+fn observe(
+    coordinator: &Coordinator,
+    endpoint: &Endpoint<Agents>,
+    now: Timestamp,
+) -> Option<(Snapshot, Timestamp)> {
+    let agents = endpoint.agents().into_iter();
+    let agents = agents
+        .map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status.report))))
+        .collect();
+    let state = coordinator.store.read();
+    state.lacking(now).is_none().then(|| {
+        (
+            Snapshot {
+                agents,
+                ..state.snapshot(now)
+            },
+            state.last_arrival,
+        )
+    })
+}
+
+fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
+    let at_rest = |status: &drover_api::nodeclaim::NodeClaimStatus| {
+        status.phase == Phase::Running && status.waiting_on.is_none()
+    };
+    plan.actions.is_empty()
+        && plan.provisioning.launches.is_empty()
+        && snapshot.outages.is_empty()
+        && snapshot.claims.iter().all(|claim| at_rest(claim.state()))
+}
+
+/// Tells each pod that fits nowhere, and each pool that cannot have its spare capacity, why.
+fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Snapshot) {
+    let events = &coordinator.events;
+    for shortfall in &provisioning.shortfalls {
+        if let Some(pool) = snapshot.pool(&shortfall.pool) {
+            let (reason, lacking) = match shortfall.purpose {
+                Purpose::Headroom => ("HeadroomShort", "units of headroom"),
+                Purpose::Pods | Purpose::Replicas | Purpose::MinNodes => ("NodesShort", "nodes"),
+            };
+            let message = format!(
+                "the pool lacks {} {lacking}: {}",
+                shortfall.missing, shortfall.reason
+            );
+            events.tell(pool.object_ref(&()), Note::warning(reason, message));
+        }
+    }
+    for unschedulable in &provisioning.unschedulable {
+        let note = Note::warning("NoNodePossible", unschedulable.reason.to_string());
+        for pod in unschedulable
+            .pods
+            .pods
+            .iter()
+            .take_while(|_| !events.is_busy())
+        {
+            let reference = ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("Pod".to_owned()),
+                namespace: Some(pod.namespace.clone()),
+                name: Some(pod.name.clone()),
+                uid: Some(pod.uid.clone()),
+                ..ObjectReference::default()
+            };
+            events.tell(reference, note.clone());
+        }
+    }
+}

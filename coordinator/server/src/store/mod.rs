@@ -1,0 +1,174 @@
+//! All that the coordinator has observed, from which each round takes a snapshot.
+
+mod table;
+mod watch;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_api::{EC2NodeClass, NodeClaim, NodePool};
+use drover_planner::Snapshot;
+use drover_planner::backoff::Backoff;
+use drover_planner::catalog::Catalog;
+use drover_planner::cluster::{self, Cluster};
+use drover_planner::provision::ObservedSizes;
+use drover_planner::snapshot::{InstanceListing, Observer};
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use table::Table;
+pub use watch::watch_cluster;
+
+#[derive(Default)]
+pub struct Store {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub pools: Table<NodePool>,
+    pub classes: Table<EC2NodeClass>,
+    pub claims: Table<NodeClaim>,
+    pub nodes: Table<cluster::Node>,
+    pods: Table<cluster::Pod>,
+    daemon_sets: Table<cluster::DaemonSet>,
+    namespaces: Table<cluster::Namespace>,
+    volume_claims: Table<cluster::PersistentVolumeClaim>,
+    volumes: Table<cluster::PersistentVolume>,
+    storage_classes: Table<cluster::StorageClass>,
+    csi_nodes: Table<cluster::CsiNode>,
+    interner: cluster::Interner,
+
+    pub catalog: Option<Arc<Catalog>>,
+    pub instances: Option<Arc<InstanceListing>>,
+    pub backoff: Backoff,
+    pub observed_sizes: ObservedSizes,
+    pub observer: Observer,
+    /// When a pod was last created or found unschedulable.
+    pub last_arrival: Timestamp,
+    /// Until when a watch that has just failed is presumed to be failing.
+    blind_until: Timestamp,
+}
+
+impl Store {
+    pub fn read(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the state, and has a new round planned.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.read());
+        self.wake();
+        result
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_one();
+    }
+
+    /// For the one task that plans.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+}
+
+impl State {
+    /// What is missing for a snapshot that can be acted on.
+    pub fn lacking(&self, now: Timestamp) -> Option<&'static str> {
+        let parts = [
+            (
+                "a working connection to the API server",
+                now >= self.blind_until,
+            ),
+            ("the list of NodePools", self.pools.is_current()),
+            ("the list of EC2NodeClasses", self.classes.is_current()),
+            ("the list of NodeClaims", self.claims.is_current()),
+            ("the list of Nodes", self.nodes.is_current()),
+            ("the list of Pods", self.pods.is_current()),
+            ("the list of DaemonSets", self.daemon_sets.is_current()),
+            ("the list of Namespaces", self.namespaces.is_current()),
+            (
+                "the list of PersistentVolumeClaims",
+                self.volume_claims.is_current(),
+            ),
+            ("the list of PersistentVolumes", self.volumes.is_current()),
+            (
+                "the list of StorageClasses",
+                self.storage_classes.is_current(),
+            ),
+            ("the list of CSINodes", self.csi_nodes.is_current()),
+            ("the catalog of instance types", self.catalog.is_some()),
+        ];
+        parts
+            .into_iter()
+            .find(|(_, present)| !present)
+            .map(|(part, _)| part)
+    }
+
+    pub fn snapshot(&self, now: Timestamp) -> Snapshot {
+        Snapshot {
+            catalog: self.catalog.clone().unwrap_or_default(),
+            pools: self.pools.to_vec(),
+            classes: self.classes.iter().map(as_resolved).collect(),
+            claims: self.claims.to_vec(),
+            cluster: Cluster {
+                pods: self.pods.to_vec(),
+                nodes: self.nodes.to_vec(),
+                daemon_sets: self.daemon_sets.to_vec(),
+                namespaces: self.namespaces.to_vec(),
+                volume_claims: self.volume_claims.to_vec(),
+                volumes: self.volumes.to_vec(),
+                storage_classes: self.storage_classes.to_vec(),
+                csi_nodes: self.csi_nodes.to_vec(),
+                ..Cluster::default()
+            },
+            outages: self.backoff.outages(now),
+            observed_sizes: self.observed_sizes.clone(),
+            instances: self.instances.clone(),
+            observer: self.observer.clone(),
+            ..Snapshot::default()
+        }
+    }
+
+    pub fn claim_of(&self, instance: &str) -> Option<&Arc<NodeClaim>> {
+        self.claims
+            .iter()
+            .find(|claim| claim.state().instance_id.as_deref() == Some(instance))
+    }
+
+    pub fn wrote_claim(&mut self, claim: &NodeClaim) {
+        self.learn_from(claim);
+        self.claims.wrote(&claim.metadata, claim.clone());
+    }
+
+    /// To be called before the claim is stored, as it compares with the version that is.
+    fn learn_from(&mut self, claim: &NodeClaim) {
+        self.observed_sizes.learn(claim);
+        if self
+            .claims
+            .get(&claim.metadata)
+            .is_none_or(|old| old.state().departure != claim.state().departure)
+        {
+            self.backoff.depart(claim);
+        }
+    }
+}
+
+/// A class whose status is missing, or is about an older spec, is shown as not yet looked up.
+fn as_resolved(class: &Arc<EC2NodeClass>) -> Arc<EC2NodeClass> {
+    if is_resolved(class) {
+        return Arc::clone(class);
+    }
+    Arc::new(EC2NodeClass {
+        status: Some(Default::default()),
+        ..EC2NodeClass::clone(class)
+    })
+}
+
+pub fn is_resolved(class: &EC2NodeClass) -> bool {
+    let ready = class
+        .status
+        .as_ref()
+        .and_then(|status| status.conditions.get(drover_api::condition::READY));
+    ready.is_some_and(|ready| ready.observed_generation == class.metadata.generation)
+}

@@ -1,0 +1,209 @@
+//! Keeps the store up to date with the API server.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use drover_api::{EC2NodeClass, NodeClaim, NodePool};
+use drover_planner::cluster;
+use drover_planner::outage::Scope;
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+use super::{State, Table};
+use crate::Coordinator;
+use crate::events::Note;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly.
+const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(3);
+
+pub async fn watch_cluster(coordinator: &Coordinator) {
+    let all = watcher::Config::default;
+    // Finished pods take no room, and a cluster can hold very many.
+    let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let c = coordinator;
+    tokio::join!(
+        follow(
+            c,
+            all(),
+            |state| &mut state.pools,
+            |state, pool| readable(c, pool).map(|pool| take_pool(state, pool))
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.classes,
+            |state, class| readable(c, class).map(|class| take_class(state, class))
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.claims,
+            |state, claim| readable(c, claim).map(|claim| take_claim(state, claim))
+        ),
+        follow(
+            c,
+            unfinished,
+            |state| &mut state.pods,
+            |state, pod| Some(take_pod(state, pod))
+        ),
+        follow(c, all(), |state| &mut state.nodes, view::<core::Node, _>),
+        follow(
+            c,
+            all(),
+            |state| &mut state.daemon_sets,
+            view::<apps::DaemonSet, _>
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.namespaces,
+            view::<core::Namespace, _>
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.volume_claims,
+            view::<core::PersistentVolumeClaim, _>
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.volumes,
+            view::<core::PersistentVolume, _>
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.storage_classes,
+            view::<storage::StorageClass, _>
+        ),
+        follow(
+            c,
+            all(),
+            |state| &mut state.csi_nodes,
+            view::<storage::CSINode, _>
+        ),
+    );
+}
+
+async fn follow<K, V>(
+    coordinator: &Coordinator,
+    config: watcher::Config,
+    table: fn(&mut State) -> &mut Table<V>,
+    convert: impl Fn(&mut State, &K) -> Option<V>,
+) where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    V: PartialEq,
+{
+    let store = &coordinator.store;
+    let mut events = pin!(watcher(Api::<K>::all(coordinator.kube.clone()), config));
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => table(&mut store.read()).begin_listing(),
+            Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
+            Ok(Event::Delete(object)) => {
+                store.update(|state| table(state).observe_deletion(object.meta()))
+            }
+            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                let state = &mut store.read();
+                if convert(state, &object)
+                    .is_some_and(|view| table(state).observe(object.meta(), view))
+                {
+                    store.wake();
+                }
+            }
+            // A watch that has fallen too far behind is routine, and is followed by a new listing.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => {
+                warn!(
+                    "cannot watch {}, so nothing is decided until that works: {error}",
+                    K::plural(&())
+                );
+                let until = DISTRUST_FOR.after(Timestamp::now());
+                store.update(|state| (state.blind_until, state.observer.since) = (until, until));
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}
+
+fn view<K, V: for<'a> From<&'a K>>(_: &mut State, object: &K) -> Option<V> {
+    Some(object.into())
+}
+
+/// One object that cannot be read must not hide the others of its kind.
+fn readable<'a, K: Resource<DynamicType = ()>>(
+    coordinator: &Coordinator,
+    object: &'a DeserializeGuard<K>,
+) -> Option<&'a K> {
+    if let Err(invalid) = &object.0 {
+        let message = format!(
+            "drover cannot read this version of the object: {}; correct that field",
+            invalid.error
+        );
+        coordinator
+            .events
+            .tell(object.object_ref(&()), Note::warning("Unreadable", message));
+    }
+    object.0.as_ref().ok()
+}
+
+fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
+    if state
+        .pools
+        .get(&pool.metadata)
+        .is_some_and(|old| old.spec != pool.spec)
+    {
+        state.backoff.forgive(&Scope::Pool(pool.name_any()));
+    }
+    pool.clone()
+}
+
+fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
+    if state
+        .classes
+        .get(&class.metadata)
+        .is_some_and(|old| old.spec != class.spec)
+    {
+        let name = class.name_any();
+        let users = state
+            .pools
+            .iter()
+            .filter(|pool| pool.spec.template.spec.node_class_ref.name == name);
+        for scope in users
+            .map(|pool| Scope::Pool(pool.name_any()))
+            .chain([Scope::Class(name.clone())])
+        {
+            state.backoff.forgive(&scope);
+        }
+    }
+    class.clone()
+}
+
+fn take_claim(state: &mut State, claim: &NodeClaim) -> NodeClaim {
+    state.learn_from(claim);
+    let mut claim = claim.clone();
+    // They are as large as the rest of the claim, and a write that leaves them out keeps them.
+    claim.metadata.managed_fields = None;
+    claim
+}
+
+fn take_pod(state: &mut State, object: &core::Pod) -> cluster::Pod {
+    let pod = state.interner.pod(object);
+    let is_news = state
+        .pods
+        .get(&object.metadata)
+        .is_none_or(|old| old.unschedulable != pod.unschedulable);
+    if is_news && pod.node.is_none() && pod.is_workload() {
+        state.last_arrival = Timestamp::now();
+    }
+    pod
+}
