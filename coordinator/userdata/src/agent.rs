@@ -3,6 +3,7 @@
 use drover_api::nodeclass::{AgentPackage, AgentPackages};
 use serde_json::Value;
 
+use crate::host::UNITS;
 use crate::{Error, Node};
 
 pub(crate) const CONFIG_PATH: &str = "/etc/drover/agent.toml";
@@ -14,11 +15,22 @@ const FETCH: &str = r#"fetch() {
 }
 "#;
 
-/// A package brings its own unit; a bare executable gets this one.
-const INSTALL_EXECUTABLE: &str = r"  install -m 0755 drover-agent /usr/bin/drover-agent
-  printf '%s\n' '[Unit]' 'Description=drover agent' 'Wants=network-online.target' 'After=network-online.target kubelet.service' \
-    '[Service]' 'ExecStart=/usr/bin/drover-agent run' 'Restart=always' 'RestartSec=2' \
-    '[Install]' 'WantedBy=multi-user.target' >/etc/systemd/system/drover-agent.service
+/// A package brings its own unit. A bare executable gets these lines of that unit.
+pub(crate) const UNIT: &str = "[Unit]
+After=network.target
+Before=kubelet.service
+StartLimitIntervalSec=0
+[Service]
+Type=notify
+ExecStart=/usr/bin/drover-agent run
+EnvironmentFile=-/etc/drover/agent.env
+Restart=always
+RestartSec=1
+WatchdogSec=30
+StateDirectory=drover
+OOMScoreAdjust=-999
+[Install]
+WantedBy=multi-user.target
 ";
 
 /// The class's settings, with the keys that tie the agent to this coordinator.
@@ -91,12 +103,19 @@ fn install(package: &AgentPackage) -> Result<String, Error> {
     let (file, command) = if package.has_extension(".rpm") {
         (
             "agent.rpm",
-            "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n",
+            "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n".to_owned(),
         )
     } else if package.has_extension(".deb") {
-        ("agent.deb", "  dpkg --force-confold --install agent.deb\n")
+        (
+            "agent.deb",
+            "  dpkg --force-confold --install agent.deb\n".to_owned(),
+        )
     } else {
-        ("drover-agent", INSTALL_EXECUTABLE)
+        let unit = format!("  cat >{UNITS}/drover-agent.service <<'EOF'\n{UNIT}EOF\n");
+        (
+            "drover-agent",
+            format!("  install -m 0755 drover-agent /usr/bin/drover-agent\n{unit}"),
+        )
     };
     Ok(format!(
         "  {}\n{command}",

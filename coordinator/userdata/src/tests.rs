@@ -319,6 +319,17 @@ fn the_agent_is_installed_only_after_its_digest_is_checked() {
 }
 
 #[test]
+fn a_bare_agent_runs_as_the_packaged_one_does() {
+    let packaged = include_str!("../../../systemd/drover-agent.service");
+    for line in agent::UNIT.lines() {
+        assert!(
+            packaged.lines().any(|it| it == line),
+            "the packaged unit has no {line}"
+        );
+    }
+}
+
+#[test]
 fn host_settings_become_files_and_units() {
     let hook = json!({"name": "pull", "requires": ["containerd.service"], "before": ["kubelet.service"], "manifest": "Type=oneshot\r\nExecStart=/bin/true \\"});
     let containerd = json!({"registryMirrors": {"*": ["https://z.test/\"", "https://a.test"]}, "configOverride": "version = 3\n"});
@@ -554,5 +565,21 @@ proptest! {
             prop_assert_eq!(&node.last_yaml(mime::NODE_CONFIG)["spec"]["cluster"]["name"], "prod");
             prop_assert!(node.files().contains_key("/etc/drover/agent.toml"));
         }
+    }
+}
+
+#[test]
+fn every_example_class_gives_user_data() {
+    let examples = std::fs::read_dir(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../examples/node-classes"
+    ))
+    .unwrap();
+    let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
+    assert!(!examples.is_empty());
+    for path in examples {
+        let class: drover_api::EC2NodeClass =
+            serde_saphyr::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
+        check(&class.spec).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
 }

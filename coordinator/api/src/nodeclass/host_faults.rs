@@ -14,6 +14,12 @@ const RESERVED_UNITS: [&str; 3] = [
     "kubelet.service",
 ];
 
+const RESERVED_FILES: [&str; 3] = [
+    "/etc/drover/agent.toml",
+    "/etc/drover/containerd.toml",
+    "/etc/drover/node.env",
+];
+
 pub(super) fn check(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     unsupported(spec, faults);
     if let Some(settings) = &spec.agent {
@@ -94,9 +100,9 @@ fn files(files: &[File], faults: &mut Faults) {
             "give the absolute path of a file, in printable ASCII and without . or .. parts",
         );
         faults.when(
-            file.path.starts_with("/etc/drover/"),
+            RESERVED_FILES.contains(&file.path.as_str()),
             &field,
-            "drover writes /etc/drover itself; use agent.settings",
+            "drover writes this file itself; use agent.settings or node.containerd",
         );
         faults.when(
             !paths.insert(&file.path),
