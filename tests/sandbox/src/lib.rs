@@ -26,7 +26,7 @@ pub use nodes::{GpuDefect, NEVER_READY, STOP_SECONDS};
 pub use process::{Process, free_port, isolated_command};
 pub use sandbox::{NAMESPACE, Sandbox};
 pub use settings::Settings;
-pub use tools::{cache_folder, drover_binary};
+pub use tools::{cache_folder, drover_binary, third_party};
 pub use wait::{PATIENCE, holds_for, wait_for, wait_within};
 
 /// A client for plain HTTP on loopback, which ignores the caller's proxy and trusts no TLS server.
@@ -36,9 +36,5 @@ pub fn http_client() -> anyhow::Result<reqwest::Client> {
         reason = "it lacks post-quantum key exchange, and this client speaks no TLS"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Ok(reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .timeout(PATIENCE)
-        .build()?)
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?)
 }

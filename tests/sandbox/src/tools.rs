@@ -8,11 +8,7 @@ use anyhow::{Context, Result};
 
 /// drover's cache folder, by the same rule as `install.py` and the Makefile.
 pub fn cache_folder() -> Result<PathBuf> {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|v| !v.is_empty())
-            .map(PathBuf::from)
-    };
+    let variable = |name| env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
     variable("DROVER_CACHE_DIR")
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("drover")))
         .or_else(|| Some(env::home_dir()?.join(".cache/drover")))
@@ -20,12 +16,9 @@ pub fn cache_folder() -> Result<PathBuf> {
 }
 
 /// Finds `program` in the set of tools that `install.py` calls `set`.
-pub(crate) fn third_party(set: &str, program: &str) -> Result<PathBuf> {
+pub fn third_party(set: &str, program: &str) -> Result<PathBuf> {
     let folder = cache_folder()?.join("tools").join(set);
-    let installed = folder
-        .join("installed")
-        .exists()
-        .then(|| folder.join("bin"));
+    let installed = folder.join("installed").exists().then(|| folder.join("bin"));
     let path = env::var_os("PATH").unwrap_or_default();
     installed
         .into_iter()

@@ -45,10 +45,7 @@ pub(super) struct Faults {
 
 fn take((code, left): &mut (String, u32)) -> Option<Refusal> {
     *left = left.checked_sub(1)?;
-    Some(Refusal::new(
-        code,
-        format!("The sandbox was told to answer {code}."),
-    ))
+    Some(Refusal::new(code, format!("The sandbox was told to answer {code}.")))
 }
 
 impl Faults {
@@ -73,9 +70,7 @@ impl Faults {
             .filter(|(set, _)| set.contains(instance_type, zone, capacity_type));
         let limits: Vec<_> = limits.map(|(_, left)| left).collect();
         let available = limits.iter().all(|left| **left > 0);
-        limits
-            .into_iter()
-            .for_each(|left| *left -= u32::from(available));
+        limits.into_iter().for_each(|left| *left -= u32::from(available));
         available
     }
 }
@@ -98,10 +93,7 @@ impl Aws {
 
     /// Refuses the next `calls` of an action of any service with the error `code`.
     pub fn fail_calls(&self, action: &str, code: &str, calls: u32) {
-        self.lock()
-            .faults
-            .calls
-            .insert(action.to_owned(), (code.to_owned(), calls));
+        self.lock().faults.calls.insert(action.to_owned(), (code.to_owned(), calls));
     }
 
     /// Answers the next `fleets` with HTTP 200, no instance, and `code` in `Errors`.
@@ -117,6 +109,12 @@ impl Aws {
     /// Hides each instance that is launched from now on from the API for `lag`.
     pub fn set_describe_lag(&self, lag: Duration) {
         self.lock().faults.describe_lag = lag;
+    }
+
+    /// Lets the API see every instance that a lag still hides.
+    pub fn reveal_instances(&self) {
+        let now = jiff::Timestamp::now();
+        self.lock().instances.iter_mut().for_each(|instance| instance.visible_at = now);
     }
 
     /// Instances of this image run, but start neither a kubelet nor an agent. `*` breaks every image.

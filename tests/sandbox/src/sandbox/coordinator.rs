@@ -1,17 +1,23 @@
 //! The real `drover-coordinator`. It keeps its ports across restarts, as a Service would.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
 
 use super::Sandbox;
-use crate::ControlPlane;
 use crate::aws::CLUSTER;
+use crate::cluster::pki;
 use crate::process::{Process, free_port, read_log};
+use crate::{ControlPlane, wait_for};
 
 /// Where the coordinator keeps its Lease and its CA.
 pub const NAMESPACE: &str = "drover";
+/// The coordinator has the rights that the Helm chart gives it and no more, so every test checks them.
+const RIGHTS: &str = include_str!("../../../../packaging/helm/drover/templates/rbac.yaml");
 
 pub(super) struct Coordinator {
     kubeconfig: PathBuf,
@@ -23,11 +29,16 @@ pub(super) struct Coordinator {
 impl Coordinator {
     pub(super) async fn prepare(cluster: &ControlPlane) -> Result<Self> {
         cluster
-            .apply(&format!(
-                "{{apiVersion: v1, kind: Namespace, metadata: {{name: {NAMESPACE}}}}}"
-            ))
+            .apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {NAMESPACE}}}}}"))
             .await?;
-        let identity = cluster.authority.admin_kubeconfig("drover-coordinator")?;
+        cluster.apply(&RIGHTS.replace("{{ .Release.Namespace }}", NAMESPACE)).await?;
+        let account = format!("system:serviceaccount:{NAMESPACE}:drover-coordinator");
+        let identity = cluster.authority.kubeconfig(&account, "system:serviceaccounts")?;
+        let namespaces = Api::<Namespace>::all(pki::connect(&identity).await?);
+        wait_for("the coordinator's rights to take effect", async || {
+            Ok(namespaces.get(NAMESPACE).await?)
+        })
+        .await?;
         Ok(Self {
             kubeconfig: cluster.folder.write("coordinator.kubeconfig", &identity)?,
             agent_address: format!("127.0.0.1:{}", free_port()?),
@@ -37,9 +48,7 @@ impl Coordinator {
     }
 
     pub(super) fn ensure_no_crash(&self) -> Result<()> {
-        self.process()
-            .as_mut()
-            .map_or(Ok(()), Process::ensure_running)
+        self.process().as_mut().map_or(Ok(()), Process::ensure_running)
     }
 
     fn process(&self) -> MutexGuard<'_, Option<Process>> {
@@ -48,34 +57,33 @@ impl Coordinator {
 }
 
 impl Sandbox {
-    /// Starts the coordinator, killing one that runs, and waits until it is ready.
-    pub async fn start_coordinator(&self) -> Result<()> {
-        self.kill_coordinator();
-        let Coordinator {
-            kubeconfig,
-            agent_address,
-            http_address,
-            ..
-        } = &self.coordinator;
+    /// The command that runs a coordinator, with its HTTP routes at `http_address`.
+    pub fn coordinator_command(&self, http_address: &str) -> Result<Command> {
+        let Coordinator { kubeconfig, agent_address, .. } = &self.coordinator;
         let mut command = self.command("drover-coordinator")?;
         command
             .env("KUBECONFIG", kubeconfig)
             .args(["run", "--cluster-name", CLUSTER, "--namespace", NAMESPACE])
-            .args([
-                "--agent-listen",
-                agent_address,
-                "--agent-address",
-                agent_address,
-            ])
+            .args(["--agent-listen", agent_address, "--agent-address", agent_address])
             .args(["--http-listen", http_address])
             .args(&self.settings.coordinator_args);
         if self.settings.queue {
             command.args(["--queue-url", &self.aws.queue_url()]);
         }
-        *self.coordinator.process() = Some(Process::spawn(
-            &mut command,
-            &self.cluster.folder.log("coordinator"),
-        )?);
+        Ok(command)
+    }
+
+    /// The kubeconfig of the coordinator's service account.
+    pub fn coordinator_kubeconfig(&self) -> &Path {
+        &self.coordinator.kubeconfig
+    }
+
+    /// Starts the coordinator, killing one that runs, and waits until it is ready.
+    pub async fn start_coordinator(&self) -> Result<()> {
+        self.kill_coordinator();
+        let mut command = self.coordinator_command(&self.coordinator.http_address)?;
+        *self.coordinator.process() =
+            Some(Process::spawn(&mut command, &self.cluster.folder.log("coordinator"))?);
         self.wait_for("the coordinator to be ready", async || {
             self.coordinator_get("/readyz").await.map(drop)
         })
@@ -103,10 +111,8 @@ impl Sandbox {
 
     /// The body of one of the coordinator's routes. Fails unless the status is a success.
     pub async fn coordinator_get(&self, route: &str) -> Result<String> {
-        let reply = crate::http_client()?
-            .get(format!("{}{route}", self.coordinator_url()))
-            .send()
-            .await?;
+        let reply =
+            crate::http_client()?.get(format!("{}{route}", self.coordinator_url())).send().await?;
         let (status, body) = (reply.status(), reply.text().await?);
         anyhow::ensure!(status.is_success(), "{route} answered {status}: {body}");
         Ok(body)

@@ -40,14 +40,7 @@ impl Sandbox {
             "/status/departure/reason",
         ];
         let sections: [(&str, Vec<String>); 9] = [
-            (
-                "instances",
-                self.aws
-                    .instances()
-                    .iter()
-                    .map(|it| format!("{it:?}"))
-                    .collect(),
-            ),
+            ("instances", self.aws.instances().iter().map(|it| format!("{it:?}")).collect()),
             (
                 "refused AWS calls",
                 refusals
@@ -59,23 +52,14 @@ impl Sandbox {
             ("pools", self.summaries::<NodePool>(&[]).await),
             ("claims", self.summaries::<NodeClaim>(&claim_fields).await),
             ("nodes", self.summaries::<Node>(&["/spec/taints"]).await),
-            (
-                "pods",
-                self.summaries::<Pod>(&["/status/phase", "/spec/nodeName"])
-                    .await,
-            ),
+            ("pods", self.summaries::<Pod>(&["/status/phase", "/spec/nodeName"]).await),
             ("console.log", log("console")),
             ("coordinator.log", log("coordinator")),
         ];
         let mut text = String::new();
         for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
             text += &format!("{title} ({}):\n", lines.len());
-            text.extend(
-                lines
-                    .iter()
-                    .take(MOST_LINES)
-                    .map(|line| format!("  {line}\n")),
-            );
+            text.extend(lines.iter().take(MOST_LINES).map(|line| format!("  {line}\n")));
         }
         text
     }
@@ -91,20 +75,11 @@ impl Sandbox {
         };
         let summary = |object: &K| {
             let json = serde_json::to_value(object).unwrap_or_default();
-            let deleting = object
-                .meta()
-                .deletion_timestamp
-                .as_ref()
-                .map(|_| "(deleting)".to_owned());
-            let fields = fields
-                .iter()
-                .filter_map(|field| json.pointer(field))
-                .map(plain);
-            let conditions = json["status"]["conditions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(condition);
+            let deleting =
+                object.meta().deletion_timestamp.as_ref().map(|_| "(deleting)".to_owned());
+            let fields = fields.iter().filter_map(|field| json.pointer(field)).map(plain);
+            let conditions =
+                json["status"]["conditions"].as_array().into_iter().flatten().map(condition);
             let words: Vec<_> = [object.name_any()]
                 .into_iter()
                 .chain(deleting)
@@ -116,20 +91,19 @@ impl Sandbox {
         objects.iter().map(summary).collect()
     }
 
-    /// Each line of the coordinator's and the agents' logs that reports a panic.
-    pub(super) fn panics(&self) -> Vec<String> {
-        let agents = self
-            .aws
-            .instances()
-            .into_iter()
-            .map(|instance| self.nodes.agent_log(&instance.id));
-        let mut panics = Vec::new();
+    /// Each line of drover's logs that reports a panic, or a right that the coordinator lacks.
+    pub(super) fn alarms(&self) -> Vec<String> {
+        const SIGNS: [&str; 3] =
+            ["panicked at", "User \"system:serviceaccount:", "User \\\"system:serviceaccount:"];
+        let agents =
+            self.aws.instances().into_iter().map(|instance| self.nodes.agent_log(&instance.id));
+        let mut alarms = Vec::new();
         for log in agents.chain([self.cluster.folder.log("coordinator")]) {
             let text = read_log(&log);
-            let lines = text.lines().filter(|line| line.contains("panicked at"));
-            panics.extend(lines.map(|line| format!("{}: {line}", log.display())));
+            let lines = text.lines().filter(|line| SIGNS.iter().any(|sign| line.contains(sign)));
+            alarms.extend(lines.map(|line| format!("{}: {line}", log.display())));
         }
-        panics
+        alarms
     }
 }
 
@@ -144,7 +118,5 @@ fn condition(condition: &Value) -> String {
 }
 
 fn plain(value: &Value) -> String {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string(), String::from)
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

@@ -53,10 +53,8 @@ impl Sandbox {
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
         let cluster = ControlPlane::start_in(&settings.parent_folder).await?;
         cluster.folder.keep(true);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(2)
-            .enable_all()
-            .build()?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
         let (handle, threads) = (runtime.handle().clone(), Threads(Some(runtime)));
 
         let version = cluster.client().apiserver_version().await?;
@@ -66,22 +64,10 @@ impl Sandbox {
             version: format!("{}.{}", version.major, version.minor.trim_end_matches('+')),
         };
         let aws = handle.spawn(Aws::start_for(facts)).await??;
-        let nodes = Nodes::start(
-            aws.clone(),
-            &cluster,
-            settings.clone(),
-            version.git_version,
-            &handle,
-        )?;
+        let nodes =
+            Nodes::start(aws.clone(), &cluster, settings.clone(), version.git_version, &handle)?;
         let coordinator = Coordinator::prepare(&cluster).await?;
-        let sandbox = Self {
-            aws,
-            settings,
-            nodes,
-            coordinator,
-            _threads: threads,
-            cluster,
-        };
+        let sandbox = Self { aws, settings, nodes, coordinator, _threads: threads, cluster };
         if sandbox.settings.coordinator {
             sandbox.start_coordinator().await?;
         }
@@ -89,11 +75,11 @@ impl Sandbox {
     }
 
     /// Stops the sandbox and removes its folder. Fails, keeping the logs, if the coordinator or an
-    /// agent ended by itself or panicked.
+    /// agent ended by itself or panicked, or if the coordinator lacked a right.
     pub fn finish(self) -> Result<()> {
         self.ensure_no_crash()?;
-        let panics = self.panics();
-        ensure!(panics.is_empty(), "{}", panics.join("\n"));
+        let alarms = self.alarms();
+        ensure!(alarms.is_empty(), "{}", alarms.join("\n"));
         self.cluster.folder.keep(false);
         Ok(())
     }
@@ -142,19 +128,12 @@ impl Sandbox {
     /// Waits until exactly `count` of the pods that a label selector matches are running.
     pub async fn wait_for_pods(&self, selector: &str, count: usize) -> Result<Vec<Pod>> {
         let what = format!("{count} running pods with the labels [{selector}]");
-        self.wait_for(&what, async || {
-            self.cluster.running_pods(selector, count).await
-        })
-        .await
+        self.wait_for(&what, async || self.cluster.running_pods(selector, count).await).await
     }
 
     fn ensure_no_crash(&self) -> Result<()> {
         self.coordinator.ensure_no_crash()?;
-        self.nodes
-            .crashes()
-            .into_iter()
-            .next()
-            .map_or(Ok(()), |crash| Err(anyhow!(crash)))
+        self.nodes.crashes().into_iter().next().map_or(Ok(()), |crash| Err(anyhow!(crash)))
     }
 }
 
