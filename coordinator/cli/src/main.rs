@@ -1,0 +1,53 @@
+//! drover, the command line. Results go to stdout, and remarks to stderr.
+
+mod connect;
+mod mirror;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Plans, explains and rolls the EC2 nodes of a Kubernetes cluster.
+#[derive(Parser)]
+#[command(name = "drover", version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: connect::Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
+    Status(status::Options),
+    /// Print the script that completes drover's commands in a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(CommandLine::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            anstream::eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
+    match command {
+        Command::Status(options) => status::run(&target, &options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "drover", &mut script);
+            terminal::print_verbatim(String::from_utf8(script)?.trim_end())
+        }
+    }
+}

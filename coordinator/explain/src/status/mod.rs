@@ -1,0 +1,148 @@
+//! The state of the fleet at one moment: `drover status -o json`, and most of the web page.
+//!
+//! It follows from Kubernetes objects alone, so it can be had while the coordinator is down.
+
+mod health;
+mod node;
+mod totals;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_api::condition::READY;
+use drover_api::nodeclaim::{Explanation, NoticeKind};
+use drover_api::{ConditionStatus, NodeClaim, NodePool, ResourceList};
+use drover_planner::Snapshot;
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub use health::{Health, Problem};
+pub use node::{NodeStatus, Use};
+pub use totals::{HealthCounts, Totals};
+
+use crate::Decision;
+use crate::fleet::Fleet;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    pub at: Timestamp,
+    /// Of the nodes that drover runs.
+    pub total: Totals,
+    /// How many Nodes are not drover's.
+    pub other_nodes: usize,
+    /// How many pods the scheduler has found no node for.
+    pub pending_pods: usize,
+    /// By name.
+    pub pools: Vec<PoolStatus>,
+    /// By claim.
+    pub nodes: Vec<NodeStatus>,
+    /// What AWS has announced for nodes that are still there, soonest first.
+    pub interruptions: Vec<Interruption>,
+    /// The notices that are still remembered, whether or not their nodes are gone. Latest first.
+    pub recent_interruptions: Vec<Decision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PoolStatus {
+    pub name: String,
+    pub ready: bool,
+    /// What keeps it from launching or repairing.
+    pub problems: Vec<Explanation>,
+    pub limits: ResourceList,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Interruption {
+    pub node: String,
+    pub pool: String,
+    pub kind: NoticeKind,
+    pub deadline: Option<Timestamp>,
+}
+
+impl Status {
+    pub fn of<'a>(
+        snapshot: &Snapshot,
+        decisions: impl IntoIterator<Item = &'a Decision>,
+        now: Timestamp,
+    ) -> Self {
+        let fleet = Fleet::new(snapshot);
+        let claims = || snapshot.claims.iter();
+        let nodes: Vec<_> = claims().map(|it| NodeStatus::of(it, &fleet, snapshot)).collect();
+        let mut interruptions: Vec<_> = claims().flat_map(|it| interruptions(it)).collect();
+        interruptions.sort_by_key(|it| it.deadline.unwrap_or(Timestamp::MAX));
+        let recent = decisions.into_iter().filter(|it| it.is_interruption());
+        let mut recent_interruptions: Vec<_> = recent.cloned().collect();
+        recent_interruptions.sort_by_key(|it| std::cmp::Reverse(it.at));
+        let own: BTreeSet<_> = claims().filter_map(|it| it.state().node_name.as_ref()).collect();
+        let cluster = &snapshot.cluster;
+        let waiting = cluster.pods.iter().filter(|it| it.node.is_none() && it.unschedulable);
+        Self {
+            at: now,
+            total: Totals::of(&nodes),
+            other_nodes: cluster.nodes.iter().filter(|it| !own.contains(&it.name)).count(),
+            pending_pods: waiting.filter(|it| it.is_workload() && it.deleting.is_none()).count(),
+            pools: pools(snapshot, &nodes),
+            nodes,
+            interruptions,
+            recent_interruptions,
+        }
+    }
+}
+
+/// A pool that was deleted is listed for as long as it has nodes, because they still cost money.
+fn pools(snapshot: &Snapshot, nodes: &[NodeStatus]) -> Vec<PoolStatus> {
+    let names = snapshot.pools.iter().filter_map(|it| it.metadata.name.as_deref());
+    let mut members: BTreeMap<&str, Vec<&NodeStatus>> = names.map(|it| (it, Vec::new())).collect();
+    for node in nodes {
+        members.entry(&node.pool).or_default().push(node);
+    }
+    let status = |(name, nodes): (&str, Vec<&NodeStatus>)| {
+        let pool = snapshot.pool(name);
+        let state = pool.and_then(|it| it.status.as_ref());
+        PoolStatus {
+            name: name.to_owned(),
+            ready: state.is_some_and(|it| it.conditions.is_true(READY)),
+            problems: pool_problems(pool),
+            limits: pool.map(|it| it.spec.limits.clone()).unwrap_or_default(),
+            totals: Totals::of(nodes),
+        }
+    };
+    members.into_iter().map(status).collect()
+}
+
+fn pool_problems(pool: Option<&NodePool>) -> Vec<Explanation> {
+    let problem = |reason: &str, message: &str| Explanation {
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+    };
+    let Some(pool) = pool else {
+        return vec![problem("Deleted", "the NodePool has been deleted")];
+    };
+    let Some(status) = pool.status.as_ref().filter(|it| !it.conditions.is_empty()) else {
+        let message = "no coordinator has looked at it yet; if this lasts, check that one runs";
+        return vec![problem("Unseen", message)];
+    };
+    let unmet = status.conditions.iter().filter(|it| it.status != ConditionStatus::True);
+    // What the pool's author switched off is no problem.
+    let unmet = unmet.filter(|it| it.reason != "Disabled");
+    // Ready repeats one of the others.
+    let mut told = BTreeSet::new();
+    let unmet = unmet.filter(|it| told.insert(&it.message));
+    unmet.map(|it| problem(&it.reason, &it.message)).collect()
+}
+
+fn interruptions(claim: &NodeClaim) -> impl Iterator<Item = Interruption> {
+    claim.state().notices.iter().map(|notice| Interruption {
+        node: node::name_of(claim).to_owned(),
+        pool: claim.spec.node_pool.clone(),
+        kind: notice.kind,
+        deadline: notice.deadline.as_ref().map(|it| it.0),
+    })
+}
