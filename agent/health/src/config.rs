@@ -96,10 +96,7 @@ impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let period = text
-            .parse::<SignedDuration>()
-            .ok()
-            .and_then(|period| period.try_into().ok());
+        let period = text.parse::<SignedDuration>().ok().and_then(|period| period.try_into().ok());
         let sensible = Duration::from_millis(10)..=Duration::from_hours(365 * 24);
         period.filter(|period| sensible.contains(period)).map(Self).ok_or_else(|| {
             format!("{text:?} is not a duration from 10ms to a year; write one like \"30s\", \"5m\" or \"24h\"")
@@ -108,16 +105,16 @@ impl TryFrom<String> for Period {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(try_from = "serde_json::Value")]
 pub(crate) struct Percent(pub f64);
 
-impl TryFrom<f64> for Percent {
+impl TryFrom<serde_json::Value> for Percent {
     type Error = String;
 
-    fn try_from(value: f64) -> Result<Self, String> {
-        let fits = (0.0..=100.0).contains(&value);
-        fits.then_some(Self(value))
-            .ok_or_else(|| format!("{value} is not a percentage; use 0 to 100"))
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let number = value.as_f64().or_else(|| value.as_str()?.trim_end_matches('%').parse().ok());
+        let percent = number.filter(|number| (0.0..=100.0).contains(number));
+        percent.map(Self).ok_or_else(|| format!("{value} is not a percentage; use 0 to 100"))
     }
 }
 
@@ -131,9 +128,7 @@ impl TryFrom<Url> for HttpUrl {
     fn try_from(url: Url) -> Result<Self, String> {
         match url.scheme() {
             "http" => Ok(Self(url.into())),
-            _ => Err(format!(
-                "{url} does not start with http://; give the kubelet's healthz port"
-            )),
+            _ => Err(format!("{url} does not start with http://; give the kubelet's healthz port")),
         }
     }
 }
@@ -203,9 +198,7 @@ impl TryFrom<Word> for ConditionName {
 
     fn try_from(Word(name): Word) -> Result<Self, String> {
         if ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"].contains(&name.as_str()) {
-            return Err(format!(
-                "the condition {name} is the kubelet's own; choose another name"
-            ));
+            return Err(format!("the condition {name} is the kubelet's own; choose another name"));
         }
         Ok(Self(name))
     }
@@ -227,18 +220,9 @@ mod tests {
             ("kubelet_url = 'localhost:10248'".to_owned(), "http://"),
             ("actions.GpuLots = 'reboot'".to_owned(), "GpuLost"),
             ("actions.Xid079 = 'reboot'".to_owned(), "not a reason"),
-            (
-                format!("{rule}reason = 'A'\npattern = '('"),
-                "unclosed group",
-            ),
-            (
-                format!("{rule}reason = 'two words'\npattern = 'a'"),
-                "not one word",
-            ),
-            (
-                format!("{rule}reason = 'A'\npattern = 'a'\ncondition = 'Ready'"),
-                "kubelet's own",
-            ),
+            (format!("{rule}reason = 'A'\npattern = '('"), "unclosed group"),
+            (format!("{rule}reason = 'two words'\npattern = 'a'"), "not one word"),
+            (format!("{rule}reason = 'A'\npattern = 'a'\ncondition = 'Ready'"), "kubelet's own"),
         ] {
             let error = toml::from_str::<Config>(&text).unwrap_err().to_string();
             assert!(error.contains(cause), "{text}: {error}");
@@ -246,20 +230,22 @@ mod tests {
     }
 
     #[test]
+    fn a_percentage_may_be_quoted_and_have_its_sign() {
+        for value in ["5", "5.0", "'5'", "'5%'"] {
+            let config: Config =
+                toml::from_str(&format!("min_disk_free_percent = {value}")).unwrap();
+            assert_eq!(config.min_disk_free_percent, Percent(5.0));
+        }
+    }
+
+    #[test]
     fn the_manual_lists_every_reason_and_its_examples_are_valid() {
         let manual = include_str!("../../../docs/health.md");
         for reason in reason::ALL {
-            assert!(
-                manual.contains(&format!("`{}`", reason.name)),
-                "{} is missing",
-                reason.name
-            );
+            assert!(manual.contains(&format!("`{}`", reason.name)), "{} is missing", reason.name);
         }
-        let examples: Vec<_> = manual
-            .split("```toml")
-            .skip(1)
-            .filter_map(|rest| rest.split("```").next())
-            .collect();
+        let examples: Vec<_> =
+            manual.split("```toml").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!examples.is_empty());
         for example in examples {
             toml::from_str::<BTreeMap<String, Config>>(example).unwrap();

@@ -35,6 +35,8 @@ pub(crate) struct Fault {
     pub message: String,
     pub condition: Option<String>,
     pub remedy: Remedy,
+    /// What it would be without the user's `actions`; `None` if it would be no finding.
+    pub usual_remedy: Option<Remedy>,
     pub since: Timestamp,
     /// It happened once, so no later look can show that it is gone.
     pub latched: bool,
@@ -61,18 +63,14 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(actions: BTreeMap<KnownReason, Action>, hasty: bool) -> Self {
-        Self {
-            actions,
-            hasty,
-            ..Self::default()
-        }
+        Self { actions, hasty, ..Self::default() }
     }
 
     /// Takes up an earlier run's findings, under today's actions.
     pub(crate) fn restore(&mut self, faults: impl Iterator<Item = Fault>) {
         for fault in faults {
             let chosen = self.chosen(&fault.reason);
-            if let Some(remedy) = chosen.map_or(Some(fault.remedy), Action::remedy) {
+            if let Some(remedy) = chosen.map_or(fault.usual_remedy, Action::remedy) {
                 self.faults.push(Fault { remedy, ..fault });
             }
         }
@@ -124,6 +122,7 @@ impl Ledger {
                 message: sign.message.clone(),
                 condition: sign.condition.clone(),
                 remedy,
+                usual_remedy: sign.action.remedy(),
                 since: now,
                 latched,
                 confirmed: false,
@@ -182,17 +181,11 @@ mod tests {
     }
 
     fn standing(reason: Reason, subject: &str) -> Observation {
-        Observation {
-            standing: vec![Sign::new(reason, subject, "broken")],
-            ..Default::default()
-        }
+        Observation { standing: vec![Sign::new(reason, subject, "broken")], ..Default::default() }
     }
 
     fn happened(reason: Reason, message: &str) -> Observation {
-        Observation {
-            happened: vec![Sign::new(reason, "a", message)],
-            ..Default::default()
-        }
+        Observation { happened: vec![Sign::new(reason, "a", message)], ..Default::default() }
     }
 
     fn findings(ledger: &Ledger) -> Vec<&str> {
@@ -212,11 +205,7 @@ mod tests {
             blind: vec![Blind::new(Some(subject), "no")],
             ..Default::default()
         };
-        for nothing_new in [
-            Observation::cannot_probe("no"),
-            Observation::absent(),
-            blind_to("a"),
-        ] {
+        for nothing_new in [Observation::cannot_probe("no"), Observation::absent(), blind_to("a")] {
             ledger.record("gpu", &nothing_new, minute(1));
         }
         ledger.record("disks", &Observation::default(), minute(1));
@@ -249,10 +238,7 @@ mod tests {
         assert_eq!(findings(&ledger), ["GpuNeedsReset", "GpuLost"]);
         ledger.record(
             "gpu",
-            &Observation {
-                was_reset: vec!["a".into()],
-                ..Default::default()
-            },
+            &Observation { was_reset: vec!["a".into()], ..Default::default() },
             minute(61),
         );
         assert_eq!(findings(&ledger), ["GpuLost"]);
@@ -264,30 +250,19 @@ mod tests {
         earlier.record("gpu", &standing(GPU_ECC, "a"), minute(0));
         earlier.record("log", &happened(GPU_LOST, "x"), minute(0));
 
-        let actions = [
-            (GPU_ECC, Action::Replace),
-            (GPU_LOST, Action::Ignore),
-            (KERNEL_OOPS, Action::Reboot),
-        ];
+        let actions =
+            [(GPU_ECC, Action::Replace), (GPU_LOST, Action::Ignore), (KERNEL_OOPS, Action::Reboot)];
         let mut ledger = Ledger::new(
-            actions
-                .map(|(r, action)| (KnownReason(r.name.into()), action))
-                .into(),
+            actions.map(|(r, action)| (KnownReason(r.name.into()), action)).into(),
             false,
         );
         ledger.restore(earlier.faults.into_iter());
         ledger.record("log", &happened(KERNEL_OOPS, "x"), minute(1));
-        let remedies: Vec<_> = ledger
-            .faults
-            .iter()
-            .map(|fault| (fault.reason.as_str(), fault.remedy))
-            .collect();
+        let remedies: Vec<_> =
+            ledger.faults.iter().map(|fault| (fault.reason.as_str(), fault.remedy)).collect();
         assert_eq!(
             remedies,
-            [
-                ("GpuUncorrectableEcc", Remedy::Replace),
-                ("KernelOops", Remedy::Reboot)
-            ]
+            [("GpuUncorrectableEcc", Remedy::Replace), ("KernelOops", Remedy::Reboot)]
         );
     }
 
@@ -295,16 +270,9 @@ mod tests {
     fn a_flood_is_counted_in_full_and_makes_few_events() {
         let mut ledger = Ledger::default();
         for n in 0..1000 {
-            ledger.record(
-                "log",
-                &happened(OOM_KILLING, &format!("process {n}")),
-                minute(0),
-            );
+            ledger.record("log", &happened(OOM_KILLING, &format!("process {n}")), minute(0));
         }
-        assert_eq!(
-            (ledger.events.len(), ledger.counts["OOMKilling"]),
-            (EVENTS_PER_REASON, 1000)
-        );
+        assert_eq!((ledger.events.len(), ledger.counts["OOMKilling"]), (EVENTS_PER_REASON, 1000));
         ledger.record("log", &happened(OOM_KILLING, "later"), minute(10));
         assert_eq!(ledger.events.back().unwrap().message, "later");
     }
@@ -312,17 +280,8 @@ mod tests {
     #[test]
     fn many_mild_faults_do_not_crowd_out_a_grave_one() {
         let mut ledger = Ledger::default();
-        let mild = (0..100)
-            .map(|n| Sign::new(DISK_FULL, &n.to_string(), "full"))
-            .collect();
-        ledger.record(
-            "disks",
-            &Observation {
-                standing: mild,
-                ..Default::default()
-            },
-            minute(0),
-        );
+        let mild = (0..100).map(|n| Sign::new(DISK_FULL, &n.to_string(), "full")).collect();
+        ledger.record("disks", &Observation { standing: mild, ..Default::default() }, minute(0));
         ledger.record("gpu", &standing(GPU_LOST, "a"), minute(0));
         assert_eq!(ledger.faults.len(), MAX_FAULTS + 1);
         assert!(findings(&ledger).contains(&"GpuLost"));

@@ -18,17 +18,19 @@ use crate::{
     gpu::{Gpus, NvmlCommand},
     host::{self, Clock, Service},
     kernel::{KernelLog, Start},
-    ledger::Ledger,
+    ledger::{Fault, Ledger},
     metrics::Metrics,
     neuron::Neuron,
     observation::Observation,
     plugin::Plugins,
     probe::{Blocking, Probe},
+    reason,
     root::Root,
     status::{Reading, Source, Status},
     store::Stored,
 };
 
+const KERNEL_LOG: &str = "kernel_log";
 const STATE_FILE: &str = "health.json";
 
 /// Probes the machine until it is dropped.
@@ -48,9 +50,7 @@ impl Monitor {
             .next_log_record
             .map_or(Start::Lookback(config.kernel_log_lookback.0), Start::Record);
         let mut monitor = Self::run(config, root, nvml, stored, start, false);
-        monitor
-            .tasks
-            .push(tokio::spawn(keep(monitor.board.stored.subscribe(), file)));
+        monitor.tasks.push(tokio::spawn(keep(monitor.board.stored.subscribe(), file)));
         monitor
     }
 
@@ -107,18 +107,20 @@ impl Monitor {
         let loops = probes.loops;
         board.update(|sources, ledger| {
             let is_probed = |name: &str| sources.iter().any(|source| source.name == name);
-            ledger.restore(
-                stored
-                    .faults
-                    .into_iter()
-                    .filter(|fault| is_probed(&fault.source)),
-            );
+            let faults = stored.faults.into_iter().filter(|fault| is_probed(&fault.source));
+            ledger.restore(faults.filter_map(|fault| under_todays_rules(fault, config)));
         });
-        Self {
-            tasks: loops.into_iter().map(tokio::spawn).collect(),
-            board,
-        }
+        Self { tasks: loops.into_iter().map(tokio::spawn).collect(), board }
     }
+}
+
+/// Removing or changing a kernel log rule that misfired must undo what it asked for.
+fn under_todays_rules(fault: Fault, config: &Config) -> Option<Fault> {
+    if fault.source != KERNEL_LOG || reason::is_known(&fault.reason) {
+        return Some(fault);
+    }
+    let rule = config.kernel_log_rules.iter().find(|rule| rule.reason.0 == fault.reason)?;
+    Some(Fault { usual_remedy: rule.action.remedy(), ..fault })
 }
 
 impl Drop for Monitor {
@@ -140,40 +142,20 @@ impl Probes<'_> {
     fn add_all(&mut self, config: &Config, root: &Root, nvml: NvmlCommand, start: Start) {
         let on = |probe| !config.disable.contains(&probe);
         let timeout = config.timeout.0;
-        self.add(
-            "host",
-            None,
-            Blocking::new(timeout, host::inventory(root.clone())),
-        );
+        self.add("host", None, Blocking::new(timeout, host::inventory(root.clone())));
         if on(ProbeName::Gpu) {
-            self.add(
-                "gpu",
-                Some(Area::Gpu),
-                Gpus::new(config, root.clone(), nvml),
-            );
+            self.add("gpu", Some(Area::Gpu), Gpus::new(config, root.clone(), nvml));
         }
         if on(ProbeName::Neuron) {
             let mut neuron = Neuron::new(root.clone());
-            self.add(
-                "neuron",
-                Some(Area::Neuron),
-                Blocking::new(timeout, move || neuron.look()),
-            );
+            self.add("neuron", Some(Area::Neuron), Blocking::new(timeout, move || neuron.look()));
         }
         if on(ProbeName::Efa) {
             let mut efa = Efa::new(root.clone());
-            self.add(
-                "efa",
-                Some(Area::Efa),
-                Blocking::new(timeout, move || efa.look()),
-            );
+            self.add("efa", Some(Area::Efa), Blocking::new(timeout, move || efa.look()));
         }
         if on(ProbeName::KernelLog) {
-            self.add(
-                "kernel_log",
-                Some(Area::Kernel),
-                KernelLog::new(config, root.clone(), start),
-            );
+            self.add(KERNEL_LOG, Some(Area::Kernel), KernelLog::new(config, root.clone(), start));
         }
         if on(ProbeName::Disks) {
             self.add(
@@ -190,41 +172,23 @@ impl Probes<'_> {
             );
         }
         if on(ProbeName::Kubelet) {
-            self.add(
-                "kubelet",
-                Some(Area::Kubelet),
-                Service::kubelet(config, root),
-            );
+            self.add("kubelet", Some(Area::Kubelet), Service::kubelet(config, root));
         }
         if on(ProbeName::Containerd) {
-            self.add(
-                "containerd",
-                Some(Area::ContainerRuntime),
-                Service::containerd(config, root),
-            );
+            self.add("containerd", Some(Area::ContainerRuntime), Service::containerd(config, root));
         }
         if on(ProbeName::Clock) {
             self.add("clock", Some(Area::Clock), Clock::new(root));
         }
         for plugin in &config.plugins {
             let name = format!("plugin:{}", plugin.file.display());
-            self.add(
-                &name,
-                Some(Area::Plugins),
-                Plugins::new(plugin, root.clone()),
-            );
+            self.add(&name, Some(Area::Plugins), Plugins::new(plugin, root.clone()));
         }
     }
 
     fn add(&mut self, name: &str, area: Option<Area>, mut probe: impl Probe) {
         let (board, interval, name) = (self.board.clone(), self.interval, name.to_owned());
-        board.update(|sources, _| {
-            sources.push(Source {
-                name: name.clone(),
-                area,
-                latest: None,
-            })
-        });
+        board.update(|sources, _| sources.push(Source { name: name.clone(), area, latest: None }));
         self.loops.push(Box::pin(async move {
             loop {
                 board.record(&name, probe.look().await);
@@ -250,25 +214,12 @@ impl Board {
         self.update(|sources, ledger| {
             let told = ledger.events.back().map_or(0, |event| event.number);
             ledger.record(name, &seen, Timestamp::now());
-            for event in ledger
-                .events
-                .iter()
-                .filter(|event| event.number > told && !ledger.hasty)
-            {
+            for event in ledger.events.iter().filter(|event| event.number > told && !ledger.hasty) {
                 tracing::warn!(reason = event.reason, "{}", event.message);
             }
             let mut stored = self.stored.borrow().clone();
-            stored.faults = ledger
-                .faults
-                .iter()
-                .filter(|fault| fault.confirmed)
-                .cloned()
-                .collect();
-            if let Some(Reading::KernelLog {
-                next: next @ Some(_),
-                ..
-            }) = seen.reading
-            {
+            stored.faults = ledger.faults.iter().filter(|fault| fault.confirmed).cloned().collect();
+            if let Some(Reading::KernelLog { next: next @ Some(_), .. }) = seen.reading {
                 stored.next_log_record = next;
             }
             publish(&self.stored, stored);

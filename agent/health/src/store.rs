@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     const VERSION_1: &str = r#"{"version":1,"bootId":"b1","nextLogRecord":7,"faults":[{"source":"kernel_log",
-        "area":"gpu","reason":"Xid79","subject":"0000:10:00.0","message":"m","condition":null,"remedy":"replace",
+        "area":"gpu","reason":"Xid79","subject":"0000:10:00.0","message":"m","condition":null,"remedy":"replace","usualRemedy":"replace",
         "since":"2026-01-01T00:00:00Z","latched":true,"confirmed":true}]}"#;
 
     fn load(content: &str, boot_id: &str) -> Stored {
@@ -81,19 +81,13 @@ mod tests {
     #[test]
     fn a_version_1_file_is_read() {
         let stored = load(VERSION_1, "b1");
-        assert_eq!(
-            (stored.next_log_record, stored.faults[0].remedy),
-            (Some(7), Remedy::Replace)
-        );
+        assert_eq!((stored.next_log_record, stored.faults[0].remedy), (Some(7), Remedy::Replace));
     }
 
     #[test]
     fn a_file_that_is_torn_or_from_another_boot_or_version_is_passed_over() {
         assert_eq!(load(VERSION_1, "b2"), Stored::empty("b2"));
         assert_eq!(load(&VERSION_1[..60], "b1"), Stored::empty("b1"));
-        assert_eq!(
-            load(&VERSION_1.replace(":1,", ":2,"), "b1"),
-            Stored::empty("b1")
-        );
+        assert_eq!(load(&VERSION_1.replace(":1,", ":2,"), "b1"), Stored::empty("b1"));
     }
 }

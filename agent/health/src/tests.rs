@@ -23,10 +23,7 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        Self {
-            machine: Machine::new(folder.path()).unwrap(),
-            folder,
-        }
+        Self { machine: Machine::new(folder.path()).unwrap(), folder }
     }
 
     pub(crate) fn root(&self) -> Root {
@@ -70,8 +67,7 @@ impl Rig {
 
     async fn until_stored(&self, word: &str) {
         let file = self.folder.path().join("state/health.json");
-        self.until(|| fs::read_to_string(&file).is_ok_and(|stored| stored.contains(word)))
-            .await;
+        self.until(|| fs::read_to_string(&file).is_ok_and(|stored| stored.contains(word))).await;
     }
 }
 
@@ -86,9 +82,7 @@ pub(crate) fn nvml_command() -> NvmlCommand {
 #[test]
 #[ignore = "not a test: the other tests run this binary as their NVML child"]
 fn nvml_child() {
-    if let Some(library) = std::env::args()
-        .next_back()
-        .filter(|last| last.contains("libnvidia-ml"))
+    if let Some(library) = std::env::args().next_back().filter(|last| last.contains("libnvidia-ml"))
     {
         crate::serve_nvml(library.as_ref()).unwrap();
     }
@@ -96,27 +90,17 @@ fn nvml_child() {
 
 async fn status_where(monitor: &Monitor, holds: impl Fn(&Status) -> bool) -> Status {
     let mut status = monitor.status();
-    let reached = timeout(PATIENCE, status.wait_for(holds))
-        .await
-        .map(|status| status.unwrap().clone());
+    let reached =
+        timeout(PATIENCE, status.wait_for(holds)).await.map(|status| status.unwrap().clone());
     reached.unwrap_or_else(|_| panic!("never reached; last:\n{}", *monitor.status().borrow()))
 }
 
 fn state(status: &Status, area: Area) -> Option<State> {
-    status
-        .report
-        .areas
-        .iter()
-        .find(|health| health.area == area)
-        .map(|health| health.state)
+    status.report.areas.iter().find(|health| health.area == area).map(|health| health.state)
 }
 
 fn findings(status: &Status) -> Vec<(&str, Remedy)> {
-    status
-        .report
-        .findings()
-        .map(|finding| (finding.reason.as_str(), finding.remedy))
-        .collect()
+    status.report.findings().map(|finding| (finding.reason.as_str(), finding.remedy)).collect()
 }
 
 fn condition(status: &Status, name: &str) -> Option<State> {
@@ -128,11 +112,7 @@ fn condition(status: &Status, name: &str) -> Option<State> {
 }
 
 fn events(status: &Status) -> Vec<&str> {
-    status
-        .events
-        .iter()
-        .map(|event| event.reason.as_str())
-        .collect()
+    status.events.iter().map(|event| event.reason.as_str()).collect()
 }
 
 fn metrics(monitor: &Monitor) -> String {
@@ -152,14 +132,7 @@ async fn a_machine_that_lacks_everything_has_no_fault() {
             && status.report.inventory.memory_bytes > 0
     );
     assert_eq!(status.report.inventory.devices, None);
-    assert!(
-        status
-            .report
-            .areas
-            .iter()
-            .all(|area| area.state == State::Unknown),
-        "{status}"
-    );
+    assert!(status.report.areas.iter().all(|area| area.state == State::Unknown), "{status}");
     assert_eq!(fs::read_dir(empty.path()).unwrap().count(), 0);
 }
 
@@ -168,13 +141,9 @@ async fn every_kind_of_device_is_counted_and_shown() {
     let rig = Rig::new();
     rig.machine.add_nvidia_gpus(2).unwrap();
     rig.machine.add_amd_gpus(4).unwrap();
-    rig.machine
-        .add_neuron_devices(3, NeuronLayout::Current)
-        .unwrap();
+    rig.machine.add_neuron_devices(3, NeuronLayout::Current).unwrap();
     rig.machine.add_efa_devices(1).unwrap();
-    rig.machine
-        .add_pci(0x05, 0x1d0f, 0xec20, 0x02_0000)
-        .unwrap();
+    rig.machine.add_pci(0x05, 0x1d0f, 0xec20, 0x02_0000).unwrap();
     let status = Monitor::once(&Config::default(), rig.machine.root(), nvml_command()).await;
     let counts: Vec<_> = status
         .report
@@ -187,18 +156,11 @@ async fn every_kind_of_device_is_counted_and_shown() {
     use DeviceKind::{AmdGpu, Efa, Neuron, NvidiaGpu};
     assert_eq!(
         counts,
-        [
-            (NvidiaGpu, 2, Some(2)),
-            (AmdGpu, 4, None),
-            (Neuron, 3, Some(3)),
-            (Efa, 1, Some(1))
-        ]
+        [(NvidiaGpu, 2, Some(2)), (AmdGpu, 4, None), (Neuron, 3, Some(3)), (Efa, 1, Some(1))]
     );
     assert_eq!(findings(&status), []);
     assert!(
-        status
-            .to_string()
-            .contains("37% busy, 1.0 GiB of 80.0 GiB used, 41 C, 72 of 400 W"),
+        status.to_string().contains("37% busy, 1.0 GiB of 80.0 GiB used, 41 C, 72 of 400 W"),
         "{status}"
     );
     let json = serde_json::to_value(&status).unwrap();
@@ -224,10 +186,8 @@ async fn a_driver_that_is_late_or_away_for_a_while_is_unknown_and_then_healthy()
     rig.machine.write("run/drover/pause-gpu-probe", "").unwrap();
     until(State::Unknown).await;
     fs::remove_file(rig.root().path("/run/drover/pause-gpu-probe")).unwrap();
-    status_where(&monitor, |status| {
-        status.to_string().contains("NVIDIA driver is not loaded")
-    })
-    .await;
+    status_where(&monitor, |status| status.to_string().contains("NVIDIA driver is not loaded"))
+        .await;
     rig.machine.steer_gpu(0, "no_driver", 0).unwrap();
     assert!(until(State::Healthy).await.counts.is_empty());
 }
@@ -238,9 +198,7 @@ async fn a_finding_survives_a_restart_is_not_told_again_and_goes_with_a_reboot()
     rig.machine.add_nvidia_gpus(1).unwrap();
     let monitor = rig.start("");
     status_where(&monitor, |status| status.report.checked).await;
-    rig.machine
-        .log("Out of memory: Killed process 7 (java) total-vm:1kB")
-        .unwrap();
+    rig.machine.log("Out of memory: Killed process 7 (java) total-vm:1kB").unwrap();
     rig.machine.fail_gpu(0, GpuFault::Xid(119)).unwrap();
     let before = status_where(&monitor, |status| events(status).len() == 2).await;
     assert_eq!(findings(&before), [("Xid119", Remedy::Reboot)]);
@@ -250,10 +208,7 @@ async fn a_finding_survives_a_restart_is_not_told_again_and_goes_with_a_reboot()
     let monitor = rig.start("");
     let after = status_where(&monitor, |status| status.report.checked).await;
     assert!(after.report.findings().eq(before.report.findings()));
-    assert_eq!(
-        (condition(&after, "GpuProblem"), events(&after).len()),
-        (Some(State::Faulty), 0)
-    );
+    assert_eq!((condition(&after, "GpuProblem"), events(&after).len()), (Some(State::Faulty), 0));
     drop(monitor);
 
     rig.machine.reboot().unwrap();
@@ -284,10 +239,7 @@ async fn after_a_flood_and_an_overrun_a_remount_is_reported_once() {
         condition(status, "ReadonlyFilesystem") == Some(State::Faulty)
     })
     .await;
-    assert_eq!(
-        events(&status),
-        ["KernelLogOverrun", "FilesystemIsReadOnly"]
-    );
+    assert_eq!(events(&status), ["KernelLogOverrun", "FilesystemIsReadOnly"]);
     assert!(
         monitor.is_alive()
             && metrics(&monitor).contains("drover_agent_kernel_log_lost_records_total 60000\n")
@@ -309,17 +261,12 @@ async fn a_stall_with_only_xid_45_is_reported_asks_for_no_repair_and_delays_no_o
     let waiting = rig.start("timeout = '1h'");
     rig.machine.log("EXT4-fs warning (device sda): x").unwrap();
     let status = status_where(&waiting, |status| !status.events.is_empty()).await;
-    assert_eq!(
-        (events(&status), status.report.checked),
-        (vec!["Ext4Warning"], false)
-    );
+    assert_eq!((events(&status), status.report.checked), (vec!["Ext4Warning"], false));
     drop(waiting);
 
     let monitor = rig.start("timeout = '300ms'");
-    let status = status_where(&monitor, |status| {
-        state(status, Area::Gpu) == Some(State::Faulty)
-    })
-    .await;
+    let status =
+        status_where(&monitor, |status| state(status, Area::Gpu) == Some(State::Faulty)).await;
     assert_eq!(findings(&status), [("GpuDriverStalled", Remedy::None)]);
     assert!(monitor.is_alive());
 }
@@ -334,7 +281,7 @@ async fn a_first_start_passes_over_what_the_log_holds_from_long_ago() {
 }
 
 #[tokio::test]
-async fn the_users_actions_rules_and_disabled_probes_take_effect() {
+async fn the_users_actions_rules_and_disabled_probes_count_only_while_they_are_set() {
     let rig = Rig::new();
     rig.machine.add_efa_devices(1).unwrap();
     for line in [
@@ -349,16 +296,19 @@ async fn the_users_actions_rules_and_disabled_probes_take_effect() {
         actions = { Xid63 = "reboot", Xid79 = "event" }
         kernel_log_rules = [{ pattern = '^nvme nvme\d+: I/O \d+ timeout', reason = "NvmeTimeout", action = "replace", condition = "NvmeProblem" }]
     "#;
-    let status = status_where(&rig.start(settings), |status| status.report.checked).await;
-    assert_eq!(
-        findings(&status),
-        [("Xid63", Remedy::Reboot), ("NvmeTimeout", Remedy::Replace)]
-    );
+    let monitor = rig.start(settings);
+    let status = status_where(&monitor, |status| status.report.checked).await;
+    assert_eq!(findings(&status), [("Xid63", Remedy::Reboot), ("NvmeTimeout", Remedy::Replace)]);
     assert_eq!(
         (condition(&status, "NvmeProblem"), state(&status, Area::Efa)),
         (Some(State::Faulty), None)
     );
     assert!(events(&status).contains(&"Xid79"));
+
+    rig.until_stored("NvmeTimeout").await;
+    drop(monitor);
+    let without_them = status_where(&rig.start(""), |status| status.report.checked).await;
+    assert_eq!(findings(&without_them), []);
 }
 
 #[tokio::test]
@@ -370,9 +320,7 @@ async fn metrics_have_dcgm_exporters_names_and_units() {
     status_where(&monitor, |status| status.report.checked).await;
     let text = metrics(&monitor);
     let value = |start: &str| {
-        text.lines()
-            .find(|line| line.starts_with(start))
-            .and_then(|line| line.rsplit(' ').next())
+        text.lines().find(|line| line.starts_with(start)).and_then(|line| line.rsplit(' ').next())
     };
     assert_eq!(
         value(
@@ -381,10 +329,7 @@ async fn metrics_have_dcgm_exporters_names_and_units() {
         Some("71.5")
     );
     assert_eq!(
-        (
-            value("DCGM_FI_DEV_FB_USED{"),
-            value("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL{")
-        ),
+        (value("DCGM_FI_DEV_FB_USED{"), value("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL{")),
         (Some("1024.0"), Some("2.0"))
     );
     assert_eq!(

@@ -1,3 +1,11 @@
 //! The real binaries in the sandbox, one module for each topic. Build them first: `make test` does.
 
+mod bad_input;
+mod cleanup;
+mod commands;
+mod interruptions;
+mod launch_faults;
+mod provisioning;
+mod repair;
+mod spot;
 mod stand_ins;
