@@ -36,23 +36,23 @@ impl Duration {
         self.0
     }
 
+    /// The moment that lies this long before `end`.
+    pub fn before(self, end: Timestamp) -> Timestamp {
+        end.checked_sub(SignedDuration::from_secs(self.0.into())).unwrap_or(Timestamp::MIN)
+    }
+
     /// The moment that lies this long after `start`.
     pub fn after(self, start: Timestamp) -> Timestamp {
-        start
-            .checked_add(SignedDuration::from_secs(self.0.into()))
-            .unwrap_or(Timestamp::MAX)
+        start.checked_add(SignedDuration::from_secs(self.0.into())).unwrap_or(Timestamp::MAX)
     }
 }
 
 fn parse_seconds(text: &str) -> Option<u32> {
-    let mut parts = text
-        .split_inclusive(|c: char| !c.is_ascii_digit())
-        .peekable();
+    let mut parts = text.split_inclusive(|c: char| !c.is_ascii_digit()).peekable();
     parts.peek()?;
     parts.try_fold(0u32, |total, part| {
-        let (count, unit) = UNITS
-            .iter()
-            .find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
+        let (count, unit) =
+            UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
         total.checked_add(count.parse::<u32>().ok()?.checked_mul(*unit)?)
     })
 }
@@ -61,9 +61,7 @@ impl FromStr for Duration {
     type Err = InvalidDuration;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse_seconds(text)
-            .map(Self)
-            .ok_or_else(|| InvalidDuration(text.to_owned()))
+        parse_seconds(text).map(Self).ok_or_else(|| InvalidDuration(text.to_owned()))
     }
 }
 
@@ -150,18 +148,13 @@ mod tests {
             ("1d1s", 86_401, "1d1s"),
         ] {
             let duration: Duration = text.parse().unwrap();
-            assert_eq!(
-                (duration.as_secs(), duration.to_string().as_str()),
-                (seconds, printed)
-            );
+            assert_eq!((duration.as_secs(), duration.to_string().as_str()), (seconds, printed));
         }
     }
 
     #[test]
     fn other_text_is_refused() {
-        for text in [
-            "", "5", "m", "1.5h", "-1s", "+1s", "1w", "1h ", "99999d", "1é",
-        ] {
+        for text in ["", "5", "m", "1.5h", "-1s", "+1s", "1w", "1h ", "99999d", "1é"] {
             assert!(text.parse::<Duration>().is_err(), "{text}");
         }
     }

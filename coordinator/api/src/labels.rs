@@ -34,8 +34,14 @@ pub const LAUNCH: &str = "drover.dev/launch";
 pub const STARTING_TAINT: &str = "drover.dev/starting";
 /// A `NoSchedule` taint on a node that drover is removing.
 pub const LEAVING_TAINT: &str = "drover.dev/leaving";
+/// A `PreferNoSchedule` taint on nodes whose turn to go is coming, so that evicted pods pass them
+/// by and are not moved twice. Its value is the reason.
+pub const NEXT_TAINT: &str = "drover.dev/next";
 /// User data written for Karpenter sets this taint, and only a node's controller can lift it.
 pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
+
+/// `"true"` on the pod of the coordinator that leads. The Service that agents dial selects it.
+pub const LEADER: &str = "drover.dev/leader";
 
 /// Holds a claim until its instance is known to be gone.
 pub const FINALIZER: &str = "drover.dev/termination";
@@ -46,6 +52,10 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// `"true"`, as a label on a pod, means the same as [`DO_NOT_DISRUPT`].
 pub const RESTRICT_SCALE_DOWN: &str = "spotinst.io/restrict-scale-down";
+
+/// `"true"` on a Deployment's pods: before a voluntary drain, the Deployment is restarted, so that
+/// its new pod is Ready before the old one goes.
+pub const SURGE: &str = "drover.dev/surge";
 
 /// EC2 tags. An instance is drover's to terminate only if it has [`CLUSTER`](tags::CLUSTER), with
 /// this cluster's name, and [`LAUNCH`](tags::LAUNCH).

@@ -1,12 +1,14 @@
 //! The custom resources of `drover.dev/v1`.
 //!
 //! A [`NodePool`] says which nodes may exist, an [`EC2NodeClass`] says how EC2 builds them, and a
-//! [`NodeClaim`] records one instance from before its launch until after its termination.
+//! [`NodeClaim`] records one instance from before its launch until after its termination. A
+//! [`NodeRollout`] records one roll.
 //!
 //! Fields are only ever added, and a field is here only when it works. Doc comments become the
 //! descriptions in the CRDs, so they are written for the people who run `kubectl explain`.
 
 pub mod condition;
+pub mod disruption;
 pub mod duration;
 pub mod fleet;
 pub mod labels;
@@ -16,7 +18,10 @@ pub mod nodepool;
 pub mod quantity;
 pub mod repair;
 pub mod requirement;
+pub mod rollout;
+pub mod schedule;
 pub mod taint;
+pub mod warm_pool;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -28,9 +33,10 @@ pub use nodeclass::EC2NodeClass;
 pub use nodepool::NodePool;
 pub use quantity::{Quantity, ResourceList};
 pub use requirement::{Operator, Requirement};
+pub use rollout::NodeRollout;
 pub use taint::{Taint, TaintEffect};
 
 /// The definitions that a cluster needs before the coordinator can start.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![NodePool::crd(), EC2NodeClass::crd(), NodeClaim::crd()]
+    vec![NodePool::crd(), EC2NodeClass::crd(), NodeClaim::crd(), NodeRollout::crd()]
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::stored_time;
 use crate::fleet::FleetRequest;
-use crate::{Conditions, Duration, ResourceList, Taint};
+use crate::{Conditions, Duration, DurationOrNever, ResourceList, Taint};
 
 /// EC2 has given the claim an instance.
 pub const LAUNCHED: &str = "Launched";
@@ -40,11 +40,7 @@ pub const INITIALIZED: &str = "Initialized";
     printcolumn(name = "Zone", type_ = "string", json_path = ".status.zone"),
     printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
-    printcolumn(
-        name = "Age",
-        type_ = "date",
-        json_path = ".metadata.creationTimestamp"
-    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
         name = "Instance",
         type_ = "string",
@@ -91,6 +87,26 @@ pub struct NodeClaimSpec {
     /// The longest that a drain may take once the claim is deleted. Unset: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub termination_grace_period: Option<Duration>,
+    /// The pool's expireAfter at the launch. Shortening it later forces no node out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expire_after: Option<DurationOrNever>,
+    /// What the node was built from, to tell when it has drifted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_from: Option<Origin>,
+}
+
+/// Digests start with the version of their method. One of another version is never taken as drift.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    /// A digest of the pool's labels, annotations and taints.
+    pub template: String,
+    /// A digest of the class's settings, without its selectors.
+    pub settings: String,
+    /// The class's revision: its settings, and what its selectors resolved to.
+    pub class_revision: String,
+    #[serde(default)]
+    pub security_groups: Vec<String>,
 }
 
 /// How an instance is bought.
@@ -146,6 +162,8 @@ pub struct NodeClaimStatus {
     pub zone: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subnet_id: Option<String>,
     /// In US dollars, when the launch was planned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price_per_hour: Option<f64>,
@@ -160,6 +178,9 @@ pub struct NodeClaimStatus {
     /// Since when the node has run nothing but DaemonSet and static pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub empty_since: Option<Time>,
+    /// When eviction of the node's pods began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draining_since: Option<Time>,
     /// What AWS has announced about the instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
@@ -245,10 +266,7 @@ impl Departure {
     /// A departure that the coordinator starts on at once, with no deadline.
     pub fn new(reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
         Self {
-            cause: Explanation {
-                reason: reason.to_owned(),
-                message: message.into(),
-            },
+            cause: Explanation { reason: reason.to_owned(), message: message.into() },
             since: stored_time(now),
             deadline: None,
             replace_first: false,

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::disruption::Disruption;
+use crate::rollout::{ProvenClass, RolloutPolicy};
 use crate::{Conditions, Duration, DurationOrNever, Requirement, ResourceList, Taint};
 
 /// Whether the pool's node class exists and is ready.
 pub const NODE_CLASS_READY: &str = "NodeClassReady";
+/// Whether the spec can be acted on; the message names the field that cannot.
+pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
 /// False while recent launches have failed; the message holds the error.
 pub const LAUNCHES_SUCCEEDING: &str = "LaunchesSucceeding";
 
@@ -40,6 +45,8 @@ pub struct NodePoolSpec {
     pub template: NodeTemplate,
     #[serde(default)]
     pub disruption: Disruption,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutPolicy>,
     /// The most capacity that the pool's nodes may have together, by resource. `nodes` caps their
     /// number.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -68,6 +75,9 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub headroom: Vec<Headroom>,
+    /// Stopped instances that are kept ready, to start in place of a cold launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm_pool: Option<crate::warm_pool::WarmPool>,
     /// Whether nodes with a fault are rebooted or replaced. Unset: they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<crate::repair::Repair>,
@@ -88,6 +98,9 @@ pub struct Spot {
     /// Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback_to_on_demand: Option<bool>,
+    /// Whether such nodes are replaced by spot ones when those can be had again. Unset: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub return_to_spot: Option<bool>,
     /// What to do when EC2 says that a spot instance is at risk. `Cordon` keeps new pods off it.
     /// `Replace` launches its replacement first, then drains it. Unset: `Ignore`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -158,6 +171,10 @@ pub struct NodeTemplateSpec {
     /// do-not-disrupt still holds are deleted in time to stop by then. Unset: no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub termination_grace_period: Option<Duration>,
+    /// The age that no node may pass, or `Never`. A node is replaced shortly before that, or in the
+    /// last windows that name `Expired`; at that age it goes whatever the budgets. Unset: `30d`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expire_after: Option<DurationOrNever>,
 }
 
 /// The EC2NodeClass that builds the pool's nodes.
@@ -173,16 +190,8 @@ pub struct NodeClassRef {
     pub name: String,
 }
 
-/// When drover may remove nodes of its own accord.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Disruption {
-    /// How long a node must have been empty before it is removed, or `Never`. Unset: `0s`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub consolidate_after: Option<DurationOrNever>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodePoolStatus {
     /// How many nodes the pool has, those still starting or leaving included.
     #[serde(default)]
@@ -192,4 +201,20 @@ pub struct NodePoolStatus {
     pub resources: ResourceList,
     #[serde(default)]
     pub conditions: Conditions,
+    /// The class that last built good nodes for this pool. New nodes are built from it until a
+    /// changed class has passed its canary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<ProvenClass>,
+    /// The one before that, which `drover rollout undo` returns to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_good: Option<ProvenClass>,
+    /// The last spell in which pods were moved to save money. They are left in peace for a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_consolidation: Option<Spell>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Spell {
+    pub from: Time,
+    pub until: Time,
 }

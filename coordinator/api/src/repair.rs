@@ -58,6 +58,14 @@ impl NodeCount {
             Self::Percent(percent) => total.saturating_mul(percent.into()).div_ceil(100),
         }
     }
+
+    /// How many that is of `total`, rounded down.
+    pub fn at_most_of(self, total: usize) -> usize {
+        match self {
+            Self::Nodes(count) => count as usize,
+            Self::Percent(percent) => total.saturating_mul(percent.into()) / 100,
+        }
+    }
 }
 
 impl fmt::Display for NodeCount {
@@ -78,11 +86,9 @@ impl TryFrom<IntOrString> for NodeCount {
             IntOrString::String(text) => text,
         };
         let parsed = match text.strip_suffix('%') {
-            Some(percent) => percent
-                .parse()
-                .ok()
-                .filter(|percent| *percent <= 100)
-                .map(Self::Percent),
+            Some(percent) => {
+                percent.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent)
+            }
             None => text.parse().ok().map(Self::Nodes),
         };
         parsed.ok_or_else(|| format!("{text:?} is not a number of nodes; write a count such as 3, or a whole percentage up to 100%"))
@@ -116,18 +122,11 @@ mod tests {
 
     #[test]
     fn a_count_is_a_number_a_quoted_number_or_a_percentage_that_rounds_up() {
-        let of_11 = |json| {
-            serde_json::from_str::<NodeCount>(json)
-                .ok()
-                .map(|count| count.of(11))
-        };
+        let of_11 = |json| serde_json::from_str::<NodeCount>(json).ok().map(|count| count.of(11));
         assert_eq!(
             ["3", "\"3\"", "\"20%\"", "\"0%\"", "\"100%\""].map(of_11),
             [3, 3, 3, 0, 11].map(Some)
         );
-        assert_eq!(
-            ["-1", "\"101%\"", "\"2.5%\"", "\"many\""].map(of_11),
-            [None; 4]
-        );
+        assert_eq!(["-1", "\"101%\"", "\"2.5%\"", "\"many\""].map(of_11), [None; 4]);
     }
 }

@@ -28,33 +28,16 @@ const POOL_PART_OF_NAME: usize = 63 - 9;
 impl Coordinator {
     pub(crate) async fn create_claims(&self, launches: &[Launch], snapshot: &Snapshot) {
         let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
-        let unsent = snapshot
-            .claims
-            .iter()
-            .filter(|claim| claim.state().instance_id.is_none())
-            .count();
-        let launches = launches
-            .iter()
-            .take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
+        let unsent =
+            snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
+        let launches = launches.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
         let mut tokens = BTreeMap::new();
         let claims = launches.filter_map(|launch| {
-            let offerings: Vec<_> = launch
-                .offerings
-                .iter()
-                .map(|it| (&it.instance_type, &it.zone))
-                .collect();
-            let alike = (
-                &launch.pool,
-                launch.capacity_type,
-                &launch.labels,
-                offerings,
-            );
+            let offerings: Vec<_> =
+                launch.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
+            let alike = (&launch.pool, launch.capacity_type, &launch.labels, offerings);
             let token = tokens.entry(alike).or_insert_with(|| {
-                format!(
-                    "{}{:032x}",
-                    snapshot.observer.token_prefix,
-                    fastrand::u128(..)
-                )
+                format!("{}{:032x}", snapshot.observer.token_prefix, fastrand::u128(..))
             });
             Some(claim_for(
                 launch,
@@ -72,12 +55,7 @@ impl Coordinator {
     async fn create_claim(&self, claim: NodeClaim) {
         let pool = &claim.spec.node_pool;
         // An earlier write for this pool has failed, and the rest would wait just as long.
-        if self
-            .store
-            .read()
-            .backoff
-            .holds(&Scope::Pool(pool.clone()), Timestamp::now())
-        {
+        if self.store.read().backoff.holds(&Scope::Pool(pool.clone()), Timestamp::now()) {
             return;
         }
         let reply = tokio::time::timeout(
@@ -85,10 +63,7 @@ impl Coordinator {
             self.claims().create(&PostParams::default(), &claim),
         )
         .await;
-        match reply
-            .map_err(anyhow::Error::from)
-            .and_then(|reply| Ok(reply?))
-        {
+        match reply.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
             Ok(claim) => {
                 self.store.update(|state| state.wrote_claim(&claim));
                 let pods: u32 = claim.spec.planned_pods.values().sum();
@@ -96,8 +71,7 @@ impl Coordinator {
                     "pool {pool} needs a new {} node, with room for {pods} pods",
                     claim.spec.capacity_type
                 );
-                self.events
-                    .announce(claim.object_ref(&()), Note::normal("Planned", message));
+                self.events.announce(claim.object_ref(&()), Note::normal("Planned", message));
             }
             Err(error) => {
                 let cause = format!("cannot store a NodeClaim: {error:#}");
@@ -118,22 +92,11 @@ impl Coordinator {
 fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str) -> NodeClaim {
     let template = &pool.spec.template;
     let prefix: String = launch.pool.chars().take(POOL_PART_OF_NAME).collect();
-    let own_labels = [
-        (labels::NODE_POOL, launch.pool.as_str()),
-        (labels::LAUNCH, token),
-    ];
+    let own_labels = [(labels::NODE_POOL, launch.pool.as_str()), (labels::LAUNCH, token)];
     NodeClaim {
         metadata: ObjectMeta {
-            name: Some(format!(
-                "{}-{:08x}",
-                prefix.trim_end_matches('.'),
-                fastrand::u32(..)
-            )),
-            labels: Some(
-                own_labels
-                    .map(|(key, value)| (key.to_owned(), value.to_owned()))
-                    .into(),
-            ),
+            name: Some(format!("{}-{:08x}", prefix.trim_end_matches('.'), fastrand::u32(..))),
+            labels: Some(own_labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
             finalizers: Some(vec![labels::FINALIZER.to_owned()]),
             // Deleting a pool deletes its claims, which drains their nodes.
             owner_references: pool.owner_ref(&()).map(|owner| vec![owner]),
@@ -143,7 +106,7 @@ fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str
             node_pool: launch.pool.clone(),
             node_class: launch.class.clone(),
             capacity_type: launch.capacity_type,
-            offerings: launch.offerings.clone(),
+            offerings: launch.offerings.to_vec(),
             launch_token: token.to_owned(),
             labels: launch.labels.clone(),
             annotations: template.metadata.annotations.clone(),
@@ -152,6 +115,7 @@ fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str
             planned_pods: launch.planned_pods.clone(),
             agent: class.spec.has_agent(),
             termination_grace_period: template.spec.termination_grace_period,
+            ..NodeClaimSpec::default()
         },
         status: None,
     }

@@ -1,0 +1,171 @@
+//! A pool's policy on removing and replacing nodes that still work.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::repair::NodeCount;
+use crate::schedule::{Schedule, ScheduleError};
+use crate::{Duration, DurationOrNever};
+
+/// When drover may remove nodes of its own accord.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disruption {
+    /// Which nodes are removed to save money. `WhenEmpty` moves no pod. `Balanced` makes a move only
+    /// if its share of the pool's cost saved is at least half its share of the pool's pods moved.
+    /// Unset: `WhenEmptyOrUnderutilized`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consolidation_policy: Option<ConsolidationPolicy>,
+    /// How long a node is left alone after a pod last arrived or left, or `Never`. Unset: `0s`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consolidate_after: Option<DurationOrNever>,
+    /// A consolidation must save this much of what the nodes that it removes cost. Unset: 5.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 100))]
+    pub min_saving_percentage: Option<u32>,
+    /// How many nodes may be leaving or not ready at once. The smallest that is in force counts,
+    /// and with none in force there is no limit. Unset: one budget of 10%.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 50))]
+    pub budgets: Option<Vec<Budget>>,
+    /// When any window names a reason, that reason acts only while one of those windows is open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConsolidationPolicy {
+    WhenEmpty,
+    #[default]
+    WhenEmptyOrUnderutilized,
+    Balanced,
+}
+
+/// Why a node that still works is removed.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Reason {
+    Drifted,
+    Empty,
+    Underutilized,
+    Expired,
+}
+
+/// A limit on how many nodes are disrupted at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.schedule) == has(self.duration)",
+    "message": "schedule and duration go together; set both, or neither"
+}]))]
+pub struct Budget {
+    /// A count, or a percentage of the pool's nodes, rounded up. Unset: 10%.
+    #[serde(default = "Budget::usual_nodes")]
+    pub nodes: NodeCount,
+    /// The reasons that it limits. Unset: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
+    /// When it comes into force: five cron fields, or a name such as `@daily`. Unset: always.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub schedule: Option<String>,
+    /// How long it then stays in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Duration>,
+    /// The schedule's IANA time zone. Unset: UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+/// A recurring period in which nodes may be disrupted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// When it opens: five cron fields, or a name such as `@daily`.
+    #[schemars(length(max = 256))]
+    pub schedule: String,
+    /// How long it stays open.
+    pub duration: Duration,
+    /// The schedule's IANA time zone. Unset: UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+    /// The reasons that it is for. Unset: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
+}
+
+impl Disruption {
+    /// The budgets that apply, which are the default ones if none is written.
+    pub fn effective_budgets(&self) -> Vec<Budget> {
+        self.budgets.clone().unwrap_or_else(|| vec![Budget::always(Budget::usual_nodes())])
+    }
+
+    /// Each schedule that cannot be read, with the path of its field below `disruption`.
+    pub fn faults(&self) -> Vec<(String, ScheduleError)> {
+        let budgets = self.budgets.iter().flatten().map(|budget| budget.period().err()).enumerate();
+        let windows = self.windows.iter().map(|window| window.period().err()).enumerate();
+        let all =
+            budgets.map(|fault| ("budgets", fault)).chain(windows.map(|fault| ("windows", fault)));
+        all.filter_map(|(list, (index, error))| {
+            error.map(|error| (format!("{list}[{index}].{}", error.field()), error))
+        })
+        .collect()
+    }
+}
+
+impl Budget {
+    fn usual_nodes() -> NodeCount {
+        NodeCount::Percent(10)
+    }
+
+    /// A budget for every reason, with no schedule.
+    pub fn always(nodes: NodeCount) -> Self {
+        Self { nodes, reasons: Vec::new(), schedule: None, duration: None, time_zone: None }
+    }
+
+    /// `None` if it is always in force.
+    pub fn period(&self) -> Result<Option<Schedule>, ScheduleError> {
+        match (&self.schedule, self.duration) {
+            (Some(schedule), Some(duration)) => {
+                Schedule::new(schedule, duration, self.time_zone.as_deref()).map(Some)
+            }
+            (None, None) if self.time_zone.is_none() => Ok(None),
+            _ => Err(ScheduleError::Incomplete),
+        }
+    }
+}
+
+impl Window {
+    pub fn period(&self) -> Result<Schedule, ScheduleError> {
+        Schedule::new(&self.schedule, self.duration, self.time_zone.as_deref())
+    }
+}
+
+impl Reason {
+    pub const ALL: [Self; 4] = [Self::Drifted, Self::Empty, Self::Underutilized, Self::Expired];
+
+    /// The spelling in a pool, and in the departure of a claim that leaves for this reason.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Drifted => "Drifted",
+            Self::Empty => "Empty",
+            Self::Underutilized => "Underutilized",
+            Self::Expired => "Expired",
+        }
+    }
+
+    /// Whether a list of reasons, in which none means all, includes this one.
+    pub fn is_among(self, reasons: &[Self]) -> bool {
+        reasons.is_empty() || reasons.contains(&self)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
