@@ -90,30 +90,18 @@ impl Needs {
     ) -> Self {
         let affinity = spec.affinity.as_ref();
         let node = affinity.and_then(|it| it.node_affinity.as_ref());
-        let required = node.and_then(|it| {
-            it.required_during_scheduling_ignored_during_execution
-                .as_ref()
-        });
+        let required =
+            node.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
         let preferred =
             node.map(|it| each(&it.preferred_during_scheduling_ignored_during_execution));
         let with = affinity.and_then(|it| it.pod_affinity.as_ref()).map(|it| {
             let required = &it.required_during_scheduling_ignored_during_execution;
-            pod_terms(
-                metadata,
-                required,
-                &it.preferred_during_scheduling_ignored_during_execution,
-            )
+            pod_terms(metadata, required, &it.preferred_during_scheduling_ignored_during_execution)
         });
-        let without = affinity
-            .and_then(|it| it.pod_anti_affinity.as_ref())
-            .map(|it| {
-                let required = &it.required_during_scheduling_ignored_during_execution;
-                pod_terms(
-                    metadata,
-                    required,
-                    &it.preferred_during_scheduling_ignored_during_execution,
-                )
-            });
+        let without = affinity.and_then(|it| it.pod_anti_affinity.as_ref()).map(|it| {
+            let required = &it.required_during_scheduling_ignored_during_execution;
+            pod_terms(metadata, required, &it.preferred_during_scheduling_ignored_during_execution)
+        });
         let templates = each(&spec.volumes)
             .iter()
             .filter_map(|it| it.ephemeral.as_ref()?.volume_claim_template.as_ref());
@@ -125,38 +113,21 @@ impl Needs {
             node_preferences: (preferred.into_iter().flatten())
                 .filter_map(|it| Some((it.weight, Selector::read_term(&it.preference)?)))
                 .collect(),
-            tolerations: each(&spec.tolerations)
-                .iter()
-                .map(Toleration::read)
-                .collect(),
+            tolerations: each(&spec.tolerations).iter().map(Toleration::read).collect(),
             host_ports: host_ports(spec),
             affinity: with.unwrap_or_default(),
             anti_affinity: without.unwrap_or_default(),
             spreads: (each(&spec.topology_spread_constraints).iter())
                 .map(|it| Spread::read(metadata, it))
                 .collect(),
-            new_volumes: templates
-                .map(|it| it.spec.storage_class_name.clone())
-                .collect(),
+            new_volumes: templates.map(|it| it.spec.storage_class_name.clone()).collect(),
             unmodelled: unmodelled(metadata, spec),
         };
         if let Some(key) = needs.key_with_unknown_operator() {
-            needs.unmodelled = Some(format!(
-                "the selector on {key}, which has an unknown operator or no values"
-            ));
+            needs.unmodelled =
+                Some(format!("the selector on {key}, which has an unknown operator or no values"));
         }
         needs
-    }
-
-    /// Needs for room alone, on any node that `selector` matches whatever its taints.
-    pub(crate) fn for_room(requests: Resources, selector: Selector) -> Self {
-        let tolerations = vec![Toleration::default()];
-        Self {
-            requests,
-            node_selector: selector,
-            tolerations,
-            ..Self::default()
-        }
     }
 
     /// Whether the pod tolerates a taint.
@@ -170,39 +141,24 @@ impl Needs {
 
     /// The first taint that keeps the pod off a node.
     pub(crate) fn barred_by<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
-        taints
-            .iter()
-            .find(|it| it.effect != TaintEffect::PreferNoSchedule && !self.tolerates(it))
+        taints.iter().find(|it| it.effect != TaintEffect::PreferNoSchedule && !self.tolerates(it))
     }
 
     /// Every selector that is matched against nodes.
     pub(crate) fn node_selectors(&self) -> impl Iterator<Item = &Selector> {
         let preferred = self.node_preferences.iter().map(|(_, selector)| selector);
-        [&self.node_selector]
-            .into_iter()
-            .chain(self.node_terms.iter().flatten())
-            .chain(preferred)
+        [&self.node_selector].into_iter().chain(self.node_terms.iter().flatten()).chain(preferred)
     }
 
     /// Every selector that is matched against pods.
     pub(crate) fn pod_selectors(&self) -> impl Iterator<Item = &Selector> {
-        let terms = self
-            .affinity
-            .iter()
-            .chain(&self.anti_affinity)
-            .map(|it| &it.selector);
-        terms
-            .chain(self.spreads.iter().map(|it| &it.selector))
-            .flatten()
+        let terms = self.affinity.iter().chain(&self.anti_affinity).map(|it| &it.selector);
+        terms.chain(self.spreads.iter().map(|it| &it.selector)).flatten()
     }
 
     fn key_with_unknown_operator(&self) -> Option<&str> {
-        let mut all = self
-            .node_selectors()
-            .chain(self.pod_selectors())
-            .flat_map(|it| &it.0);
-        all.find(|it| it.operator == Operator::In && it.values.is_empty())
-            .map(|it| it.key.as_str())
+        let mut all = self.node_selectors().chain(self.pod_selectors()).flat_map(|it| &it.0);
+        all.find(|it| it.operator == Operator::In && it.values.is_empty()).map(|it| it.key.as_str())
     }
 }
 
@@ -225,24 +181,15 @@ impl HostPort {
 }
 
 fn host_ports(spec: &core::PodSpec) -> Vec<HostPort> {
-    let sidecars = each(&spec.init_containers)
-        .iter()
-        .filter(|it| requests::is_sidecar(it));
-    let ports = spec
-        .containers
-        .iter()
-        .chain(sidecars)
-        .flat_map(|it| each(&it.ports));
+    let sidecars = each(&spec.init_containers).iter().filter(|it| requests::is_sidecar(it));
+    let ports = spec.containers.iter().chain(sidecars).flat_map(|it| each(&it.ports));
     let mut ports: Vec<_> = ports
         .filter_map(|it| {
             let on_host_network = (spec.host_network == Some(true)).then_some(it.container_port);
             Some(HostPort {
                 port: it.host_port.filter(|port| *port > 0).or(on_host_network)?,
                 protocol: it.protocol.clone().unwrap_or_else(|| "TCP".to_owned()),
-                address: it
-                    .host_ip
-                    .clone()
-                    .filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+                address: it.host_ip.clone().filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
             })
         })
         .collect();
@@ -256,13 +203,8 @@ fn pod_terms(
     required: &Option<Vec<core::PodAffinityTerm>>,
     preferred: &Option<Vec<core::WeightedPodAffinityTerm>>,
 ) -> Vec<PodTerm> {
-    let preferred = each(preferred)
-        .iter()
-        .map(|it| (&it.pod_affinity_term, Some(it.weight)));
-    let terms = each(required)
-        .iter()
-        .map(|term| (term, None))
-        .chain(preferred);
+    let preferred = each(preferred).iter().map(|it| (&it.pod_affinity_term, Some(it.weight)));
+    let terms = each(required).iter().map(|term| (term, None)).chain(preferred);
     let read = |(term, weight): (&core::PodAffinityTerm, _)| PodTerm {
         topology_key: term.topology_key.clone(),
         selector: selector(
@@ -308,10 +250,7 @@ fn selector(
     for (keys, operator) in [(same, Operator::In), (different, Operator::NotIn)] {
         for key in each(keys) {
             if let Some(value) = pod.labels.as_ref().and_then(|labels| labels.get(key)) {
-                selector.require(Requirement {
-                    operator,
-                    ..equals(key, value)
-                });
+                selector.require(Requirement { operator, ..equals(key, value) });
             }
         }
     }
@@ -322,32 +261,19 @@ fn unmodelled(metadata: &ObjectMeta, spec: &core::PodSpec) -> Option<String> {
     if !each(&spec.resource_claims).is_empty() {
         return Some("resourceClaims (dynamic resource allocation)".to_owned());
     }
-    let vouched = metadata
-        .annotations
-        .as_ref()
-        .and_then(|it| it.get(DEFAULT_RULES));
-    let scheduler = spec
-        .scheduler_name
-        .as_deref()
-        .filter(|it| !matches!(*it, "" | "default-scheduler"));
+    let vouched = metadata.annotations.as_ref().and_then(|it| it.get(DEFAULT_RULES));
+    let scheduler =
+        spec.scheduler_name.as_deref().filter(|it| !matches!(*it, "" | "default-scheduler"));
     if let Some(name) = scheduler.filter(|_| vouched.is_none_or(|it| it != "true")) {
         return Some(format!(
             "the scheduler {name} (if it obeys the default rules, annotate the pod {DEFAULT_RULES}: \"true\")"
         ));
     }
-    let mut operators = each(&spec.tolerations)
-        .iter()
-        .filter_map(|it| it.operator.as_deref());
+    let mut operators = each(&spec.tolerations).iter().filter_map(|it| it.operator.as_deref());
     if let Some(operator) = operators.find(|it| !matches!(*it, "" | "Equal" | "Exists")) {
         return Some(format!("the toleration operator {operator}"));
     }
-    let inline_disk = each(&spec.volumes)
-        .iter()
-        .find(|it| it.aws_elastic_block_store.is_some());
-    inline_disk.map(|it| {
-        format!(
-            "the inline EBS volume {}, whose zone is unknown (use a claim)",
-            it.name
-        )
-    })
+    let inline_disk = each(&spec.volumes).iter().find(|it| it.aws_elastic_block_store.is_some());
+    inline_disk
+        .map(|it| format!("the inline EBS volume {}, whose zone is unknown (use a claim)", it.name))
 }

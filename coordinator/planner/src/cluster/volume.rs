@@ -32,15 +32,10 @@ impl From<&core::PersistentVolumeClaim> for PersistentVolumeClaim {
         let annotated = (meta.annotations.as_ref())
             .and_then(|it| it.get("volume.beta.kubernetes.io/storage-class").cloned());
         Self {
-            namespace: meta
-                .namespace
-                .clone()
-                .unwrap_or_else(|| "default".to_owned()),
+            namespace: meta.namespace.clone().unwrap_or_else(|| "default".to_owned()),
             name: meta.name.clone().unwrap_or_default(),
             storage_class: annotated.or_else(|| spec?.storage_class_name.clone()),
-            volume: spec
-                .and_then(|it| it.volume_name.clone())
-                .filter(|it| !it.is_empty()),
+            volume: spec.and_then(|it| it.volume_name.clone()).filter(|it| !it.is_empty()),
         }
     }
 }
@@ -61,19 +56,12 @@ impl From<&core::PersistentVolume> for PersistentVolume {
         let required = spec.and_then(|it| it.node_affinity.as_ref()?.required.as_ref());
         // Volumes from before node affinity give their zone in a label.
         let by_label = || {
-            let keys = [
-                "topology.kubernetes.io/zone",
-                "failure-domain.beta.kubernetes.io/zone",
-            ];
-            let zones = keys
-                .iter()
-                .find_map(|key| volume.metadata.labels.as_ref()?.get(*key))?;
+            let keys = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+            let zones = keys.iter().find_map(|key| volume.metadata.labels.as_ref()?.get(*key))?;
             let term = |zone| Selector(vec![equals(keys[0], zone)]);
             Some(zones.split("__").map(term).collect())
         };
-        let in_tree = spec
-            .and_then(|it| it.aws_elastic_block_store.as_ref())
-            .map(|_| EBS_DRIVER);
+        let in_tree = spec.and_then(|it| it.aws_elastic_block_store.as_ref()).map(|_| EBS_DRIVER);
         let csi = spec.and_then(|it| Some(it.csi.as_ref()?.driver.as_str()));
         Self {
             name: volume.metadata.name.clone().unwrap_or_default(),
@@ -95,19 +83,6 @@ pub struct StorageClass {
     pub(crate) node_terms: Option<Vec<Selector>>,
 }
 
-impl StorageClass {
-    /// A class of EBS volumes that are made in whichever zone their pod goes to.
-    pub fn ebs(name: &str) -> Self {
-        let (name, driver) = (name.to_owned(), EBS_DRIVER.to_owned());
-        Self {
-            name,
-            driver,
-            waits_for_pod: true,
-            ..Self::default()
-        }
-    }
-}
-
 impl From<&storage::StorageClass> for StorageClass {
     fn from(class: &storage::StorageClass) -> Self {
         let term = |term: &core::TopologySelectorTerm| {
@@ -115,12 +90,7 @@ impl From<&storage::StorageClass> for StorageClass {
                 values: it.values.clone(),
                 ..equals(&it.key, "")
             };
-            Selector(
-                each(&term.match_label_expressions)
-                    .iter()
-                    .map(expression)
-                    .collect(),
-            )
+            Selector(each(&term.match_label_expressions).iter().map(expression).collect())
         };
         let terms: Vec<_> = each(&class.allowed_topologies).iter().map(term).collect();
         let in_tree = class.provisioner == "kubernetes.io/aws-ebs";
@@ -129,12 +99,7 @@ impl From<&storage::StorageClass> for StorageClass {
             is_default: (class.metadata.annotations.as_ref())
                 .and_then(|it| it.get("storageclass.kubernetes.io/is-default-class"))
                 .is_some_and(|it| it == "true"),
-            driver: if in_tree {
-                EBS_DRIVER
-            } else {
-                &class.provisioner
-            }
-            .to_owned(),
+            driver: if in_tree { EBS_DRIVER } else { &class.provisioner }.to_owned(),
             waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             node_terms: (!terms.is_empty()).then_some(terms),
         }

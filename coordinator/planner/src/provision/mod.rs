@@ -1,14 +1,51 @@
-//! Provisioning.
+//! Finds room for every pod that needs it, on the cheapest nodes that the pools allow.
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | Read the snapshot into groups of pods, hosts, offers and rules | `model`, and what it calls |
+//! | Seat pods on hosts, or give them a berth, such as a zone, for a new node | `seating` |
+//! | Choose the pool and capacity type by policy | `shop` |
+//! | Choose the nodes and what each holds, by price | `pack` |
+//! | Add headroom and minimum numbers of nodes | `headroom`, `fixed` |
+//! | Name the pods, list other offerings, say why not | `roster`, `launch`, `explain` |
+//!
+//! The same snapshot gives the same plan, and once its launches are claims, the next has none.
 
+mod berths;
+mod bits;
+mod choices;
+mod daemons;
+mod demand;
+mod dims;
+mod explain;
+mod faults;
 mod fingerprint;
+mod fixed;
+mod headroom;
+mod hosts;
+mod launch;
+mod ledger;
+mod market;
+mod model;
 mod outcome;
+mod pack;
+mod pods;
+mod pools;
 mod reason;
+mod roster;
+mod seating;
+mod shop;
 mod sizes;
+mod topology;
+mod volumes;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, EC2NodeClass, labels};
 use jiff::Timestamp;
 
+pub(crate) use choices::on_demand_offerings;
+pub use faults::{PoolFault, pool_faults};
+pub(crate) use fingerprint::fingerprint;
 pub use outcome::{Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable};
 pub use reason::{Obstacle, Reason};
 pub use sizes::ObservedSizes;
@@ -16,12 +53,72 @@ pub use sizes::ObservedSizes;
 use crate::Snapshot;
 use crate::catalog::{Catalog, with_aliases};
 use crate::cluster::Labels;
+use hosts::Stage;
+use launch::Launcher;
+use model::Model;
+use pods::Arrangement;
+use roster::Roster;
 
 const EFA: &str = "vpc.amazonaws.com/efa";
 
-/// Finds room for every pod that needs it, on the cheapest nodes that the pools allow.
-pub fn provision(_snapshot: &Snapshot, _now: Timestamp) -> Provisioning {
-    Provisioning::default()
+/// Plans for the pods that are pending or on leaving nodes, and for the pools' spare capacity.
+pub fn provision(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
+    provision_without(snapshot, now, &[])
+}
+
+/// Plans as if the named claims were leaving too, which prices the moving of their pods.
+pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
+    let model = Model::new(snapshot, now, claims);
+    let mut plan = pods::arrange(&model);
+    let mut holds_headroom = vec![false; model.hosts.len()];
+    let mut outcome =
+        Provisioning { shortfalls: model.shortfalls.clone(), ..Provisioning::default() };
+    outcome.shortfalls.extend(headroom::place(&model, &mut plan, &mut holds_headroom));
+    outcome.shortfalls.extend(fixed::buy_min_nodes(&model, &mut plan.basket));
+    for ((host, seated), holds_headroom) in model.hosts.iter().zip(&plan.seated).zip(holds_headroom)
+    {
+        let purpose = if seated.is_empty() {
+            holds_headroom.then_some(Purpose::Headroom)
+        } else {
+            Some(Purpose::Pods)
+        };
+        outcome.needed.extend(
+            host.claim.zip(purpose).map(|(claim, purpose)| (claim.name().to_owned(), purpose)),
+        );
+    }
+    outcome.surplus = fixed::keep(&model, &plan.basket, &mut outcome.needed);
+    name_the_pods(&model, plan, &mut outcome);
+    outcome
+}
+
+fn name_the_pods(model: &Model, mut plan: Arrangement, outcome: &mut Provisioning) {
+    let mut roster = Roster::new(model, &plan.seated);
+    let mut launcher = Launcher::new(model, &plan.basket);
+    for (index, (host, seated)) in
+        model.hosts.iter().zip(&plan.seated).enumerate().filter(|(_, it)| !it.1.is_empty())
+    {
+        match host.purchase {
+            Some(purchase) => launcher.seat(&mut plan.basket.purchases[purchase], seated),
+            None => outcome.placements.push(Placement {
+                claim: host.claim.map(|it| it.name().to_owned()),
+                node: host.node.map(|it| it.name.clone()),
+                open: host.stage == Stage::Open,
+                pods: roster.take(seated, Some(index)),
+            }),
+        }
+    }
+    outcome.launches = plan
+        .basket
+        .purchases
+        .iter()
+        .map(|it| launcher.launch(it, roster.take(&it.pods, None)))
+        .collect();
+    for (group, count, reason) in plan.homeless {
+        let sets = roster.take(&[(group, count)], None);
+        outcome
+            .unschedulable
+            .extend(sets.into_iter().map(|pods| Unschedulable { pods, reason: reason.clone() }));
+    }
 }
 
 /// The labels that a node gets once EC2 has chosen among its offerings.
@@ -31,24 +128,13 @@ pub fn offering_labels(
     offering: &Offering,
     capacity_type: CapacityType,
 ) -> Labels {
-    let mut all = catalog
-        .get(&offering.instance_type)
-        .map(|it| it.labels())
-        .unwrap_or_default();
-    all.insert(
-        labels::INSTANCE_TYPE.to_owned(),
-        offering.instance_type.clone(),
-    );
+    let mut all = catalog.get(&offering.instance_type).map(|it| it.labels()).unwrap_or_default();
+    all.insert(labels::INSTANCE_TYPE.to_owned(), offering.instance_type.clone());
     all.insert(labels::ZONE.to_owned(), offering.zone.clone());
     all.insert(labels::REGION.to_owned(), catalog.region.clone());
-    all.insert(
-        labels::CAPACITY_TYPE.to_owned(),
-        capacity_type.as_str().to_owned(),
-    );
-    let mut subnets = class
-        .and_then(|it| it.status.as_ref())
-        .into_iter()
-        .flat_map(|it| &it.subnets);
+    all.insert(labels::CAPACITY_TYPE.to_owned(), capacity_type.as_str().to_owned());
+    let mut subnets =
+        class.and_then(|it| it.status.as_ref()).into_iter().flat_map(|it| &it.subnets);
     if let Some(subnet) = subnets.find(|it| it.zone == offering.zone) {
         all.insert(labels::ZONE_ID.to_owned(), subnet.zone_id.clone());
     }

@@ -33,7 +33,7 @@ pub struct Launch {
     pub class: String,
     pub capacity_type: CapacityType,
     /// The chosen offering, then others that would hold the same pods, best first.
-    pub offerings: Vec<Offering>,
+    pub offerings: Arc<[Offering]>,
     /// The node's labels, apart from those of [`offering_labels`](super::offering_labels).
     pub labels: Labels,
     /// As predicted for the chosen offering.
@@ -99,17 +99,9 @@ impl Provisioning {
 
     /// The leaving nodes that have a pod with no room yet on an open node.
     pub fn nodes_awaiting_room(&self) -> BTreeSet<&str> {
-        let booting = self
-            .placements
-            .iter()
-            .filter(|it| !it.open)
-            .flat_map(|it| &it.pods);
+        let booting = self.placements.iter().filter(|it| !it.open).flat_map(|it| &it.pods);
         let launching = self.launches.iter().flat_map(|it| &it.pods);
-        let sets = booting
-            .chain(launching)
-            .chain(self.unschedulable.iter().map(|it| &it.pods));
-        sets.flat_map(|it| &it.pods)
-            .filter_map(|pod| pod.node.as_deref())
-            .collect()
+        let sets = booting.chain(launching).chain(self.unschedulable.iter().map(|it| &it.pods));
+        sets.flat_map(|it| &it.pods).filter_map(|pod| pod.node.as_deref()).collect()
     }
 }

@@ -19,27 +19,15 @@ use crate::cluster::Resources;
 pub(super) const BUILD_LABEL: &str = "drover.dev/sizing";
 
 /// The resources that the formula only estimates.
-const ESTIMATED: [&str; 4] = [
-    Resources::CPU,
-    Resources::MEMORY,
-    Resources::PODS,
-    Resources::STORAGE,
-];
+const ESTIMATED: [&str; 4] =
+    [Resources::CPU, Resources::MEMORY, Resources::PODS, Resources::STORAGE];
 
 /// Names the settings of a class that can change the size of its nodes.
 pub(super) fn build_of(class: &EC2NodeClassSpec) -> String {
     let disks = (class.kubelet_volume_bytes(), class.instance_store_policy);
-    let boot = (
-        class.family(),
-        &class.user_data,
-        &class.launch_template,
-        &class.node,
-    );
+    let boot = (class.family(), &class.user_data, &class.launch_template, &class.node);
     let settings = (&class.kubelet, disks, boot, &class.network_interfaces);
-    format!(
-        "{:016x}",
-        fingerprint(&serde_json::to_string(&settings).unwrap_or_default())
-    )
+    format!("{:016x}", fingerprint(&serde_json::to_string(&settings).unwrap_or_default()))
 }
 
 /// What nodes have reported, by build and instance type. It outlives the nodes.
@@ -55,23 +43,29 @@ impl ObservedSizes {
         else {
             return false;
         };
-        let size = NodeSize {
-            capacity: Resources::from(&status.capacity),
-            allocatable: Resources::from(&status.allocatable),
-        };
-        self.record(build, name, &size)
+        self.record(
+            build,
+            name,
+            &Resources::from(&status.capacity),
+            &Resources::from(&status.allocatable),
+        )
     }
 
-    pub(super) fn record(&mut self, build: &str, instance_type: &str, size: &NodeSize) -> bool {
-        let memory = |it: &NodeSize| it.allocatable.get(Resources::MEMORY);
+    pub(super) fn record(
+        &mut self,
+        build: &str,
+        instance_type: &str,
+        capacity: &Resources,
+        allocatable: &Resources,
+    ) -> bool {
+        let memory = allocatable.get(Resources::MEMORY);
         // Nodes of one type differ a little. Keeping the smallest makes the record settle.
         let known = self.0.get(build).and_then(|it| it.get(instance_type));
-        let is_news = memory(size) > 0 && known.is_none_or(|known| memory(size) < memory(known));
+        let is_news =
+            memory > 0 && known.is_none_or(|it| memory < it.allocatable.get(Resources::MEMORY));
         if is_news {
-            self.0
-                .entry(build.to_owned())
-                .or_default()
-                .insert(instance_type.to_owned(), size.clone());
+            let size = NodeSize { capacity: capacity.clone(), allocatable: allocatable.clone() };
+            self.0.entry(build.to_owned()).or_default().insert(instance_type.to_owned(), size);
         }
         is_news
     }
@@ -104,27 +98,15 @@ impl Sizes {
                 let missing = predicted - size.allocatable.get(resource);
                 (missing > 0 && size.allocatable.lists(resource)).then_some((predicted, missing))
             };
-            seen.iter()
-                .filter_map(miss)
-                .max_by_key(|(_, missing)| *missing)
-                .unwrap_or((1, 0))
+            seen.iter().filter_map(miss).max_by_key(|(_, missing)| *missing).unwrap_or((1, 0))
         });
-        Self {
-            build,
-            formula,
-            seen,
-            misses,
-        }
+        Self { build, formula, seen, misses }
     }
 
     /// What counts against a pool's limits.
     pub fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
         let predicted = self.formula.capacity(it, resource);
-        match self
-            .seen
-            .get(&it.name)
-            .map(|size| size.capacity.get(resource))
-        {
+        match self.seen.get(&it.name).map(|size| size.capacity.get(resource)) {
             Some(reported @ 1..) => reported,
             // The formula errs both ways, and a limit must hold whichever it is.
             _ if resource == Resources::MEMORY => i64::from(it.memory_mib) << 20,
@@ -134,10 +116,7 @@ impl Sizes {
 
     pub fn allocatable(&self, it: &InstanceType, resource: &str) -> i64 {
         let predicted = self.formula.allocatable(it, resource);
-        let reported = self
-            .seen
-            .get(&it.name)
-            .map_or(0, |size| size.allocatable.get(resource));
+        let reported = self.seen.get(&it.name).map_or(0, |size| size.allocatable.get(resource));
         match ESTIMATED.iter().position(|name| *name == resource) {
             // A device plugin may not have started yet, or a device may be broken.
             None if resource == super::EFA => predicted,
@@ -152,17 +131,9 @@ impl Sizes {
     }
 
     pub fn of(&self, it: &InstanceType) -> NodeSize {
-        let NodeSize {
-            capacity,
-            allocatable,
-        } = self.formula.of(it);
-        let allocatable = allocatable
-            .iter()
-            .map(|(name, _)| (name, self.allocatable(it, name)));
+        let NodeSize { capacity, allocatable } = self.formula.of(it);
+        let allocatable = allocatable.iter().map(|(name, _)| (name, self.allocatable(it, name)));
         let seen = self.seen.get(&it.name).map(|size| size.capacity.clone());
-        NodeSize {
-            allocatable: allocatable.collect(),
-            capacity: seen.unwrap_or(capacity),
-        }
+        NodeSize { allocatable: allocatable.collect(), capacity: seen.unwrap_or(capacity) }
     }
 }

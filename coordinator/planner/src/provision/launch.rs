@@ -1,0 +1,161 @@
+//! Turns a purchase into a launch: its labels, and the other offerings that EC2 may choose from.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use drover_api::labels::{EFA_INTERFACES, ZONE, ZONE_ID};
+use drover_api::nodeclaim::Offering;
+
+use super::bits::Bits;
+use super::dims::Vector;
+use super::ledger::Draws;
+use super::market::Market;
+use super::model::Model;
+use super::shop::{Basket, Purchase};
+use super::topology::HOST;
+use super::{EFA, Launch, PodSet};
+
+/// Enough that some offering has capacity, and few enough to keep a claim and a request small.
+const MOST_OFFERINGS: usize = 60;
+/// Rather than pay more than this many times the plan's price, it is better to fail and plan anew.
+const DEAREST: f64 = 2.0;
+
+pub(super) fn offering(market: &Market, offer: usize) -> Offering {
+    Offering {
+        instance_type: market.instance_type(offer).name.clone(),
+        zone: market.site(offer).zone.clone(),
+        price_per_hour: market.offers[offer].price,
+    }
+}
+
+pub(super) struct Launcher<'m, 'a> {
+    model: &'m Model<'a>,
+    /// By budget: how much more than planned each launch may take, were EC2 to choose otherwise.
+    slack: Vec<i64>,
+    known: HashMap<(usize, *const Bits, Vector, Rc<[usize]>), Arc<[Offering]>>,
+}
+
+impl<'m, 'a> Launcher<'m, 'a> {
+    pub fn new(model: &'m Model<'a>, basket: &Basket) -> Self {
+        let mut drawers = vec![0; basket.ledger.left.len()];
+        basket
+            .purchases
+            .iter()
+            .flat_map(|it| &it.draws)
+            .for_each(|(budget, _)| drawers[*budget] += 1);
+        let slack = basket
+            .ledger
+            .left
+            .iter()
+            .zip(drawers)
+            .map(|(left, drawers)| left.max(&0) / i64::max(drawers, 1));
+        Self { model, slack: slack.collect(), known: HashMap::new() }
+    }
+
+    /// Adds pods that were seated on a purchase as on a host. They were judged by the labels of its
+    /// chosen offer, so it may offer only what is the same to them.
+    pub fn seat(&self, purchase: &mut Purchase, pods: &[(usize, u32)]) {
+        let Model { shop, groups, topology, requests, .. } = self.model;
+        for &(group, count) in pods {
+            super::dims::add(&mut purchase.load, &requests[group], count.into());
+            let suiting =
+                groups[group].required().fold(Bits::clone(&purchase.allowed), |offers, it| {
+                    shop.market.matching(&offers, it)
+                });
+            let keys: Vec<_> = topology
+                .wide_keys(group)
+                .into_iter()
+                .filter(|key| *key != HOST)
+                .map(|key| &topology.keys[key].of_offer)
+                .collect();
+            let daemons = &shop.market.of_daemon;
+            let alike = |offer: usize| {
+                keys.iter().all(|it| it[offer] == it[purchase.offer])
+                    && daemons.iter().all(|it| it.has(offer) == it.has(purchase.offer))
+            };
+            purchase.allowed = shop.market.intern(suiting.filter(alike));
+        }
+        purchase.pods = pods.to_vec();
+    }
+
+    pub fn launch(&mut self, purchase: &Purchase, pods: Vec<PodSet>) -> Launch {
+        let Model { shop, groups, .. } = self.model;
+        let site = shop.market.site(purchase.offer);
+        let pool = &shop.pools[site.pool];
+        let mut labels = site.labels.clone();
+        labels.retain(|key, _| key != ZONE && key != ZONE_ID);
+        let efas = shop.dims.index(EFA).map_or(0, |dim| purchase.load[dim]);
+        if efas > 0 && pool.class.is_some_and(|it| it.spec.efa_interfaces(None) == 0) {
+            labels.insert(EFA_INTERFACES.to_owned(), efas.to_string());
+        }
+        let mut planned_pods = purchase.spare.clone();
+        for (group, count) in &purchase.pods {
+            *planned_pods.entry(groups[*group].key.clone()).or_default() += count;
+        }
+        let likeness = (
+            purchase.offer,
+            Rc::as_ptr(&purchase.allowed),
+            purchase.load.clone(),
+            Rc::clone(&purchase.witnesses),
+        );
+        let offerings = match self.known.get(&likeness) {
+            Some(known) => Arc::clone(known),
+            None => self
+                .offers(purchase)
+                .into_iter()
+                .map(|offer| offering(&shop.market, offer))
+                .collect(),
+        };
+        self.known.insert(likeness, Arc::clone(&offerings));
+        Launch {
+            pool: pool.name.to_owned(),
+            class: pool.class_name().to_owned(),
+            capacity_type: site.capacity_type,
+            offerings,
+            labels,
+            size: pool.sizes.of(shop.market.instance_type(purchase.offer)),
+            pods,
+            planned_pods,
+            purpose: purchase.purpose,
+        }
+    }
+
+    /// The chosen offer, then the others from the cheapest.
+    fn offers(&self, purchase: &Purchase) -> Vec<usize> {
+        let (shop, market) = (&self.model.shop, &self.model.shop.market);
+        let (chosen, site) = (purchase.offer, market.site(purchase.offer));
+        let mut others: Vec<_> = purchase
+            .witnesses
+            .iter()
+            .copied()
+            .filter(|it| *it != chosen && purchase.allowed.has(*it))
+            .collect();
+        let within_limits = |draws: Draws| {
+            draws
+                .iter()
+                .zip(&purchase.draws)
+                .all(|((budget, amount), (_, planned))| *amount <= planned + self.slack[*budget])
+        };
+        let suits = |offer: &usize| {
+            market.holds(*offer, &purchase.load)
+                && market.site(*offer).shares_launch_with(site)
+                && (market.instance_type(chosen).has_accelerator()
+                    || !market.instance_type(*offer).has_accelerator())
+                && (market.instance_type(chosen).is_metal()
+                    || !market.instance_type(*offer).is_metal())
+                && *offer != chosen
+                && !purchase.witnesses.contains(offer)
+                && within_limits(shop.draws(*offer))
+        };
+        let affordable = purchase
+            .allowed
+            .iter()
+            .take_while(|it| market.offers[*it].cost <= market.offers[chosen].cost * DEAREST);
+        others
+            .extend(affordable.filter(suits).take(MOST_OFFERINGS.saturating_sub(others.len() + 1)));
+        others.sort_unstable();
+        others.insert(0, chosen);
+        others
+    }
+}

@@ -1,0 +1,329 @@
+//! Every node that could be launched, numbered, so that what a pod allows is a set of numbers.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use drover_api::labels::HOSTNAME;
+use drover_api::{CapacityType, Requirement};
+use jiff::Timestamp;
+
+use super::bits::Bits;
+use super::daemons::Daemon;
+use super::demand::own_selectors;
+use super::dims::{self, Dims, UNLIMITED};
+use super::pools::{Mentions, Pool, Site};
+use crate::Snapshot;
+use crate::catalog::{InstanceType, canonical_key, describes_type};
+use crate::cluster::{EBS_DRIVER, Needs, Selector, attachments_of};
+use crate::outage::{Outage, Scope, Target};
+
+/// A set of offers. Equal filters from [`Market::intern`] are one allocation.
+pub(super) type Filter = Rc<Bits>;
+
+/// Each step up in the interruption rate (about 5% of nodes a month) weighs as 5% on the price.
+const RISK_PER_BAND: f64 = 0.05;
+/// A type with no published rate is taken to be middling.
+const USUAL_BAND: u8 = 2;
+/// Bare metal takes many minutes to boot, so it must be cheaper by this much to be chosen.
+const METAL_SURCHARGE: f64 = 0.02;
+
+/// An instance type at a site.
+pub(super) struct Offer {
+    pub site: usize,
+    /// An index into the catalog.
+    pub instance_type: usize,
+    /// US dollars an hour.
+    pub price: f64,
+    /// The price with risks weighed in, which is what plans minimise.
+    pub cost: f64,
+}
+
+pub(super) struct Market<'a> {
+    pub types: &'a [InstanceType],
+    pub sites: Vec<Site>,
+    /// From the lowest cost.
+    pub offers: Vec<Offer>,
+    /// The offers that no outage covers.
+    pub available: Bits,
+    /// By pool.
+    pub of_pool: Vec<Bits>,
+    /// By daemon: the offers whose nodes would run it.
+    pub of_daemon: Vec<Bits>,
+    /// For each site in turn, the offer of each instance type.
+    of_site: Vec<Option<u32>>,
+    /// For each offer in turn, the room that its daemons leave.
+    rooms: Vec<i64>,
+    dims: usize,
+    matches: RefCell<HashMap<Requirement, Filter>>,
+    interned: RefCell<HashSet<Filter>>,
+}
+
+impl<'a> Market<'a> {
+    /// Lists the offers of the pools, and marks a pool that has none as unusable.
+    pub fn new(
+        snapshot: &'a Snapshot,
+        pools: &mut [Pool],
+        mentions: &Mentions,
+        now: Timestamp,
+    ) -> Self {
+        let mut market = Self::empty(snapshot, pools.len());
+        let zones: BTreeSet<&str> =
+            market.types.iter().flat_map(|it| &it.zones).map(String::as_str).collect();
+        for (index, pool) in
+            pools.iter_mut().enumerate().filter(|(_, pool)| pool.unusable.is_none())
+        {
+            let listed = pool.types(market.types).and_then(|types| {
+                let sites = pool.sites(index, snapshot, &zones, mentions, now)?;
+                market.list(&types, sites)
+            });
+            pool.unusable = listed.err();
+        }
+        market.offers.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        market.of_pool = (0..pools.len())
+            .map(|pool| market.select(|offer| market.site(offer).pool == pool))
+            .collect();
+        market.of_site = vec![None; market.sites.len() * market.types.len()];
+        for (offer, number) in market.offers.iter().zip(0..) {
+            market.of_site[offer.site * market.types.len() + offer.instance_type] = Some(number);
+        }
+        let outages: Vec<_> = snapshot.outages.iter().filter(|it| now < it.until).collect();
+        market.available = market.without(&outages, pools);
+        market
+    }
+
+    /// A market for a plan that has nothing to buy.
+    pub fn empty(snapshot: &'a Snapshot, pools: usize) -> Self {
+        Self {
+            types: &snapshot.catalog.instance_types,
+            sites: Vec::new(),
+            offers: Vec::new(),
+            available: Bits::default(),
+            of_pool: vec![Bits::default(); pools],
+            of_daemon: Vec::new(),
+            of_site: Vec::new(),
+            rooms: Vec::new(),
+            dims: 0,
+            matches: RefCell::default(),
+            interned: RefCell::default(),
+        }
+    }
+
+    fn list(&mut self, types: &[usize], sites: Vec<Site>) -> Result<(), String> {
+        let before = self.offers.len();
+        for site in sites {
+            let offer = |index: &usize| {
+                let (price, cost) = price_and_cost(&self.types[*index], &site)?;
+                Some(Offer { site: self.sites.len(), instance_type: *index, price, cost })
+            };
+            let offers: Vec<_> = types.iter().filter_map(offer).collect();
+            self.offers.extend(offers);
+            self.sites.push(site);
+        }
+        if self.offers.len() == before {
+            return Err(
+                "none of its instance types has a price in its zones and capacity types".to_owned()
+            );
+        }
+        Ok(())
+    }
+
+    fn without(&self, outages: &[&Outage], pools: &[Pool]) -> Bits {
+        // There can be thousands of single offerings, but only a few wider outages.
+        let (mut single, mut wide) = (HashSet::new(), Vec::new());
+        for outage in outages {
+            match &outage.scope {
+                Scope::Offering { instance_type, zone, capacity_type } => {
+                    single.insert((instance_type.as_str(), zone.as_str(), *capacity_type));
+                }
+                scope => wide.push(scope),
+            }
+        }
+        self.select(|offer| {
+            let it = self.target(offer, pools);
+            !single.contains(&(it.instance_type, it.zone, it.capacity_type))
+                && !wide.iter().any(|scope| scope.covers(&it))
+        })
+    }
+
+    pub fn target<'s>(&'s self, offer: usize, pools: &'s [Pool]) -> Target<'s> {
+        let site = self.site(offer);
+        Target {
+            pool: pools[site.pool].name,
+            class: pools[site.pool].class_name(),
+            instance_type: &self.instance_type(offer).name,
+            zone: &site.zone,
+            capacity_type: site.capacity_type,
+        }
+    }
+
+    /// Works out the room of each offer: what its node would have, less what its daemons take.
+    pub fn measure(&mut self, pools: &[Pool], daemons: &[Daemon], dims: &Dims) {
+        self.dims = dims.len();
+        self.of_daemon = daemons.iter().map(|it| self.suiting(&it.pod.needs, pools)).collect();
+        let requests: Vec<_> = daemons.iter().map(|it| dims.vector(&it.requests)).collect();
+        let ebs = attachments_of(EBS_DRIVER);
+        let unlimited = |name: &str| name.starts_with(&attachments_of("")) && name != ebs;
+        let unlimited: Vec<_> = dims.names().map(unlimited).collect();
+        let mut allocatable = vec![None; pools.len() * self.types.len()];
+        let mut rooms = Vec::with_capacity(self.offers.len() * self.dims);
+        for (index, offer) in self.offers.iter().enumerate() {
+            let (pool, it) = (self.sites[offer.site].pool, &self.types[offer.instance_type]);
+            let size: &Vec<i64> = allocatable[pool * self.types.len() + offer.instance_type]
+                .get_or_insert_with(|| {
+                    let amount = |(name, unlimited)| {
+                        if unlimited { UNLIMITED } else { pools[pool].sizes.allocatable(it, name) }
+                    };
+                    dims.names().zip(unlimited.iter().copied()).map(amount).collect()
+                });
+            rooms.extend(size);
+            let room = &mut rooms[index * self.dims..];
+            for (request, _) in
+                requests.iter().zip(&self.of_daemon).filter(|(_, runs)| runs.has(index))
+            {
+                dims::add(room, request, -1);
+            }
+            // A node that cannot run its own daemons has room for nothing.
+            if room.iter().any(|amount| *amount < 0) {
+                room.fill(0);
+            }
+        }
+        self.rooms = rooms;
+    }
+
+    pub fn site(&self, offer: usize) -> &Site {
+        &self.sites[self.offers[offer].site]
+    }
+
+    pub fn instance_type(&self, offer: usize) -> &'a InstanceType {
+        &self.types[self.offers[offer].instance_type]
+    }
+
+    /// The offers that differ from this one in their zone at most.
+    pub fn in_each_zone(&self, offer: usize) -> impl Iterator<Item = usize> + '_ {
+        let Offer { site, instance_type, .. } = self.offers[offer];
+        // The sites of a variant are listed together.
+        let first = self.sites[..site]
+            .iter()
+            .rposition(|it| !it.shares_launch_with(&self.sites[site]))
+            .map_or(0, |it| it + 1);
+        let alike = (first..self.sites.len())
+            .take_while(move |it| self.sites[*it].shares_launch_with(&self.sites[site]));
+        alike.filter_map(move |site| {
+            Some(self.of_site[site * self.types.len() + instance_type]? as usize)
+        })
+    }
+
+    pub fn room(&self, offer: usize) -> &[i64] {
+        &self.rooms[offer * self.dims..][..self.dims]
+    }
+
+    pub fn holds(&self, offer: usize, request: &[i64]) -> bool {
+        dims::fits(request, self.room(offer))
+    }
+
+    /// The cheapest of some offers that holds a request.
+    pub fn cheapest(&self, among: &Bits, request: &[i64]) -> Option<usize> {
+        among.iter().find(|offer| self.holds(*offer, request))
+    }
+
+    pub fn label(&self, offer: usize, key: &str) -> Option<Cow<'_, str>> {
+        let key = canonical_key(key);
+        if describes_type(key) {
+            self.instance_type(offer).label(key)
+        } else {
+            site_label(self.site(offer), key).map(Cow::Borrowed)
+        }
+    }
+
+    pub fn select(&self, wanted: impl Fn(usize) -> bool) -> Bits {
+        Bits::of(self.offers.len(), (0..self.offers.len()).filter(|offer| wanted(*offer)))
+    }
+
+    pub fn none(&self) -> Bits {
+        Bits::none(self.offers.len())
+    }
+
+    pub fn bought_as(&self, capacity_type: CapacityType) -> Filter {
+        self.meeting(&crate::cluster::equals(
+            drover_api::labels::CAPACITY_TYPE,
+            capacity_type.as_str(),
+        ))
+    }
+
+    pub fn meeting(&self, requirement: &Requirement) -> Filter {
+        if let Some(known) = self.matches.borrow().get(requirement) {
+            return Rc::clone(known);
+        }
+        let key = canonical_key(&requirement.key);
+        let offers = if describes_type(key) {
+            let admits: Vec<_> =
+                self.types.iter().map(|it| requirement.admits(it.label(key).as_deref())).collect();
+            self.select(|offer| admits[self.offers[offer].instance_type])
+        } else {
+            let admits: Vec<_> =
+                self.sites.iter().map(|it| requirement.admits(site_label(it, key))).collect();
+            self.select(|offer| admits[self.offers[offer].site])
+        };
+        let offers = Rc::new(offers);
+        self.matches.borrow_mut().insert(requirement.clone(), Rc::clone(&offers));
+        offers
+    }
+
+    /// Those of some offers that match one of the selectors.
+    pub fn matching(&self, among: &Bits, selectors: &[Selector]) -> Bits {
+        let of = |selector: &Selector| {
+            selector.0.iter().fold(among.clone(), |all, it| all.and(&self.meeting(it)))
+        };
+        selectors.iter().fold(self.none(), |any, selector| any.or(&of(selector)))
+    }
+
+    /// The offers of the pools that `wanted` accepts.
+    pub fn of_pools(&self, pools: &[Pool], wanted: impl Fn(&Pool) -> bool) -> Bits {
+        let offers = pools.iter().zip(&self.of_pool).filter(|(pool, _)| wanted(pool));
+        offers.fold(self.none(), |all, (_, offers)| all.or(offers))
+    }
+
+    /// The offers whose taints and labels suit a pod.
+    pub fn suiting(&self, needs: &Needs, pools: &[Pool]) -> Bits {
+        let tolerated =
+            self.of_pools(pools, |pool| needs.barred_by(&pool.spec.template.spec.taints).is_none());
+        own_selectors(needs).fold(tolerated, |offers, selectors| self.matching(&offers, selectors))
+    }
+
+    pub fn intern(&self, offers: Bits) -> Filter {
+        let mut interned = self.interned.borrow_mut();
+        if let Some(known) = interned.get(&offers) {
+            return Rc::clone(known);
+        }
+        let filter = Rc::new(offers);
+        interned.insert(Rc::clone(&filter));
+        filter
+    }
+}
+
+fn site_label<'s>(site: &'s Site, key: &str) -> Option<&'s str> {
+    match key {
+        // A new node has a name, and it is none that a selector could list.
+        HOSTNAME | Selector::NODE_NAME => Some("(new node)"),
+        _ => site.labels.get(key).map(String::as_str),
+    }
+}
+
+fn price_and_cost(it: &InstanceType, site: &Site) -> Option<(f64, f64)> {
+    let offered = || it.zones.contains(&site.zone);
+    let (price, risk) = match (site.capacity_type, &site.reservation) {
+        // It is paid for whether or not it is used. A token cost still fills few nodes, not many.
+        (_, Some((reserved, _))) => {
+            return (*reserved == it.name).then_some((0.0, f64::from(it.vcpus.max(1)) * 1e-4));
+        }
+        (CapacityType::Spot, _) => {
+            (*it.spot.get(&site.zone)?, it.interruption_band.unwrap_or(USUAL_BAND))
+        }
+        _ => (it.on_demand, 0),
+    };
+    let surcharge =
+        RISK_PER_BAND * f64::from(risk) + if it.is_metal() { METAL_SURCHARGE } else { 0.0 };
+    (price > 0.0 && price.is_finite() && offered()).then_some((price, price * (1.0 + surcharge)))
+}

@@ -1,0 +1,174 @@
+//! Everything that one plan is made from, worked out once from the snapshot.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::berths::{self, Berth};
+use super::daemons::{Daemon, daemons};
+use super::demand::{self, Group, Keys};
+use super::dims::{Dims, Vector};
+use super::hosts::{self, Host, Stage, Survey};
+use super::ledger::Budgets;
+use super::market::Market;
+use super::pools::{Mentions, Pool};
+use super::shop::{Basket, Shop};
+use super::sizes::{BUILD_LABEL, ObservedSizes};
+use super::topology::{self, Topology};
+use super::volumes::Volumes;
+use super::{Shortfall, fixed, headroom};
+use crate::Snapshot;
+
+pub(super) struct Model<'a> {
+    pub snapshot: &'a Snapshot,
+    pub now: Timestamp,
+    pub shop: Shop<'a>,
+    pub daemons: Vec<Daemon<'a>>,
+    pub hosts: Vec<Host<'a>>,
+    pub groups: Vec<Group<'a>>,
+    pub topology: Topology,
+    /// By group: the request of one pod.
+    pub requests: Vec<Vector>,
+    /// By group: where new nodes could take its pods.
+    pub berths: Vec<Vec<Berth>>,
+    /// By group: the hosts that were launched for its pods, and how many each still awaits.
+    pub planned: Vec<Vec<(usize, u32)>>,
+    /// The nodes that pools of a fixed size lack. They are among the hosts too.
+    pub basket: Basket,
+    pub shortfalls: Vec<Shortfall>,
+}
+
+impl<'a> Model<'a> {
+    /// `emptied` names claims to plan as if they were leaving, besides those that are.
+    pub fn new(snapshot: &'a Snapshot, now: Timestamp, emptied: &[&str]) -> Self {
+        let cluster = &snapshot.cluster;
+        let observed = observed_sizes(snapshot);
+        let mut pools: Vec<_> =
+            snapshot.pools.iter().map(|pool| Pool::new(pool, snapshot, &observed)).collect();
+        pools.sort_by_key(|pool| pool.name);
+        let mut hosts = hosts::hosts(snapshot, &pools, emptied);
+        let preempting = hosts::move_in(&mut hosts, &cluster.pods);
+        let leaving = hosts
+            .iter()
+            .filter(|it| it.stage == Stage::Leaving)
+            .filter_map(|it| Some(it.node?.name.as_str()));
+        let volumes = Volumes::new(cluster);
+        let groups =
+            demand::groups(cluster, &volumes, &leaving.collect::<HashSet<_>>(), &preempting);
+        let daemons = daemons(cluster);
+        let spare = headroom::resources(&pools, &hosts);
+        let dims = Dims::new(groups.iter().map(|it| &it.requests).chain(&spare));
+
+        let keeps_spare = |pool: &Pool| {
+            pool.spec.replicas.or(pool.spec.min_nodes).is_some() || !pool.spec.headroom.is_empty()
+        };
+        let is_idle = groups.is_empty() && !pools.iter().any(keeps_spare);
+        let mut market = match is_idle {
+            true => Market::empty(snapshot, pools.len()),
+            false => Market::new(snapshot, &mut pools, &mentions(&groups), now),
+        };
+        market.measure(&pools, &daemons, &dims);
+        let types: HashMap<_, _> = market.types.iter().map(|it| (it.name.as_str(), it)).collect();
+        if !is_idle {
+            Survey {
+                snapshot,
+                types: &types,
+                pools: &pools,
+                daemons: &daemons,
+                volumes: &volumes,
+                dims: &dims,
+            }
+            .measure(&mut hosts);
+        }
+        let (budgets, ledger) = Budgets::open(&pools, &market, &hosts, &types);
+        let shop = Shop { pools, market, budgets, dims };
+
+        let mut basket = Basket { ledger, purchases: Vec::new() };
+        let shortfalls = fixed::buy_replicas(&shop, &mut basket, snapshot, now);
+        hosts.extend(fixed::as_hosts(&shop, &basket, &daemons, snapshot));
+        let mut topology =
+            topology::build(cluster, &groups, &hosts, &daemons, &shop.market, &shop.pools);
+        let requests: Vec<_> = groups.iter().map(|it| shop.dims.vector(&it.requests)).collect();
+        let berths = berths::find(&shop, &basket.ledger, &groups, &requests, &mut topology);
+        let planned = planned(&groups, &hosts, &volumes);
+        Self {
+            snapshot,
+            now,
+            shop,
+            daemons,
+            hosts,
+            groups,
+            topology,
+            requests,
+            berths,
+            planned,
+            basket,
+            shortfalls,
+        }
+    }
+}
+
+fn observed_sizes(snapshot: &Snapshot) -> ObservedSizes {
+    let mut observed = snapshot.observed_sizes.clone();
+    for claim in &snapshot.claims {
+        observed.learn(claim);
+    }
+    for node in &snapshot.cluster.nodes {
+        let label = |key| node.labels.get(key);
+        if let (Some(build), Some(name)) =
+            (label(BUILD_LABEL), label(drover_api::labels::INSTANCE_TYPE))
+        {
+            observed.record(build, name, &node.capacity, &node.allocatable);
+        }
+    }
+    observed
+}
+
+fn mentions<'a>(groups: &[Group<'a>]) -> Mentions<'a> {
+    let mut mentions = Mentions::new();
+    for group in groups {
+        let needs = group.needs();
+        let selectors = needs.node_selectors().chain(group.mounts.reach.iter().copied().flatten());
+        for it in selectors.flat_map(|selector| &selector.0) {
+            mentions.entry(&it.key).or_default().extend(it.values.iter().map(String::as_str));
+        }
+        let terms = needs.affinity.iter().chain(&needs.anti_affinity).map(|it| &it.topology_key);
+        for key in terms.chain(needs.spreads.iter().map(|it| &it.topology_key)) {
+            mentions.entry(key).or_default();
+        }
+    }
+    mentions
+}
+
+/// Reads the claims' `plannedPods`, less the pods that have arrived.
+fn planned<'a>(
+    groups: &[Group<'a>],
+    hosts: &[Host<'a>],
+    volumes: &Volumes<'a>,
+) -> Vec<Vec<(usize, u32)>> {
+    let mut by_key: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        by_key.entry(&group.key).or_default().push(index);
+    }
+    let mut keys = Keys::default();
+    let mut planned = vec![Vec::new(); groups.len()];
+    for (index, host) in hosts.iter().enumerate().filter(|(_, host)| host.takes_pods()) {
+        let all = host.claim.iter().flat_map(|claim| &claim.spec.planned_pods);
+        let wanted = all.filter(|(key, _)| by_key.contains_key(key.as_str()));
+        let mut awaited: BTreeMap<&str, u32> =
+            wanted.map(|(key, count)| (key.as_str(), *count)).collect();
+        for pod in host.residents.iter().filter(|pod| pod.is_workload()) {
+            if awaited.is_empty() {
+                break;
+            }
+            if let Some(count) = awaited.get_mut(keys.of(pod, &volumes.mounts(pod, true)).as_str())
+            {
+                *count = count.saturating_sub(1);
+            }
+        }
+        for (key, count) in awaited.into_iter().filter(|(_, count)| *count > 0) {
+            by_key[key].iter().for_each(|group| planned[*group].push((index, count)));
+        }
+    }
+    planned
+}

@@ -1,0 +1,161 @@
+//! Packs a stock greedily: again and again, the load that is worth the most for its price.
+
+use super::{Batch, Load, Search, Stock, add, fits, worth};
+
+/// How far a search for the best load goes.
+#[derive(Clone, Copy)]
+pub(super) struct Care {
+    /// The most shapes to fill once one has given a load.
+    pub shapes: usize,
+    /// By how much the hopes for each shape are varied at random.
+    pub noise: f64,
+    /// Give up once the nodes cost this much more than their contents are worth.
+    pub waste: f64,
+}
+
+/// Taking large items first leaves small ones to fill the last nodes. The largest gets this bonus.
+const LARGE_FIRST: f64 = 0.02;
+
+impl<const D: usize> Search<'_, D> {
+    /// Packs as much of the stock as the budgets allow, without drawing on them.
+    pub(super) fn build_all(&mut self, mut stock: Vec<(usize, u32)>) -> Vec<Batch> {
+        let mut values = self.values.clone();
+        self.bias(&mut values, &stock, super::knob("LARGE", LARGE_FIRST), 0.0);
+        let care =
+            Care { shapes: super::knob("SH0", 24.0) as usize, noise: 0.0, waste: f64::INFINITY };
+        self.build(&mut stock, &values, care)
+    }
+
+    /// Sets `values` for the stock: the true ones, raised for large items and varied at random.
+    pub(super) fn bias(&mut self, values: &mut [f64], stock: &Stock, bonus: f64, noise: f64) {
+        let largest =
+            stock.iter().map(|(item, _)| self.values[*item]).fold(f64::MIN_POSITIVE, f64::max);
+        for &(item, _) in stock {
+            let value = self.values[item];
+            let factor =
+                (1.0 + bonus * (value / largest).sqrt()) * (1.0 + noise * self.random.f64());
+            values[item] = value * factor / ((1.0 + bonus) * (1.0 + noise));
+        }
+    }
+
+    /// Moves items from the stock, which is sorted by item, into batches. Budgets are left as found.
+    pub(super) fn build(
+        &mut self,
+        stock: &mut Vec<(usize, u32)>,
+        values: &[f64],
+        care: Care,
+    ) -> Vec<Batch> {
+        let vary = |promise: &f64| promise * (1.0 + care.noise * self.random.f64());
+        let mut hopes: Vec<f64> = self.promise.iter().map(vary).collect();
+        let mut batches = Vec::new();
+        let mut waste = 0.0;
+        stock.retain(|(_, count)| *count > 0);
+        while let Some(load) = self.best_load(stock, values, &mut hopes, care.shapes) {
+            let batch = Batch { nodes: self.repeats(&load, stock), load };
+            let price = self.problem.shapes[batch.load.shape].price;
+            waste += (price - self.worth(&batch.load.items)) * f64::from(batch.nodes);
+            if waste > care.waste {
+                break;
+            }
+            take(stock, &batch);
+            stock.retain(|(_, count)| *count > 0);
+            self.draw(std::slice::from_ref(&batch), 1);
+            batches.push(batch);
+        }
+        self.draw(&batches, -1);
+        batches
+    }
+
+    /// A shape's loads get no better as the stock shrinks, so its last result stands as its hope,
+    /// and only shapes whose hope beats the best load so far are filled.
+    fn best_load(
+        &mut self,
+        stock: &Stock,
+        values: &[f64],
+        hopes: &mut [f64],
+        most: usize,
+    ) -> Option<Load> {
+        if stock.is_empty() {
+            return None;
+        }
+        let problem = self.problem;
+        let in_stock: Vec<f64> = (problem.profiles.iter())
+            .map(|profile| {
+                let admitted =
+                    stock.iter().filter(|(item, _)| profile.has(problem.items[*item].class));
+                admitted.map(|(item, count)| values[*item] * f64::from(*count)).sum()
+            })
+            .collect();
+        let mut queue: Vec<(f64, usize)> = (problem.shapes.iter().enumerate())
+            .map(|(index, it)| (hopes[index].min(in_stock[it.profile] / it.price), index))
+            .filter(|(hope, shape)| *hope > 0.0 && self.affordable(*shape) > 0)
+            .collect();
+        self.filler.work +=
+            (problem.profiles.len() * stock.len() + 3 * problem.shapes.len()) as u64;
+        let (mut best, mut best_ratio, mut filled) = (None, 0.0, 0);
+        while filled < most || best.is_none() {
+            self.filler.work += queue.len() as u64 / 2;
+            let Some(shape) = take_most_hopeful(&mut queue) else { break };
+            let (mut load, worth) = self.filler.fill(shape, stock, values);
+            hopes[shape] = worth / problem.shapes[shape].price;
+            if load.items.is_empty() {
+                continue;
+            }
+            filled += 1;
+            self.shrink(&mut load);
+            let ratio = worth / problem.shapes[load.shape].price;
+            if ratio > best_ratio {
+                (best, best_ratio) = (Some(load), ratio);
+                queue.retain(|(hope, _)| *hope > ratio);
+            }
+        }
+        best
+    }
+
+    /// Moves a load to the cheapest shape that holds it.
+    pub(super) fn shrink(&mut self, load: &mut Load) {
+        let problem = self.problem;
+        let mut size = [0.0; D];
+        for (item, count) in &load.items {
+            add(&mut size, &problem.items[*item].size, f64::from(*count));
+        }
+        let least = worth(&self.values, &load.items) * 0.9;
+        let first = problem.shapes.partition_point(|it| it.price < least).min(load.shape);
+        self.filler.work += (load.shape - first + load.items.len()) as u64;
+        let suits = |shape: &usize| {
+            let it = &problem.shapes[*shape];
+            fits(&size, &it.room)
+                && load.items.iter().all(|(item, _)| problem.admits(*shape, *item))
+                && (!it.special || load.items.iter().any(|(item, _)| problem.items[*item].special))
+                && self.affordable(*shape) > 0
+        };
+        load.shape = (first..load.shape).find(suits).unwrap_or(load.shape);
+    }
+
+    /// How many nodes with this load the stock and the budgets allow.
+    pub(super) fn repeats(&self, load: &Load, stock: &Stock) -> u32 {
+        let each = load
+            .items
+            .iter()
+            .map(|(item, count)| position(stock, *item).map_or(0, |at| stock[at].1 / count));
+        each.fold(self.affordable(load.shape), u32::min)
+    }
+}
+
+fn take_most_hopeful(queue: &mut Vec<(f64, usize)>) -> Option<usize> {
+    let most = (0..queue.len()).reduce(|a, b| if queue[b].0 > queue[a].0 { b } else { a })?;
+    Some(queue.swap_remove(most).1)
+}
+
+pub(super) fn position(stock: &Stock, item: usize) -> Option<usize> {
+    stock.binary_search_by_key(&item, |(item, _)| *item).ok()
+}
+
+/// Removes a batch's items from the stock.
+pub(super) fn take(stock: &mut Stock, batch: &Batch) {
+    for (item, count) in &batch.load.items {
+        if let Some(at) = position(stock, *item) {
+            stock[at].1 -= count * batch.nodes;
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The values of a topology key, numbered.
+
+use std::collections::BTreeSet;
+
+use crate::provision::hosts::Host;
+use crate::provision::market::Market;
+
+pub(in crate::provision) struct Key {
+    pub name: String,
+    /// By domain. Empty for the hostname.
+    pub values: Vec<String>,
+    /// By host: its domain, if it has the label.
+    pub of_host: Vec<Option<usize>>,
+    /// By offer. Empty for the hostname.
+    pub of_offer: Vec<Option<usize>>,
+}
+
+impl Key {
+    pub(super) fn hostname(hosts: &[Host]) -> Self {
+        let (name, of_host) =
+            (drover_api::labels::HOSTNAME.to_owned(), (0..hosts.len()).map(Some).collect());
+        Self { name, values: Vec::new(), of_host, of_offer: Vec::new() }
+    }
+
+    pub(super) fn new(name: &str, hosts: &[Host], market: &Market) -> Self {
+        let on_hosts: Vec<_> = hosts.iter().map(|host| host.label(name)).collect();
+        let on_offers: Vec<_> =
+            (0..market.offers.len()).map(|offer| market.label(offer, name)).collect();
+        let on_offers = on_offers.iter().map(Option::as_deref);
+        let values: BTreeSet<&str> =
+            on_hosts.iter().copied().chain(on_offers.clone()).flatten().collect();
+        let values: Vec<&str> = values.into_iter().collect();
+        let domain = |value: Option<&str>| values.binary_search(&value?).ok();
+        Self {
+            name: name.to_owned(),
+            of_host: on_hosts.iter().copied().map(domain).collect(),
+            of_offer: on_offers.map(domain).collect(),
+            values: values.iter().map(|it| (*it).to_owned()).collect(),
+        }
+    }
+}
