@@ -16,12 +16,7 @@ use drover_protocol::{AgentStatus, error_chain};
 use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use sd_notify::NotifyState;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::watch,
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use crate::{
     config::{Config, under},
@@ -32,6 +27,7 @@ use crate::{
     link::Link,
     metrics::Metrics,
     responder::Responder,
+    service::{self, Exit, Signals},
     webhook::Webhook,
 };
 
@@ -53,7 +49,11 @@ pub(crate) struct Agent {
     pub registry: Registry,
 }
 
-pub(crate) async fn run(config: Config, host_root: PathBuf) -> Result<()> {
+pub(crate) async fn run(
+    config: Config,
+    host_root: PathBuf,
+    reload: &dyn Fn() -> Result<Config>,
+) -> Result<Exit> {
     let mut machine = sdk::Machine::observe();
     if let Some(endpoint) = &config.aws.metadata_endpoint {
         machine.endpoint = Some(endpoint.to_string());
@@ -62,26 +62,28 @@ pub(crate) async fn run(config: Config, host_root: PathBuf) -> Result<()> {
         "this machine is not an EC2 instance, or AWS_EC2_METADATA_DISABLED is set; to use a stand-in \
          for the metadata service, set AWS_EC2_METADATA_SERVICE_ENDPOINT",
     )?;
-    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut signals = Signals::new(reload)?;
     // The boot must not wait on the network for our sake.
     sd_notify::notify(&[NotifyState::Ready])?;
-    tokio::spawn(feed_watchdog());
     let agent = tokio::select! {
         agent = Agent::new(config, host_root, endpoint) => Arc::new(agent?),
-        () = &mut stop => return Ok(()),
+        exit = signals.exit() => return Ok(exit),
     };
     let mut tasks = agent.start();
-    tokio::select! {
+    let exit = tokio::select! {
         ended = tasks.join_next() => bail!("one of the agent's tasks ended: {ended:?}"),
-        () = stop => {}
+        exit = signals.exit() => exit,
+    };
+    if exit == Exit::Stop {
+        agent.drain_for_shutdown().await;
+        tracing::info!("stopping");
     }
-    tracing::info!("stopping");
     if let Some(link) = agent.link.send_replace(None) {
         link.connection.close(0u32.into(), b"the agent is stopping");
     }
     // The pause lets the goodbye leave the socket.
     tokio::join!(agent.journal.saved(), sleep(Duration::from_millis(20)));
-    Ok(())
+    Ok(exit)
 }
 
 impl Agent {
@@ -91,11 +93,8 @@ impl Agent {
         let imds = Imds::new(endpoint.clone())?;
         let identity = identify(&imds, &endpoint).await;
         let region = config.aws.region.as_ref().unwrap_or(&identity.region);
-        let aws_endpoint = config
-            .aws
-            .endpoint
-            .as_ref()
-            .map(|url| url.as_str().trim_end_matches('/'));
+        let aws_endpoint =
+            config.aws.endpoint.as_ref().map(|url| url.as_str().trim_end_matches('/'));
         let sdk = sdk::load_with(Some(&endpoint), Some(region), aws_endpoint).await;
 
         let journal = Journal::open(&state_folder, &identity.instance_id);
@@ -123,14 +122,8 @@ impl Agent {
     }
 
     fn start(self: &Arc<Self>) -> JoinSet<()> {
-        let Self {
-            config, identity, ..
-        } = &**self;
-        let mode = if config.coordinator.is_some() {
-            "with a coordinator"
-        } else {
-            "standalone"
-        };
+        let Self { config, identity, .. } = &**self;
+        let mode = if config.coordinator.is_some() { "with a coordinator" } else { "standalone" };
         tracing::info!(
             "drover-agent {} runs on {}, {mode}",
             env!("CARGO_PKG_VERSION"),
@@ -168,10 +161,8 @@ impl Agent {
         if let Some(address) = config.http.listen {
             spawn!(|agent| crate::http::serve(agent, address, true));
         }
-        if let Some(address) = config
-            .http
-            .health_listen
-            .filter(|address| config.http.listen != Some(*address))
+        if let Some(address) =
+            config.http.health_listen.filter(|address| config.http.listen != Some(*address))
         {
             spawn!(|agent| crate::http::serve(agent, address, false));
         }
@@ -200,6 +191,7 @@ async fn identify(imds: &Imds, endpoint: &str) -> Identity {
             Err(_) => {}
         }
         attempts += 1;
+        service::feed_watchdog();
         sleep(Duration::from_secs(1)).await;
     }
 }
@@ -208,36 +200,7 @@ async fn identify(imds: &Imds, endpoint: &str) -> Identity {
 fn this_boot(host_root: &Path) -> (String, Option<Timestamp>) {
     let read = |path| std::fs::read_to_string(host_root.join(path)).unwrap_or_default();
     let stat = read("proc/stat");
-    let seconds = stat
-        .lines()
-        .find_map(|line| line.strip_prefix("btime ")?.trim().parse().ok());
+    let seconds = stat.lines().find_map(|line| line.strip_prefix("btime ")?.trim().parse().ok());
     let booted = seconds.and_then(|seconds| Timestamp::from_second(seconds).ok());
-    (
-        read("proc/sys/kernel/random/boot_id").trim().to_owned(),
-        booted,
-    )
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// Every task shares this thread, so whatever blocks them starves the watchdog too.
-async fn feed_watchdog() {
-    let Some(limit) = sd_notify::watchdog_enabled() else {
-        return;
-    };
-    loop {
-        let _systemd_will_notice = sd_notify::notify(&[NotifyState::Watchdog]);
-        sleep(limit / 3).await;
-    }
+    (read("proc/sys/kernel/random/boot_id").trim().to_owned(), booted)
 }

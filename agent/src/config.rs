@@ -120,6 +120,8 @@ pub(crate) struct Lifecycle {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Drain {
     pub cordon_only: bool,
+    /// Whether to drain when systemd shuts the machine down.
+    pub on_shutdown: bool,
     pub exclude_from_load_balancers: bool,
     pub max_grace_period: Option<Period>,
     pub pre_command: Vec<String>,
@@ -207,6 +209,7 @@ impl Default for Drain {
     fn default() -> Self {
         Self {
             cordon_only: false,
+            on_shutdown: true,
             exclude_from_load_balancers: true,
             max_grace_period: None,
             pre_command: Vec::new(),
@@ -270,11 +273,8 @@ impl Config {
             "notices.ignore names an unknown kind; choose from spot-interruption, rebalance, state-change, \
              capacity-reservation-interruption, scheduled-maintenance, asg-terminate and asg-launch"
         );
-        if let Some(code) = self
-            .maintenance
-            .lead_times
-            .keys()
-            .find(|code| !MAINTENANCE_CODES.contains(&&***code))
+        if let Some(code) =
+            self.maintenance.lead_times.keys().find(|code| !MAINTENANCE_CODES.contains(&&***code))
         {
             bail!(
                 "maintenance.lead_times has the unknown code {code:?}; choose from {}",
@@ -282,17 +282,11 @@ impl Config {
             );
         }
         for (key, period) in [
-            (
-                "lifecycle.heartbeat_interval",
-                self.lifecycle.heartbeat_interval,
-            ),
+            ("lifecycle.heartbeat_interval", self.lifecycle.heartbeat_interval),
             ("lifecycle.timeout", self.lifecycle.timeout),
             ("drain.command_timeout", self.drain.command_timeout),
         ] {
-            ensure!(
-                period.0.as_secs() >= 1,
-                "{key} is {period}; make it at least 1s"
-            );
+            ensure!(period.0.as_secs() >= 1, "{key} is {period}; make it at least 1s");
         }
         self.webhook.as_ref().map(Webhook::new).transpose()?;
         Ok(())
@@ -320,16 +314,9 @@ pub(crate) fn under(host_root: &Path, path: &Path) -> PathBuf {
 
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?
-        .take(MAX_FILE + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_FILE,
-        "it is larger than the limit of 1 MiB"
-    );
-    String::from_utf8(bytes)
-        .ok()
-        .context("it is not UTF-8 text; save it as UTF-8")
+    std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE, "it is larger than the limit of 1 MiB");
+    String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
 }
 
 fn hidden<S: Serializer>(_: &impl Sized, serializer: S) -> Result<S::Ok, S::Error> {

@@ -18,26 +18,23 @@ mod journal;
 mod kube_node;
 mod lifecycle;
 mod link;
+mod log;
 mod metrics;
 mod queue;
 mod reboot;
 mod responder;
+mod service;
 mod state;
 mod status;
 mod watch;
 mod webhook;
 
-use std::{
-    io::{IsTerminal, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::config::{Config, Level, Log};
+use crate::{config::Config, service::Exit};
 
 /// Drains this node before EC2 takes it away, and watches its hardware.
 #[derive(Parser)]
@@ -67,6 +64,9 @@ enum Command {
         #[arg(short, long, default_value = "text")]
         output: Format,
     },
+    /// Write the man pages and shell completions that the packages hold
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// Serve NVML to the parent agent, which must outlive a hung driver
     #[command(hide = true)]
     NvmlProbe { library: PathBuf },
@@ -92,10 +92,7 @@ fn main() -> ExitCode {
     match execute(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!(
-                "error: {}",
-                drover_protocol::error_chain(&*error).trim_end()
-            );
+            eprintln!("error: {}", drover_protocol::error_chain(&*error).trim_end());
             ExitCode::FAILURE
         }
     }
@@ -103,23 +100,28 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Run(host) => {
-            let config = host.load()?;
-            drover_protocol::transport::install_crypto_provider();
-            block_on(agent::run(config, std::path::absolute(host.host_root)?))
+        Command::Run(host) => run(&host),
+        Command::CheckConfig(host) => {
+            Ok(write!(std::io::stdout(), "{}", toml::to_string(&host.load()?)?)?)
         }
-        Command::CheckConfig(host) => Ok(write!(
-            std::io::stdout(),
-            "{}",
-            toml::to_string(&host.load()?)?
-        )?),
-        Command::Probe { host, output } => block_on(health::probe(
-            &host.load()?.health,
-            &host.host_root,
-            output == Format::Json,
-        )),
+        Command::Probe { host, output } => {
+            block_on(health::probe(&host.load()?.health, &host.host_root, output == Format::Json))
+        }
         Command::ExplainEvent { file, output } => explain::explain(&file, output == Format::Json),
+        Command::Manual { share } => Ok(drover_manual::write::<Cli>(&share)?),
         Command::NvmlProbe { library } => Ok(drover_health::serve_nvml(&library)?),
+    }
+}
+
+fn run(host: &Host) -> Result<()> {
+    // Read now, because after a package upgrade it names a deleted file.
+    let program = std::env::current_exe()?;
+    let config = host.load()?;
+    drover_protocol::transport::install_crypto_provider();
+    let reload = || Ok(Config::load(host.config.as_deref(), &host.host_root)?.0);
+    match block_on(agent::run(config, std::path::absolute(&host.host_root)?, &reload))? {
+        Exit::Stop => Ok(()),
+        Exit::Reload => service::start_afresh(&program),
     }
 }
 
@@ -127,7 +129,7 @@ impl Host {
     /// Also starts the log, as the configuration says how.
     fn load(&self) -> Result<Config> {
         let (config, remarks) = Config::load(self.config.as_deref(), &self.host_root)?;
-        start_log(&config.log);
+        log::start(&config.log);
         for remark in remarks {
             tracing::warn!("{remark}");
         }
@@ -135,34 +137,10 @@ impl Host {
     }
 }
 
-fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A thread stuck on a hung disk must not keep the process alive.
     runtime.shutdown_background();
     outcome
-}
-
-fn start_log(log: &Log) {
-    let level = match log.level {
-        Level::Error => tracing::Level::ERROR,
-        Level::Warn => tracing::Level::WARN,
-        Level::Info => tracing::Level::INFO,
-        Level::Debug => tracing::Level::DEBUG,
-    };
-    // Libraries log each failed attempt. The agent says once what the failures mean.
-    let filter = Targets::new().with_target("drover", level);
-    let layer = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false);
-    let layer = if log.json {
-        layer.json().flatten_event(true).boxed()
-    } else {
-        layer.with_ansi(std::io::stderr().is_terminal()).boxed()
-    };
-    tracing_subscriber::registry()
-        .with(layer.with_filter(filter))
-        .init();
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     hooks::{HeldHook, HookStep},
-    response::{Intent, Response, Stage, Step},
+    response::{Intent, Response, SHUTDOWN_PERIOD, Stage, Step},
 };
 
 /// An instance that is alive this long after it was to go is evidently staying.
@@ -38,6 +38,9 @@ pub(crate) struct State {
     hooks: Vec<HeldHook>,
     pub orders: NodeOrders,
     pub response: Option<Response>,
+    /// Since when the machine has been shutting down. An agent that starts has outlived that.
+    #[serde(skip)]
+    pub shutting_down: Option<Timestamp>,
 }
 
 /// One event, however many times and ways it was heard.
@@ -61,6 +64,7 @@ impl State {
             hooks: Vec::new(),
             orders: NodeOrders::default(),
             response: None,
+            shutting_down: None,
         }
     }
 
@@ -92,11 +96,7 @@ impl State {
             return;
         }
         let (kind, hook) = (notice.kind, notice.hook.take());
-        match self
-            .entries
-            .iter_mut()
-            .find(|entry| entry.concerns(&notice))
-        {
+        match self.entries.iter_mut().find(|entry| entry.concerns(&notice)) {
             Some(entry) if entry.outdates(&notice) => return,
             Some(entry) => entry.merge(notice, now),
             None => self.entries.push(Entry::new(notice, now)),
@@ -110,10 +110,8 @@ impl State {
     /// Takes all that the metadata service now shows of one kind. What it no longer shows is over.
     pub(crate) fn observe(&mut self, kind: NoticeKind, shown: &[Notice], now: Timestamp) {
         let mut moves = Vec::new();
-        for entry in self
-            .entries
-            .iter_mut()
-            .filter(|entry| entry.notice.kind == kind && entry.on_imds)
+        for entry in
+            self.entries.iter_mut().filter(|entry| entry.notice.kind == kind && entry.on_imds)
         {
             let current = shown.iter().find(|notice| entry.concerns(notice));
             if current.is_none() && !entry.may_vanish(now) {
@@ -127,10 +125,8 @@ impl State {
             }
         }
         // AWS Health's copy of a maintenance event has another id, but the same date.
-        for twin in self
-            .entries
-            .iter_mut()
-            .filter(|entry| entry.notice.kind == kind && !entry.on_imds)
+        for twin in
+            self.entries.iter_mut().filter(|entry| entry.notice.kind == kind && !entry.on_imds)
         {
             match moves.iter().find(|(from, _)| *from == twin.notice.deadline) {
                 Some((_, Some(to))) => twin.notice.deadline = *to,
@@ -139,10 +135,7 @@ impl State {
             }
         }
         for notice in shown {
-            let fresh = Entry {
-                on_imds: true,
-                ..Entry::new(notice.clone(), now)
-            };
+            let fresh = Entry { on_imds: true, ..Entry::new(notice.clone(), now) };
             match self.entries.iter_mut().find(|entry| entry.concerns(notice)) {
                 Some(entry) if entry.closed.is_some() && fresh.is_over(self.booted, now) => {}
                 Some(entry) => {
@@ -164,14 +157,10 @@ impl State {
         }
         // One that the metadata service may still show would only come back.
         self.entries.retain(|entry| {
-            entry.on_imds
-                || entry
-                    .closed
-                    .is_none_or(|at| now.duration_since(at) < REMEMBERED)
+            entry.on_imds || entry.closed.is_none_or(|at| now.duration_since(at) < REMEMBERED)
         });
         if self.entries.len() > MAX_ENTRIES {
-            self.entries
-                .sort_by_key(|entry| (entry.closed.is_some(), entry.notice.deadline));
+            self.entries.sort_by_key(|entry| (entry.closed.is_some(), entry.notice.deadline));
             self.entries.truncate(MAX_ENTRIES);
         }
         let open: Vec<_> = self.open().map(|entry| entry.notice.kind).collect();
@@ -185,12 +174,7 @@ impl State {
 
 impl Entry {
     fn new(notice: Notice, now: Timestamp) -> Self {
-        Self {
-            closed: notice.withdrawn.then_some(now),
-            notice,
-            seen: now,
-            on_imds: false,
-        }
+        Self { closed: notice.withdrawn.then_some(now), notice, seen: now, on_imds: false }
     }
 
     fn concerns(&self, notice: &Notice) -> bool {

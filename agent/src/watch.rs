@@ -33,10 +33,8 @@ impl Agent {
             .await
             .ok()??;
         let maintenance = claim.kind == NoticeKind::ScheduledMaintenance;
-        let found = shown
-            .iter()
-            .find(|notice| !maintenance || notice.deadline == claim.deadline)
-            .cloned();
+        let found =
+            shown.iter().find(|notice| !maintenance || notice.deadline == claim.deadline).cloned();
         let now = Timestamp::now();
         self.journal.update(|state| {
             state.observe(claim.kind, &shown, now);
@@ -69,10 +67,7 @@ impl Agent {
         let mut failing_since = None;
         loop {
             ticks.tick().await;
-            let outcome = self
-                .imds
-                .notices(kind, &self.identity.instance_id, in_service)
-                .await;
+            let outcome = self.imds.notices(kind, &self.identity.instance_id, in_service).await;
             let now = Timestamp::now();
             match outcome {
                 Ok(shown) => {
@@ -82,8 +77,7 @@ impl Agent {
                     }
                     if let Some(shown) = shown {
                         in_service |= shown.is_empty();
-                        self.journal
-                            .update(|state| state.observe(kind, &shown, now));
+                        self.journal.update(|state| state.observe(kind, &shown, now));
                     }
                 }
                 Err(error) => {
@@ -98,6 +92,9 @@ impl Agent {
             }
             if kind == NoticeKind::SpotInterruption {
                 self.report(|status| status.blind_since = failing_since);
+                if self.health.is_alive() {
+                    crate::service::feed_watchdog();
+                }
             }
         }
     }

@@ -28,29 +28,20 @@ type Field = fn(&Facts) -> String;
 
 const FIELDS: &[(&str, Field)] = &[
     ("AccountId", |facts| facts.identity.account_id.clone()),
-    ("AvailabilityZone", |facts| {
-        facts.identity.availability_zone.clone()
-    }),
+    ("AvailabilityZone", |facts| facts.identity.availability_zone.clone()),
     ("Cluster", |facts| facts.cluster.clone()),
     ("Description", |facts| facts.intent.reason.clone()),
     ("EventID", Facts::event_id),
     ("InstanceID", |facts| facts.identity.instance_id.to_string()),
     ("InstanceType", |facts| facts.identity.instance_type.clone()),
     ("Kind", |facts| facts.handler_kind().to_owned()),
-    ("LocalHostname", |facts| {
-        facts.identity.local_hostname.clone()
-    }),
-    ("LocalIP", |facts| {
-        facts.identity.private_ip.clone().unwrap_or_default()
-    }),
+    ("LocalHostname", |facts| facts.identity.local_hostname.clone()),
+    ("LocalIP", |facts| facts.identity.private_ip.clone().unwrap_or_default()),
     ("NodeName", |facts| facts.node.clone()),
     ("Outcome", |facts| facts.outcome.clone()),
     ("Pods", |facts| format!("[{}]", facts.pods.join(" "))),
     ("ProviderID", |facts| {
-        format!(
-            "aws:///{}/{}",
-            facts.identity.availability_zone, facts.identity.instance_id
-        )
+        format!("aws:///{}/{}", facts.identity.availability_zone, facts.identity.instance_id)
     }),
     ("Region", |facts| facts.identity.region.clone()),
     ("StartTime", Facts::deadline),
@@ -89,11 +80,7 @@ impl Webhook {
             .map(parse)
             .transpose()
             .context("webhook.template is unusable")?;
-        Ok(Self {
-            config: config.clone(),
-            headers,
-            template,
-        })
+        Ok(Self { config: config.clone(), headers, template })
     }
 
     pub(crate) async fn post(&self, facts: &Facts) -> Result<()> {
@@ -105,16 +92,13 @@ impl Webhook {
         let client = client.build()?;
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
-            let request = client
-                .post(self.config.url.clone())
-                .headers(self.headers.clone());
+            let request = client.post(self.config.url.clone()).headers(self.headers.clone());
             let reply = request.body(self.body(facts)).send().await;
             let Err(error) = reply.and_then(reqwest::Response::error_for_status) else {
                 return Ok(());
             };
-            let lasting = error
-                .status()
-                .is_some_and(|status| status.is_client_error() && status != 429);
+            let lasting =
+                error.status().is_some_and(|status| status.is_client_error() && status != 429);
             match pauses.next() {
                 Some(pause) if !lasting => tokio::time::sleep(pause).await,
                 // A Slack URL is a secret.
@@ -143,10 +127,8 @@ fn parse(mut template: &str) -> Result<Vec<Piece>> {
     while let Some((text, rest)) = template.split_once("{{") {
         let (inside, rest) = rest.split_once("}}").context("a {{ has no matching }}")?;
         let name = inside.trim().strip_prefix('.');
-        let (_, field) = FIELDS
-            .iter()
-            .find(|(known, _)| Some(*known) == name)
-            .ok_or_else(|| {
+        let (_, field) =
+            FIELDS.iter().find(|(known, _)| Some(*known) == name).ok_or_else(|| {
                 let known: Vec<_> = FIELDS.iter().map(|(name, _)| *name).collect();
                 anyhow!(
                     "{{{{{inside}}}}} is not supported; write {{{{ .Field }}}} with one of {}",
@@ -166,38 +148,22 @@ impl Facts {
         vec![
             ("DROVER_NODE_NAME", self.node.clone()),
             ("DROVER_INSTANCE_ID", self.identity.instance_id.to_string()),
-            (
-                "DROVER_KIND",
-                self.kind().map_or("order", NoticeKind::as_str).to_owned(),
-            ),
+            ("DROVER_KIND", self.kind().map_or("other", NoticeKind::as_str).to_owned()),
             ("DROVER_REASON", self.intent.reason.clone()),
             ("DROVER_DEADLINE", self.deadline()),
         ]
     }
 
     fn slack_text(&self) -> String {
-        let Self {
-            cluster,
-            node,
-            identity,
-            intent,
-            outcome,
-            ..
-        } = self;
-        let cluster = if cluster.is_empty() {
-            String::new()
-        } else {
-            format!(" in {cluster}")
-        };
+        let Self { cluster, node, identity, intent, outcome, .. } = self;
+        let cluster = if cluster.is_empty() { String::new() } else { format!(" in {cluster}") };
         let (instance_type, zone) = (&identity.instance_type, &identity.availability_zone);
         let text = format!(
             "Node {node} ({instance_type}, {zone}){cluster} was {outcome} for {}",
             intent.reason
         );
         // Slack reads these three as markup, which can page a whole channel.
-        text.replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;")
+        text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
     }
 
     fn kind(&self) -> Option<NoticeKind> {
@@ -205,22 +171,15 @@ impl Facts {
     }
 
     fn deadline(&self) -> String {
-        self.intent
-            .deadline
-            .map(|deadline| format!("{deadline:.0}"))
-            .unwrap_or_default()
+        self.intent.deadline.map(|deadline| format!("{deadline:.0}")).unwrap_or_default()
     }
 
     fn event_id(&self) -> String {
-        let given = self
-            .intent
-            .notice
-            .as_ref()
-            .and_then(|notice| notice.event_id.clone());
+        let given = self.intent.notice.as_ref().and_then(|notice| notice.event_id.clone());
         given.unwrap_or_else(|| {
             format!(
                 "{}-{}",
-                self.kind().map_or("order", NoticeKind::as_str),
+                self.kind().map_or("other", NoticeKind::as_str),
                 self.identity.instance_id
             )
         })
@@ -236,7 +195,7 @@ impl Facts {
             }
             Some(NoticeKind::ScheduledMaintenance) => "SCHEDULED_EVENT",
             Some(NoticeKind::AsgTerminate | NoticeKind::AsgLaunch) => "ASG_LIFECYCLE",
-            Some(NoticeKind::Unknown) | None => "ORDER",
+            Some(NoticeKind::Unknown) | None => "OTHER",
         }
     }
 }

@@ -13,13 +13,16 @@ use crate::config::{Config, OnRebalance};
 /// webhook do not wait for ever. Evictions go on.
 const GIVE_UP: SignedDuration = SignedDuration::from_secs(10);
 
+/// What a drain gets once a shutdown has begun. The unit's stop timeout must be longer.
+pub(crate) const SHUTDOWN_PERIOD: SignedDuration = SignedDuration::from_secs(30);
+
 /// What the open notices and orders ask for, taken together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Intent {
     /// False to cordon only.
     pub evict: bool,
     pub deadline: Option<Timestamp>,
-    /// The most pressing notice. Absent if that is an order from the coordinator.
+    /// The most pressing notice. Absent if that is an order or a shutdown.
     pub notice: Option<Notice>,
     pub reason: String,
 }
@@ -58,16 +61,9 @@ impl State {
     /// Brings the response in line with the intent, and says what to do now.
     pub(crate) fn step(&mut self, config: &Config, now: Timestamp) -> Step {
         let Some(intent) = self.intent(config, now) else {
-            return if self.response.is_some() {
-                Step::Release
-            } else {
-                Step::Idle
-            };
+            return if self.response.is_some() { Step::Release } else { Step::Idle };
         };
-        let fresh = Response {
-            started: now,
-            stage: Stage::Cordoning,
-        };
+        let fresh = Response { started: now, stage: Stage::Cordoning };
         let response = self.response.get_or_insert(fresh.clone());
         let late = |at: Timestamp| now.duration_since(at) > GIVE_UP;
         match response.stage {
@@ -87,13 +83,8 @@ impl State {
     }
 
     pub(crate) fn complete(&mut self, stage: Stage, intent: &Intent) {
-        let hook_waits = self
-            .open()
-            .any(|entry| entry.notice.kind == NoticeKind::AsgTerminate);
-        let Some(response) = self
-            .response
-            .as_mut()
-            .filter(|response| response.stage == stage)
+        let hook_waits = self.open().any(|entry| entry.notice.kind == NoticeKind::AsgTerminate);
+        let Some(response) = self.response.as_mut().filter(|response| response.stage == stage)
         else {
             return;
         };
@@ -114,27 +105,29 @@ impl State {
             notice: None,
             reason: format!("an order from the coordinator ({})", order.reason),
         });
+        let shutdown = self.shutting_down.map(|since| Intent {
+            evict: true,
+            deadline: since.checked_add(SHUTDOWN_PERIOD).ok(),
+            notice: None,
+            reason: "the machine's shutdown".to_owned(),
+        });
         let all = self
             .open()
             .filter_map(|entry| entry.intent(config, now))
-            .chain(ordered);
+            .chain(ordered)
+            .chain(shutdown);
         all.min_by_key(|intent| (!intent.evict, intent.deadline.unwrap_or(Timestamp::MAX)))
     }
 
     /// Whether the coordinator wants this boot ended, and any drain is over.
     pub(crate) fn reboot_due(&self) -> bool {
-        let ordered = self
-            .orders
-            .reboot
-            .as_ref()
-            .is_some_and(|order| order.boot_id == self.boot_id);
+        let ordered =
+            self.orders.reboot.as_ref().is_some_and(|order| order.boot_id == self.boot_id);
         ordered && !self.boot_id.is_empty() && (self.orders.drain.is_none() || self.is_drained())
     }
 
-    pub(super) fn is_drained(&self) -> bool {
-        self.response
-            .as_ref()
-            .is_some_and(|response| response.stage == Stage::Done)
+    pub(crate) fn is_drained(&self) -> bool {
+        self.response.as_ref().is_some_and(|response| response.stage == Stage::Done)
     }
 }
 
@@ -154,8 +147,7 @@ impl Entry {
             }
             NoticeKind::ScheduledMaintenance => (true, notice.deadline),
             NoticeKind::AsgTerminate => (true, after(config.lifecycle.timeout.0)),
-            // The shutdown has begun, and systemd will not wait long.
-            NoticeKind::StateChange => (true, after(SignedDuration::from_secs(30))),
+            NoticeKind::StateChange => (true, after(SHUTDOWN_PERIOD)),
             NoticeKind::SpotInterruption | NoticeKind::CapacityReservationInterruption => {
                 (true, notice.deadline.or(after(WARNING_PERIOD)))
             }
@@ -176,14 +168,8 @@ impl Entry {
         let before = |period| deadline.checked_sub(period).unwrap_or(Timestamp::MIN);
         let latest = before(lead_time.min(config.maintenance.lead_time.0));
         let id = self.notice.instance_id.as_str().bytes();
-        let hash = id.fold(0u32, |hash, byte| {
-            (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1)
-        });
-        let offset = config
-            .maintenance
-            .spread
-            .0
-            .mul_f64(f64::from(hash) / f64::from(u32::MAX));
+        let hash = id.fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
+        let offset = config.maintenance.spread.0.mul_f64(f64::from(hash) / f64::from(u32::MAX));
         Some(
             before(lead_time)
                 .max(self.seen)
@@ -201,9 +187,7 @@ impl Intent {
         Policy {
             deadline: self.deadline,
             // Budgets get at least the first half of the time.
-            max_reserve: self
-                .deadline
-                .map(|deadline| deadline.duration_since(started) / 2),
+            max_reserve: self.deadline.map(|deadline| deadline.duration_since(started) / 2),
             max_grace: config.drain.max_grace_period.map(|period| period.0),
             respect_do_not_disrupt: !urgent,
             respect_budgets: true,

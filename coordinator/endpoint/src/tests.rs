@@ -66,7 +66,7 @@ async fn sts(headers: HeaderMap) -> (StatusCode, String) {
 struct Rig {
     endpoint: Endpoint<Books>,
     books: Books,
-    ca: String,
+    authority: Authority,
 }
 
 /// An agent whose metadata service shows a spot notice and nothing else.
@@ -87,13 +87,13 @@ impl Rig {
             Sts { url, region: "r".into() },
         );
         let (authority, books) = (Authority::generate("prod").unwrap(), Books::default());
-        let ca = authority.certificate_pem().to_owned();
-        Self { endpoint: Endpoint::bind(settings, authority, books.clone()).unwrap(), books, ca }
+        let copy = Authority::from_pem(authority.certificate_pem(), &authority.key_pem()).unwrap();
+        Self { endpoint: Endpoint::bind(settings, copy, books.clone()).unwrap(), books, authority }
     }
 
     async fn dial(&self, identity: Option<&Identity>) -> Connection {
         let client = quinn::Endpoint::client("127.0.0.1:0".parse().unwrap()).unwrap();
-        let config = transport::client_config(&self.ca, identity).unwrap();
+        let config = transport::client_config(self.authority.certificate_pem(), identity).unwrap();
         let address = self.endpoint.local_addr().unwrap();
         client.connect_with(config, address, transport::SERVER_NAME).unwrap().await.unwrap()
     }
@@ -302,4 +302,16 @@ async fn orders_are_left_open_until_decided_and_reach_an_agent_that_connects_lat
     let second = early.orders_when(|orders| orders.node == Some(NodeOrders::default())).await;
     assert!(second.generation > first.generation);
     rig.agent("i-late").await.orders_when(|orders| orders.node.as_ref() == Some(&drain)).await;
+}
+
+#[tokio::test]
+async fn a_valid_certificate_does_not_let_in_an_instance_that_is_no_longer_ours() {
+    let rig = Rig::start().await;
+    let key = rcgen::KeyPair::generate().unwrap();
+    let csr = rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
+    let request = rcgen::CertificateSigningRequestParams::from_pem(&csr).unwrap();
+    let certificate =
+        rig.authority.certify(&"i-foreign".parse().unwrap(), &request, PATIENCE * 10).unwrap();
+    let connection = rig.dial(Some(&Identity { certificate, key: key.serialize_pem() })).await;
+    assert!(connection.closed().await.to_string().contains("not ours"));
 }

@@ -7,5 +7,6 @@ mod interruptions;
 mod launch_faults;
 mod provisioning;
 mod repair;
+mod set_aside;
 mod spot;
 mod stand_ins;
