@@ -25,7 +25,7 @@ const MAX_STREAMS: u32 = 32;
 /// Bounds what one peer can make the other buffer, over all its streams.
 const RECEIVE_WINDOW: u32 = 512 * 1024;
 
-/// A certificate and its private key, as PEM.
+/// A certificate, followed by any intermediates, and its private key, as PEM.
 pub struct Identity {
     pub certificate: String,
     pub key: String,
@@ -39,10 +39,7 @@ pub struct TlsError {
 }
 
 fn unusable<E: std::fmt::Display>(what: &'static str) -> impl Fn(E) -> TlsError {
-    move |cause| TlsError {
-        what,
-        cause: cause.to_string(),
-    }
+    move |cause| TlsError { what, cause: cause.to_string() }
 }
 
 /// Makes ring the provider for libraries that ask for the process's default. Safe to repeat.
@@ -99,12 +96,10 @@ pub fn server_config(ca: &str, identity: &Identity) -> Result<quinn::ServerConfi
 
 impl Identity {
     fn parse(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), TlsError> {
-        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes());
+        let chain: Result<_, _> =
+            CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect();
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
-        Ok((
-            vec![certificate.map_err(unusable("the certificate"))?],
-            key.map_err(unusable("the private key"))?,
-        ))
+        Ok((chain.map_err(unusable("the certificate"))?, key.map_err(unusable("the private key"))?))
     }
 }
 
@@ -122,14 +117,10 @@ fn roots(ca: &str) -> Result<RootCertStore, TlsError> {
     let ca: Vec<&str> = ca.lines().map(str::trim).collect();
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(ca.join("\n").as_bytes()) {
-        roots
-            .add(certificate.map_err(unusable(WHAT))?)
-            .map_err(unusable(WHAT))?;
+        roots.add(certificate.map_err(unusable(WHAT))?).map_err(unusable(WHAT))?;
     }
     if roots.is_empty() {
-        return Err(unusable(WHAT)(
-            "it has no -----BEGIN CERTIFICATE----- block",
-        ));
+        return Err(unusable(WHAT)("it has no -----BEGIN CERTIFICATE----- block"));
     }
     Ok(roots)
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 /// Launches, replaces and removes the EC2 nodes of a Kubernetes cluster.
 ///
@@ -13,6 +13,16 @@ use clap::{Args, Parser, Subcommand};
 pub struct CommandLine {
     #[command(subcommand)]
     pub command: Command,
+    /// How the log on stderr is written.
+    #[arg(long, env = "DROVER_LOG_FORMAT", default_value = "text", global = true)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line.
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -21,9 +31,16 @@ pub enum Command {
     Run(Box<Run>),
     /// Print the region's instance types and prices, for `drover plan --catalog`.
     Catalog,
+    /// Give the agents' CA a new key. It is used from the next restart, and no node loses its link.
+    RotateCa {
+        /// Where the coordinator keeps its CA.
+        #[arg(long, env = "DROVER_NAMESPACE", default_value = "drover")]
+        namespace: String,
+    },
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("dial").required(true).args(["agent_address", "agent_service"])))]
 pub struct Run {
     /// The cluster's name, as EKS has it. It goes in the tags of every instance.
     #[arg(long, env = "DROVER_CLUSTER_NAME")]
@@ -36,8 +53,14 @@ pub struct Run {
     pub agent_listen: SocketAddr,
     /// Where agents dial, from the host network of a node.
     #[arg(long, env = "DROVER_AGENT_ADDRESS", value_name = "HOST:PORT", value_parser = host_and_port)]
-    pub agent_address: String,
-    /// The address of /healthz and /readyz.
+    pub agent_address: Option<String>,
+    /// Have agents dial this Service of the namespace: its load balancer, or else its cluster IP.
+    #[arg(long, env = "DROVER_AGENT_SERVICE", value_name = "NAME")]
+    pub agent_service: Option<String>,
+    /// The pod that this runs in. While it leads, it has the label drover.dev/leader=true.
+    #[arg(long, env = "DROVER_POD", value_name = "NAME")]
+    pub pod: Option<String>,
+    /// The address of /healthz, /readyz and /metrics.
     #[arg(long, env = "DROVER_HTTP_LISTEN", default_value = "0.0.0.0:8080")]
     pub http_listen: SocketAddr,
     /// The SQS queue of interruption events. With {instance_id} in it, each node has its own.
@@ -46,7 +69,8 @@ pub struct Run {
     /// How long an instance has to become fit for pods before it is terminated.
     #[arg(long, env = "DROVER_START_TIMEOUT", default_value = "15m")]
     pub start_timeout: drover_api::Duration,
-    /// This coordinator's name in the Lease and in Events [default: the host's name].
+    /// This coordinator's name in the Lease and in Events, which no other may share [default: the
+    /// pod's name, or else the host's name and the HTTP address].
     #[arg(long, env = "DROVER_IDENTITY")]
     pub identity: Option<String>,
     /// The instance profile for classes that name neither a profile nor a role.
@@ -90,7 +114,5 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     let parts = text.rsplit_once(':').filter(|(host, port)| {
         !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
     });
-    parts
-        .map(|_| text.to_owned())
-        .ok_or("write a host and a port, such as 10.100.0.20:7443")
+    parts.map(|_| text.to_owned()).ok_or("write a host and a port, such as 10.100.0.20:7443")
 }

@@ -20,7 +20,7 @@ use crate::events::Events;
 use crate::executor::Terminator;
 use crate::flags::Run;
 use crate::store::{Store, watch_cluster};
-use crate::{Coordinator, authority, round};
+use crate::{Coordinator, authority, round, service};
 
 /// What a coordinator sets up before it leads, so that a mistake shows at once and not at failover.
 pub struct Clients {
@@ -29,6 +29,7 @@ pub struct Clients {
     aws: SdkConfig,
     cloud: Cloud,
     token_prefix: String,
+    agent_address: String,
 }
 
 impl Clients {
@@ -40,18 +41,9 @@ impl Clients {
         let kube = Client::try_from(config.clone())?;
         let system = Api::<Namespace>::all(kube.clone()).get("kube-system").await;
         let system = system.with_context(|| {
-            format!(
-                "cannot read the namespace kube-system from {}",
-                config.cluster_url
-            )
+            format!("cannot read the namespace kube-system from {}", config.cluster_url)
         })?;
-        let token_prefix = system
-            .uid()
-            .unwrap_or_default()
-            .chars()
-            .take(8)
-            .chain(['-'])
-            .collect();
+        let token_prefix = system.uid().unwrap_or_default().chars().take(8).chain(['-']).collect();
         match kube.list_api_group_resources("drover.dev/v1").await {
             Err(kube::Error::Api(status)) if status.code == 404 => bail!(
                 "drover's CRDs are not installed; run `drover crds | kubectl apply --server-side -f -`"
@@ -60,6 +52,7 @@ impl Clients {
         }
         let cloud = Cloud::connect(&aws, flags.cloud_settings()).await?;
         Ok(Self {
+            agent_address: service::agent_address(&kube, flags).await?,
             kube,
             drainer: Drainer::new(config)?,
             aws,
@@ -71,24 +64,15 @@ impl Clients {
 
 /// Dropping the future stops every task that it started.
 pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Store>) -> Result<()> {
-    let Clients {
-        kube,
-        drainer,
-        aws,
-        cloud,
-        token_prefix,
-    } = clients;
+    let Clients { kube, drainer, aws, cloud, token_prefix, agent_address } = clients;
     store.update(|state| {
-        state.observer = Observer {
-            since: Timestamp::now(),
-            token_prefix,
-            start_timeout: flags.start_timeout,
-        }
+        state.observer =
+            Observer { since: Timestamp::now(), token_prefix, start_timeout: flags.start_timeout }
     });
     let authority =
         authority::load_or_create(kube.clone(), &flags.namespace, &flags.cluster_name).await?;
     let agent_settings = AgentSettings {
-        address: flags.agent_address.clone(),
+        address: agent_address,
         ca: authority.certificate_pem().to_owned(),
         queue_url: flags.queue_url.clone(),
     };
@@ -102,6 +86,7 @@ pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Stor
         events,
         terminator,
         agent_settings,
+        warm_lock: tokio::sync::Mutex::default(),
     });
 
     let sts = sdk::sts(&aws).context("AWS has no region; set AWS_REGION")?;
@@ -111,6 +96,13 @@ pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Stor
 
     let mut tasks = JoinSet::new();
     let shared = || Arc::clone(&coordinator);
+    if let Some(pod) = flags.pod.clone() {
+        tasks.spawn(service::attract_agents(
+            coordinator.kube.clone(),
+            flags.namespace.clone(),
+            pod,
+        ));
+    }
     tasks.spawn(write_events);
     tasks.spawn(make_terminations);
     let (for_cluster, for_aws, for_agents) = (shared(), shared(), shared());
@@ -122,11 +114,7 @@ pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Stor
             for_agents.store.wake();
         }
     });
-    if let Some(url) = flags
-        .queue_url
-        .clone()
-        .filter(|url| !url.contains("{instance_id}"))
-    {
+    if let Some(url) = flags.queue_url.clone().filter(|url| !url.contains("{instance_id}")) {
         let (queue, reader) = (Queue::new(&aws, url), QueueReader(endpoint.clone()));
         tasks.spawn(async move { queue.read(&reader).await });
     }

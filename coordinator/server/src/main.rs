@@ -13,7 +13,9 @@ mod health;
 mod http;
 mod lead;
 mod leader;
+mod metrics;
 mod round;
+mod service;
 mod store;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
@@ -28,7 +30,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 use tracing_subscriber::EnvFilter;
 
-use flags::{Command, CommandLine, Run};
+use flags::{Command, CommandLine, LogFormat, Run};
+use http::Role;
 use lead::Clients;
 use leader::Leadership;
 
@@ -43,55 +46,69 @@ struct Coordinator {
     events: events::Events,
     terminator: executor::Terminator,
     agent_settings: drover_aws::AgentSettings,
+    /// Held while a warm instance is given to a claim or discarded.
+    warm_lock: tokio::sync::Mutex<()>,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let command = CommandLine::parse().command;
-    let filter =
-        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,drover=info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let CommandLine { command, log_format } = CommandLine::parse();
+    start_log(log_format);
     let outcome = match command {
         Command::Run(flags) => run(&flags).await,
         Command::Catalog => print_catalog().await,
+        Command::RotateCa { namespace } => rotate_ca(&namespace).await,
     };
     outcome
         .inspect_err(|error| error!("{error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+fn start_log(format: LogFormat) {
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,drover=info"));
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+    match format {
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
 async fn run(flags: &Run) -> Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = std::pin::pin!(async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
-    let store = Arc::new(store::Store::default());
+    let status = Arc::new(http::Status::default());
+    let store = Arc::clone(&status.store);
     let listener = TcpListener::bind(flags.http_listen).await;
     let listener = listener.with_context(|| {
-        format!(
-            "cannot listen on {}; choose another --http-listen",
-            flags.http_listen
-        )
+        format!("cannot listen on {}; choose another --http-listen", flags.http_listen)
     })?;
-    tokio::spawn(http::serve(listener, Arc::clone(&store)));
-
-    let identity = match &flags.identity {
+    let identity = match flags.identity.as_ref().or(flags.pod.as_ref()) {
         Some(identity) => identity.clone(),
-        None => hostname::get()?.to_string_lossy().into_owned(),
+        // No two live processes share this, and a restarted one gets it back.
+        None => format!("{}/{}", hostname::get()?.display(), listener.local_addr()?),
     };
+    tokio::spawn(http::serve(listener, Arc::clone(&status)));
+
     let become_leader = async {
         let clients = tokio::time::timeout(CONNECT_TIMEOUT, Clients::connect(flags)).await;
-        let clients = clients.context("the API server or AWS did not answer")??;
-        let leadership =
-            Leadership::acquire(clients.kube.clone(), &flags.namespace, &identity).await;
+        let clients = clients.context(
+            "the API server or AWS did not answer, or the agents' load balancer has no address",
+        )??;
+        let stand_by = || status.set_role(Role::Standby);
+        let annotations = Default::default();
+        let leadership = Leadership::acquire(
+            clients.kube.clone(),
+            &flags.namespace,
+            &identity,
+            annotations,
+            stand_by,
+        )
+        .await;
         anyhow::Ok((clients, leadership))
     };
     let (clients, mut leadership) = tokio::select! {
@@ -99,15 +116,31 @@ async fn run(flags: &Run) -> Result<()> {
         () = &mut stop => return Ok(()),
     };
     info!("{identity} leads cluster {}", flags.cluster_name);
+    status.set_role(Role::Leader);
     let outcome = tokio::select! {
-        outcome = lead::lead(flags, &identity, clients, store) => outcome,
+        // After a pause of the whole process, the Lease is looked at before anything is decided.
+        biased;
         lost = leadership.hold() => return Err(lost),
+        outcome = lead::lead(flags, &identity, clients, store) => outcome,
         () = stop => Ok(()),
     };
     if let Err(error) = leadership.release().await {
         warn!("cannot give up the Lease, so the next leader has to wait it out: {error:#}");
     }
     outcome
+}
+
+async fn rotate_ca(namespace: &str) -> Result<()> {
+    let client = kube::Client::try_default().await;
+    authority::rotate(
+        client.context("cannot find the cluster; set KUBECONFIG, or run in a pod")?,
+        namespace,
+    )
+    .await?;
+    Ok(writeln!(
+        stdout(),
+        "The CA has a new key. To put it to use: kubectl -n {namespace} rollout restart deployment/drover-coordinator"
+    )?)
 }
 
 async fn print_catalog() -> Result<()> {

@@ -39,26 +39,16 @@ pub async fn run(coordinator: Arc<Coordinator>, endpoint: Endpoint<Agents>) -> a
         };
         let planning = tokio::task::spawn_blocking(move || (plan(&snapshot, now), snapshot));
         let (plan, snapshot) = planning.await?;
+        crate::metrics::round_planned(&snapshot, &plan.provisioning, began.elapsed(), now);
         let rested = Instant::now() + LEAST_GAP.max(began.elapsed() * REST_FACTOR);
-        let mut gap = if is_settled(&plan, &snapshot) {
-            SETTLED_GAP
-        } else {
-            BUSY_GAP
-        };
+        let mut gap = if is_settled(&plan, &snapshot) { SETTLED_GAP } else { BUSY_GAP };
 
-        let Plan {
-            provisioning,
-            actions,
-        } = plan;
+        let Plan { provisioning, actions } = plan;
         executor.start(actions);
         match gathering.hold(&provisioning.launches, last_arrival, now) {
             Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
             // Awaited, because the pods look unprovided for until their claims are stored.
-            None => {
-                coordinator
-                    .create_claims(&provisioning.launches, &snapshot)
-                    .await
-            }
+            None => coordinator.create_claims(&provisioning.launches, &snapshot).await,
         }
         explain(&coordinator, &provisioning, &snapshot);
         drop((provisioning, snapshot));
@@ -81,15 +71,10 @@ fn observe(
         .map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status.report))))
         .collect();
     let state = coordinator.store.read();
-    state.lacking(now).is_none().then(|| {
-        (
-            Snapshot {
-                agents,
-                ..state.snapshot(now)
-            },
-            state.last_arrival,
-        )
-    })
+    state
+        .lacking(now)
+        .is_none()
+        .then(|| (Snapshot { agents, ..state.snapshot(now) }, state.last_arrival))
 }
 
 fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
@@ -111,21 +96,14 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
                 Purpose::Headroom => ("HeadroomShort", "units of headroom"),
                 Purpose::Pods | Purpose::Replicas | Purpose::MinNodes => ("NodesShort", "nodes"),
             };
-            let message = format!(
-                "the pool lacks {} {lacking}: {}",
-                shortfall.missing, shortfall.reason
-            );
+            let message =
+                format!("the pool lacks {} {lacking}: {}", shortfall.missing, shortfall.reason);
             events.tell(pool.object_ref(&()), Note::warning(reason, message));
         }
     }
     for unschedulable in &provisioning.unschedulable {
         let note = Note::warning("NoNodePossible", unschedulable.reason.to_string());
-        for pod in unschedulable
-            .pods
-            .pods
-            .iter()
-            .take_while(|_| !events.is_busy())
-        {
+        for pod in unschedulable.pods.pods.iter().take_while(|_| !events.is_busy()) {
             let reference = ObjectReference {
                 api_version: Some("v1".to_owned()),
                 kind: Some("Pod".to_owned()),

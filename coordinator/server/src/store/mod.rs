@@ -76,10 +76,7 @@ impl State {
     /// What is missing for a snapshot that can be acted on.
     pub fn lacking(&self, now: Timestamp) -> Option<&'static str> {
         let parts = [
-            (
-                "a working connection to the API server",
-                now >= self.blind_until,
-            ),
+            ("a working connection to the API server", now >= self.blind_until),
             ("the list of NodePools", self.pools.is_current()),
             ("the list of EC2NodeClasses", self.classes.is_current()),
             ("the list of NodeClaims", self.claims.is_current()),
@@ -87,22 +84,13 @@ impl State {
             ("the list of Pods", self.pods.is_current()),
             ("the list of DaemonSets", self.daemon_sets.is_current()),
             ("the list of Namespaces", self.namespaces.is_current()),
-            (
-                "the list of PersistentVolumeClaims",
-                self.volume_claims.is_current(),
-            ),
+            ("the list of PersistentVolumeClaims", self.volume_claims.is_current()),
             ("the list of PersistentVolumes", self.volumes.is_current()),
-            (
-                "the list of StorageClasses",
-                self.storage_classes.is_current(),
-            ),
+            ("the list of StorageClasses", self.storage_classes.is_current()),
             ("the list of CSINodes", self.csi_nodes.is_current()),
             ("the catalog of instance types", self.catalog.is_some()),
         ];
-        parts
-            .into_iter()
-            .find(|(_, present)| !present)
-            .map(|(part, _)| part)
+        parts.into_iter().find(|(_, present)| !present).map(|(part, _)| part)
     }
 
     pub fn snapshot(&self, now: Timestamp) -> Snapshot {
@@ -131,9 +119,7 @@ impl State {
     }
 
     pub fn claim_of(&self, instance: &str) -> Option<&Arc<NodeClaim>> {
-        self.claims
-            .iter()
-            .find(|claim| claim.state().instance_id.as_deref() == Some(instance))
+        self.claims.iter().find(|claim| claim.state().instance_id.as_deref() == Some(instance))
     }
 
     pub fn wrote_claim(&mut self, claim: &NodeClaim) {
@@ -144,6 +130,7 @@ impl State {
     /// To be called before the claim is stored, as it compares with the version that is.
     fn learn_from(&mut self, claim: &NodeClaim) {
         self.observed_sizes.learn(claim);
+        crate::metrics::claim_changed(self.claims.get(&claim.metadata).map(Arc::as_ref), claim);
         if self
             .claims
             .get(&claim.metadata)
@@ -159,10 +146,7 @@ fn as_resolved(class: &Arc<EC2NodeClass>) -> Arc<EC2NodeClass> {
     if is_resolved(class) {
         return Arc::clone(class);
     }
-    Arc::new(EC2NodeClass {
-        status: Some(Default::default()),
-        ..EC2NodeClass::clone(class)
-    })
+    Arc::new(EC2NodeClass { status: Some(Default::default()), ..EC2NodeClass::clone(class) })
 }
 
 pub fn is_resolved(class: &EC2NodeClass) -> bool {
