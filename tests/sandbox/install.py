@@ -3,6 +3,8 @@
 
     install.py kubernetes    etcd, kube-apiserver, the controllers, the scheduler and kubectl
     install.py moto          moto, for the tests that compare against it
+    install.py chart         Helm and promtool
+    install.py cfn-lint      the checker of CloudFormation templates
 
 Each tool gets a folder of its own. A stamp naming the pinned versions is written last, so a run
 that was interrupted is simply done again, and a finished one is not.
@@ -22,9 +24,11 @@ from pathlib import Path
 
 KUBERNETES = ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16"]
 CONTROL_PLANE = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
+CONDA = {"kubernetes": KUBERNETES, "chart": ["kubernetes-helm==4.2.0", "prometheus==2.34.0"]}
 RATTLER = ["py-rattler==0.30.0"]
 # moto's "server" extra is several times the size, for services that drover never calls.
 MOTO = ["moto[ec2,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
+CFN_LINT = ["cfn-lint==1.51.0"]
 # tools.rs looks for this file.
 STAMP = "installed"
 
@@ -58,13 +62,13 @@ def make_virtualenv(folder: Path, packages: list[str]) -> None:
     )
 
 
-def install_kubernetes(folder: Path) -> None:
+def install_conda(folder: Path, programs: list[str]) -> None:
     installer = folder.with_name("rattler")
     ensure(installer, RATTLER, lambda: make_virtualenv(installer, RATTLER))
     run(
-        f"installing {', '.join(KUBERNETES)} from conda-forge (about 120 MB)",
-        f"check the network and run this again, or put {', '.join(CONTROL_PLANE)} on PATH",
-        [installer / "bin/python", __file__, "--conda-prefix", folder, "kubernetes"],
+        f"installing {', '.join(CONDA[folder.name])} from conda-forge (up to 120 MB)",
+        f"check the network and run this again, or put {', '.join(programs)} on PATH",
+        [installer / "bin/python", __file__, "--conda-prefix", folder, folder.name],
     )
 
 
@@ -75,7 +79,7 @@ async def install_from_conda_forge(prefix: Path) -> None:
     downloads = prefix.with_name("downloads")
     records = await rattler.solve(
         ["conda-forge"],
-        KUBERNETES,
+        CONDA[prefix.name],
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -100,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tools", nargs="+", choices=["kubernetes", "moto"])
+    parser.add_argument("tools", nargs="+", choices=[*CONDA, "moto", "cfn-lint"])
     parser.add_argument("--conda-prefix", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.conda_prefix:
@@ -116,9 +120,14 @@ def main() -> None:
             if not kubernetes.exists() and all(map(shutil.which, CONTROL_PLANE)):
                 say("using the etcd and Kubernetes binaries on PATH")
             else:
-                ensure(kubernetes, KUBERNETES, lambda: install_kubernetes(kubernetes))
+                ensure(kubernetes, KUBERNETES, lambda: install_conda(kubernetes, CONTROL_PLANE))
         if "moto" in arguments.tools:
             ensure(moto, MOTO, lambda: make_virtualenv(moto, MOTO))
+        chart, cfn_lint = tools / "chart", tools / "cfn-lint"
+        if "chart" in arguments.tools:
+            ensure(chart, CONDA["chart"], lambda: install_conda(chart, ["helm", "promtool"]))
+        if "cfn-lint" in arguments.tools:
+            ensure(cfn_lint, CFN_LINT, lambda: make_virtualenv(cfn_lint, CFN_LINT))
 
 
 if __name__ == "__main__":

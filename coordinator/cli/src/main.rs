@@ -24,6 +24,11 @@ struct CommandLine {
 enum Command {
     /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
     Status(status::Options),
+    /// Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`
+    Crds,
+    /// Write the man pages and shell completions that the packages hold
+    #[command(hide = true)]
+    Manual { share: std::path::PathBuf },
     /// Print the script that completes drover's commands in a shell
     Completions {
         /// The shell that will read it
@@ -44,6 +49,10 @@ fn main() -> ExitCode {
 fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
     match command {
         Command::Status(options) => status::run(&target, &options),
+        Command::Crds => terminal::print_verbatim(
+            serde_saphyr::to_string_multiple(&drover_api::crds())?.trim_end(),
+        ),
+        Command::Manual { share } => Ok(drover_manual::write::<CommandLine>(&share)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "drover", &mut script);

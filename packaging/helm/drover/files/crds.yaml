@@ -1,0 +1,2348 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: NodePool
+    plural: nodepools
+    shortNames:
+    - dnp
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.nodeClassRef.name
+      name: NodeClass
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.resources.cpu
+      name: CPU
+      type: string
+    - jsonPath: .status.resources.memory
+      name: Memory
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A set of nodes that drover may launch for pods that have no room.
+        properties:
+          spec:
+            properties:
+              disruption:
+                default: {}
+                description: When drover may remove nodes of its own accord.
+                properties:
+                  budgets:
+                    description: |-
+                      How many nodes may be leaving or not ready at once. The smallest that is in force counts,
+                      and with none in force there is no limit. Unset: one budget of 10%.
+                    items:
+                      description: A limit on how many nodes are disrupted at once.
+                      properties:
+                        duration:
+                          description: How long it then stays in force.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]+[dhms])+$
+                          type: string
+                        nodes:
+                          default: 10%
+                          description: "A count, or a percentage of the pool's nodes, rounded up. Unset: 10%."
+                          maximum: 999999999.0
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
+                          x-kubernetes-int-or-string: true
+                        reasons:
+                          description: "The reasons that it limits. Unset: all."
+                          items:
+                            description: Why a node that still works is removed.
+                            enum:
+                            - Drifted
+                            - Empty
+                            - Underutilized
+                            - Expired
+                            type: string
+                          type: array
+                        schedule:
+                          description: "When it comes into force: five cron fields, or a name such as `@daily`. Unset: always."
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                        timeZone:
+                          description: "The schedule's IANA time zone. Unset: UTC."
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: schedule and duration go together; set both, or neither
+                        rule: has(self.schedule) == has(self.duration)
+                    maxItems: 50
+                    nullable: true
+                    type: array
+                  consolidateAfter:
+                    description: "How long a node is left alone after a pod last arrived or left, or `Never`. Unset: `0s`."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^(([0-9]+[dhms])+|Never)$
+                    type: string
+                  consolidationPolicy:
+                    description: |-
+                      Which nodes are removed to save money. `WhenEmpty` moves no pod. `Balanced` makes a move only
+                      if its share of the pool's cost saved is at least half its share of the pool's pods moved.
+                      Unset: `WhenEmptyOrUnderutilized`.
+                    enum:
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                    - Balanced
+                    - null
+                    nullable: true
+                    type: string
+                  minSavingPercentage:
+                    description: "A consolidation must save this much of what the nodes that it removes cost. Unset: 5."
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  windows:
+                    description: >-
+                      When any window names a reason, that reason acts only while one of those
+                      windows is open.
+                    items:
+                      description: A recurring period in which nodes may be disrupted.
+                      properties:
+                        duration:
+                          description: How long it stays open.
+                          maxLength: 32
+                          pattern: ^([0-9]+[dhms])+$
+                          type: string
+                        reasons:
+                          description: "The reasons that it is for. Unset: all."
+                          items:
+                            description: Why a node that still works is removed.
+                            enum:
+                            - Drifted
+                            - Empty
+                            - Underutilized
+                            - Expired
+                            type: string
+                          type: array
+                        schedule:
+                          description: "When it opens: five cron fields, or a name such as `@daily`."
+                          maxLength: 256
+                          type: string
+                        timeZone:
+                          description: "The schedule's IANA time zone. Unset: UTC."
+                          nullable: true
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 50
+                    type: array
+                type: object
+              headroom:
+                description: Room that is kept free for pods to come. The entries add up.
+                items:
+                  description: "Spare room: either `units` of `requests`, or a `percentage`."
+                  properties:
+                    percentage:
+                      description: >-
+                        Room for this much more than the pool's pods request, in units the size of
+                        their average.
+                      format: uint32
+                      maximum: 1000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    requests:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                        x-kubernetes-int-or-string: true
+                      description: >-
+                        The size of a unit, such as `cpu`, `memory` and `nvidia.com/gpu`. It must fit
+                        on one node.
+                      type: object
+                    units:
+                      description: How many more pods of `requests` must fit.
+                      format: uint32
+                      maximum: 100000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set units and requests together, or percentage alone
+                    rule: "has(self.percentage) ? !has(self.units) && !has(self.requests) : has(self.units) && has(self.requests)"
+                maxItems: 50
+                type: array
+              limits:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                  x-kubernetes-int-or-string: true
+                description: |-
+                  The most capacity that the pool's nodes may have together, by resource. `nodes` caps their
+                  number.
+                type: object
+              minNodes:
+                description: >-
+                  The pool keeps at least this many nodes, even empty ones. The ceiling is
+                  `limits.nodes`.
+                format: uint32
+                maximum: 10000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              repair:
+                description: "Whether nodes with a fault are rebooted or replaced. Unset: they are."
+                nullable: true
+                properties:
+                  enabled:
+                    description: "False also calls off the repairs that are under way. Unset: true."
+                    nullable: true
+                    type: boolean
+                  maxUnhealthy:
+                    description: |-
+                      No repair starts while more nodes than this look bad: a count, or a percentage of the
+                      pool's nodes, rounded up. Unset: 20%.
+                    maximum: 999999999.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              replicas:
+                description: The pool has exactly this many nodes. Pods use them, but cause no launch.
+                format: uint32
+                maximum: 10000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              rollout:
+                description: How outdated nodes are replaced.
+                nullable: true
+                properties:
+                  bakeTime:
+                    description: |-
+                      How long the new nodes and the moved workloads must stay healthy. The old nodes are kept,
+                      empty, until then. Unset: 5m.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+[dhms])+$
+                    type: string
+                  maxSurge:
+                    description: |-
+                      How many nodes of a batch get their replacement first: a count, or a percentage of the pool,
+                      rounded up. Budgets apply as well. Unset: 25%.
+                    maximum: 999999999.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  maxUnavailable:
+                    description: |-
+                      How many more are drained without waiting for one: a count, or a percentage, rounded down
+                      (but to 1 if maxSurge is 0). Unset: 0.
+                    maximum: 999999999.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  minHealthyPercentage:
+                    description: "How many of a batch's new nodes must be healthy for it to pass. Unset: 100."
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  onFailure:
+                    description: "`Rollback` also replaces the new nodes with ones of the last good class. Unset: `Rollback`."
+                    enum:
+                    - Rollback
+                    - Pause
+                    - null
+                    nullable: true
+                    type: string
+                  respectDoNotDisrupt:
+                    description: "If false, a roll replaces nodes and evicts pods that are marked do-not-disrupt. Unset: true."
+                    nullable: true
+                    type: boolean
+                  respectPodDisruptionBudgets:
+                    description: "If false, a roll deletes the pods that a PodDisruptionBudget holds. Unset: true."
+                    nullable: true
+                    type: boolean
+                  trigger:
+                    description: "With `Manual`, outdated nodes stay until `drover rollout start`. Unset: `Automatic`."
+                    enum:
+                    - Automatic
+                    - Manual
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              share:
+                description: >-
+                  Pools of equal weight that set this split their vCPUs in its ratio, such as 60
+                  to 40.
+                format: uint32
+                maximum: 1000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              spot:
+                description: How the pool mixes spot and on-demand nodes, where its requirements allow both.
+                nullable: true
+                properties:
+                  fallbackToOnDemand:
+                    description: "Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true."
+                    nullable: true
+                    type: boolean
+                  onDemandBase:
+                    description: How many of the pool's nodes are on-demand before any is spot.
+                    format: uint32
+                    maximum: 10000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  onRebalance:
+                    description: |-
+                      What to do when EC2 says that a spot instance is at risk. `Cordon` keeps new pods off it.
+                      `Replace` launches its replacement first, then drains it. Unset: `Ignore`.
+                    enum:
+                    - Ignore
+                    - Cordon
+                    - Replace
+                    - null
+                    nullable: true
+                    type: string
+                  percentage:
+                    description: "How much of the pool's vCPUs above the base is spot. Unset: spot wherever it is allowed."
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  returnToSpot:
+                    description: "Whether such nodes are replaced by spot ones when those can be had again. Unset: true."
+                    nullable: true
+                    type: boolean
+                type: object
+              template:
+                description: What every node of the pool has in common.
+                properties:
+                  metadata:
+                    default: {}
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Put on every node.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Put on every node. Pods can select the pool by them.
+                        type: object
+                    type: object
+                  spec:
+                    properties:
+                      expireAfter:
+                        description: |-
+                          The age that no node may pass, or `Never`. A node is replaced shortly before that, or in the
+                          last windows that name `Expired`; at that age it goes whatever the budgets. Unset: `30d`.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^(([0-9]+[dhms])+|Never)$
+                        type: string
+                      nodeClassRef:
+                        description: The EC2NodeClass that builds the pool's nodes.
+                        properties:
+                          group:
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: set group to drover.dev
+                              rule: self == 'drover.dev'
+                          kind:
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: set kind to EC2NodeClass
+                              rule: self == 'EC2NodeClass'
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      requirements:
+                        default: []
+                        description: >-
+                          All must hold for a node. A well-known label that none of them names may take
+                          any value.
+                        items:
+                          description: A condition on one node label.
+                          properties:
+                            key:
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            minValues:
+                              description: >-
+                                Each launch must offer EC2 instance types that span at least this many values
+                                of the key.
+                              format: uint32
+                              maximum: 50.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              - Gte
+                              - Lte
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: operator In needs at least one value
+                            rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                          - message: operators Gt, Lt, Gte and Lte take one whole number, in quotes
+                            rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                          - message: minValues is larger than the number of values; add values or lower it
+                            rule: >-
+                              self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
+                              size(self.values) >= self.minValues)
+                        maxItems: 100
+                        type: array
+                      startupTaints:
+                        description: >-
+                          Put on every node at boot, for something else to remove. Pods need not tolerate
+                          them.
+                        items:
+                          description: Keeps pods that do not tolerate it off a node.
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            value:
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      taints:
+                        description: Put on every node. Only pods that tolerate them cause a launch.
+                        items:
+                          description: Keeps pods that do not tolerate it off a node.
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            value:
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      terminationGracePeriod:
+                        description: |-
+                          The longest that the drain of a deleted node may take. Pods that a PodDisruptionBudget or
+                          do-not-disrupt still holds are deleted in time to stop by then. Unset: no limit.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+[dhms])+$
+                        type: string
+                    required:
+                    - nodeClassRef
+                    type: object
+                required:
+                - spec
+                type: object
+              warmPool:
+                description: Stopped instances that are kept ready, to start in place of a cold launch.
+                nullable: true
+                properties:
+                  instanceTypes:
+                    description: "The types to keep warm, most wanted first. Unset: the cheapest that the pool allows."
+                    items:
+                      type: string
+                    maxItems: 60
+                    type: array
+                  maxSize:
+                    description: Warm instances make the pool's nodes up to this number.
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  minSize:
+                    description: The least number of warm instances, however many nodes the pool has.
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: set minSize, maxSize or both
+                  rule: has(self.minSize) || has(self.maxSize)
+                - message: minSize is above maxSize
+                  rule: "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize"
+              weight:
+                description: |-
+                  A pod goes to the heaviest pool that can hold it, even if a lighter one is cheaper. Unset
+                  counts as 0.
+                format: uint32
+                maximum: 100.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                replicas fixes the number of nodes; remove weight, share, minNodes and
+                headroom, or remove replicas
+              rule: "!has(self.replicas) || !(has(self.weight) || has(self.share) || has(self.minNodes) || has(self.headroom))"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: At most one condition of each type.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: One word in CamelCase, for programs.
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastConsolidation:
+                description: >-
+                  The last spell in which pods were moved to save money. They are left in peace
+                  for a while.
+                nullable: true
+                properties:
+                  from:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  until:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - from
+                - until
+                type: object
+              lastGood:
+                description: |-
+                  The class that last built good nodes for this pool. New nodes are built from it until a
+                  changed class has passed its canary.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  revision:
+                    type: string
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  status:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - name
+                - revision
+                - spec
+                - status
+                type: object
+              nodes:
+                default: 0
+                description: How many nodes the pool has, those still starting or leaving included.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              previousGood:
+                description: The one before that, which `drover rollout undo` returns to.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  revision:
+                    type: string
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  status:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - name
+                - revision
+                - spec
+                - status
+                type: object
+              resources:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                  x-kubernetes-int-or-string: true
+                default: {}
+                description: The capacity of those nodes together.
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodePool
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a node label, so keep it to 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ec2nodeclasses.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: EC2NodeClass
+    plural: ec2nodeclasses
+    shortNames:
+    - dec2nc
+    singular: ec2nodeclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.amis[0].id
+      name: Image
+      type: string
+    - jsonPath: .status.instanceProfile
+      name: Profile
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: How the instances of a pool are built and where they run.
+        properties:
+          spec:
+            description: How the instances of a pool are built and where they run.
+            properties:
+              agent:
+                description: Where drover-agent comes from, and its settings.
+                nullable: true
+                properties:
+                  enabled:
+                    description: False leaves the agent out, and the coordinator drains these nodes.
+                    nullable: true
+                    type: boolean
+                  packages:
+                    description: >-
+                      What to install. For an architecture with no package, the agent in the image is
+                      started.
+                    nullable: true
+                    properties:
+                      amd64:
+                        description: For x86-64 nodes.
+                        nullable: true
+                        properties:
+                          sha256:
+                            description: The file's SHA-256, in hexadecimal.
+                            type: string
+                          url:
+                            description: An `https://` or `http://` URL of a `.rpm`, a `.deb` or the bare executable.
+                            type: string
+                        required:
+                        - sha256
+                        - url
+                        type: object
+                      arm64:
+                        description: For Graviton nodes.
+                        nullable: true
+                        properties:
+                          sha256:
+                            description: The file's SHA-256, in hexadecimal.
+                            type: string
+                          url:
+                            description: An `https://` or `http://` URL of a `.rpm`, a `.deb` or the bare executable.
+                            type: string
+                        required:
+                        - sha256
+                        - url
+                        type: object
+                    type: object
+                  settings:
+                    description: >-
+                      Keys for the agent's config file. The cluster's name and the coordinator's CA
+                      are always drover's.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              amiFamily:
+                description: Decides the format of user data and the default disks. An alias implies it.
+                enum:
+                - AL2023
+                - AL2
+                - Bottlerocket
+                - Ubuntu
+                - Windows2019
+                - Windows2022
+                - Windows2025
+                - Custom
+                - null
+                nullable: true
+                type: string
+              amiSelectorTerms:
+                description: |-
+                  The images to boot. Of those that any term matches, each architecture gets the newest that
+                  is not deprecated.
+                items:
+                  description: Selects images. `alias`, `id` and `ssmParameter` each stand alone in their term.
+                  properties:
+                    alias:
+                      description: |-
+                        The EKS-optimised images of a family, as `FAMILY@VERSION`. The families are `al2023`, `al2`,
+                        `bottlerocket`, `ubuntu2204`, `ubuntu2404`, `windows2019`, `windows2022` and `windows2025`.
+                        The version is `latest` or a release such as `v20240807`; Windows has only `latest`.
+                      nullable: true
+                      type: string
+                    id:
+                      description: The image's id.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The image's name, with the wildcards `*` and `?`.
+                      nullable: true
+                      type: string
+                    owner:
+                      description: |-
+                        An account id, `self` or `amazon`. With `name`, the default is `self` and `amazon`, so that
+                        a stranger's image of the same name is never chosen.
+                      nullable: true
+                      type: string
+                    ssmParameter:
+                      description: An SSM parameter that holds the image's id.
+                      nullable: true
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      description: Tags that the image must have. Values take wildcards; an empty one matches any.
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set one of alias, id and ssmParameter, or select by name and tags
+                    rule: "[has(self.alias), has(self.id), has(self.ssmParameter), has(self.name) || has(self.tags)].filter(x, x).size() == 1"
+                maxItems: 30
+                type: array
+              associatePublicIPAddress:
+                description: Whether instances get a public IPv4 address. Unset, the subnet decides.
+                nullable: true
+                type: boolean
+              blockDeviceMappings:
+                description: The EBS volumes. Without any, the family's defaults apply.
+                items:
+                  description: One volume of an instance.
+                  properties:
+                    deviceName:
+                      description: The device name, such as `/dev/xvda`.
+                      type: string
+                    ebs:
+                      description: The EBS volume behind it.
+                      nullable: true
+                      properties:
+                        deleteOnTermination:
+                          description: Whether the volume goes with its instance. The default is true.
+                          nullable: true
+                          type: boolean
+                        encrypted:
+                          description: Whether the volume is encrypted.
+                          nullable: true
+                          type: boolean
+                        iops:
+                          description: Provisioned operations a second, for `gp3`, `io1` and `io2`.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        kmsKeyID:
+                          description: The KMS key to encrypt with. The coordinator's role needs a grant on it.
+                          nullable: true
+                          type: string
+                        snapshotID:
+                          description: The snapshot to start from.
+                          nullable: true
+                          type: string
+                        throughput:
+                          description: Provisioned MiB a second, for `gp3`.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        volumeInitializationRate:
+                          description: MiB a second at which the snapshot is fetched.
+                          format: int32
+                          maximum: 300.0
+                          minimum: 100.0
+                          nullable: true
+                          type: integer
+                        volumeSize:
+                          description: The size, such as `100Gi`. It is rounded up to whole GiB.
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                          x-kubernetes-int-or-string: true
+                        volumeType:
+                          description: The volume type.
+                          enum:
+                          - gp2
+                          - gp3
+                          - io1
+                          - io2
+                          - sc1
+                          - st1
+                          - standard
+                          - null
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set volumeSize, snapshotID or both
+                        rule: has(self.volumeSize) || has(self.snapshotID)
+                    rootVolume:
+                      description: >-
+                        Marks the volume that holds the kubelet's data, whose size is the node's
+                        ephemeral storage.
+                      nullable: true
+                      type: boolean
+                  required:
+                  - deviceName
+                  type: object
+                maxItems: 50
+                type: array
+              capacityReservationSelectorTerms:
+                description: Capacity reservations to launch into, as capacity type `reserved`.
+                items:
+                  description: Selects active capacity reservations. Every field that is set must match.
+                  properties:
+                    id:
+                      description: The reservation's id.
+                      nullable: true
+                      type: string
+                    instanceMatchCriteria:
+                      description: >-
+                        Whether the reservation is `open` to any matching instance or must be
+                        `targeted`.
+                      enum:
+                      - open
+                      - targeted
+                      - null
+                      nullable: true
+                      type: string
+                    ownerID:
+                      description: The account that owns the reservation.
+                      nullable: true
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        Tags that the reservation must have. Values take the wildcards `*` and `?`; an
+                        empty one matches any.
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set tags, id or instanceMatchCriteria
+                    rule: >-
+                      has(self.id) || has(self.instanceMatchCriteria) || (has(self.tags) &&
+                      size(self.tags) > 0)
+                maxItems: 30
+                type: array
+              connectionTracking:
+                description: How long security groups track idle connections.
+                nullable: true
+                properties:
+                  tcpEstablishedTimeout:
+                    description: For established TCP connections.
+                    format: int32
+                    maximum: 432000.0
+                    minimum: 60.0
+                    nullable: true
+                    type: integer
+                  udpStreamTimeout:
+                    description: For UDP flows with more than one exchange.
+                    format: int32
+                    maximum: 180.0
+                    minimum: 60.0
+                    nullable: true
+                    type: integer
+                  udpTimeout:
+                    description: For other UDP flows.
+                    format: int32
+                    maximum: 60.0
+                    minimum: 30.0
+                    nullable: true
+                    type: integer
+                type: object
+              context:
+                description: Passed to `CreateFleet` as `Context`.
+                nullable: true
+                type: string
+              detailedMonitoring:
+                description: Turns on CloudWatch metrics at one-minute intervals.
+                nullable: true
+                type: boolean
+              instanceProfile:
+                description: |-
+                  The name of an existing instance profile. With neither this nor `role`, the coordinator's
+                  default profile is used.
+                nullable: true
+                type: string
+              instanceStorePolicy:
+                description: "`RAID0` makes the local NVMe disks the node's ephemeral storage."
+                enum:
+                - RAID0
+                - null
+                nullable: true
+                type: string
+              ipPrefixCount:
+                description: >-
+                  The number of address prefixes, of the cluster's IP family, on the primary
+                  interface.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              kubelet:
+                description: |-
+                  Kubelet settings. Planning takes them into account. With family `Custom` or a
+                  `launchTemplate` they only describe what your own user data sets.
+                nullable: true
+                properties:
+                  clusterDNS:
+                    description: The addresses of the cluster's DNS service.
+                    items:
+                      type: string
+                    type: array
+                  cpuCFSQuota:
+                    description: Whether CPU limits are enforced.
+                    nullable: true
+                    type: boolean
+                  evictionHard:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Signals, such as `memory.available`, and the quantity or percentage at which
+                      pods are evicted.
+                    type: object
+                  evictionMaxPodGracePeriod:
+                    description: The most seconds that a pod gets to stop in a soft eviction.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  evictionSoft:
+                    additionalProperties:
+                      type: string
+                    description: Thresholds that evict once they have been crossed for their grace period.
+                    type: object
+                  evictionSoftGracePeriod:
+                    additionalProperties:
+                      type: string
+                    description: The grace period, such as `1m30s`, of each signal in `evictionSoft`.
+                    type: object
+                  imageGCHighThresholdPercent:
+                    description: The disk use above which unused images are removed.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  imageGCLowThresholdPercent:
+                    description: The disk use down to which they are removed.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  kubeReserved:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                      x-kubernetes-int-or-string: true
+                    description: The same for the kubelet and containerd. Each key replaces its default.
+                    type: object
+                  maxPods:
+                    description: |-
+                      The most pods on a node. The default is what the type's network interfaces can address,
+                      and 110 on Windows.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  podsPerCore:
+                    description: The most pods for each vCPU; 0 means no limit. Not on Bottlerocket.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  systemReserved:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                      x-kubernetes-int-or-string: true
+                    description: >-
+                      The `cpu`, `memory`, `ephemeral-storage` and `pid` kept back for the operating
+                      system.
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: imageGCHighThresholdPercent must be above imageGCLowThresholdPercent
+                  rule: "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent"
+              launchTemplate:
+                description: |-
+                  The name of your own launch template, whose latest version is used in place of a generated
+                  one. It supplies the user data, security groups, instance profile and disks, and the image
+                  unless `amiSelectorTerms` is set.
+                nullable: true
+                type: string
+              metadataOptions:
+                description: >-
+                  Access to the instance metadata service. The default is IMDSv2 only, from the
+                  host only.
+                nullable: true
+                properties:
+                  httpEndpoint:
+                    description: Whether the service answers. The default is `enabled`, which the agent needs.
+                    enum:
+                    - enabled
+                    - disabled
+                    - null
+                    nullable: true
+                    type: string
+                  httpProtocolIPv6:
+                    description: >-
+                      Whether it answers over IPv6. The default is `enabled` in an IPv6 cluster, else
+                      `disabled`.
+                    enum:
+                    - enabled
+                    - disabled
+                    - null
+                    nullable: true
+                    type: string
+                  httpPutResponseHopLimit:
+                    description: >-
+                      How many hops a token travels. The default, 1, shuts out pods that are not on
+                      the host network.
+                    format: int32
+                    maximum: 64.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  httpTokens:
+                    description: The default, `required`, allows IMDSv2 only.
+                    enum:
+                    - required
+                    - optional
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              networkInterfaces:
+                description: >-
+                  The interfaces attached at launch, for EFA. One must be a plain interface at
+                  card 0, device 0.
+                items:
+                  description: A network interface attached at launch.
+                  properties:
+                    deviceIndex:
+                      description: The position on that card, from 0.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    interfaceType:
+                      description: "`interface` carries IP traffic; `efa-only` is an EFA device with no address."
+                      enum:
+                      - interface
+                      - efa-only
+                      type: string
+                    networkCardIndex:
+                      description: The network card, from 0. Instance types without it are not launched.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - deviceIndex
+                  - interfaceType
+                  - networkCardIndex
+                  type: object
+                maxItems: 150
+                type: array
+              node:
+                description: Files, sysctls, systemd hooks and containerd settings.
+                nullable: true
+                properties:
+                  containerd:
+                    description: Settings of the container runtime.
+                    nullable: true
+                    properties:
+                      configOverride:
+                        description: A whole `config.toml`, used in place of the image's.
+                        nullable: true
+                        type: string
+                      registryMirrors:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: >-
+                          For each registry host, or `*` for all, the URLs of mirrors to try first, in
+                          order.
+                        type: object
+                    type: object
+                  files:
+                    description: >-
+                      Files to write. Anyone who can read user data can read them, so keep secrets
+                      out.
+                    items:
+                      description: A file on the host, owned by root.
+                      properties:
+                        content:
+                          description: The text of the file.
+                          type: string
+                        mode:
+                          description: Permissions in octal, as a string. The default is `"0644"`.
+                          nullable: true
+                          type: string
+                        path:
+                          description: The absolute path. Missing folders are made.
+                          type: string
+                      required:
+                      - content
+                      - path
+                      type: object
+                    type: array
+                  hooks:
+                    description: systemd services to run on every boot.
+                    items:
+                      description: A systemd service.
+                      properties:
+                        before:
+                          description: Units, such as `kubelet.service`, that wait for the hook.
+                          items:
+                            type: string
+                          type: array
+                        manifest:
+                          description: The lines of the `[Service]` section, such as `Type=oneshot` and `ExecStart=`.
+                          type: string
+                        name:
+                          description: The unit's name. `.service` is added if it is missing.
+                          type: string
+                        requires:
+                          description: Units that must have started first. The hook does not run if one fails.
+                          items:
+                            type: string
+                          type: array
+                        useRawManifest:
+                          description: Makes `manifest` the whole unit file. It excludes `requires` and `before`.
+                          nullable: true
+                          type: boolean
+                      required:
+                      - manifest
+                      - name
+                      type: object
+                    type: array
+                  sysctls:
+                    additionalProperties:
+                      type: string
+                    description: "Kernel parameters, such as `net.core.somaxconn: \"4096\"`. They outlast a reboot."
+                    type: object
+                type: object
+              placementGroupSelector:
+                description: The placement group to launch into.
+                nullable: true
+                properties:
+                  id:
+                    description: The group's id.
+                    nullable: true
+                    type: string
+                  name:
+                    description: The group's name.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set either name or id
+                  rule: has(self.id) != has(self.name)
+              role:
+                description: The name of the nodes' IAM role. drover makes an instance profile for it.
+                nullable: true
+                type: string
+              securityGroupSelectorTerms:
+                description: |-
+                  The security groups to attach: every group that any term matches. Without terms, the
+                  groups tagged `kubernetes.io/cluster/CLUSTER`.
+                items:
+                  description: Selects security groups in the subnets' VPC. Every field that is set must match.
+                  properties:
+                    id:
+                      description: The group's id.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The group's name, not its `Name` tag, with wildcards.
+                      nullable: true
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        Tags that the group must have. Values take the wildcards `*` and `?`; an empty
+                        one matches any.
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set tags, name or id
+                    rule: has(self.id) || has(self.name) || (has(self.tags) && size(self.tags) > 0)
+                maxItems: 30
+                type: array
+              subnetSelectorTerms:
+                description: |-
+                  The subnets to launch in. A subnet is selected when any term matches it. In each zone, the
+                  one with the most free addresses is used.
+                items:
+                  description: Selects subnets. Every field that is set must match.
+                  properties:
+                    id:
+                      description: The subnet's id.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The subnet's `Name` tag, with wildcards.
+                      nullable: true
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        Tags that the subnet must have. Values take the wildcards `*` and `?`; an empty
+                        one matches any.
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set tags, name or id
+                    rule: has(self.id) || has(self.name) || (has(self.tags) && size(self.tags) > 0)
+                maxItems: 30
+                minItems: 1
+                type: array
+              tags:
+                additionalProperties:
+                  type: string
+                description: |-
+                  Tags for instances, volumes and network interfaces. `Name` replaces drover's default; the
+                  keys by which drover and Karpenter recognise their instances are refused.
+                type: object
+              userData:
+                description: >-
+                  Your user data, merged with what drover generates. Where they disagree,
+                  drover's wins.
+                nullable: true
+                type: string
+            required:
+            - subnetSelectorTerms
+            type: object
+            x-kubernetes-validations:
+            - message: set role or instanceProfile, not both
+              rule: "!(has(self.role) && has(self.instanceProfile))"
+            - message: "add amiSelectorTerms, such as [{alias: al2023@latest}], or name a launchTemplate"
+              rule: >-
+                has(self.launchTemplate) || (has(self.amiSelectorTerms) &&
+                size(self.amiSelectorTerms) > 0)
+            - message: "set amiFamily: without an alias, drover cannot tell what user data the image needs"
+              rule: >-
+                has(self.launchTemplate) || has(self.amiFamily) || !has(self.amiSelectorTerms)
+                || self.amiSelectorTerms.all(t, has(t.alias))
+            - message: an alias must be the only term of amiSelectorTerms
+              rule: "!has(self.amiSelectorTerms) || size(self.amiSelectorTerms) <= 1 || !self.amiSelectorTerms.exists(t, has(t.alias))"
+            - message: only one of blockDeviceMappings may be the rootVolume
+              rule: "!has(self.blockDeviceMappings) || self.blockDeviceMappings.filter(m, has(m.rootVolume) && m.rootVolume).size() <= 1"
+          status:
+            description: >-
+              What the class resolves to in AWS. While AWS cannot be asked, the last findings
+              stay.
+            nullable: true
+            properties:
+              amis:
+                default: []
+                description: The images in use. An instance type boots the first whose requirements it meets.
+                items:
+                  description: An image, and the instance types that it suits.
+                  properties:
+                    creationTime:
+                      description: When the image was made.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    deprecated:
+                      description: Whether its owner has deprecated it.
+                      type: boolean
+                    id:
+                      description: The image's id.
+                      type: string
+                    name:
+                      default: ""
+                      description: The image's name.
+                      type: string
+                    requirements:
+                      default: []
+                      description: What the labels of an instance type must meet.
+                      items:
+                        description: A condition on one node label.
+                        properties:
+                          key:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          minValues:
+                            description: >-
+                              Each launch must offer EC2 instance types that span at least this many values
+                              of the key.
+                            format: uint32
+                            maximum: 50.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          operator:
+                            enum:
+                            - In
+                            - NotIn
+                            - Exists
+                            - DoesNotExist
+                            - Gt
+                            - Lt
+                            - Gte
+                            - Lte
+                            type: string
+                          values:
+                            items:
+                              maxLength: 63
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: operator In needs at least one value
+                          rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                        - message: operators Gt, Lt, Gte and Lte take one whole number, in quotes
+                          rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                        - message: minValues is larger than the number of values; add values or lower it
+                          rule: >-
+                            self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
+                            size(self.values) >= self.minValues)
+                      type: array
+                  required:
+                  - id
+                  type: object
+                type: array
+              capacityReservations:
+                default: []
+                description: The selected reservations that are active.
+                items:
+                  description: An active capacity reservation.
+                  properties:
+                    availabilityZone:
+                      description: Its availability zone.
+                      type: string
+                    availableInstanceCount:
+                      default: 0
+                      description: How many more instances it had room for at the last look.
+                      format: int32
+                      type: integer
+                    capacityBlock:
+                      description: Whether it is a Capacity Block, whose instances EC2 terminates when it ends.
+                      type: boolean
+                    endTime:
+                      description: When it ends.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    id:
+                      description: The reservation's id.
+                      type: string
+                    instanceType:
+                      description: The instance type that it holds.
+                      type: string
+                  required:
+                  - availabilityZone
+                  - id
+                  - instanceType
+                  type: object
+                type: array
+              conditions:
+                default: []
+                description: "`Ready`, and one condition for each thing that is looked up."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: One word in CamelCase, for programs.
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              instanceProfile:
+                description: The name of the instance profile that nodes get.
+                nullable: true
+                type: string
+              launchTemplate:
+                description: The version of `spec.launchTemplate` in use.
+                nullable: true
+                properties:
+                  name:
+                    description: The template's name.
+                    type: string
+                  version:
+                    description: The version's number.
+                    format: int64
+                    type: integer
+                required:
+                - name
+                - version
+                type: object
+              placementGroup:
+                description: The selected placement group.
+                nullable: true
+                properties:
+                  id:
+                    description: The group's id.
+                    type: string
+                  strategy:
+                    default: ""
+                    description: "`cluster`, `partition` or `spread`."
+                    type: string
+                required:
+                - id
+                type: object
+              securityGroups:
+                default: []
+                description: The selected security groups.
+                items:
+                  description: A security group that instances get.
+                  properties:
+                    id:
+                      description: The group's id.
+                      type: string
+                    name:
+                      default: ""
+                      description: The group's name.
+                      type: string
+                  required:
+                  - id
+                  type: object
+                type: array
+              subnets:
+                default: []
+                description: The selected subnets, by zone.
+                items:
+                  description: A subnet that instances may be launched in.
+                  properties:
+                    id:
+                      description: The subnet's id.
+                      type: string
+                    zone:
+                      description: Its availability zone.
+                      type: string
+                    zoneID:
+                      default: ""
+                      description: The zone's id, which is the same in every account.
+                      type: string
+                  required:
+                  - id
+                  - zone
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: EC2NodeClass
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeclaims.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: NodeClaim
+    plural: nodeclaims
+    shortNames:
+    - dclaim
+    singular: nodeclaim
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodePool
+      name: Pool
+      type: string
+    - jsonPath: .status.instanceType
+      name: Type
+      type: string
+    - jsonPath: .spec.capacityType
+      name: Capacity
+      type: string
+    - jsonPath: .status.zone
+      name: Zone
+      type: string
+    - jsonPath: .status.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.instanceId
+      name: Instance
+      priority: 1
+      type: string
+    - jsonPath: .status.waitingOn.message
+      name: Waiting
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One EC2 instance that drover launched. Deleting it drains the node and
+          terminates the instance.
+        properties:
+          spec:
+            properties:
+              agent:
+                default: false
+                description: >-
+                  Whether the node runs drover-agent. If so, it takes no pods until the agent has
+                  checked it.
+                type: boolean
+              annotations:
+                additionalProperties:
+                  type: string
+                type: object
+              builtFrom:
+                description: What the node was built from, to tell when it has drifted.
+                nullable: true
+                properties:
+                  classRevision:
+                    description: "The class's revision: its settings, and what its selectors resolved to."
+                    type: string
+                  securityGroups:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  settings:
+                    description: A digest of the class's settings, without its selectors.
+                    type: string
+                  template:
+                    description: A digest of the pool's labels, annotations and taints.
+                    type: string
+                required:
+                - classRevision
+                - settings
+                - template
+                type: object
+              capacityType:
+                description: How an instance is bought.
+                enum:
+                - reserved
+                - spot
+                - on-demand
+                type: string
+              expireAfter:
+                description: The pool's expireAfter at the launch. Shortening it later forces no node out.
+                maxLength: 32
+                nullable: true
+                pattern: ^(([0-9]+[dhms])+|Never)$
+                type: string
+              labels:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The node's labels, apart from those that follow from the offering that EC2
+                  chooses.
+                type: object
+              launchToken:
+                description: >-
+                  The client token of the CreateFleet call. Claims that share it are launched
+                  together.
+                maxLength: 63
+                minLength: 1
+                type: string
+              nodeClass:
+                type: string
+              nodePool:
+                type: string
+              offerings:
+                description: What EC2 may choose from, best first.
+                items:
+                  description: An instance type in a zone.
+                  properties:
+                    instanceType:
+                      type: string
+                    pricePerHour:
+                      description: In US dollars, when the launch was planned.
+                      format: double
+                      type: number
+                    zone:
+                      type: string
+                  required:
+                  - instanceType
+                  - pricePerHour
+                  - zone
+                  type: object
+                minItems: 1
+                type: array
+              plannedPods:
+                additionalProperties:
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                description: "The pods that the node was launched for: how many of each group of like pods."
+                type: object
+              startupTaints:
+                items:
+                  description: Keeps pods that do not tolerate it off a node.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+              taints:
+                items:
+                  description: Keeps pods that do not tolerate it off a node.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+              terminationGracePeriod:
+                description: "The longest that a drain may take once the claim is deleted. Unset: no limit."
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+[dhms])+$
+                type: string
+            required:
+            - capacityType
+            - launchToken
+            - nodeClass
+            - nodePool
+            - offerings
+            type: object
+            x-kubernetes-validations:
+            - message: a claim cannot change; delete it to have its node replaced
+              rule: self == oldSelf
+          status:
+            nullable: true
+            properties:
+              allocatable:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                  x-kubernetes-int-or-string: true
+                description: As the node reports it.
+                type: object
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                  x-kubernetes-int-or-string: true
+                description: As the node reports it.
+                type: object
+              conditions:
+                default: []
+                description: At most one condition of each type.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: One word in CamelCase, for programs.
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              departure:
+                description: Why the node is going, once it is.
+                nullable: true
+                properties:
+                  agentDrains:
+                    default: false
+                    description: Whether the drain is left to the node's agent, for as long as that is connected.
+                    type: boolean
+                  deadline:
+                    description: When the instance will stop whether or not it has been drained.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  message:
+                    type: string
+                  reason:
+                    description: One word in CamelCase.
+                    type: string
+                  replaceFirst:
+                    default: false
+                    description: Whether the drain waits until the node's pods have room on nodes that are ready.
+                    type: boolean
+                  since:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - reason
+                - since
+                type: object
+              drainingSince:
+                description: When eviction of the node's pods began.
+                format: date-time
+                nullable: true
+                type: string
+              emptySince:
+                description: Since when the node has run nothing but DaemonSet and static pods.
+                format: date-time
+                nullable: true
+                type: string
+              fleet:
+                description: |-
+                  The exact CreateFleet call, on one claim of a launch, from just before the call is made
+                  until its result is recorded.
+                nullable: true
+                properties:
+                  allocationStrategy:
+                    description: How EC2 chooses among the offerings.
+                    type: string
+                  capacityType:
+                    description: How they are bought.
+                    enum:
+                    - reserved
+                    - spot
+                    - on-demand
+                    type: string
+                  context:
+                    description: The class's `context`.
+                    nullable: true
+                    type: string
+                  count:
+                    description: How many instances are asked for.
+                    format: int32
+                    type: integer
+                  subnets:
+                    additionalProperties:
+                      type: string
+                    description: The subnet to use in each zone.
+                    type: object
+                  tags:
+                    additionalProperties:
+                      type: string
+                    description: Tags for the instances, their volumes and interfaces, and the fleet.
+                    type: object
+                  templates:
+                    description: The launch templates, each with the offerings that it serves.
+                    items:
+                      description: A launch template, and the offerings that may be launched from it.
+                      properties:
+                        capacityBlock:
+                          description: Whether that reservation is a Capacity Block.
+                          type: boolean
+                        capacityReservationID:
+                          description: The capacity reservation that the template targets.
+                          nullable: true
+                          type: string
+                        imageID:
+                          description: The image that these offerings boot.
+                          type: string
+                        name:
+                          description: The template's name.
+                          type: string
+                        offerings:
+                          additionalProperties:
+                            additionalProperties:
+                              format: int32
+                              type: integer
+                            type: object
+                          description: The priority of each instance type in each zone. Lower goes first.
+                          type: object
+                        version:
+                          description: The version's number.
+                          format: int64
+                          type: integer
+                      required:
+                      - imageID
+                      - name
+                      - offerings
+                      - version
+                      type: object
+                    type: array
+                  token:
+                    description: The client token, which instances also carry in the tag `drover.dev/launch`.
+                    type: string
+                required:
+                - allocationStrategy
+                - capacityType
+                - count
+                - subnets
+                - tags
+                - templates
+                - token
+                type: object
+                x-kubernetes-map-type: atomic
+              imageId:
+                nullable: true
+                type: string
+              instanceId:
+                nullable: true
+                type: string
+              instanceType:
+                nullable: true
+                type: string
+              lastReboot:
+                description: The last time that drover rebooted the instance to repair it.
+                nullable: true
+                properties:
+                  at:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  bootId:
+                    description: The kernel's id for the boot that was ended.
+                    type: string
+                required:
+                - at
+                - bootId
+                type: object
+              nodeName:
+                nullable: true
+                type: string
+              notices:
+                description: What AWS has announced about the instance.
+                items:
+                  description: An event that AWS has announced for an instance.
+                  properties:
+                    code:
+                      description: The action, the new state or the kind of maintenance, in AWS's words.
+                      nullable: true
+                      type: string
+                    deadline:
+                      description: When the instance stops serving.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    eventId:
+                      description: Tells one maintenance event from another.
+                      nullable: true
+                      type: string
+                    kind:
+                      enum:
+                      - SpotInterruption
+                      - CapacityReservationInterruption
+                      - StateChange
+                      - ScheduledMaintenance
+                      - RebalanceRecommendation
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                type: array
+              phase:
+                default: Launching
+                description: Where a claim is in its life.
+                enum:
+                - Launching
+                - Booting
+                - Starting
+                - Running
+                - Draining
+                - Rebooting
+                - Terminating
+                type: string
+              pricePerHour:
+                description: In US dollars, when the launch was planned.
+                format: double
+                nullable: true
+                type: number
+              subnetId:
+                nullable: true
+                type: string
+              waitingOn:
+                description: What holds the claim in its phase.
+                nullable: true
+                properties:
+                  message:
+                    type: string
+                  reason:
+                    description: One word in CamelCase.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
+              zone:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeClaim
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: noderollouts.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: NodeRollout
+    plural: noderollouts
+    shortNames:
+    - droll
+    singular: noderollout
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodePool
+      name: Pool
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.replaced
+      name: Replaced
+      type: integer
+    - jsonPath: .status.remaining
+      name: Remaining
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One roll of a pool's nodes. drover creates one when nodes drift, and `drover
+          rollout start` does on request.
+        properties:
+          spec:
+            properties:
+              all:
+                description: Replace every node that is older than the rollout, outdated or not.
+                type: boolean
+              attempt:
+                default: 0
+                description: Raise this to go on after a failure has paused the roll.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              comment:
+                description: Why, for the history.
+                maxLength: 1024
+                type: string
+              nodePool:
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a rollout cannot move to another pool; create a new one
+                  rule: self == oldSelf
+              nodes:
+                description: Replace exactly these, outdated or not. Names of nodes or of claims.
+                items:
+                  type: string
+                maxItems: 5000
+                type: array
+              rollback:
+                description: Set by drover on the roll that follows a failure or an undo, and leads back.
+                type: boolean
+              state:
+                default: Running
+                description: |-
+                  `Aborted` stops for good and leaves the nodes as they are. `Undone` also returns the pool to
+                  the class that it had before, even after the roll has succeeded.
+                enum:
+                - Running
+                - Paused
+                - Aborted
+                - Undone
+                type: string
+            required:
+            - nodePool
+            type: object
+          status:
+            nullable: true
+            properties:
+              attempt:
+                default: 0
+                description: The `spec.attempt` that this status is about.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              batch:
+                description: The batch under way.
+                nullable: true
+                properties:
+                  drainedAt:
+                    description: When the last pod left the old nodes.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  healthySince:
+                    description: Since when the new nodes and the workloads have all been healthy.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  passed:
+                    default: false
+                    description: It has passed, and its old nodes are being terminated.
+                    type: boolean
+                  replacements:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: The claims launched for them, each with why it failed, or with nothing.
+                    type: object
+                  startedAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  surged:
+                    default: []
+                    description: The old claims that get their replacement first.
+                    items:
+                      type: string
+                    type: array
+                  unsurged:
+                    default: []
+                    description: The old claims that are drained at once.
+                    items:
+                      type: string
+                    type: array
+                  workloads:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    default: {}
+                    description: How many pods of each workload on the old nodes were ready, by `NAMESPACE/NAME`.
+                    type: object
+                required:
+                - startedAt
+                type: object
+              batches:
+                default: 0
+                description: How many batches have begun.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              canaryPassed:
+                default: false
+                description: Whether a node of that class has passed as the canary.
+                type: boolean
+              classRevision:
+                default: ""
+                description: The revision of the node class that it rolls to.
+                type: string
+              conditions:
+                default: []
+                description: "`Complete` is true once it has succeeded."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The cause and the fix, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: One word in CamelCase, for programs.
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failure:
+                description: Why a batch failed. It is cleared when `spec.attempt` is raised.
+                nullable: true
+                type: string
+              finishedAt:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                default: ""
+                description: What it is doing or waiting for, or why it ended.
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Canary
+                - Rolling
+                - Paused
+                - Succeeded
+                - Failed
+                - Aborted
+                - Undone
+                - Superseded
+                type: string
+              remaining:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              replaced:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              templateRevision:
+                default: ""
+                description: The revision of the pool's template that it rolls to.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeRollout
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
