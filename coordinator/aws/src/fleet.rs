@@ -29,7 +29,6 @@ pub struct Fleet {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Launched {
     pub id: String,
     pub instance_type: String,
@@ -76,40 +75,21 @@ impl Cloud {
         let api = self.api();
         api.admit(LAUNCHES, request.count).await?;
         let answer = match api
-            .call(
-                LAUNCHES.action(),
-                fill(api.ec2.create_fleet(), request).send(),
-            )
+            .call(LAUNCHES.action(), fill(api.ec2.create_fleet(), request).send())
             .await
         {
             Ok(reply) => Ok(read(request, &reply)),
             // A mismatch means that the token has already been accepted once.
             Err(Error::Refused { code, message, .. }) if code != "IdempotentParameterMismatch" => {
-                Ok((
-                    Vec::new(),
-                    vec![Refusal {
-                        code,
-                        message,
-                        ..Refusal::default()
-                    }],
-                ))
+                Ok((Vec::new(), vec![Refusal { code, message, ..Refusal::default() }]))
             }
             Err(error) => Err(error),
         };
-        let launched = answer
-            .as_ref()
-            .map_or(0, |(instances, _)| instances.len() as u32);
-        api.buckets().refund(
-            LAUNCHES,
-            request.count.saturating_sub(launched),
-            Instant::now(),
-        );
+        let launched = answer.as_ref().map_or(0, |(instances, _)| instances.len() as u32);
+        api.buckets().refund(LAUNCHES, request.count.saturating_sub(launched), Instant::now());
         let (instances, refusals) = answer?;
         let failures = self.learn(request, &instances, &refusals);
-        Ok(Fleet {
-            instances,
-            failures,
-        })
+        Ok(Fleet { instances, failures })
     }
 
     /// Corrects what is remembered of subnets and templates, and says what the caller must avoid.
@@ -121,9 +101,7 @@ impl Cloud {
     ) -> Vec<Failure> {
         let (mut memory, now) = (self.memory(), Instant::now());
         for instance in instances {
-            memory
-                .subnets
-                .spend(&instance.subnet_id, ADDRESSES_PER_NODE);
+            memory.subnets.spend(&instance.subnet_id, ADDRESSES_PER_NODE);
         }
         for refusal in refusals {
             match refusal.kind() {
@@ -140,10 +118,7 @@ impl Cloud {
             }
         }
         let zone_has_room = |zone: &str| {
-            memory
-                .subnets
-                .best(class_of(request), zone, now)
-                .is_some_and(|(_, room)| room)
+            memory.subnets.best(class_of(request), zone, now).is_some_and(|(_, room)| room)
         };
         classify(request, refusals, instances.len(), zone_has_room)
     }
@@ -154,9 +129,7 @@ fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFl
     let (call, purchase) = match request.capacity_type {
         CapacityType::Spot => (
             call.spot_options(
-                ec2::SpotOptionsRequest::builder()
-                    .allocation_strategy(strategy.into())
-                    .build(),
+                ec2::SpotOptionsRequest::builder().allocation_strategy(strategy.into()).build(),
             ),
             DefaultTargetCapacityType::Spot,
         ),
@@ -165,9 +138,7 @@ fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFl
         }
         _ => (
             call.on_demand_options(
-                ec2::OnDemandOptionsRequest::builder()
-                    .allocation_strategy(strategy.into())
-                    .build(),
+                ec2::OnDemandOptionsRequest::builder().allocation_strategy(strategy.into()).build(),
             ),
             DefaultTargetCapacityType::OnDemand,
         ),
@@ -176,12 +147,7 @@ fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFl
     let target = ec2::TargetCapacitySpecificationRequest::builder()
         .total_target_capacity(count)
         .default_target_capacity_type(purchase);
-    let tags = || {
-        request
-            .tags
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
-    };
+    let tags = || request.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let tagged = [
         ResourceType::Instance,
         ResourceType::Volume,
@@ -193,16 +159,10 @@ fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFl
         .client_token(&request.token)
         .target_capacity_specification(target.build())
         .set_launch_template_configs(Some(
-            request
-                .templates
-                .iter()
-                .map(|it| config(request, it))
-                .collect(),
+            request.templates.iter().map(|it| config(request, it)).collect(),
         ))
         .set_tag_specifications(Some(
-            tagged
-                .map(|resource| tag_specification(resource, tags()))
-                .into(),
+            tagged.map(|resource| tag_specification(resource, tags())).into(),
         ))
         .set_context(request.context.clone())
 }
@@ -211,18 +171,16 @@ fn config(
     request: &FleetRequest,
     template: &FleetTemplate,
 ) -> ec2::FleetLaunchTemplateConfigRequest {
-    let overrides = template
-        .each_offering()
-        .map(|(instance_type, zone, priority)| {
-            ec2::FleetLaunchTemplateOverridesRequest::builder()
-                .instance_type(instance_type.into())
-                .set_subnet_id(request.subnets.get(zone).cloned())
-                // The subnet implies it, but the reply names only what the request named.
-                .availability_zone(zone)
-                .image_id(&template.image_id)
-                .priority(priority.into())
-                .build()
-        });
+    let overrides = template.each_offering().map(|(instance_type, zone, priority)| {
+        ec2::FleetLaunchTemplateOverridesRequest::builder()
+            .instance_type(instance_type.into())
+            .set_subnet_id(request.subnets.get(zone).cloned())
+            // The subnet implies it, but the reply names only what the request named.
+            .availability_zone(zone)
+            .image_id(&template.image_id)
+            .priority(priority.into())
+            .build()
+    });
     let named = ec2::FleetLaunchTemplateSpecificationRequest::builder()
         .launch_template_name(&template.name)
         .version(template.version.to_string());
@@ -233,11 +191,8 @@ fn config(
 }
 
 fn read(request: &FleetRequest, reply: &CreateFleetOutput) -> (Vec<Launched>, Vec<Refusal>) {
-    let mut instances: Vec<Launched> = reply
-        .instances()
-        .iter()
-        .flat_map(|group| launched(request, group))
-        .collect();
+    let mut instances: Vec<Launched> =
+        reply.instances().iter().flat_map(|group| launched(request, group)).collect();
     instances.sort_by(|a, b| a.id.cmp(&b.id));
     let refusals = reply.errors().iter().map(|error| {
         let (instance_type, zone) = offering(request, error.launch_template_and_overrides());
@@ -254,19 +209,13 @@ fn read(request: &FleetRequest, reply: &CreateFleetOutput) -> (Vec<Launched>, Ve
 /// An instance is reported even if the reply leaves out where it is.
 fn launched(request: &FleetRequest, group: &ec2::CreateFleetInstance) -> Vec<Launched> {
     let (instance_type, zone) = offering(request, group.launch_template_and_overrides());
-    let instance_type = group
-        .instance_type()
-        .map(ToString::to_string)
-        .or(instance_type)
-        .unwrap_or_default();
-    let zone = zone
-        .or_else(|| group.availability_zone.clone())
-        .unwrap_or_default();
-    let template = request.templates.iter().find(|it| {
-        it.offerings
-            .get(&instance_type)
-            .is_some_and(|zones| zones.contains_key(&zone))
-    });
+    let instance_type =
+        group.instance_type().map(ToString::to_string).or(instance_type).unwrap_or_default();
+    let zone = zone.or_else(|| group.availability_zone.clone()).unwrap_or_default();
+    let template = request
+        .templates
+        .iter()
+        .find(|it| it.offerings.get(&instance_type).is_some_and(|zones| zones.contains_key(&zone)));
     let one = |id: &String| Launched {
         id: id.clone(),
         instance_type: instance_type.clone(),
@@ -287,15 +236,8 @@ fn offering(
     let Some(named) = named.and_then(|it| it.overrides()) else {
         return (None, None);
     };
-    let of_subnet = request
-        .subnets
-        .iter()
-        .find(|(_, subnet)| Some(subnet.as_str()) == named.subnet_id());
-    let zone = of_subnet
-        .map(|(zone, _)| zone.as_str())
-        .or(named.availability_zone());
-    (
-        named.instance_type().map(ToString::to_string),
-        zone.map(str::to_owned),
-    )
+    let of_subnet =
+        request.subnets.iter().find(|(_, subnet)| Some(subnet.as_str()) == named.subnet_id());
+    let zone = of_subnet.map(|(zone, _)| zone.as_str()).or(named.availability_zone());
+    (named.instance_type().map(ToString::to_string), zone.map(str::to_owned))
 }

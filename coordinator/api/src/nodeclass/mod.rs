@@ -94,6 +94,10 @@ pub struct EC2NodeClassSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 30))]
     pub ami_selector_terms: Vec<AmiSelectorTerm>,
+    /// A new image is not used until it is this old, such as `7d`. Until then the newest that is
+    /// old enough serves, or the one already in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ami_minimum_age: Option<crate::Duration>,
     /// Decides the format of user data and the default disks. An alias implies it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ami_family: Option<AmiFamily>,
@@ -134,10 +138,7 @@ pub struct EC2NodeClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detailed_monitoring: Option<bool>,
     /// Whether instances get a public IPv4 address. Unset, the subnet decides.
-    #[serde(
-        rename = "associatePublicIPAddress",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "associatePublicIPAddress", skip_serializing_if = "Option::is_none")]
     pub associate_public_ip_address: Option<bool>,
     /// The number of address prefixes, of the cluster's IP family, on the primary interface.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -171,16 +172,12 @@ pub struct EC2NodeClassSpec {
 impl EC2NodeClassSpec {
     /// The alias among the image terms, if there is a well-formed one.
     pub fn alias(&self) -> Option<AmiAlias> {
-        self.ami_selector_terms
-            .iter()
-            .find_map(|term| AmiAlias::parse(term.alias.as_deref()?))
+        self.ami_selector_terms.iter().find_map(|term| AmiAlias::parse(term.alias.as_deref()?))
     }
 
     /// The family in force: the one named, else the alias's, else `Custom`.
     pub fn family(&self) -> AmiFamily {
-        self.ami_family
-            .or_else(|| Some(self.alias()?.family))
-            .unwrap_or(AmiFamily::Custom)
+        self.ami_family.or_else(|| Some(self.alias()?.family)).unwrap_or(AmiFamily::Custom)
     }
 
     /// Whether nodes of this class are meant to run drover-agent. The coordinator drains the others.
@@ -188,10 +185,7 @@ impl EC2NodeClassSpec {
         let family = self.family();
         let by_default = family != AmiFamily::Custom && self.launch_template.is_none();
         family.uses_cloud_init()
-            && self
-                .agent
-                .as_ref()
-                .map_or(by_default, |agent| agent.enabled.unwrap_or(true))
+            && self.agent.as_ref().map_or(by_default, |agent| agent.enabled.unwrap_or(true))
     }
 
     /// The volumes that instances get: those listed, else the family's defaults.
@@ -200,25 +194,19 @@ impl EC2NodeClassSpec {
             return self.block_device_mappings.clone();
         }
         let disks = self.family().default_disks().iter();
-        disks
-            .map(|(device, gib)| BlockDeviceMapping::encrypted_gp3(device, *gib))
-            .collect()
+        disks.map(|(device, gib)| BlockDeviceMapping::encrypted_gp3(device, *gib)).collect()
     }
 
     /// The size in bytes of the EBS volume that holds the kubelet's data, where the class tells it.
     pub fn kubelet_volume_bytes(&self) -> Option<u64> {
         let devices = self.block_devices();
         let default = self.family().default_disks().last();
-        let volume = devices
-            .iter()
-            .find(|it| it.root_volume == Some(true))
-            .or_else(|| match default {
+        let volume =
+            devices.iter().find(|it| it.root_volume == Some(true)).or_else(|| match default {
                 Some((name, _)) => devices.iter().find(|it| it.device_name == *name),
                 None => devices.last(),
             });
-        let gib = volume
-            .and_then(|it| it.ebs.as_ref()?.size_gib())
-            .or(default.map(|disk| disk.1));
+        let gib = volume.and_then(|it| it.ebs.as_ref()?.size_gib()).or(default.map(|disk| disk.1));
         gib.map(|gib| gib.saturating_mul(1 << 30))
     }
 
@@ -228,19 +216,14 @@ impl EC2NodeClassSpec {
         let on_card =
             |it: &&NetworkInterface| card.is_none_or(|card| it.network_card_index == card);
         let interfaces = self.network_interfaces.iter().filter(on_card);
-        interfaces
-            .filter(|it| it.interface_type == InterfaceType::EfaOnly)
-            .count()
+        interfaces.filter(|it| it.interface_type == InterfaceType::EfaOnly).count()
     }
 
     /// Why instances of this class cannot wait, stopped, in a warm pool.
     pub fn warm_pool_obstacle(&self) -> Option<&'static str> {
         if self.launch_template.is_some() {
             Some("drover does not write the user data of a launchTemplate")
-        } else if !matches!(
-            self.family(),
-            AmiFamily::AL2023 | AmiFamily::AL2 | AmiFamily::Ubuntu
-        ) {
+        } else if !matches!(self.family(), AmiFamily::AL2023 | AmiFamily::AL2 | AmiFamily::Ubuntu) {
             Some("only AL2023, AL2 and Ubuntu can hold the kubelet back on the first boot")
         } else if self.instance_store_policy.is_some() {
             Some("the disks of instanceStorePolicy are wiped when an instance stops")

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::AmiFamily;
 use crate::{Conditions, Requirement};
 
 /// The condition types of a class, beside `Ready`, which repeats the first of them that is not true.
@@ -34,6 +35,9 @@ pub struct EC2NodeClassStatus {
     /// The images in use. An instance type boots the first whose requirements it meets.
     #[serde(default)]
     pub amis: Vec<Ami>,
+    /// Newer images that are held back by `amiMinimumAge`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_amis: Vec<Ami>,
     /// The selected reservations that are active.
     #[serde(default)]
     pub capacity_reservations: Vec<CapacityReservation>,
@@ -89,6 +93,9 @@ pub struct Ami {
     /// The image's name.
     #[serde(default)]
     pub name: String,
+    /// The family that it was selected as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<AmiFamily>,
     /// When the image was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_time: Option<Time>,

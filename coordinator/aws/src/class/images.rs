@@ -1,38 +1,72 @@
 //! The images of a class, and the instance types that each suits.
+//!
+//! Images with the same requirements compete for one place, which the best that is old enough takes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use aws_sdk_ec2::types::{ArchitectureValues, Filter, Image};
 use drover_api::condition::stored_time;
-use drover_api::labels::{ARCH, INSTANCE_PREFIX};
-use drover_api::nodeclass::{Ami, AmiAlias, AmiFamily, AmiSelectorTerm, EC2NodeClassSpec};
+use drover_api::labels::ARCH;
+use drover_api::nodeclass::{Ami, AmiAlias, AmiSelectorTerm, EC2NodeClassSpec};
 use drover_api::{Operator, Requirement};
 use jiff::Timestamp;
 
+use super::aliases::{other_releases, parameters};
 use super::own_template::OwnTemplate;
 use super::{Lookup, shown, term_filters, wrong};
 use crate::api::{PAGE, filter};
 use crate::{Cloud, Error};
 
-/// The accelerators that an image of an alias has drivers for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Variant {
-    Standard,
-    Nvidia,
-    Neuron,
-}
+/// The images to use, and the newer ones that are not old enough.
+pub(super) type Images = (Vec<Ami>, Vec<Ami>);
 
 impl Cloud {
+    /// `in_use` is the earlier finding.
     pub(super) async fn images(
+        &self,
+        spec: &EC2NodeClassSpec,
+        template: &Lookup<Option<OwnTemplate>>,
+        in_use: &[Ami],
+        now: Timestamp,
+    ) -> Lookup<Images> {
+        let mut found = match spec.alias() {
+            Some(alias) => self.images_of_alias(&alias, spec, now).await?,
+            None => self.images_of_terms(spec, template, now).await?,
+        };
+        found.iter_mut().for_each(|it| it.family = Some(spec.family()));
+        // An image of another family would not understand the user data.
+        let mut in_use: Vec<Ami> = in_use
+            .iter()
+            .filter(|it| spec.ami_minimum_age.is_some() && it.family == Some(spec.family()))
+            .cloned()
+            .collect();
+        if in_use.iter().any(|old| found.iter().all(|it| it.id != old.id)) {
+            let available = self
+                .describe_images(vec![filter("image-id", in_use.iter().map(|it| &it.id))], None)
+                .await?;
+            in_use.retain(|old| available.iter().any(|it| it.image_id() == Some(&old.id)));
+        }
+        match choose(&found, &in_use, |it| is_old_enough(it, spec, now)) {
+            (chosen, waiting) if chosen.is_empty() => {
+                let ids: Vec<&str> = waiting.iter().map(|it| it.id.as_str()).collect();
+                wrong(
+                    "ImagesTooNew",
+                    format!(
+                        "the selected images ({}) are younger than amiMinimumAge; wait, lower it, or select an older image",
+                        ids.join(", ")
+                    ),
+                )
+            }
+            images => Ok(images),
+        }
+    }
+
+    async fn images_of_terms(
         &self,
         spec: &EC2NodeClassSpec,
         template: &Lookup<Option<OwnTemplate>>,
         now: Timestamp,
     ) -> Lookup<Vec<Ami>> {
-        if let Some(alias) = spec.alias() {
-            return self.images_of_alias(&alias, now).await;
-        }
         let mut terms = spec.ami_selector_terms.clone();
         if terms.is_empty() {
             let Some(id) = template.clone()?.and_then(|it| it.image_id) else {
@@ -41,18 +75,15 @@ impl Cloud {
                     "the launch template names no image; set one there, or add amiSelectorTerms",
                 );
             };
-            terms.push(AmiSelectorTerm {
-                id: Some(id),
-                ..Default::default()
-            });
+            terms.push(AmiSelectorTerm { id: Some(id), ..Default::default() });
         }
-        let mut images = Vec::new();
+        let mut amis = Vec::new();
         for term in &terms {
-            images.extend(self.images_of_term(term).await?);
+            amis.extend(
+                self.images_of_term(term).await?.iter().filter_map(|image| read(image, now)),
+            );
         }
-        let chosen =
-            best_of_each_architecture(images.iter().filter_map(|image| read(image, now)).collect());
-        if chosen.is_empty() {
+        if amis.is_empty() {
             let (region, terms) = (&self.api().region, shown(&terms));
             return wrong(
                 "NoImages",
@@ -61,7 +92,8 @@ impl Cloud {
                 ),
             );
         }
-        Ok(chosen)
+        amis.sort_by(|a, b| a.requirements.cmp(&b.requirements));
+        Ok(amis)
     }
 
     async fn images_of_term(&self, term: &AmiSelectorTerm) -> Result<Vec<Image>, Error> {
@@ -73,11 +105,7 @@ impl Cloud {
             None => term.id.clone(),
         };
         // Anyone can publish an image under any name.
-        let trusted = || {
-            term.name
-                .as_ref()
-                .map(|_| vec!["self".to_owned(), "amazon".to_owned()])
-        };
+        let trusted = || term.name.as_ref().map(|_| vec!["self".to_owned(), "amazon".to_owned()]);
         let owners = term.owner.clone().map(|owner| vec![owner]).or_else(trusted);
         self.describe_images(
             term_filters(&term.tags, &[("image-id", &id), ("name", &term.name)]),
@@ -86,7 +114,12 @@ impl Cloud {
         .await
     }
 
-    async fn images_of_alias(&self, alias: &AmiAlias, now: Timestamp) -> Lookup<Vec<Ami>> {
+    async fn images_of_alias(
+        &self,
+        alias: &AmiAlias,
+        spec: &EC2NodeClassSpec,
+        now: Timestamp,
+    ) -> Lookup<Vec<Ami>> {
         let version = self.memory().facts.version.clone();
         let parameters = parameters(alias, &version);
         let mut published = Vec::new();
@@ -106,17 +139,22 @@ impl Cloud {
         };
         let mut amis = Vec::new();
         for (id, variants) in &published {
-            let Some(ami) = images
-                .iter()
-                .find(|image| image.image_id.as_ref() == Some(id))
-                .and_then(|image| read(image, now))
+            let Some(image) = images.iter().find(|image| image.image_id.as_ref() == Some(id))
             else {
                 continue;
             };
-            amis.extend(variants.iter().map(|variant| Ami {
-                requirements: [ami.requirements.clone(), variant.requirements()].concat(),
-                ..ami.clone()
-            }));
+            let mut releases = Vec::from_iter(read(image, now));
+            if alias.version.is_none() && !releases.iter().all(|it| is_old_enough(it, spec, now)) {
+                releases.extend(
+                    self.earlier_releases(image).await?.iter().filter_map(|image| read(image, now)),
+                );
+            }
+            for variant in *variants {
+                amis.extend(releases.iter().map(|it| Ami {
+                    requirements: [it.requirements.clone(), variant.requirements()].concat(),
+                    ..it.clone()
+                }));
+            }
         }
         if amis.is_empty() {
             let (name, release) = (alias.name, alias.version.as_deref().unwrap_or("latest"));
@@ -131,19 +169,25 @@ impl Cloud {
         Ok(amis)
     }
 
+    /// The same publisher's earlier images of the same series.
+    async fn earlier_releases(&self, latest: &Image) -> Result<Vec<Image>, Error> {
+        let Some((pattern, owner)) =
+            latest.name().and_then(other_releases).zip(latest.owner_id.clone())
+        else {
+            return Ok(Vec::new());
+        };
+        let mut images =
+            self.describe_images(vec![filter("name", [pattern])], Some(vec![owner])).await?;
+        images.retain(|it| {
+            it.architecture == latest.architecture && it.creation_date < latest.creation_date
+        });
+        Ok(images)
+    }
+
     async fn parameter(&self, name: &str) -> Result<Option<String>, Error> {
         let api = self.api();
-        match api
-            .call(
-                "ssm:GetParameter",
-                api.ssm.get_parameter().name(name).send(),
-            )
-            .await
-        {
-            Ok(reply) => Ok(reply
-                .parameter
-                .and_then(|it| it.value)
-                .map(|id| id.trim().to_owned())),
+        match api.call("ssm:GetParameter", api.ssm.get_parameter().name(name).send()).await {
+            Ok(reply) => Ok(reply.parameter.and_then(|it| it.value).map(|id| id.trim().to_owned())),
             Err(error) if error.code() == Some("ParameterNotFound") => Ok(None),
             Err(error) => Err(error),
         }
@@ -160,124 +204,13 @@ impl Cloud {
             .describe_images()
             .set_filters(Some(filters))
             .filters(filter("state", ["available"]));
-        let request = request
-            .set_owners(owners)
-            .include_deprecated(true)
-            .max_results(PAGE);
+        let request = request.set_owners(owners).include_deprecated(true).max_results(PAGE);
         api.list(
             "ec2:DescribeImages",
             |token| request.clone().set_next_token(token).send(),
             |page| (page.images, page.next_token),
         )
         .await
-    }
-}
-
-impl Variant {
-    fn requirements(self) -> Vec<Requirement> {
-        let gpu = |operator| {
-            Requirement::new(
-                &format!("{INSTANCE_PREFIX}gpu-manufacturer"),
-                operator,
-                &["nvidia"],
-            )
-        };
-        let accelerator = |operator| {
-            Requirement::new(
-                &format!("{INSTANCE_PREFIX}accelerator-count"),
-                operator,
-                &[],
-            )
-        };
-        match self {
-            Self::Standard => vec![gpu(Operator::NotIn), accelerator(Operator::DoesNotExist)],
-            Self::Nvidia => vec![gpu(Operator::In)],
-            Self::Neuron => vec![accelerator(Operator::Exists)],
-        }
-    }
-}
-
-/// The SSM parameters under which the images of an alias are published.
-fn parameters(alias: &AmiAlias, kubernetes: &str) -> Vec<(String, &'static [Variant])> {
-    use Variant::{Neuron, Nvidia, Standard};
-    let eks = |folder: &str, image: &str| {
-        let release = alias
-            .version
-            .as_ref()
-            .map_or("recommended".to_owned(), |version| {
-                format!("{image}-{kubernetes}-{version}")
-            });
-        format!("/aws/service/eks/optimized-ami/{kubernetes}/{folder}/{release}/image_id")
-    };
-    let number = alias
-        .version
-        .as_deref()
-        .map(|version| version.trim_start_matches('v'));
-    match alias.family {
-        AmiFamily::AL2023 => {
-            let at = |arch, variant| {
-                eks(
-                    &format!("amazon-linux-2023/{arch}/{variant}"),
-                    &format!("amazon-eks-node-al2023-{arch}-{variant}"),
-                )
-            };
-            vec![
-                (at("x86_64", "standard"), &[Standard]),
-                (at("arm64", "standard"), &[Standard]),
-                (at("x86_64", "nvidia"), &[Nvidia]),
-                (at("arm64", "nvidia"), &[Nvidia]),
-                (at("x86_64", "neuron"), &[Neuron]),
-            ]
-        }
-        AmiFamily::AL2 => vec![
-            (eks("amazon-linux-2", "amazon-eks-node"), &[Standard]),
-            (
-                eks("amazon-linux-2-arm64", "amazon-eks-arm64-node"),
-                &[Standard],
-            ),
-            (
-                eks("amazon-linux-2-gpu", "amazon-eks-gpu-node"),
-                &[Nvidia, Neuron],
-            ),
-        ],
-        AmiFamily::Bottlerocket => {
-            let at = |flavour, arch| {
-                format!(
-                    "/aws/service/bottlerocket/aws-k8s-{kubernetes}{flavour}/{arch}/{}/image_id",
-                    number.unwrap_or("latest")
-                )
-            };
-            vec![
-                (at("", "x86_64"), &[Standard, Neuron]),
-                (at("", "arm64"), &[Standard]),
-                (at("-nvidia", "x86_64"), &[Nvidia]),
-                (at("-nvidia", "arm64"), &[Nvidia]),
-            ]
-        }
-        AmiFamily::Ubuntu => {
-            let (release, disk) = if alias.name == "ubuntu2204" {
-                ("22.04", "gp2")
-            } else {
-                ("24.04", "gp3")
-            };
-            let at = |arch| {
-                format!(
-                    "/aws/service/canonical/ubuntu/eks/{release}/{kubernetes}/stable/{}/{arch}/hvm/ebs-{disk}/ami-id",
-                    number.unwrap_or("current")
-                )
-            };
-            vec![(at("amd64"), &[Standard]), (at("arm64"), &[Standard])]
-        }
-        AmiFamily::Windows2019 | AmiFamily::Windows2022 | AmiFamily::Windows2025 => {
-            let year = alias.name.trim_start_matches("windows");
-            vec![(
-                format!(
-                    "/aws/service/ami-windows-latest/Windows_Server-{year}-English-Core-EKS_Optimized-{kubernetes}/image_id"
-                ),
-                &[Standard],
-            )]
-        }
-        AmiFamily::Custom => Vec::new(),
     }
 }
 
@@ -291,71 +224,44 @@ fn read(image: &Image, now: Timestamp) -> Option<Ami> {
     Some(Ami {
         id: image.image_id()?.to_owned(),
         name: image.name().unwrap_or_default().to_owned(),
+        family: None,
         creation_time: time(image.creation_date()).map(stored_time),
         deprecated: time(image.deprecation_time()).is_some_and(|at| at <= now),
         requirements: vec![Requirement::new(ARCH, Operator::In, &[architecture])],
     })
 }
 
-/// The id breaks ties, since EC2's order varies and a changed choice would replace every node.
-fn best_of_each_architecture(mut amis: Vec<Ami>) -> Vec<Ami> {
-    amis.sort_by_key(|it| {
-        (
-            it.requirements.clone(),
-            it.deprecated,
-            Reverse(it.creation_time.as_ref().map(|time| time.0)),
-            it.id.clone(),
-        )
-    });
-    let mut seen = BTreeSet::new();
-    amis.retain(|it| seen.insert(it.requirements.clone()));
-    amis
+fn is_old_enough(image: &Ami, spec: &EC2NodeClassSpec, now: Timestamp) -> bool {
+    spec.ami_minimum_age.is_none_or(|age| {
+        image.creation_time.as_ref().is_some_and(|created| age.after(created.0) <= now)
+    })
+}
+
+/// An image that is in use counts as old enough, so that setting a minimum age rolls nothing back.
+fn choose(found: &[Ami], in_use: &[Ami], is_old_enough: impl Fn(&Ami) -> bool) -> Images {
+    let (mut chosen, mut waiting, mut places) = (Vec::new(), Vec::new(), Vec::new());
+    for place in found.iter().map(|it| &it.requirements) {
+        if places.contains(&place) {
+            continue;
+        }
+        places.push(place);
+        let mut rivals: Vec<&Ami> = found.iter().filter(|it| it.requirements == *place).collect();
+        // The id breaks ties, since EC2's order varies and a changed choice would replace every node.
+        rivals.sort_by_key(|it| {
+            (it.deprecated, Reverse(it.creation_time.as_ref().map(|time| time.0)), &it.id)
+        });
+        let holder = in_use.iter().find(|it| it.requirements == *place);
+        let usable =
+            |it: &&&Ami| is_old_enough(it) || holder.is_some_and(|holder| holder.id == it.id);
+        chosen.extend(rivals.iter().find(usable).copied().or(holder).cloned());
+        waiting.extend(rivals.first().filter(|best| !usable(best)).copied().cloned());
+    }
+    (chosen, waiting)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_alias_names_the_parameters_that_its_publisher_uses() {
-        for (alias, index, expected) in [
-            (
-                "al2023@latest",
-                4,
-                "/aws/service/eks/optimized-ami/1.32/amazon-linux-2023/x86_64/neuron/recommended/image_id",
-            ),
-            (
-                "al2023@v20240807",
-                1,
-                "/aws/service/eks/optimized-ami/1.32/amazon-linux-2023/arm64/standard/amazon-eks-node-al2023-arm64-standard-1.32-v20240807/image_id",
-            ),
-            (
-                "al2@v20240807",
-                2,
-                "/aws/service/eks/optimized-ami/1.32/amazon-linux-2-gpu/amazon-eks-gpu-node-1.32-v20240807/image_id",
-            ),
-            (
-                "bottlerocket@v1.40.0",
-                3,
-                "/aws/service/bottlerocket/aws-k8s-1.32-nvidia/arm64/1.40.0/image_id",
-            ),
-            (
-                "ubuntu2404@latest",
-                0,
-                "/aws/service/canonical/ubuntu/eks/24.04/1.32/stable/current/amd64/hvm/ebs-gp3/ami-id",
-            ),
-            (
-                "windows2022@latest",
-                0,
-                "/aws/service/ami-windows-latest/Windows_Server-2022-English-Core-EKS_Optimized-1.32/image_id",
-            ),
-        ] {
-            assert_eq!(
-                parameters(&AmiAlias::parse(alias).unwrap(), "1.32")[index].0,
-                expected
-            );
-        }
-    }
 
     #[test]
     fn the_newest_image_that_is_not_deprecated_wins_in_any_order() {
@@ -365,9 +271,7 @@ mod tests {
                 .architecture(architecture.into())
                 .creation_date(format!("{year}-01-01T00:00:00.000Z"));
             read(
-                &image
-                    .set_deprecation_time(deprecated.map(Into::into))
-                    .build(),
+                &image.set_deprecation_time(deprecated.map(Into::into)).build(),
                 "2026-06-01T00:00:00Z".parse().unwrap(),
             )
         };
@@ -375,18 +279,8 @@ mod tests {
             image("old", "x86_64", 2023, None),
             image("new", "x86_64", 2025, Some("2027-01-01T00:00:00.000Z")),
             image("twin", "x86_64", 2025, None),
-            image(
-                "withdrawn",
-                "x86_64",
-                2026,
-                Some("2026-02-01T00:00:00.000Z"),
-            ),
-            image(
-                "last-resort",
-                "arm64",
-                2022,
-                Some("2024-01-01T00:00:00.000Z"),
-            ),
+            image("withdrawn", "x86_64", 2026, Some("2026-02-01T00:00:00.000Z")),
+            image("last-resort", "arm64", 2022, Some("2024-01-01T00:00:00.000Z")),
             image("mac", "arm64_mac", 2026, None),
         ]
         .into_iter()
@@ -394,11 +288,10 @@ mod tests {
         .collect();
         for _ in 0..amis.len() {
             amis.rotate_left(1);
-            let ids: Vec<String> = best_of_each_architecture(amis.clone())
-                .into_iter()
-                .map(|it| it.id)
-                .collect();
-            assert_eq!(ids, ["new", "last-resort"]);
+            let mut ids: Vec<String> =
+                choose(&amis, &[], |_| true).0.into_iter().map(|it| it.id).collect();
+            ids.sort();
+            assert_eq!(ids, ["last-resort", "new"]);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! the earlier finding. A failed call keeps it, because not knowing is no reason to stop launching
 //! or to think that nodes have drifted.
 
+mod aliases;
 mod capacity;
 mod images;
 mod network;
@@ -41,10 +42,7 @@ impl From<Error> for Problem {
 type Lookup<T> = Result<T, Problem>;
 
 fn wrong<T>(reason: &'static str, message: impl Into<String>) -> Lookup<T> {
-    Err(Problem::Wrong {
-        reason,
-        message: message.into(),
-    })
+    Err(Problem::Wrong { reason, message: message.into() })
 }
 
 impl Cloud {
@@ -64,43 +62,29 @@ impl Cloud {
         if judge.first_unmet.is_none() {
             let (network, template) = tokio::join!(self.network(spec), self.own_template(spec));
             let (images, profile, reservations, placement) = tokio::join!(
-                self.images(spec, &template, now),
+                self.images(spec, &template, &status.amis, now),
                 self.profile(spec, &template),
                 self.reservations(spec, now),
                 self.placement_group(spec),
             );
             let template = template.map(|found| found.map(|it| it.version));
-            judge.record(
-                condition::LAUNCH_TEMPLATE_READY,
-                template,
-                &mut status.launch_template,
-            );
-            judge.record(
-                condition::SUBNETS_READY,
-                network.subnets,
-                &mut status.subnets,
-            );
+            judge.record(condition::LAUNCH_TEMPLATE_READY, template, &mut status.launch_template);
+            judge.record(condition::SUBNETS_READY, network.subnets, &mut status.subnets);
             judge.record(
                 condition::SECURITY_GROUPS_READY,
                 network.groups,
                 &mut status.security_groups,
             );
-            judge.record(condition::AMIS_READY, images, &mut status.amis);
-            judge.record(
-                condition::INSTANCE_PROFILE_READY,
-                profile,
-                &mut status.instance_profile,
-            );
+            let mut known = (status.amis, status.waiting_amis);
+            judge.record(condition::AMIS_READY, images, &mut known);
+            (status.amis, status.waiting_amis) = known;
+            judge.record(condition::INSTANCE_PROFILE_READY, profile, &mut status.instance_profile);
             judge.record(
                 condition::CAPACITY_RESERVATIONS_READY,
                 reservations,
                 &mut status.capacity_reservations,
             );
-            judge.record(
-                condition::PLACEMENT_GROUP_READY,
-                placement,
-                &mut status.placement_group,
-            );
+            judge.record(condition::PLACEMENT_GROUP_READY, placement, &mut status.placement_group);
         }
         judge.conclude();
         status
@@ -108,12 +92,7 @@ impl Cloud {
 }
 
 fn validate(spec: &EC2NodeClassSpec) -> Lookup<()> {
-    let faults: Vec<String> = spec
-        .faults()
-        .iter()
-        .take(10)
-        .map(ToString::to_string)
-        .collect();
+    let faults: Vec<String> = spec.faults().iter().take(10).map(ToString::to_string).collect();
     if !faults.is_empty() {
         return wrong("InvalidSpec", faults.join(". "));
     }
@@ -129,10 +108,8 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn record<T: Default>(&mut self, kind: &str, lookup: Lookup<T>, finding: &mut T) {
-        let earlier = self
-            .conditions
-            .get(kind)
-            .filter(|it| it.observed_generation == self.generation);
+        let earlier =
+            self.conditions.get(kind).filter(|it| it.observed_generation == self.generation);
         let condition = match lookup {
             Ok(found) => {
                 *finding = found;
@@ -162,8 +139,7 @@ impl Judge<'_> {
         if condition.status != ConditionStatus::True {
             self.first_unmet.get_or_insert_with(|| condition.clone());
         }
-        self.conditions
-            .set(condition.for_generation(self.generation));
+        self.conditions.set(condition.for_generation(self.generation));
     }
 
     fn conclude(self) {
@@ -183,17 +159,10 @@ fn term_filters(
     fields: &[(&str, &Option<String>)],
 ) -> Vec<Filter> {
     let tags = tags.iter().map(|(key, value)| {
-        filter(
-            &format!("tag:{key}"),
-            [if value.is_empty() { "*" } else { value }],
-        )
+        filter(&format!("tag:{key}"), [if value.is_empty() { "*" } else { value }])
     });
-    tags.chain(
-        fields
-            .iter()
-            .filter_map(|(name, value)| Some(filter(name, [value.as_deref()?]))),
-    )
-    .collect()
+    tags.chain(fields.iter().filter_map(|(name, value)| Some(filter(name, [value.as_deref()?]))))
+        .collect()
 }
 
 /// Terms as the user wrote them, for a message.
@@ -225,10 +194,7 @@ mod tests {
     }
 
     fn outage() -> Lookup<u8> {
-        Err(Error::Throttled {
-            action: "ec2:DescribeSubnets",
-        }
-        .into())
+        Err(Error::Throttled { action: "ec2:DescribeSubnets" }.into())
     }
 
     #[test]
@@ -243,14 +209,8 @@ mod tests {
     #[test]
     fn findings_for_an_older_spec_do_not_make_a_class_ready() {
         let (mut conditions, mut finding) = (Conditions::default(), 0);
-        assert_eq!(
-            judge(&mut conditions, 1, Ok(7), &mut finding),
-            ConditionStatus::True
-        );
-        assert_eq!(
-            judge(&mut conditions, 2, outage(), &mut finding),
-            ConditionStatus::Unknown
-        );
+        assert_eq!(judge(&mut conditions, 1, Ok(7), &mut finding), ConditionStatus::True);
+        assert_eq!(judge(&mut conditions, 2, outage(), &mut finding), ConditionStatus::Unknown);
         assert_eq!(
             judge(&mut conditions, 2, wrong("NoMatch", ""), &mut finding),
             ConditionStatus::False
