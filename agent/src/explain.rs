@@ -12,27 +12,22 @@ use serde_json::json;
 
 pub(crate) fn explain(file: &Path, as_json: bool) -> Result<()> {
     let notices = read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    if notices.is_empty() {
+        eprintln!(
+            "The message holds no notice, so the agent would count it and delete it. A notice needs \
+             the exact source and detail-type of an interruption, and an instance id."
+        );
+    }
     let mut out = std::io::stdout().lock();
     if as_json {
         let row = |notice: &Notice| {
             let deadline = notice.deadline.map(|deadline| format!("{deadline:.0}"));
             json!({"kind": notice.kind, "instanceId": notice.instance_id, "deadline": deadline})
         };
-        let rows: Vec<_> = notices
-            .iter()
-            .filter(|notice| !notice.withdrawn)
-            .map(row)
-            .collect();
+        let rows: Vec<_> = notices.iter().filter(|notice| !notice.withdrawn).map(row).collect();
         writeln!(out, "{}", serde_json::to_string_pretty(&rows)?)?;
-    } else if notices.is_empty() {
-        writeln!(
-            out,
-            "The message holds no notice. The agent would count it and delete it."
-        )?;
     } else {
-        notices
-            .iter()
-            .try_for_each(|notice| writeln!(out, "{notice}"))?;
+        notices.iter().try_for_each(|notice| writeln!(out, "{notice}"))?;
     }
     Ok(())
 }
@@ -46,8 +41,6 @@ fn read(file: &Path) -> Result<Vec<Notice>> {
     let mut bytes = Vec::new();
     source.take(MAX_BODY as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_BODY, UnreadableEvent::TooLarge);
-    let body = String::from_utf8(bytes)
-        .ok()
-        .context("it is not UTF-8 text; save it as UTF-8")?;
+    let body = String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")?;
     Ok(parse_event(&body)?)
 }

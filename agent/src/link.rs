@@ -42,6 +42,7 @@ impl Agent {
         loop {
             let began = Instant::now();
             let outcome = self.connect_once(coordinator, &mut enrolment).await;
+            self.report(|status| status.generation = 0);
             if self.link.send_replace(None).is_some() {
                 last_complaint.clear();
                 if began.elapsed() > LAST_RETRY {
@@ -69,9 +70,7 @@ impl Agent {
         };
         match ask(
             &link.connection,
-            &AgentRequest::Relay {
-                notice: Box::new(notice),
-            },
+            &AgentRequest::Relay { notice: Box::new(notice) },
             REPLY_TIMEOUT,
         )
         .await
@@ -134,7 +133,6 @@ impl Agent {
 
     /// Repeats a status until it is accepted, which means that its notices are recorded.
     async fn send_status(&self, connection: &Connection) {
-        self.report(|status| status.generation = 0);
         let mut status = self.status.subscribe();
         while connection.close_reason().is_none() {
             let request = AgentRequest::Status(Box::new(status.borrow_and_update().clone()));
@@ -150,36 +148,27 @@ impl Agent {
     }
 
     async fn take_requests(&self, connection: &Connection) {
-        let streams = stream::unfold((), |()| async {
-            Some((connection.accept_bi().await.ok()?, ()))
-        });
+        let streams =
+            stream::unfold((), |()| async { Some((connection.accept_bi().await.ok()?, ())) });
         let exchange = |(send, receive)| async move {
             let reply = match read_request(receive).await {
                 Ok(request) => self.reply(request, connection).await,
-                Err(error) => AgentReply::Refused {
-                    reason: error.to_string(),
-                },
+                Err(error) => AgentReply::Refused { reason: error.to_string() },
             };
             let _asked_again_if_lost = answer(send, &reply).await;
         };
-        streams
-            .for_each_concurrent(REQUESTS_AT_ONCE, exchange)
-            .await;
+        streams.for_each_concurrent(REQUESTS_AT_ONCE, exchange).await;
     }
 
     async fn reply(&self, request: CoordinatorRequest, connection: &Connection) -> AgentReply {
-        let refuse = |reason: &str| AgentReply::Refused {
-            reason: reason.to_owned(),
-        };
+        let refuse = |reason: &str| AgentReply::Refused { reason: reason.to_owned() };
         match request {
             CoordinatorRequest::Orders(orders) => {
                 self.obey(orders, connection);
                 AgentReply::Accepted
             }
             CoordinatorRequest::Confirm { notice } => match self.confirm(&notice).await {
-                Some(notice) => AgentReply::Confirmed {
-                    notice: Box::new(notice),
-                },
+                Some(notice) => AgentReply::Confirmed { notice: Box::new(notice) },
                 None => AgentReply::Unconfirmed,
             },
             CoordinatorRequest::Deliver { notice }
@@ -199,10 +188,7 @@ impl Agent {
         if self.link.borrow().is_some() && orders.generation <= self.status.borrow().generation {
             return;
         }
-        let link = Link {
-            connection: connection.clone(),
-            reads_queue: orders.read_queue,
-        };
+        let link = Link { connection: connection.clone(), reads_queue: orders.read_queue };
         if self.link.send_replace(Some(link)).is_none() {
             tracing::info!("connected to the coordinator");
         }
@@ -230,9 +216,7 @@ async fn dial(coordinator: &Coordinator, identity: Option<&Identity>) -> Result<
             .connect_with(config, address, transport::SERVER_NAME)?
             .await?)
     };
-    timeout(DIAL_TIMEOUT, attempt)
-        .await
-        .unwrap_or_else(|_| Err(anyhow!("it does not answer")))
+    timeout(DIAL_TIMEOUT, attempt).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")))
 }
 
 /// The coordinator has rejected our certificate: QUIC carries TLS alerts as codes 0x100 to 0x1ff.

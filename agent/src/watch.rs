@@ -51,7 +51,7 @@ impl Agent {
                         })
                         .cloned()
                 }
-                None if claim.withdrawn && maintenance => {
+                None if claim.withdrawn && maintenance && shown.is_empty() => {
                     state.hear(claim.clone(), now);
                     Some(claim.clone())
                 }

@@ -77,6 +77,15 @@ impl State {
             {
                 response.stage = Stage::PostDrain;
             }
+            // An admission webhook can refuse the cordon while evictions still work.
+            Stage::Cordoning
+                if late(response.started)
+                    && intent
+                        .deadline
+                        .is_some_and(|at| at.duration_since(now) < WARNING_PERIOD) =>
+            {
+                response.stage = Stage::PreDrain;
+            }
             _ => {}
         }
         Step::Run(response.stage, intent)

@@ -287,3 +287,13 @@ proptest! {
         prop_assert_eq!(state.intent(&Config::default(), at(10)).and_then(|intent| intent.deadline), earliest);
     }
 }
+
+#[test]
+fn a_cordon_that_keeps_failing_does_not_cost_the_pods_their_sigterm() {
+    let (mut state, config) = (booted(), Config::default());
+    state.hear(notice(SpotInterruption, 0, Some(120)), at(0));
+    for second in [0, 10] {
+        assert!(matches!(state.step(&config, at(second)), Step::Run(Stage::Cordoning, _)));
+    }
+    assert_eq!(respond(&mut state, &config, 11)[..2], [Stage::PreDrain, Stage::Evicting]);
+}

@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_protocol::{
-    AgentReply, AgentRequest, AgentStatus, CoordinatorReply, CoordinatorRequest, ExchangeError,
-    InstanceId, Notice, NoticeKind, Orders, answer, ask, read_request,
+    AgentReply, AgentRequest, AgentStatus, CoordinatorReply, CoordinatorRequest, Disposition,
+    ExchangeError, InstanceId, Notice, NoticeKind, Orders, answer, ask, read_request,
 };
 use jiff::Timestamp;
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, Semaphore, watch};
 
-use crate::{Coordinator, Reason, Shared, in_time, listen::hang_up};
+use crate::{Coordinator, Reason, Shared, in_time, limit::Rate, listen::hang_up};
 
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(10);
 const ORDERS_RETRY: Duration = Duration::from_secs(2);
@@ -19,12 +19,17 @@ const MAX_NOTICES: usize = 64;
 /// QUIC limits open streams, but a peer can abandon them while we still work on their requests.
 const REQUESTS_AT_ONCE: usize = 32;
 
+/// Each claim makes its target query its metadata service, which is throttled.
+const RELAYS_PER_SECOND: u32 = 100;
+const RELAY_BURST: u32 = 1000;
+
 struct Session<C> {
     shared: Arc<Shared<C>>,
     instance: InstanceId,
     connection: Connection,
     /// Those of the agent's notices that the coordinator has stored.
     recorded: Mutex<Vec<Notice>>,
+    relays: Rate,
 }
 
 impl<C: Coordinator> Shared<C> {
@@ -40,20 +45,15 @@ impl<C: Coordinator> Shared<C> {
             instance,
             connection,
             recorded: Mutex::default(),
+            relays: Rate::new(RELAYS_PER_SECOND, RELAY_BURST),
         });
-        let valid_for = expires
-            .duration_since(Timestamp::now())
-            .try_into()
-            .unwrap_or_default();
+        let valid_for = expires.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         tokio::select! {
             _ = session.clone().take_requests() => {}
             () = session.give_orders(orders) => {}
             () = tokio::time::sleep(valid_for) => hang_up(&session.connection, "the certificate has expired"),
         }
-        session
-            .shared
-            .roster()
-            .leave(&session.instance, &session.connection);
+        session.shared.roster().leave(&session.instance, &session.connection);
         tracing::debug!(instance = %session.instance, reason = ?session.connection.close_reason(), "an agent left");
     }
 }
@@ -97,36 +97,30 @@ impl<C: Coordinator> Session<C> {
                 Ok(()) => CoordinatorReply::Accepted,
                 Err(reason) => CoordinatorReply::Refused { reason },
             },
-            AgentRequest::Relay { notice } => CoordinatorReply::Relayed {
-                disposition: self.shared.relay_claim(*notice).await,
-            },
+            AgentRequest::Relay { .. } if !self.relays.take() => {
+                CoordinatorReply::Relayed { disposition: Disposition::Retry }
+            }
+            AgentRequest::Relay { notice } => {
+                CoordinatorReply::Relayed { disposition: self.shared.relay_claim(*notice).await }
+            }
             _ => CoordinatorReply::Unknown,
         };
         answer(send, &reply).await
     }
 
     async fn take_status(&self, mut status: AgentStatus) -> Result<(), Reason> {
-        if let Some(notice) = status
-            .notices
-            .iter()
-            .find(|notice| notice.instance_id != self.instance)
+        if let Some(notice) =
+            status.notices.iter().find(|notice| notice.instance_id != self.instance)
         {
-            return Err(format!(
-                "{} may not speak for {}",
-                self.instance, notice.instance_id
-            ));
+            return Err(format!("{} may not speak for {}", self.instance, notice.instance_id));
         }
         if status.notices.len() > MAX_NOTICES {
             return Err(format!("a status may hold at most {MAX_NOTICES} notices"));
         }
-        status
-            .notices
-            .retain(|notice| notice.kind != NoticeKind::Unknown);
+        status.notices.retain(|notice| notice.kind != NoticeKind::Unknown);
         let notices = status.notices.clone();
         let mut recorded = self.recorded.lock().await;
-        self.shared
-            .roster()
-            .heard(&self.instance, &self.connection, status);
+        self.shared.roster().heard(&self.instance, &self.connection, status);
         for notice in notices.iter().filter(|notice| !recorded.contains(notice)) {
             in_time(self.shared.coordinator.record(notice)).await?;
         }
