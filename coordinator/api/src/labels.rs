@@ -42,6 +42,8 @@ pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 
 /// `"true"` on the pod of the coordinator that leads. The Service that agents dial selects it.
 pub const LEADER: &str = "drover.dev/leader";
+/// An annotation on the coordinator's Lease: the port of its web page.
+pub const DASHBOARD_PORT: &str = "drover.dev/dashboard-port";
 
 /// Holds a claim until its instance is known to be gone.
 pub const FINALIZER: &str = "drover.dev/termination";

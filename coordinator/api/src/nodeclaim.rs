@@ -93,14 +93,21 @@ pub struct NodeClaimSpec {
     /// What the node was built from, to tell when it has drifted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_from: Option<Origin>,
+    /// The claims whose place it was launched to take.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
 }
 
 /// Digests start with the version of their method. One of another version is never taken as drift.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
     /// A digest of the pool's labels, annotations and taints.
     pub template: String,
+    /// A digest of the pool's requirements.
+    pub requirements: String,
     /// A digest of the class's settings, without its selectors.
     pub settings: String,
     /// The class's revision: its settings, and what its selectors resolved to.
@@ -260,6 +267,9 @@ pub struct Departure {
     /// Whether the drain is left to the node's agent, for as long as that is connected.
     #[serde(default)]
     pub agent_drains: bool,
+    /// For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price_ceiling: Option<f64>,
 }
 
 impl Departure {
@@ -271,6 +281,7 @@ impl Departure {
             deadline: None,
             replace_first: false,
             agent_drains: false,
+            price_ceiling: None,
         }
     }
 }

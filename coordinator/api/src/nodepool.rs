@@ -214,7 +214,14 @@ pub struct NodePoolStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Spell {
     pub from: Time,
     pub until: Time,
+    /// How many attempts in a row were called off because their new nodes did not come.
+    #[serde(default)]
+    pub failures: u32,
+    /// No attempt that needs new nodes is made before this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Time>,
 }

@@ -143,6 +143,8 @@ pub struct NodeRolloutStatus {
     pub class_revision: String,
     /// The revision of the pool's template that it rolls to.
     pub template_revision: String,
+    /// Whether that class was new to the pool, and so is rejected if the roll fails or is undone.
+    pub changes_class: bool,
     /// Whether a node of that class has passed as the canary.
     pub canary_passed: bool,
     /// Why a batch failed. It is cleared when `spec.attempt` is raised.

@@ -5,18 +5,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_api::disruption::Reason;
 use drover_api::nodeclaim::{Departure, Explanation, NodeClaimStatus, Phase};
 use drover_api::nodepool::NodePoolStatus;
-use drover_api::{Condition, ResourceList, Taint};
+use drover_api::rollout::NodeRolloutSpec;
+use drover_api::{Condition, NodeRollout, ResourceList, Taint};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::cluster::Pod;
+use crate::disruption::Force;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Make the CreateFleet call that the claims with this token wait for, or repeat it.
-    CallFleet { token: String },
+    CallFleet {
+        token: String,
+    },
     /// Give a Node that has just joined what its claim promised.
     Register {
         claim: String,
@@ -37,15 +42,46 @@ pub enum Action {
         instead_of: Option<Departure>,
     },
     /// Take that decision back, provided that it is still this one.
-    Keep { claim: String, departure: Departure },
+    Keep {
+        claim: String,
+        departure: Departure,
+    },
     /// Put the leaving taint on a node, and take it out of load balancers.
-    Close { node: String },
+    Close {
+        node: String,
+    },
     /// Undo [`Action::Close`].
-    Reopen { node: String },
+    Reopen {
+        node: String,
+    },
     /// Evict what can be evicted now. With a deadline, delete the rest in time for it.
+    /// A `voluntary` drain evicts nothing if a fresh look finds a pod that it has to respect.
     Drain {
         node: String,
         deadline: Option<Timestamp>,
+        voluntary: Option<Force>,
+    },
+    /// Restart a Deployment, so that it makes a new pod before it ends the one on this node.
+    Surge {
+        namespace: String,
+        deployment: String,
+        node: String,
+    },
+    /// Put on a node, or take off, the soft taint that says that its turn is coming.
+    MarkNext {
+        node: String,
+        reason: Option<Reason>,
+    },
+    CreateRollout {
+        name: String,
+        spec: NodeRolloutSpec,
+    },
+    /// Store this status, unless the rollout has changed since this version.
+    SetRolloutStatus {
+        rollout: Box<NodeRollout>,
+    },
+    DeleteRollout {
+        name: String,
     },
     /// Terminate a claim's instance, unless a fresh look at the `vacated` node finds pods.
     Terminate {
@@ -61,7 +97,9 @@ pub enum Action {
         vacated: Option<Vacated>,
     },
     /// Delete a claim that has no instance any more.
-    Release { claim: String },
+    Release {
+        claim: String,
+    },
     /// Terminate an instance, unless a fresh look finds a claim for it or pods on its node.
     TerminateOrphan {
         instance: String,
@@ -69,13 +107,19 @@ pub enum Action {
         vacated: Option<Vacated>,
     },
     /// Delete a Node whose instance is gone.
-    RemoveNode { node: String },
+    RemoveNode {
+        node: String,
+    },
     /// Bring a claim's status up to date.
-    Record { claim: String, progress: Progress },
+    Record {
+        claim: String,
+        progress: Progress,
+    },
     SetPoolStatus {
         pool: String,
         status: NodePoolStatus,
     },
+    Warm(crate::warm::WarmAction),
 }
 
 /// A node that is believed to hold no pod that must first move.
@@ -92,6 +136,7 @@ pub struct Progress {
     pub phase: Phase,
     pub waiting_on: Option<Explanation>,
     pub empty_since: Option<Time>,
+    pub draining_since: Option<Time>,
     /// The node's capacity and allocatable, if there is a node.
     pub resources: Option<(ResourceList, ResourceList)>,
     /// A milestone that has just been reached.
@@ -103,6 +148,7 @@ impl Progress {
         status.phase = self.phase;
         status.waiting_on.clone_from(&self.waiting_on);
         status.empty_since.clone_from(&self.empty_since);
+        status.draining_since.clone_from(&self.draining_since);
         if let Some((capacity, allocatable)) = &self.resources {
             status.capacity.clone_from(capacity);
             status.allocatable.clone_from(allocatable);

@@ -8,6 +8,7 @@ pub mod action;
 pub mod backoff;
 pub mod catalog;
 pub mod cluster;
+pub mod disruption;
 pub mod gather;
 mod lifecycle;
 pub mod outage;
@@ -17,6 +18,7 @@ pub mod provision;
 pub mod reason;
 pub mod repair;
 pub mod snapshot;
+pub mod warm;
 
 pub use plan::{Plan, plan};
 pub use snapshot::Snapshot;

@@ -2,46 +2,60 @@
 
 use std::collections::BTreeMap;
 
+use drover_api::nodeclaim::NodeClaimSpec;
 use jiff::Timestamp;
 
 use crate::action::Action;
-use crate::lifecycle::{self, Room};
-use crate::pool_status;
-use crate::provision::{Provisioning, provision};
+use crate::disruption::{Disruptions, Housing};
+use crate::lifecycle::{self, Fleet, Room};
+use crate::provision::Provisioning;
 use crate::snapshot::Snapshot;
+use crate::{pool_status, warm};
 
-/// Everything that is to be done now. For a settled cluster there are no launches and no actions.
+/// Everything that is to be done now. For a settled cluster there are no claims and no actions.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub provisioning: Provisioning,
+    /// The claim to store for each launch, still without its token.
+    pub claims: Vec<NodeClaimSpec>,
     pub actions: Vec<Action>,
 }
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
-    let provisioning = provision(snapshot, now);
-    let mut actions = lifecycle::plan(snapshot, &room(&provisioning), now);
-    actions.extend(pool_status::plan(snapshot, now));
-    Plan {
-        provisioning,
-        actions,
-    }
+    let fleet = Fleet::new(snapshot);
+    let mut disruptions = Disruptions::new(snapshot, &fleet, now);
+    let housing = disruptions.house();
+    let room = room(snapshot, &housing, &disruptions);
+    let mut actions =
+        lifecycle::plan(snapshot, &fleet, &room, |machine| disruptions.admit_empty(machine), now);
+    actions.extend(warm::plan(housing.view(snapshot), now));
+    actions.extend(pool_status::plan(snapshot, &disruptions, now));
+    actions.extend(disruptions.into_actions());
+    Plan { provisioning: housing.provisioning, claims: housing.claims, actions }
 }
 
-fn room(provisioning: &Provisioning) -> Room<'_> {
+fn room<'a>(snapshot: &'a Snapshot, housing: &'a Housing, disruptions: &Disruptions) -> Room<'a> {
+    let provisioning = &housing.provisioning;
+    let claims = || snapshot.claims.iter();
+    let under_test =
+        claims().filter(|claim| disruptions.is_under_test(claim)).map(|claim| claim.name());
     let mut awaited = BTreeMap::new();
     for placement in &provisioning.placements {
         if let Some(claim) = &placement.claim {
             let pods = placement.pods.iter().flat_map(|set| &set.pods);
-            awaited.insert(
-                claim.as_str(),
-                pods.filter(|pod| pod.node.is_none()).cloned().collect(),
-            );
+            awaited
+                .insert(claim.as_str(), pods.filter(|pod| pod.node.is_none()).cloned().collect());
         }
     }
     Room {
         awaited,
-        needed: provisioning.needed.keys().map(String::as_str).collect(),
+        needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
         surplus: provisioning.surplus.iter().map(String::as_str).collect(),
-        awaiting_room: provisioning.nodes_awaiting_room(),
+        awaiting_room: housing.awaiting_room.iter().map(String::as_str).collect(),
+        orders: claims()
+            .filter_map(|it| {
+                Some((it.name(), (disruptions.order(it)?.clone(), disruptions.force(it))))
+            })
+            .collect(),
     }
 }

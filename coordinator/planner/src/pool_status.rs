@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 
 use drover_api::condition::READY;
-use drover_api::nodepool::{LAUNCHES_SUCCEEDING, NODE_CLASS_READY};
+use drover_api::nodepool::{LAUNCHES_SUCCEEDING, NODE_CLASS_READY, VALIDATION_SUCCEEDED};
+use drover_api::warm_pool::WARM_POOL_READY;
 use drover_api::{Condition, ConditionStatus, NodePool};
 use jiff::Timestamp;
 
 use crate::action::Action;
 use crate::cluster::Resources;
+use crate::disruption::Disruptions;
 use crate::outage::Scope;
 use crate::repair::Triage;
 use crate::snapshot::Snapshot;
 
-pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
+pub(crate) fn plan(snapshot: &Snapshot, disruptions: &Disruptions, now: Timestamp) -> Vec<Action> {
     let mut totals: HashMap<&str, (u32, Resources)> = HashMap::new();
     for claim in &snapshot.claims {
         let (nodes, resources) = totals.entry(&claim.spec.node_pool).or_default();
@@ -26,38 +28,41 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
         let mut status = pool.status.clone().unwrap_or_default();
         let (nodes, resources) = totals.get(name).cloned().unwrap_or_default();
         (status.nodes, status.resources) = (nodes, resources.to_quantities());
+        disruptions.record(name, &mut status);
         let parts = [
+            validation(pool, now),
             class_ready(pool, snapshot, now),
             launches_succeeding(name, pool, snapshot, now),
         ];
-        let ready = match parts
-            .iter()
-            .find(|part| part.status != ConditionStatus::True)
-        {
-            Some(fault) => Condition {
-                kind: READY.to_owned(),
-                ..fault.clone()
-            },
+        let ready = match parts.iter().find(|part| part.status != ConditionStatus::True) {
+            Some(fault) => Condition { kind: READY.to_owned(), ..fault.clone() },
             None => Condition::met(READY, now),
         };
-        for condition in parts
-            .into_iter()
-            .chain([ready, triage.condition(name, now)])
-        {
-            status
-                .conditions
-                .set(condition.for_generation(pool.metadata.generation));
+        let warm = crate::warm::condition(pool, snapshot, now);
+        if warm.is_none() {
+            status.conditions.remove(WARM_POOL_READY);
         }
-        (pool.status.as_ref() != Some(&status)).then(|| Action::SetPoolStatus {
-            pool: name.to_owned(),
-            status,
-        })
+        for condition in parts.into_iter().chain([ready, triage.condition(name, now)]).chain(warm) {
+            status.conditions.set(condition.for_generation(pool.metadata.generation));
+        }
+        (pool.status.as_ref() != Some(&status))
+            .then(|| Action::SetPoolStatus { pool: name.to_owned(), status })
     };
-    snapshot
-        .pools
-        .iter()
-        .filter_map(|pool| update(pool))
-        .collect()
+    snapshot.pools.iter().filter_map(|pool| update(pool)).collect()
+}
+
+fn validation(pool: &NodePool, now: Timestamp) -> Condition {
+    let launching = crate::provision::pool_faults(&pool.spec)
+        .into_iter()
+        .map(|fault| format!("{}: {}", fault.field, fault.message));
+    let schedules = pool.spec.disruption.faults().into_iter();
+    let schedules = schedules.map(|(field, error)| {
+        format!("spec.disruption.{field}: {error}. Until then no node is removed voluntarily")
+    });
+    match launching.chain(schedules).next() {
+        Some(fault) => Condition::unmet(VALIDATION_SUCCEEDED, "InvalidSpec", fault, now),
+        None => Condition::met(VALIDATION_SUCCEEDED, now),
+    }
 }
 
 fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Condition {
@@ -68,23 +73,13 @@ fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Conditio
         );
         return Condition::unmet(NODE_CLASS_READY, "NodeClassNotFound", message, now);
     };
-    match class
-        .status
-        .as_ref()
-        .and_then(|status| status.conditions.get(READY))
-    {
+    match class.status.as_ref().and_then(|status| status.conditions.get(READY)) {
         Some(ready) if ready.status == ConditionStatus::True => {
             Condition::met(NODE_CLASS_READY, now)
         }
         Some(ready) => {
             let message = format!("EC2NodeClass {name} is not ready: {}", ready.message);
-            Condition::new(
-                NODE_CLASS_READY,
-                ready.status,
-                "NodeClassNotReady",
-                message,
-                now,
-            )
+            Condition::new(NODE_CLASS_READY, ready.status, "NodeClassNotReady", message, now)
         }
         None => {
             let message = format!("EC2NodeClass {name} has not been looked up in AWS yet");
@@ -112,11 +107,7 @@ fn launches_succeeding(
         Scope::Everything => true,
         Scope::Offering { .. } | Scope::Subnet { .. } | Scope::Quota { .. } => false,
     };
-    match snapshot
-        .outages
-        .iter()
-        .find(|outage| now < outage.until && stops_pool(&outage.scope))
-    {
+    match snapshot.outages.iter().find(|outage| now < outage.until && stops_pool(&outage.scope)) {
         Some(outage) => {
             let message = format!("{} (next try at {:.0})", outage.cause, outage.until);
             Condition::unmet(LAUNCHES_SUCCEEDING, "LaunchFailed", message, now)

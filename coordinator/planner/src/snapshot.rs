@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drover_api::{Duration, EC2NodeClass, NodeClaim, NodePool};
+use drover_api::{Duration, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,14 @@ pub struct Snapshot {
     pub pools: Vec<Arc<NodePool>>,
     pub classes: Vec<Arc<EC2NodeClass>>,
     pub claims: Vec<Arc<NodeClaim>>,
+    pub rollouts: Vec<Arc<NodeRollout>>,
+    /// By pool: the class that it launches from, where that is not the one that it names. The
+    /// planner sets this on its own copy.
+    #[serde(skip)]
+    pub pool_classes: BTreeMap<String, Arc<EC2NodeClass>>,
     pub cluster: Cluster,
+    /// By node: when a pod was last seen to arrive or leave.
+    pub last_pod_change: BTreeMap<String, Timestamp>,
     /// What EC2 has lately refused to launch.
     pub outages: Vec<Outage>,
     /// What nodes that are now gone reported of their size.
@@ -46,6 +53,8 @@ pub struct Observer {
     pub token_prefix: String,
     /// How long an instance has from its launch until it is fit for pods.
     pub start_timeout: Duration,
+    /// Whether this round looks for nodes to consolidate, which is too much work for every round.
+    pub seeks_savings: bool,
 }
 
 impl Default for Observer {
@@ -55,6 +64,7 @@ impl Default for Observer {
             token_prefix: String::new(),
             // Long enough for bare metal and for Windows.
             start_timeout: Duration::from_secs(15 * 60),
+            seeks_savings: false,
         }
     }
 }
@@ -67,6 +77,9 @@ pub struct InstanceListing {
     pub asked_at: Timestamp,
     /// By instance id. A new instance can be missing for minutes.
     pub instances: BTreeMap<String, Instance>,
+    /// More about those of them that are tagged as warm.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub warm: BTreeMap<String, crate::warm::WarmInstance>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,10 +102,7 @@ pub enum InstanceState {
 
 impl Snapshot {
     pub fn pool(&self, name: &str) -> Option<&NodePool> {
-        self.pools
-            .iter()
-            .find(|pool| pool.metadata.name.as_deref() == Some(name))
-            .map(Arc::as_ref)
+        self.pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)).map(Arc::as_ref)
     }
 
     pub fn class(&self, name: &str) -> Option<&EC2NodeClass> {
@@ -100,6 +110,12 @@ impl Snapshot {
             .iter()
             .find(|class| class.metadata.name.as_deref() == Some(name))
             .map(Arc::as_ref)
+    }
+
+    /// The class that the pool launches from.
+    pub fn class_of(&self, pool: &NodePool) -> Option<&EC2NodeClass> {
+        let other = pool.metadata.name.as_ref().and_then(|name| self.pool_classes.get(name));
+        other.map(Arc::as_ref).or_else(|| self.class(&pool.spec.template.spec.node_class_ref.name))
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use aws_config::SdkConfig;
 use drover_aws::{AgentSettings, Cloud};
+use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_endpoint::Endpoint;
 use drover_interruption::{queue::Queue, sdk};
@@ -63,11 +64,21 @@ impl Clients {
 }
 
 /// Dropping the future stops every task that it started.
-pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Store>) -> Result<()> {
+pub async fn lead(
+    flags: &Run,
+    identity: &str,
+    clients: Clients,
+    store: Arc<Store>,
+    dashboard: Dashboard,
+) -> Result<()> {
     let Clients { kube, drainer, aws, cloud, token_prefix, agent_address } = clients;
     store.update(|state| {
-        state.observer =
-            Observer { since: Timestamp::now(), token_prefix, start_timeout: flags.start_timeout }
+        state.observer = Observer {
+            since: Timestamp::now(),
+            token_prefix,
+            start_timeout: flags.start_timeout,
+            seeks_savings: false,
+        }
     });
     let authority =
         authority::load_or_create(kube.clone(), &flags.namespace, &flags.cluster_name).await?;
@@ -76,7 +87,7 @@ pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Stor
         ca: authority.certificate_pem().to_owned(),
         queue_url: flags.queue_url.clone(),
     };
-    let (events, write_events) = Events::new(kube.clone(), identity);
+    let (events, write_events) = Events::new(kube.clone(), identity, dashboard.clone());
     let (terminator, make_terminations) = Terminator::new(cloud.clone());
     let coordinator = Arc::new(Coordinator {
         kube,
@@ -84,6 +95,7 @@ pub async fn lead(flags: &Run, identity: &str, clients: Clients, store: Arc<Stor
         cloud,
         store,
         events,
+        dashboard,
         terminator,
         agent_settings,
         warm_lock: tokio::sync::Mutex::default(),

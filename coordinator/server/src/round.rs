@@ -26,32 +26,43 @@ const BUSY_GAP: Duration = Duration::from_secs(1);
 const SETTLED_GAP: Duration = Duration::from_secs(10);
 /// Planning rests for this many times as long as it took, to leave the watches most of a core.
 const REST_FACTOR: u32 = 3;
+/// The search for savings is spaced out further, so that it takes at most 2% of a core.
+const SEARCH_GAP: Duration = Duration::from_secs(10);
+const SEARCH_REST_FACTOR: u32 = 50;
 
 pub async fn run(coordinator: Arc<Coordinator>, endpoint: Endpoint<Agents>) -> anyhow::Result<()> {
     let mut executor = Executor::new(Arc::clone(&coordinator));
     let mut gathering = Gathering::default();
+    let mut next_search = Instant::now();
     loop {
         executor.collect_finished();
         let (began, now) = (Instant::now(), Timestamp::now());
-        let Some((snapshot, last_arrival)) = observe(&coordinator, &endpoint, now) else {
+        let Some((mut snapshot, last_arrival)) = observe(&coordinator, &endpoint, now) else {
             sleep(LEAST_GAP).await;
             continue;
         };
+        let seeks_savings = began >= next_search;
+        snapshot.observer.seeks_savings = seeks_savings;
         let planning = tokio::task::spawn_blocking(move || (plan(&snapshot, now), snapshot));
         let (plan, snapshot) = planning.await?;
         crate::metrics::round_planned(&snapshot, &plan.provisioning, began.elapsed(), now);
-        let rested = Instant::now() + LEAST_GAP.max(began.elapsed() * REST_FACTOR);
+        let mut rested = Instant::now() + LEAST_GAP;
+        if seeks_savings {
+            next_search = Instant::now() + SEARCH_GAP.max(began.elapsed() * SEARCH_REST_FACTOR);
+        } else {
+            rested = rested.max(Instant::now() + began.elapsed() * REST_FACTOR);
+        }
         let mut gap = if is_settled(&plan, &snapshot) { SETTLED_GAP } else { BUSY_GAP };
 
-        let Plan { provisioning, actions } = plan;
+        let Plan { provisioning, claims, actions } = plan;
         executor.start(actions);
         match gathering.hold(&provisioning.launches, last_arrival, now) {
             Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
             // Awaited, because the pods look unprovided for until their claims are stored.
-            None => coordinator.create_claims(&provisioning.launches, &snapshot).await,
+            None => coordinator.create_claims(claims, &snapshot).await,
         }
         explain(&coordinator, &provisioning, &snapshot);
-        drop((provisioning, snapshot));
+        coordinator.dashboard.show(snapshot, provisioning, now);
 
         tokio::select! {
             () = coordinator.store.changed() => {}
@@ -84,6 +95,7 @@ fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
     plan.actions.is_empty()
         && plan.provisioning.launches.is_empty()
         && snapshot.outages.is_empty()
+        && snapshot.rollouts.iter().all(|rollout| rollout.state().batch.is_none())
         && snapshot.claims.iter().all(|claim| at_rest(claim.state()))
 }
 

@@ -7,6 +7,7 @@
 mod needs;
 mod node;
 mod pod;
+mod pod_budget;
 mod requests;
 mod resources;
 mod selector;
@@ -22,6 +23,7 @@ pub use needs::Needs;
 pub(crate) use needs::{HostPort, PodTerm, Spread};
 pub use node::{Node, NodeCondition};
 pub use pod::{DaemonSet, DoNotDisrupt, Interner, Owner, Phase, Pod, Replicas};
+pub use pod_budget::PodBudget;
 pub(crate) use resources::Amount;
 pub use resources::Resources;
 pub(crate) use selector::{Selector, describe, equals};
@@ -45,6 +47,7 @@ pub struct Cluster {
     pub volumes: Vec<Arc<PersistentVolume>>,
     pub storage_classes: Vec<Arc<StorageClass>>,
     pub csi_nodes: Vec<Arc<CsiNode>>,
+    pub pod_budgets: Vec<Arc<PodBudget>>,
 }
 
 /// A namespace, which affinity terms may select by its labels.

@@ -38,6 +38,8 @@ pub struct Pod {
     /// It stands for a static pod.
     pub mirror: bool,
     pub do_not_disrupt: DoNotDisrupt,
+    /// It asks for its successor to be Ready before it is moved voluntarily.
+    pub surges: bool,
     pub created: Option<Timestamp>,
     /// The names of the PersistentVolumeClaims that it mounts.
     pub volume_claims: Vec<String>,
@@ -81,9 +83,7 @@ impl DoNotDisrupt {
     /// Reads the spellings of Karpenter, cluster-autoscaler and Spot Ocean.
     pub(super) fn read(metadata: &ObjectMeta, started: Option<Timestamp>) -> Self {
         let find = |key: &str| {
-            let mut maps = [&metadata.annotations, &metadata.labels]
-                .into_iter()
-                .flatten();
+            let mut maps = [&metadata.annotations, &metadata.labels].into_iter().flatten();
             maps.find_map(|map| map.get(key)).map(String::as_str)
         };
         let karpenter = find(DO_NOT_DISRUPT);
@@ -94,10 +94,7 @@ impl DoNotDisrupt {
         {
             return Self::Always;
         }
-        match (
-            karpenter.and_then(|it| it.parse::<SignedDuration>().ok()),
-            started,
-        ) {
+        match (karpenter.and_then(|it| it.parse::<SignedDuration>().ok()), started) {
             (None, _) => Self::No,
             (Some(span), Some(start)) => start.checked_add(span).map_or(Self::Always, Self::Until),
             // The span has not begun to run.
@@ -143,13 +140,8 @@ impl Pod {
         status: Option<&core::PodStatus>,
     ) -> Self {
         let name = meta.name.clone().unwrap_or_default();
-        let controller = each(&meta.owner_references)
-            .iter()
-            .find(|it| it.controller == Some(true));
-        let owner = controller.map(|it| Owner {
-            kind: it.kind.clone(),
-            name: it.name.clone(),
-        });
+        let controller = each(&meta.owner_references).iter().find(|it| it.controller == Some(true));
+        let owner = controller.map(|it| Owner { kind: it.kind.clone(), name: it.name.clone() });
         let labels = meta.labels.clone().unwrap_or_default();
         let conditions = status.map(|it| each(&it.conditions)).unwrap_or_default();
         let condition = |kind: &str| conditions.iter().find(|it| it.type_ == kind);
@@ -158,10 +150,7 @@ impl Pod {
         Self {
             namespace: named(meta.namespace.as_ref()).unwrap_or_else(|| "default".to_owned()),
             uid: meta.uid.clone().unwrap_or_default(),
-            workload: owner
-                .as_ref()
-                .map_or(name.as_str(), |it| workload(it, &labels))
-                .to_owned(),
+            workload: owner.as_ref().map_or(name.as_str(), |it| workload(it, &labels)).to_owned(),
             node: named(spec.and_then(|it| it.node_name.as_ref())),
             nominated_node: named(status.and_then(|it| it.nominated_node_name.as_ref())),
             phase: match status.and_then(|it| it.phase.as_deref()) {
@@ -182,14 +171,16 @@ impl Pod {
                 meta,
                 status.and_then(|it| Some(it.start_time.as_ref()?.0)),
             ),
+            surges: meta
+                .annotations
+                .as_ref()
+                .and_then(|it| it.get(drover_api::labels::SURGE))
+                .is_some_and(|it| it == "true"),
             created: meta.creation_timestamp.as_ref().map(|it| it.0),
             volume_claims: volumes
                 .filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone()))
                 .collect(),
-            needs: Arc::new(
-                spec.map(|spec| Needs::read(meta, spec, status))
-                    .unwrap_or_default(),
-            ),
+            needs: Arc::new(spec.map(|spec| Needs::read(meta, spec, status)).unwrap_or_default()),
             labels: Arc::new(labels),
             name,
             owner,
@@ -199,9 +190,7 @@ impl Pod {
 
 /// A Deployment names each of its ReplicaSets after itself and the template's hash.
 fn workload<'a>(owner: &'a Owner, labels: &Labels) -> &'a str {
-    let hash = labels
-        .get("pod-template-hash")
-        .filter(|_| owner.kind == "ReplicaSet");
+    let hash = labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
     hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-'))
         .unwrap_or(&owner.name)
 }
@@ -216,11 +205,7 @@ pub struct Interner {
 impl Interner {
     pub fn pod(&mut self, pod: &core::Pod) -> Pod {
         let view = Pod::read(&pod.metadata, pod.spec.as_ref(), pod.status.as_ref());
-        Pod {
-            labels: self.labels.share(view.labels),
-            needs: self.needs.share(view.needs),
-            ..view
-        }
+        Pod { labels: self.labels.share(view.labels), needs: self.needs.share(view.needs), ..view }
     }
 }
 
@@ -262,18 +247,9 @@ pub struct DaemonSet {
 impl From<&apps::DaemonSet> for DaemonSet {
     fn from(set: &apps::DaemonSet) -> Self {
         let name = set.metadata.name.clone().unwrap_or_default();
-        let owner = Owner {
-            kind: "DaemonSet".to_owned(),
-            name,
-        };
+        let owner = Owner { kind: "DaemonSet".to_owned(), name };
         let namespace = set.metadata.namespace.as_deref().unwrap_or("default");
-        let template = set
-            .spec
-            .as_ref()
-            .map(|it| it.template.clone())
-            .unwrap_or_default();
-        Self {
-            template: Pod::from_template(namespace, owner, &template),
-        }
+        let template = set.spec.as_ref().map(|it| it.template.clone()).unwrap_or_default();
+        Self { template: Pod::from_template(namespace, owner, &template) }
     }
 }

@@ -7,6 +7,7 @@ use drover_api::nodeclaim::{Departure, LAUNCHED, REGISTERED};
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
+use crate::action::Vacated;
 use crate::cluster::{Node, Pod};
 use crate::snapshot::{InstanceState, Snapshot};
 
@@ -38,11 +39,7 @@ pub(crate) enum Sighting {
 
 /// The id at the end of a provider id, `aws:///ZONE/ID`.
 pub(super) fn instance_of(node: &Node) -> Option<&str> {
-    node.provider_id
-        .as_deref()?
-        .strip_prefix("aws://")?
-        .rsplit('/')
-        .next()
+    node.provider_id.as_deref()?.strip_prefix("aws://")?.rsplit('/').next()
 }
 
 impl<'a> Fleet<'a> {
@@ -54,14 +51,8 @@ impl<'a> Fleet<'a> {
                 pods.entry(node).or_default().push(pod);
             }
         }
-        let nodes = nodes
-            .filter_map(|node| Some((instance_of(node)?, node)))
-            .collect();
-        Self {
-            snapshot,
-            nodes,
-            pods,
-        }
+        let nodes = nodes.filter_map(|node| Some((instance_of(node)?, node))).collect();
+        Self { snapshot, nodes, pods }
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
@@ -69,8 +60,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn pods_on(&self, node: Option<&Node>) -> &[&'a Pod] {
-        node.and_then(|node| self.pods.get(node.name.as_str()))
-            .map_or(&[], Vec::as_slice)
+        node.and_then(|node| self.pods.get(node.name.as_str())).map_or(&[], Vec::as_slice)
     }
 
     pub fn machine<'m>(&'m self, claim: &'m NodeClaim) -> Machine<'m> {
@@ -78,15 +68,8 @@ impl<'a> Fleet<'a> {
         let id = state.instance_id.as_deref();
         let node = id.and_then(|id| self.node_of(id));
         let launched = state.conditions.true_since(LAUNCHED);
-        let instance = id
-            .zip(launched)
-            .map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
-        Machine {
-            claim,
-            instance,
-            node,
-            pods: self.pods_on(node),
-        }
+        let instance = id.zip(launched).map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
+        Machine { claim, instance, node, pods: self.pods_on(node) }
     }
 
     pub fn sighting(&self, instance: &str, launched_by: Timestamp) -> Sighting {
@@ -94,6 +77,12 @@ impl<'a> Fleet<'a> {
             return Sighting::Unknown;
         };
         match listing.instances.get(instance) {
+            // It comes from a warm pool, and is being started.
+            Some(it)
+                if it.state == InstanceState::Stopped && listing.warm.contains_key(instance) =>
+            {
+                Sighting::Unknown
+            }
             Some(instance) => Sighting::Seen(instance.state),
             None if listing.asked_at >= LISTING_LAG.after(launched_by) => Sighting::Missing,
             None => Sighting::Unknown,
@@ -104,6 +93,14 @@ impl<'a> Fleet<'a> {
 impl Machine<'_> {
     pub fn name(&self) -> String {
         self.claim.name().to_owned()
+    }
+
+    /// Whether a node that is leaving still has pods to lose.
+    pub fn is_occupied(&self, now: Timestamp) -> bool {
+        let draining_since =
+            self.claim.state().departure.as_ref().map(|departure| departure.since.0);
+        let vacated = Vacated { node: String::new(), draining_since };
+        self.pods.iter().any(|pod| vacated.is_held_by(pod, now))
     }
 
     /// A Ready node outvotes a listing that lacks its instance.
@@ -122,10 +119,9 @@ impl Machine<'_> {
             Sighting::Seen(InstanceState::Stopped) => {
                 ("InstanceStopped", "the instance was stopped outside drover")
             }
-            Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => (
-                "InstanceTerminated",
-                "the instance was terminated outside drover",
-            ),
+            Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
+                ("InstanceTerminated", "the instance was terminated outside drover")
+            }
             _ if self.is_gone() => ("InstanceTerminated", "EC2 no longer lists the instance"),
             _ if self.node.map_or(registered, |node| node.deleting) => {
                 ("NodeDeleted", "the Node was deleted")
@@ -140,11 +136,11 @@ pub(super) fn has_taint(node: &Node, key: &str) -> bool {
     node.taints.iter().any(|taint| taint.key == key)
 }
 
-pub(super) fn full_name(pod: &Pod) -> String {
+pub(crate) fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace, pod.name)
 }
 
 /// The first by name, so that a message about one of several pods is the same every round.
-pub(super) fn first_by_name<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
+pub(crate) fn first_by_name<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
     pods.min_by_key(|pod| (&pod.namespace, &pod.name))
 }

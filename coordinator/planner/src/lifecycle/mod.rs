@@ -8,6 +8,7 @@
 //! The next step follows from what is observed, never from what was done last, so a coordinator
 //! can die between any two steps. A claim is released only once its instance is known to be gone.
 
+mod draining;
 mod leaving;
 mod machine;
 mod notices;
@@ -23,17 +24,20 @@ use std::sync::Arc;
 
 use drover_api::Condition;
 use drover_api::condition::stored_time;
+use drover_api::disruption::Reason;
 use drover_api::nodeclaim::{Departure, Phase};
 use jiff::Timestamp;
 
 use crate::action::{Action, Progress};
 use crate::cluster::Pod;
+use crate::disruption::{Blocker, Force, Order};
+use crate::reason;
 use crate::repair::{self, Triage};
 use crate::snapshot::Snapshot;
-pub(crate) use machine::{Fleet, Machine};
+pub(crate) use machine::{Fleet, Machine, first_by_name, full_name};
 pub use waiting::WaitingOn;
 
-/// What provisioning has decided about the nodes that exist or are on their way.
+/// What has been decided, earlier in the round, about the nodes that exist or are on their way.
 #[derive(Debug, Default)]
 pub(crate) struct Room<'a> {
     /// By claim: the unbound pods that are meant for it.
@@ -44,6 +48,8 @@ pub(crate) struct Room<'a> {
     pub surplus: BTreeSet<&'a str>,
     /// The leaving nodes that have a pod with no room yet on an open node.
     pub awaiting_room: BTreeSet<&'a str>,
+    /// By claim: what rolls, expiry and consolidation want done, and what its drain may override.
+    pub orders: BTreeMap<&'a str, (Order, Force)>,
 }
 
 /// Where one claim stands, and what happens to it next.
@@ -54,14 +60,13 @@ pub(crate) struct Step {
     waiting_on: Option<WaitingOn>,
     empty_since: Option<Timestamp>,
     reached: Option<Condition>,
+    /// Eviction has begun, or there was nothing to evict.
+    is_draining: bool,
 }
 
 impl Step {
     pub(crate) fn at(phase: Phase) -> Self {
-        Self {
-            phase,
-            ..Self::default()
-        }
+        Self { phase, ..Self::default() }
     }
 
     pub(crate) fn act(mut self, action: Action) -> Self {
@@ -70,43 +75,45 @@ impl Step {
     }
 
     pub(crate) fn wait(self, waiting_on: WaitingOn) -> Self {
-        Self {
-            waiting_on: Some(waiting_on),
-            ..self
-        }
+        Self { waiting_on: Some(waiting_on), ..self }
     }
 
     pub(crate) fn empty_since(self, since: Timestamp) -> Self {
-        Self {
-            empty_since: Some(since),
-            ..self
-        }
+        Self { empty_since: Some(since), ..self }
     }
 
     pub(crate) fn retire(self, machine: &Machine, departure: Departure) -> Self {
         let instead_of = machine.claim.state().departure.clone();
-        self.act(Action::Retire {
-            claim: machine.name(),
-            departure,
-            instead_of,
-        })
+        self.act(Action::Retire { claim: machine.name(), departure, instead_of })
     }
 }
 
-pub(crate) fn plan(snapshot: &Snapshot, room: &Room, now: Timestamp) -> Vec<Action> {
-    let fleet = Fleet::new(snapshot);
+/// `admit_empty` is asked before an empty node is retired, and counts it against its pool's budget.
+pub(crate) fn plan(
+    snapshot: &Snapshot,
+    fleet: &Fleet,
+    room: &Room,
+    mut admit_empty: impl FnMut(&Machine) -> Result<(), Blocker>,
+    now: Timestamp,
+) -> Vec<Action> {
     let triage = Triage::new(snapshot, now);
     let mut actions = Vec::new();
     let mut tokens = BTreeSet::new();
     for claim in &snapshot.claims {
         let machine = fleet.machine(claim);
         let mut step = next_step(&machine, &triage, snapshot, room, now);
+        let is_empty = |action: &Action| matches!(action, Action::Retire { departure, .. } if departure.cause.reason == reason::EMPTY);
+        if let Some(Err(blocker)) = step.actions.iter().any(is_empty).then(|| admit_empty(&machine))
+        {
+            step = Step { actions: Vec::new(), ..step }
+                .wait(WaitingOn::Disruption(Reason::Empty, blocker));
+        }
         // The claims of one launch share one call.
         step.actions.retain(|action| !matches!(action, Action::CallFleet { token } if !tokens.insert(token.clone())));
-        let record = record(&machine, &step);
+        let record = record(&machine, &step, now);
         actions.extend(step.actions.into_iter().chain(record));
     }
-    actions.extend(orphans::plan(snapshot, &fleet, now));
+    actions.extend(orphans::plan(snapshot, fleet, now));
     actions
 }
 
@@ -122,47 +129,37 @@ fn next_step(
         stay.retire(machine, departure)
     } else if let Some(step) = repair::reconsider(machine, triage, snapshot, room, now) {
         step
+    } else if let Some((Order::Retire(departure), _)) = room.orders.get(machine.claim.name()) {
+        stay.retire(machine, departure.clone())
     } else if machine.claim.is_leaving() {
         leaving::step(machine, snapshot, room, now)
     } else if let Some(departure) = machine.loss(now) {
         stay.retire(machine, departure)
     } else if machine.claim.is_initialized() {
-        repair::start(
-            running::step(machine, snapshot, room, now),
-            machine,
-            triage,
-            now,
-        )
+        repair::start(running::step(machine, snapshot, room, now), machine, triage, now)
     } else {
         starting::step(machine, snapshot, room, now)
     }
 }
 
 /// The write that the claim's status needs, if any.
-fn record(machine: &Machine, step: &Step) -> Option<Action> {
-    if step
-        .actions
-        .iter()
-        .any(|action| matches!(action, Action::Release { .. }))
-    {
+fn record(machine: &Machine, step: &Step, now: Timestamp) -> Option<Action> {
+    if step.actions.iter().any(|action| matches!(action, Action::Release { .. })) {
         return None;
     }
     let progress = Progress {
         phase: step.phase,
         waiting_on: step.waiting_on.as_ref().map(WaitingOn::explain),
         empty_since: step.empty_since.map(stored_time),
-        resources: machine.node.map(|node| {
-            (
-                node.capacity.to_quantities(),
-                node.allocatable.to_quantities(),
-            )
-        }),
+        draining_since: (machine.claim.state().draining_since.clone())
+            .or(step.is_draining.then(|| stored_time(now)))
+            .filter(|_| machine.claim.is_leaving()),
+        resources: machine
+            .node
+            .map(|node| (node.capacity.to_quantities(), node.allocatable.to_quantities())),
         reached: step.reached.clone(),
     };
     let mut status = machine.claim.state().clone();
     progress.apply(&mut status);
-    (status != *machine.claim.state()).then(|| Action::Record {
-        claim: machine.name(),
-        progress,
-    })
+    (status != *machine.claim.state()).then(|| Action::Record { claim: machine.name(), progress })
 }

@@ -21,9 +21,8 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
         return Vec::new();
     };
     let claims = || snapshot.claims.iter();
-    let claimed: HashSet<&str> = claims()
-        .filter_map(|claim| claim.state().instance_id.as_deref())
-        .collect();
+    let claimed: HashSet<&str> =
+        claims().filter_map(|claim| claim.state().instance_id.as_deref()).collect();
     let unsettled: HashSet<&str> = claims()
         .filter(|claim| claim.state().instance_id.is_none())
         .map(|claim| claim.spec.launch_token.as_str())
@@ -31,10 +30,9 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
 
     let instances = listing.instances.iter().filter(|(id, instance)| {
         matches!(instance.state, InstanceState::Up | InstanceState::Stopped)
-            && instance
-                .launch_token
-                .starts_with(&snapshot.observer.token_prefix)
+            && instance.launch_token.starts_with(&snapshot.observer.token_prefix)
             && !claimed.contains(id.as_str())
+            && (!listing.warm.contains_key(*id) || fleet.node_of(id).is_some())
             && !unsettled.contains(instance.launch_token.as_str())
             && now >= GRACE.after(instance.launched_at)
     });
@@ -44,30 +42,15 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
             token: instance.launch_token.clone(),
             vacated,
         };
-        let Some(node) = fleet
-            .node_of(id)
-            .filter(|_| instance.state == InstanceState::Up)
-        else {
+        let Some(node) = fleet.node_of(id).filter(|_| instance.state == InstanceState::Up) else {
             return terminate(None);
         };
         // With no record of when the drain began, every pod counts as having been there before.
-        let vacated = Vacated {
-            node: node.name.clone(),
-            draining_since: Some(Timestamp::MAX),
-        };
+        let vacated = Vacated { node: node.name.clone(), draining_since: Some(Timestamp::MAX) };
         if !has_taint(node, labels::LEAVING_TAINT) {
-            Action::Close {
-                node: node.name.clone(),
-            }
-        } else if fleet
-            .pods_on(Some(node))
-            .iter()
-            .any(|pod| vacated.is_held_by(pod, now))
-        {
-            Action::Drain {
-                node: node.name.clone(),
-                deadline: None,
-            }
+            Action::Close { node: node.name.clone() }
+        } else if fleet.pods_on(Some(node)).iter().any(|pod| vacated.is_held_by(pod, now)) {
+            Action::Drain { node: node.name.clone(), deadline: None, voluntary: None }
         } else {
             terminate(Some(vacated))
         }
@@ -83,9 +66,5 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
             Sighting::Unknown => false,
         }
     });
-    instances
-        .chain(nodes.map(|node| Action::RemoveNode {
-            node: node.name.clone(),
-        }))
-        .collect()
+    instances.chain(nodes.map(|node| Action::RemoveNode { node: node.name.clone() })).collect()
 }

@@ -8,6 +8,7 @@ use super::machine::{first_by_name, full_name, has_taint};
 use super::{Machine, Room, Step, WaitingOn, notices};
 use crate::action::Action;
 use crate::cluster::Node;
+use crate::disruption::Order;
 use crate::reason;
 use crate::snapshot::Snapshot;
 
@@ -20,46 +21,31 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     let Some(node) = machine.node else {
         return step;
     };
-    match (
-        has_taint(node, labels::LEAVING_TAINT),
-        notices::is_cordoned(machine, snapshot),
-    ) {
+    match (has_taint(node, labels::LEAVING_TAINT), notices::is_cordoned(machine, snapshot)) {
         (true, false) => {
-            return step.act(Action::Reopen {
-                node: node.name.clone(),
-            });
+            return step.act(Action::Reopen { node: node.name.clone() });
         }
         (false, true) => {
-            return step.act(Action::Close {
-                node: node.name.clone(),
-            });
+            return step.act(Action::Close { node: node.name.clone() });
         }
         _ => {}
     }
     if room.surplus.contains(machine.claim.name()) {
-        let departure = Departure::new(
-            reason::SURPLUS,
-            "the pool has more nodes than its replicas",
-            now,
-        );
+        let departure =
+            Departure::new(reason::SURPLUS, "the pool has more nodes than its replicas", now);
         return match reason_to_keep(machine, node, room, now) {
             Some(reason) => step.wait(reason),
             None => step.retire(machine, departure),
         };
     }
     if machine.pods.iter().any(|pod| pod.is_workload()) {
-        return step;
+        return match room.orders.get(machine.claim.name()) {
+            Some((Order::Wait(cause), _)) => step.wait(cause.clone()),
+            _ => step,
+        };
     }
-    let empty_since = machine
-        .claim
-        .state()
-        .empty_since
-        .as_ref()
-        .map_or(now, |time| time.0);
-    let step = Step {
-        empty_since: Some(empty_since),
-        ..step
-    };
+    let empty_since = machine.claim.state().empty_since.as_ref().map_or(now, |time| time.0);
+    let step = Step { empty_since: Some(empty_since), ..step };
     // Pods may have come and gone while no coordinator was watching.
     let watched_empty_since = empty_since.max(snapshot.observer.since);
     let pool = snapshot.pool(&machine.claim.spec.node_pool);
@@ -72,10 +58,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     match reason_to_keep(machine, node, room, now) {
         Some(reason) => step.wait(reason),
         None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
-        None => step.retire(
-            machine,
-            Departure::new(reason::EMPTY, "the node runs no pods", now),
-        ),
+        None => step.retire(machine, Departure::new(reason::EMPTY, "the node runs no pods", now)),
     }
 }
 
@@ -95,7 +78,5 @@ pub(super) fn reason_to_keep(
     {
         return Some(WaitingOn::DoNotDisrupt(format!("pod {}", full_name(pod))));
     }
-    room.needed
-        .contains(machine.claim.name())
-        .then_some(WaitingOn::Needed)
+    room.needed.contains(machine.claim.name()).then_some(WaitingOn::Needed)
 }

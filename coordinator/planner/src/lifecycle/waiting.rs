@@ -1,7 +1,10 @@
 //! Why a claim stays where it is.
 
+use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Explanation;
 use jiff::Timestamp;
+
+use crate::disruption::Blocker;
 
 /// Messages hold nothing that changes by itself, such as an age, because each change is a write.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +43,12 @@ pub enum WaitingOn {
     Pods { drainer: &'static str, pod: String },
     #[error("volumes are still attached to the node")]
     Volumes,
+    #[error("the node is due to go as {0}, but {1}")]
+    Disruption(Reason, Blocker),
+    #[error("pod {0} is waiting for its successor to be Ready")]
+    Surge(String),
+    #[error("the node is drained, and is kept until its rollout's batch has passed")]
+    Bake,
     #[error("EC2 does not yet report the instance as terminated")]
     Termination,
     #[error("{0}")]
@@ -65,13 +74,13 @@ impl WaitingOn {
             Self::Replacement => "Replacement",
             Self::Pods { .. } => "Pods",
             Self::Volumes => "Volumes",
+            Self::Disruption(..) => "Disruption",
+            Self::Surge(_) => "Surge",
+            Self::Bake => "Bake",
             Self::Termination => "Termination",
             Self::Repair(_) => "Repair",
             Self::Reboot => "Reboot",
         };
-        Explanation {
-            reason: reason.to_owned(),
-            message: self.to_string(),
-        }
+        Explanation { reason: reason.to_owned(), message: self.to_string() }
     }
 }

@@ -80,7 +80,7 @@ impl Site {
 impl<'a> Pool<'a> {
     pub fn new(pool: &'a NodePool, snapshot: &'a Snapshot, observed: &ObservedSizes) -> Self {
         let template = &pool.spec.template;
-        let class = snapshot.class(&template.spec.node_class_ref.name);
+        let class = snapshot.class_of(pool);
         let unknown = EC2NodeClassSpec::default();
         let as_requirements =
             template.metadata.labels.iter().map(|(key, value)| equals(key, value));
@@ -104,7 +104,9 @@ impl<'a> Pool<'a> {
     }
 
     pub fn class_name(&self) -> &'a str {
-        &self.spec.template.spec.node_class_ref.name
+        self.class
+            .and_then(|it| it.metadata.name.as_ref())
+            .unwrap_or(&self.spec.template.spec.node_class_ref.name)
     }
 
     pub fn weight(&self) -> u32 {

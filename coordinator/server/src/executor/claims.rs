@@ -20,12 +20,8 @@ impl Coordinator {
     /// The claims of one launch as the API server has them now, in order of name.
     pub(super) async fn claims_of_launch(&self, token: &str) -> Result<Vec<NodeClaim>> {
         let selector = ListParams::default().labels(&format!("{}={token}", labels::LAUNCH));
-        let mut claims = self
-            .claims()
-            .list(&selector)
-            .await
-            .context("cannot list its claims")?
-            .items;
+        let mut claims =
+            self.claims().list(&selector).await.context("cannot list its claims")?.items;
         claims.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(claims)
     }
@@ -36,12 +32,7 @@ impl Coordinator {
         name: &str,
         change: impl Fn(&mut NodeClaimStatus),
     ) -> Result<Option<NodeClaim>> {
-        let mut cached = self
-            .store
-            .read()
-            .claims
-            .named(name)
-            .map(|claim| NodeClaim::clone(claim));
+        let mut cached = self.store.read().claims.named(name).map(|claim| NodeClaim::clone(claim));
         for _ in 0..ATTEMPTS {
             let fetched = match cached.take() {
                 Some(claim) => Some(claim),
@@ -56,11 +47,9 @@ impl Coordinator {
             if *claim.state() == before {
                 return Ok(None);
             }
-            if let Reply::Done(claim) = classify(
-                self.claims()
-                    .replace_status(name, &PostParams::default(), &claim)
-                    .await,
-            )? {
+            if let Reply::Done(claim) =
+                classify(self.claims().replace_status(name, &PostParams::default(), &claim).await)?
+            {
                 self.store.update(|state| state.wrote_claim(&claim));
                 return Ok(Some(claim));
             }
@@ -91,12 +80,13 @@ impl Coordinator {
 
     pub(super) async fn keep(&self, name: &str, departure: &Departure) -> Result<()> {
         let clear = |status: &mut NodeClaimStatus| {
-            drop(status.departure.take_if(|stored| stored == departure))
+            if status.departure.take_if(|stored| stored == departure).is_some() {
+                status.draining_since = None;
+            }
         };
         if let Some(claim) = self.update_status(name, clear).await? {
             let message = format!("no longer leaving as {}", departure.cause.reason);
-            self.events
-                .announce(claim.object_ref(&()), Note::normal("Kept", message));
+            self.events.announce(claim.object_ref(&()), Note::normal("Kept", message));
         }
         Ok(())
     }
@@ -114,9 +104,7 @@ impl Coordinator {
                 .collect();
             let patch = json!({"metadata": {"resourceVersion": claim.metadata.resource_version, "finalizers": others}});
             if let Reply::Conflict = classify(
-                self.claims()
-                    .patch(name, &PatchParams::default(), &Patch::Merge(patch))
-                    .await,
+                self.claims().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await,
             )? {
                 return Ok(());
             }
@@ -127,24 +115,16 @@ impl Coordinator {
     }
 
     pub(super) async fn set_pool_status(&self, name: &str, status: NodePoolStatus) -> Result<()> {
-        let Some(mut pool) = self
-            .store
-            .read()
-            .pools
-            .named(name)
-            .map(|pool| NodePool::clone(pool))
+        let Some(mut pool) = self.store.read().pools.named(name).map(|pool| NodePool::clone(pool))
         else {
             return Ok(());
         };
         pool.status = Some(status);
         let pools = Api::<NodePool>::all(self.kube.clone());
-        if let Reply::Done(pool) = classify(
-            pools
-                .replace_status(name, &PostParams::default(), &pool)
-                .await,
-        )? {
-            self.store
-                .update(|state| state.pools.wrote(&pool.metadata, pool.clone()));
+        if let Reply::Done(pool) =
+            classify(pools.replace_status(name, &PostParams::default(), &pool).await)?
+        {
+            self.store.update(|state| state.pools.wrote(&pool.metadata, pool.clone()));
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use drover_api::fleet::FleetRequest;
 use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
 use drover_aws::{Failure, Fleet, Launch, Launched};
+use drover_planner::disruption::class_to_launch;
 use drover_planner::reason;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -29,45 +30,29 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 impl Coordinator {
     pub(super) async fn call_fleet(&self, token: &str) -> Result<()> {
-        let (mut open, settled): (Vec<_>, Vec<_>) = self
-            .claims_of_launch(token)
-            .await?
-            .into_iter()
-            .partition(is_open);
+        let (open, settled): (Vec<_>, Vec<_>) =
+            self.claims_of_launch(token).await?.into_iter().partition(is_open);
+        let mut open = self.serve_warm(open).await?;
         open.sort_by_key(|claim| claim.state().fleet.is_none());
         let Some(bearer) = open.first() else {
             return Ok(());
         };
         let mut fleet = match &bearer.state().fleet {
             Some(request) => self.repeat(request).await?,
-            None => match self.prepare(bearer, open.len()).await? {
+            None => match self.prepare(bearer, open.len()).await {
                 Ok(request) => self.send(bearer, request).await?,
-                Err(failure) => Fleet {
-                    instances: Vec::new(),
-                    failures: vec![failure],
-                },
+                Err(failure) => Fleet { instances: Vec::new(), failures: vec![failure] },
             },
         };
-        let taken: BTreeSet<_> = settled
-            .iter()
-            .filter_map(|claim| claim.state().instance_id.as_ref())
-            .collect();
-        fleet
-            .instances
-            .retain(|instance| !taken.contains(&instance.id));
+        let taken: BTreeSet<_> =
+            settled.iter().filter_map(|claim| claim.state().instance_id.as_ref()).collect();
+        fleet.instances.retain(|instance| !taken.contains(&instance.id));
         self.note_outages(&fleet.failures);
         if fleet.instances.is_empty()
-            && fleet
-                .failures
-                .iter()
-                .all(|failure| failure.outage.is_none())
+            && fleet.failures.iter().all(|failure| failure.outage.is_none())
         {
             // The same launch is planned again as soon as these claims fail, so they wait first.
-            let asked = fleet
-                .failures
-                .iter()
-                .map(|failure| failure.retry_after)
-                .max();
+            let asked = fleet.failures.iter().map(|failure| failure.retry_after).max();
             tokio::time::sleep(asked.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
         }
 
@@ -81,28 +66,32 @@ impl Coordinator {
         settle(0).await
     }
 
-    async fn prepare(
-        &self,
-        claim: &NodeClaim,
-        count: usize,
-    ) -> Result<Result<FleetRequest, Failure>> {
+    async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<FleetRequest, Failure> {
         let spec = &claim.spec;
-        let class = self.store.read().classes.named(&spec.node_class).cloned();
-        let class = class.filter(|class| crate::store::is_resolved(class));
-        let class = class.with_context(|| {
-            format!(
-                "EC2NodeClass {} is gone, or has changed and is being looked up",
-                spec.node_class
+        let (pool, written) = {
+            let state = self.store.read();
+            (
+                state.pools.named(&spec.node_pool).cloned(),
+                state.classes.named(&spec.node_class).cloned(),
             )
-        })?;
+        };
+        let Some(class) = pool.and_then(|pool| {
+            class_to_launch(claim, &pool, written.filter(|class| crate::store::is_resolved(class)))
+        }) else {
+            let message = format!(
+                "EC2NodeClass {} has changed since the launch was planned",
+                spec.node_class
+            );
+            return Err(Failure {
+                code: "ClassChanged".to_owned(),
+                message,
+                outage: None,
+                retry_after: Duration::ZERO,
+            });
+        };
         let starting = Taint::no_schedule(labels::STARTING_TAINT);
-        let taints: Vec<_> = spec
-            .taints
-            .iter()
-            .chain(&spec.startup_taints)
-            .cloned()
-            .chain([starting])
-            .collect();
+        let taints: Vec<_> =
+            spec.taints.iter().chain(&spec.startup_taints).cloned().chain([starting]).collect();
         let launch = Launch {
             class: &class,
             pool: &spec.node_pool,
@@ -115,7 +104,7 @@ impl Coordinator {
             agent: &self.agent_settings,
             warm: None,
         };
-        Ok(self.cloud.prepare_launch(&launch).await)
+        self.cloud.prepare_launch(&launch).await
     }
 
     async fn send(&self, bearer: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
@@ -137,26 +126,15 @@ impl Coordinator {
             .map(Launched::from)
             .collect();
         if instances.len() >= request.count as usize {
-            return Ok(Fleet {
-                instances,
-                failures: Vec::new(),
-            });
+            return Ok(Fleet { instances, failures: Vec::new() });
         }
         let again = self.cloud.create_fleet(request).await?;
-        instances.retain(|listed| {
-            again
-                .instances
-                .iter()
-                .all(|returned| returned.id != listed.id)
-        });
+        instances.retain(|listed| again.instances.iter().all(|returned| returned.id != listed.id));
         instances.extend(again.instances);
-        Ok(Fleet {
-            instances,
-            failures: again.failures,
-        })
+        Ok(Fleet { instances, failures: again.failures })
     }
 
-    fn note_outages(&self, failures: &[Failure]) {
+    pub(super) fn note_outages(&self, failures: &[Failure]) {
         let now = Timestamp::now();
         self.store.update(|state| {
             for failure in failures {
@@ -164,15 +142,13 @@ impl Coordinator {
                     let wait = drover_api::Duration::from_secs(
                         failure.retry_after.as_secs().try_into().unwrap_or(u32::MAX),
                     );
-                    state
-                        .backoff
-                        .fail(scope.clone(), failure.to_string(), wait, now);
+                    state.backoff.fail(scope.clone(), failure.to_string(), wait, now);
                 }
             }
         });
     }
 
-    async fn settle(
+    pub(super) async fn settle(
         &self,
         claim: &NodeClaim,
         instance: Option<&Launched>,
@@ -196,18 +172,12 @@ impl Coordinator {
             return Ok(());
         };
         match instance {
-            Some(Launched {
-                id,
-                instance_type,
-                zone,
-                ..
-            }) => {
+            Some(Launched { id, instance_type, zone, .. }) => {
                 let message = format!(
                     "launched {id}, {} {instance_type} in {zone}",
                     claim.spec.capacity_type
                 );
-                self.events
-                    .announce(claim.object_ref(&()), Note::normal("Launched", message));
+                self.events.announce(claim.object_ref(&()), Note::normal("Launched", message));
             }
             // On the pool, because the claim is about to be deleted.
             None => {
@@ -241,6 +211,7 @@ fn launched(claim: &NodeClaim, instance: &Launched, status: &mut NodeClaimStatus
     status.instance_id = Some(instance.id.clone());
     status.instance_type = Some(instance.instance_type.clone());
     status.zone = Some(instance.zone.clone());
+    status.subnet_id = Some(instance.subnet_id.clone()).filter(|id| !id.is_empty());
     status.image_id = Some(instance.image_id.clone());
     status.price_per_hour = offering.map(|offering| offering.price_per_hour);
     status.conditions.set(Condition::met(LAUNCHED, now));

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_api::nodeclaim::NodeClaimSpec;
-use drover_api::{EC2NodeClass, NodeClaim, NodePool, labels};
+use drover_api::{NodeClaim, NodePool, labels};
 use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
-use drover_planner::provision::Launch;
+
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Resource;
@@ -26,24 +26,22 @@ const AFTER_FAILED_WRITE: drover_api::Duration = drover_api::Duration::from_secs
 const POOL_PART_OF_NAME: usize = 63 - 9;
 
 impl Coordinator {
-    pub(crate) async fn create_claims(&self, launches: &[Launch], snapshot: &Snapshot) {
+    pub(crate) async fn create_claims(&self, specs: Vec<NodeClaimSpec>, snapshot: &Snapshot) {
         let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
         let unsent =
             snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
-        let launches = launches.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
+        let specs = specs.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
         let mut tokens = BTreeMap::new();
-        let claims = launches.filter_map(|launch| {
+        let claims = specs.filter_map(|spec| {
             let offerings: Vec<_> =
-                launch.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
-            let alike = (&launch.pool, launch.capacity_type, &launch.labels, offerings);
+                spec.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
+            let alike = (&spec.node_pool, spec.capacity_type, &spec.labels, offerings);
             let token = tokens.entry(alike).or_insert_with(|| {
                 format!("{}{:032x}", snapshot.observer.token_prefix, fastrand::u128(..))
             });
             Some(claim_for(
-                launch,
-                snapshot.pool(&launch.pool)?,
-                snapshot.class(&launch.class)?,
-                token,
+                NodeClaimSpec { launch_token: token.clone(), ..spec.clone() },
+                snapshot.pool(&spec.node_pool)?,
             ))
         });
         let claims: Vec<_> = claims.collect();
@@ -89,10 +87,12 @@ impl Coordinator {
     }
 }
 
-fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str) -> NodeClaim {
-    let template = &pool.spec.template;
-    let prefix: String = launch.pool.chars().take(POOL_PART_OF_NAME).collect();
-    let own_labels = [(labels::NODE_POOL, launch.pool.as_str()), (labels::LAUNCH, token)];
+fn claim_for(spec: NodeClaimSpec, pool: &NodePool) -> NodeClaim {
+    let prefix: String = spec.node_pool.chars().take(POOL_PART_OF_NAME).collect();
+    let own_labels = [
+        (labels::NODE_POOL, spec.node_pool.as_str()),
+        (labels::LAUNCH, spec.launch_token.as_str()),
+    ];
     NodeClaim {
         metadata: ObjectMeta {
             name: Some(format!("{}-{:08x}", prefix.trim_end_matches('.'), fastrand::u32(..))),
@@ -102,21 +102,7 @@ fn claim_for(launch: &Launch, pool: &NodePool, class: &EC2NodeClass, token: &str
             owner_references: pool.owner_ref(&()).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         },
-        spec: NodeClaimSpec {
-            node_pool: launch.pool.clone(),
-            node_class: launch.class.clone(),
-            capacity_type: launch.capacity_type,
-            offerings: launch.offerings.to_vec(),
-            launch_token: token.to_owned(),
-            labels: launch.labels.clone(),
-            annotations: template.metadata.annotations.clone(),
-            taints: template.spec.taints.clone(),
-            startup_taints: template.spec.startup_taints.clone(),
-            planned_pods: launch.planned_pods.clone(),
-            agent: class.spec.has_agent(),
-            termination_grace_period: template.spec.termination_grace_period,
-            ..NodeClaimSpec::default()
-        },
+        spec,
         status: None,
     }
 }

@@ -8,14 +8,18 @@ mod fleet;
 mod launch;
 mod nodes;
 mod reboot;
+mod rollouts;
 mod terminate;
+mod warm;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use drover_drain::Policy;
+
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::Departure;
 use drover_planner::action::Action;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -53,7 +57,7 @@ fn key(action: &Action) -> Key {
         Action::CallFleet { token } => ("complete launch", token),
         Action::Register { node, .. } => ("label node", node),
         Action::Open { node, .. } => ("open node", node),
-        Action::Retire { claim, .. } => ("retire claim", claim),
+        Action::Retire { claim, .. } => (RETIRE, claim),
         Action::Keep { claim, .. } => ("keep claim", claim),
         Action::Close { node } => ("close node", node),
         Action::Reopen { node } => ("reopen node", node),
@@ -61,16 +65,26 @@ fn key(action: &Action) -> Key {
         Action::Terminate { instance, .. } => ("terminate instance", instance),
         Action::Reboot { instance, .. } => ("reboot instance", instance),
         Action::Release { claim } => ("delete claim", claim),
+        Action::Surge { namespace, deployment, .. } => {
+            return ("restart deployment", format!("{namespace}/{deployment}"));
+        }
+        Action::MarkNext { node, .. } => ("mark node", node),
+        Action::CreateRollout { name, .. } => ("create rollout", name),
+        Action::SetRolloutStatus { rollout } => return (RECORD_ROLLOUT, rollout.name().to_owned()),
+        Action::DeleteRollout { name } => ("delete rollout", name),
         Action::TerminateOrphan { instance, .. } => ("terminate orphan", instance),
         Action::RemoveNode { node } => ("delete node", node),
         Action::Record { claim, .. } => (RECORD, claim),
         Action::SetPoolStatus { pool, .. } => ("update the status of pool", pool),
+        Action::Warm(action) => return warm::key(action),
     };
     (verb, subject.clone())
 }
 
-/// The one action that is rightly needed several times in quick succession.
+/// These two are rightly needed several times in quick succession.
 const RECORD: &str = "update the status of claim";
+const RECORD_ROLLOUT: &str = "update the status of rollout";
+const RETIRE: &str = "retire claim";
 
 impl Executor {
     pub fn new(coordinator: Arc<Coordinator>) -> Self {
@@ -91,27 +105,19 @@ impl Executor {
             let Some(key) = self.running.remove(&id) else {
                 continue;
             };
+            crate::metrics::action_finished(key.0, outcome.is_ok());
             let (failures, rest) = match (outcome, self.history.get(&key)) {
                 (Err(error), Some(Turn::Running { failures })) => {
                     let rest = REPEAT_AFTER
                         .saturating_mul(2u32.saturating_pow(*failures))
                         .min(LONGEST_RETRY);
-                    warn!(
-                        "cannot {} {}: {error:#}; trying again in {rest:?}",
-                        key.0, key.1
-                    );
+                    warn!("cannot {} {}: {error:#}; trying again in {rest:?}", key.0, key.1);
                     (failures.saturating_add(1), rest)
                 }
-                _ if key.0 == RECORD => (0, Duration::ZERO),
+                _ if [RECORD, RECORD_ROLLOUT].contains(&key.0) => (0, Duration::ZERO),
                 _ => (0, REPEAT_AFTER),
             };
-            self.history.insert(
-                key,
-                Turn::Resting {
-                    until: now + rest,
-                    failures,
-                },
-            );
+            self.history.insert(key, Turn::Resting { until: now + rest, failures });
         }
         self.history.retain(
             |_, turn| !matches!(turn, Turn::Resting { until, .. } if now > *until + LONGEST_RETRY),
@@ -121,11 +127,16 @@ impl Executor {
     pub fn start(&mut self, actions: Vec<Action>) {
         let now = Instant::now();
         let mut busy: HashMap<&str, usize> = HashMap::new();
-        self.running
-            .values()
-            .for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
+        self.running.values().for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
+        // The plan may not have counted a departure that is still being stored against its budget.
+        let is_retiring = busy.contains_key(RETIRE);
         for action in actions {
             let key = key(&action);
+            if is_retiring
+                && matches!(&action, Action::Retire { departure, .. } if is_voluntary(departure))
+            {
+                continue;
+            }
             let failures = match self.history.get(&key) {
                 None => 0,
                 Some(Turn::Resting { until, failures }) if now >= *until => *failures,
@@ -148,68 +159,48 @@ impl Executor {
     }
 }
 
+fn is_voluntary(departure: &Departure) -> bool {
+    Reason::ALL.iter().any(|reason| reason.as_str() == departure.cause.reason)
+}
+
 async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
     let c = coordinator;
     match action {
         Action::CallFleet { token } => c.call_fleet(&token).await,
-        Action::Register {
-            claim,
-            node,
-            labels,
-            annotations,
-            taints,
-        } => {
-            c.register(&claim, &node, &labels, &annotations, &taints)
-                .await
+        Action::Register { claim, node, labels, annotations, taints } => {
+            c.register(&claim, &node, &labels, &annotations, &taints).await
         }
         Action::Open { node, nominate } => c.open(&node, nominate).await,
-        Action::Retire {
-            claim,
-            departure,
-            instead_of,
-        } => c.retire(&claim, &departure, instead_of.as_ref()).await,
+        Action::Retire { claim, departure, instead_of } => {
+            c.retire(&claim, &departure, instead_of.as_ref()).await
+        }
         Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
         Action::Close { node } => c.close(&node).await,
         Action::Reopen { node } => c.reopen(&node).await,
-        Action::Drain { node, deadline } => {
-            c.drain(
-                &node,
-                &Policy {
-                    deadline,
-                    ..Policy::default()
-                },
-            )
-            .await
+        Action::Drain { node, deadline, voluntary } => c.drain(&node, deadline, voluntary).await,
+        Action::Surge { namespace, deployment, node } => {
+            c.surge(&namespace, &deployment, &node).await
         }
-        Action::Terminate {
-            claim,
-            instance,
-            vacated,
-        } => c.terminate(&claim, &instance, vacated.as_ref()).await,
-        Action::Reboot {
-            claim,
-            instance,
-            boot_id,
-            vacated,
-        } => {
-            c.reboot(&claim, &instance, &boot_id, vacated.as_ref())
-                .await
+        Action::MarkNext { node, reason } => c.mark_next(&node, reason).await,
+        Action::CreateRollout { name, spec } => c.create_rollout(&name, spec).await,
+        Action::SetRolloutStatus { rollout } => c.set_rollout_status(&rollout).await,
+        Action::DeleteRollout { name } => c.delete_rollout(&name).await,
+        Action::Terminate { claim, instance, vacated } => {
+            c.terminate(&claim, &instance, vacated.as_ref()).await
+        }
+        Action::Reboot { claim, instance, boot_id, vacated } => {
+            c.reboot(&claim, &instance, &boot_id, vacated.as_ref()).await
         }
         Action::Release { claim } => c.release(&claim).await,
-        Action::TerminateOrphan {
-            instance,
-            token,
-            vacated,
-        } => {
-            c.terminate_orphan(&instance, &token, vacated.as_ref())
-                .await
+        Action::TerminateOrphan { instance, token, vacated } => {
+            c.terminate_orphan(&instance, &token, vacated.as_ref()).await
         }
         Action::RemoveNode { node } => c.remove_node(&node).await,
-        Action::Record { claim, progress } => c
-            .update_status(&claim, |status| progress.apply(status))
-            .await
-            .map(drop),
+        Action::Record { claim, progress } => {
+            c.update_status(&claim, |status| progress.apply(status)).await.map(drop)
+        }
         Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, status).await,
+        Action::Warm(action) => c.tend_warm_pool(action).await,
     }
 }
 

@@ -31,9 +31,8 @@ impl Terminator {
                 tokio::time::sleep(GATHER).await;
                 let more = std::iter::from_fn(|| queue.try_recv().ok());
                 // A request whose action has timed out rests on checks that are too old.
-                let wanted = std::iter::once(first)
-                    .chain(more)
-                    .filter(|(_, reply)| !reply.is_closed());
+                let wanted =
+                    std::iter::once(first).chain(more).filter(|(_, reply)| !reply.is_closed());
                 let (ids, replies): (Vec<_>, Vec<_>) = wanted.unzip();
                 for ((_, outcome), reply) in cloud.terminate(&ids).await.into_iter().zip(replies) {
                     reply.send(outcome).ok();
@@ -45,10 +44,7 @@ impl Terminator {
 
     async fn terminate(&self, instance: &str) -> Result<()> {
         let (reply, outcome) = oneshot::channel();
-        self.0
-            .send((instance.to_owned(), reply))
-            .await
-            .context("the coordinator is stopping")?;
+        self.0.send((instance.to_owned(), reply)).await.context("the coordinator is stopping")?;
         Ok(outcome.await.context("the coordinator is stopping")??)
     }
 }
@@ -60,12 +56,7 @@ impl Coordinator {
         instance: &str,
         vacated: Option<&Vacated>,
     ) -> Result<()> {
-        let Some(claim) = self
-            .claims()
-            .get_opt(claim)
-            .await?
-            .filter(NodeClaim::is_leaving)
-        else {
+        let Some(claim) = self.claims().get_opt(claim).await?.filter(NodeClaim::is_leaving) else {
             return Ok(());
         };
         let note = match self.terminate_if_vacant(instance, vacated).await {
@@ -91,11 +82,7 @@ impl Coordinator {
     ) -> Result<()> {
         let claims = self.claims_of_launch(token).await?;
         let may_own = |claim: &NodeClaim| {
-            claim
-                .state()
-                .instance_id
-                .as_deref()
-                .is_none_or(|id| id == instance)
+            claim.state().instance_id.as_deref().is_none_or(|id| id == instance)
         };
         if !claims.iter().any(may_own) && self.terminate_if_vacant(instance, vacated).await? {
             tracing::warn!(
@@ -105,7 +92,11 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn terminate_if_vacant(&self, instance: &str, vacated: Option<&Vacated>) -> Result<bool> {
+    pub(super) async fn terminate_if_vacant(
+        &self,
+        instance: &str,
+        vacated: Option<&Vacated>,
+    ) -> Result<bool> {
         if let Some(vacated) = vacated
             && !self.is_vacant(vacated).await?
         {

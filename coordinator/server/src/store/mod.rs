@@ -3,9 +3,10 @@
 mod table;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_api::{EC2NodeClass, NodeClaim, NodePool};
+use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_planner::Snapshot;
 use drover_planner::backoff::Backoff;
 use drover_planner::catalog::Catalog;
@@ -29,6 +30,7 @@ pub struct State {
     pub pools: Table<NodePool>,
     pub classes: Table<EC2NodeClass>,
     pub claims: Table<NodeClaim>,
+    pub rollouts: Table<NodeRollout>,
     pub nodes: Table<cluster::Node>,
     pods: Table<cluster::Pod>,
     daemon_sets: Table<cluster::DaemonSet>,
@@ -37,7 +39,10 @@ pub struct State {
     volumes: Table<cluster::PersistentVolume>,
     storage_classes: Table<cluster::StorageClass>,
     csi_nodes: Table<cluster::CsiNode>,
+    pod_budgets: Table<cluster::PodBudget>,
     interner: cluster::Interner,
+    /// By node: when a pod was last seen to arrive or leave.
+    last_pod_change: BTreeMap<String, Timestamp>,
 
     pub catalog: Option<Arc<Catalog>>,
     pub instances: Option<Arc<InstanceListing>>,
@@ -80,6 +85,8 @@ impl State {
             ("the list of NodePools", self.pools.is_current()),
             ("the list of EC2NodeClasses", self.classes.is_current()),
             ("the list of NodeClaims", self.claims.is_current()),
+            ("the list of NodeRollouts", self.rollouts.is_current()),
+            ("the list of PodDisruptionBudgets", self.pod_budgets.is_current()),
             ("the list of Nodes", self.nodes.is_current()),
             ("the list of Pods", self.pods.is_current()),
             ("the list of DaemonSets", self.daemon_sets.is_current()),
@@ -99,6 +106,8 @@ impl State {
             pools: self.pools.to_vec(),
             classes: self.classes.iter().map(as_resolved).collect(),
             claims: self.claims.to_vec(),
+            rollouts: self.rollouts.to_vec(),
+            last_pod_change: self.last_pod_change.clone(),
             cluster: Cluster {
                 pods: self.pods.to_vec(),
                 nodes: self.nodes.to_vec(),
@@ -108,6 +117,7 @@ impl State {
                 volumes: self.volumes.to_vec(),
                 storage_classes: self.storage_classes.to_vec(),
                 csi_nodes: self.csi_nodes.to_vec(),
+                pod_budgets: self.pod_budgets.to_vec(),
                 ..Cluster::default()
             },
             outages: self.backoff.outages(now),

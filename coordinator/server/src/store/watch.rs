@@ -4,12 +4,14 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use drover_api::{EC2NodeClass, NodeClaim, NodePool};
+use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_planner::cluster;
 use drover_planner::outage::Scope;
 use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
+use k8s_openapi::api::{
+    apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
+};
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
@@ -48,49 +50,21 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
             |state| &mut state.claims,
             |state, claim| readable(c, claim).map(|claim| take_claim(state, claim))
         ),
+        follow(c, unfinished, |state| &mut state.pods, |state, pod| Some(take_pod(state, pod))),
         follow(
             c,
-            unfinished,
-            |state| &mut state.pods,
-            |state, pod| Some(take_pod(state, pod))
+            all(),
+            |state| &mut state.rollouts,
+            |_, rollout| readable::<NodeRollout>(c, rollout).cloned()
         ),
+        follow(c, all(), |state| &mut state.pod_budgets, view::<policy::PodDisruptionBudget, _>),
         follow(c, all(), |state| &mut state.nodes, view::<core::Node, _>),
-        follow(
-            c,
-            all(),
-            |state| &mut state.daemon_sets,
-            view::<apps::DaemonSet, _>
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.namespaces,
-            view::<core::Namespace, _>
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.volume_claims,
-            view::<core::PersistentVolumeClaim, _>
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.volumes,
-            view::<core::PersistentVolume, _>
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.storage_classes,
-            view::<storage::StorageClass, _>
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.csi_nodes,
-            view::<storage::CSINode, _>
-        ),
+        follow(c, all(), |state| &mut state.daemon_sets, view::<apps::DaemonSet, _>),
+        follow(c, all(), |state| &mut state.namespaces, view::<core::Namespace, _>),
+        follow(c, all(), |state| &mut state.volume_claims, view::<core::PersistentVolumeClaim, _>),
+        follow(c, all(), |state| &mut state.volumes, view::<core::PersistentVolume, _>),
+        follow(c, all(), |state| &mut state.storage_classes, view::<storage::StorageClass, _>),
+        follow(c, all(), |state| &mut state.csi_nodes, view::<storage::CSINode, _>),
     );
 }
 
@@ -149,38 +123,25 @@ fn readable<'a, K: Resource<DynamicType = ()>>(
             "drover cannot read this version of the object: {}; correct that field",
             invalid.error
         );
-        coordinator
-            .events
-            .tell(object.object_ref(&()), Note::warning("Unreadable", message));
+        coordinator.events.tell(object.object_ref(&()), Note::warning("Unreadable", message));
     }
     object.0.as_ref().ok()
 }
 
 fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
-    if state
-        .pools
-        .get(&pool.metadata)
-        .is_some_and(|old| old.spec != pool.spec)
-    {
+    if state.pools.get(&pool.metadata).is_some_and(|old| old.spec != pool.spec) {
         state.backoff.forgive(&Scope::Pool(pool.name_any()));
     }
     pool.clone()
 }
 
 fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
-    if state
-        .classes
-        .get(&class.metadata)
-        .is_some_and(|old| old.spec != class.spec)
-    {
+    if state.classes.get(&class.metadata).is_some_and(|old| old.spec != class.spec) {
         let name = class.name_any();
-        let users = state
-            .pools
-            .iter()
-            .filter(|pool| pool.spec.template.spec.node_class_ref.name == name);
-        for scope in users
-            .map(|pool| Scope::Pool(pool.name_any()))
-            .chain([Scope::Class(name.clone())])
+        let users =
+            state.pools.iter().filter(|pool| pool.spec.template.spec.node_class_ref.name == name);
+        for scope in
+            users.map(|pool| Scope::Pool(pool.name_any())).chain([Scope::Class(name.clone())])
         {
             state.backoff.forgive(&scope);
         }
@@ -198,12 +159,23 @@ fn take_claim(state: &mut State, claim: &NodeClaim) -> NodeClaim {
 
 fn take_pod(state: &mut State, object: &core::Pod) -> cluster::Pod {
     let pod = state.interner.pod(object);
-    let is_news = state
-        .pods
-        .get(&object.metadata)
-        .is_none_or(|old| old.unschedulable != pod.unschedulable);
+    let old =
+        state.pods.get(&object.metadata).map(|old| (old.node.is_some(), old.deleting.is_some()));
+    let has_moved =
+        old != Some((pod.node.is_some(), pod.deleting.is_some())) && state.pods.is_current();
+    if let Some(node) = pod.node.clone().filter(|_| has_moved && pod.is_workload()) {
+        note_pod_change(state, node);
+    }
+    let is_news =
+        state.pods.get(&object.metadata).is_none_or(|old| old.unschedulable != pod.unschedulable);
     if is_news && pod.node.is_none() && pod.is_workload() {
         state.last_arrival = Timestamp::now();
     }
     pod
+}
+
+fn note_pod_change(state: &mut State, node: String) {
+    if state.last_pod_change.insert(node, Timestamp::now()).is_none() {
+        state.last_pod_change.retain(|node, _| state.nodes.named(node).is_some());
+    }
 }

@@ -21,19 +21,13 @@ fn delete(world: &mut World) {
 fn a_settled_cluster_plans_nothing() {
     let mut world = busy_node();
     world.after(86_400);
-    assert_eq!(
-        crate::lifecycle::plan(&world.snapshot, &world.room, world.now),
-        []
-    );
+    assert_eq!(world.plan(), []);
 }
 
 #[test]
 fn an_empty_node_is_closed_then_terminated_and_its_claim_outlives_the_instance() {
     let mut world = World::with_running("a");
-    world.bind("a", "logs").owner = Some(Owner {
-        kind: "DaemonSet".into(),
-        name: "logs".into(),
-    });
+    world.bind("a", "logs").owner = Some(Owner { kind: "DaemonSet".into(), name: "logs".into() });
     assert_eq!(world.settle(), NOTHING);
     assert_eq!(world.after(10).settle(), ["retire a: Empty", "close a"]);
     assert_eq!(world.after(3).settle(), ["terminate a if vacant"]);
@@ -61,9 +55,7 @@ fn an_empty_node_stays_for_each_reason_that_it_has_to() {
             world.pool().disruption.consolidate_after =
                 Some(DurationOrNever::After(Duration::from_secs(601)))
         }),
-        ("DoNotDisrupt", |world| {
-            world.node("a").do_not_disrupt = true
-        }),
+        ("DoNotDisrupt", |world| world.node("a").do_not_disrupt = true),
         ("Needed", |world| assert!(world.room.needed.insert("a"))),
     ];
     for (reason, arrange) in reasons {
@@ -108,31 +100,21 @@ fn termination_waits_a_while_for_volumes_to_detach() {
 fn deleting_the_node_drains_it_too() {
     let mut world = busy_node();
     world.node("a").deleting = true;
-    assert_eq!(
-        world.settle(),
-        ["retire a: NodeDeleted", "close a", "drain a"]
-    );
+    assert_eq!(world.settle(), ["retire a: NodeDeleted", "close a", "drain a"]);
 }
 
 #[test]
 fn an_instance_terminated_from_outside_takes_its_node_and_claim_along() {
     let mut world = busy_node();
     world.set_state("a", InstanceState::Terminated);
-    assert_eq!(
-        world.settle(),
-        ["retire a: InstanceTerminated", "remove node a", "release a"]
-    );
+    assert_eq!(world.settle(), ["retire a: InstanceTerminated", "remove node a", "release a"]);
 }
 
 #[test]
 fn lost_contact_destroys_nothing() {
     let mut world = busy_node();
     world.listing().instances.clear();
-    assert_eq!(
-        world.after(3600).settle(),
-        NOTHING,
-        "a Ready node outvotes the listing"
-    );
+    assert_eq!(world.after(3600).settle(), NOTHING, "a Ready node outvotes the listing");
     world.snapshot.instances = None;
     world.node("a").ready = false;
     assert_eq!(world.settle(), NOTHING);

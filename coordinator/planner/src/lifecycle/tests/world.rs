@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::action::Action;
 use crate::cluster::{Node, Owner, Pod};
-use crate::lifecycle::{Room, plan};
+use crate::lifecycle::{Fleet, Room, plan};
 use crate::snapshot::{Instance, InstanceListing, InstanceState, Snapshot};
 
 /// A claim, its instance and its node all go by the same name.
@@ -24,19 +24,11 @@ impl World {
     pub fn new() -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let mut snapshot = Snapshot::default();
-        snapshot
-            .pools
-            .push(Arc::new(NodePool::new("pool", NodePoolSpec::default())));
-        snapshot.instances = Some(Arc::new(InstanceListing {
-            asked_at: now,
-            ..Default::default()
-        }));
+        snapshot.pools.push(Arc::new(NodePool::new("pool", NodePoolSpec::default())));
+        snapshot.instances =
+            Some(Arc::new(InstanceListing { asked_at: now, ..Default::default() }));
         snapshot.observer.token_prefix = "ours-".into();
-        Self {
-            snapshot,
-            room: Room::default(),
-            now,
-        }
+        Self { snapshot, room: Room::default(), now }
     }
 
     pub fn with_running(name: &str) -> Self {
@@ -68,9 +60,7 @@ impl World {
         self.join(name);
         self.node(name).ready = true;
         self.node(name).taints.clear();
-        self.node(name)
-            .labels
-            .insert(labels::NODE_CLAIM.into(), name.into());
+        self.node(name).labels.insert(labels::NODE_CLAIM.into(), name.into());
         self.reach(name, REGISTERED);
         self.reach(name, INITIALIZED);
     }
@@ -94,10 +84,7 @@ impl World {
     }
 
     pub fn bind(&mut self, node: &str, name: &str) -> &mut Pod {
-        let owner = Some(Owner {
-            kind: "ReplicaSet".into(),
-            name: "app".into(),
-        });
+        let owner = Some(Owner { kind: "ReplicaSet".into(), name: "app".into() });
         let pod = Pod {
             namespace: "ns".into(),
             name: name.into(),
@@ -119,13 +106,7 @@ impl World {
     }
 
     pub fn claim(&mut self, name: &str) -> &mut NodeClaim {
-        Arc::make_mut(
-            self.snapshot
-                .claims
-                .iter_mut()
-                .find(|claim| claim.name() == name)
-                .unwrap(),
-        )
+        Arc::make_mut(self.snapshot.claims.iter_mut().find(|claim| claim.name() == name).unwrap())
     }
 
     pub fn status(&mut self, name: &str) -> &mut NodeClaimStatus {
@@ -134,12 +115,7 @@ impl World {
 
     pub fn node(&mut self, name: &str) -> &mut Node {
         Arc::make_mut(
-            self.snapshot
-                .cluster
-                .nodes
-                .iter_mut()
-                .find(|node| node.name == name)
-                .unwrap(),
+            self.snapshot.cluster.nodes.iter_mut().find(|node| node.name == name).unwrap(),
         )
     }
 
@@ -152,11 +128,7 @@ impl World {
     }
 
     pub fn waiting_on(&mut self, name: &str) -> String {
-        self.status(name)
-            .waiting_on
-            .clone()
-            .map(|it| it.reason)
-            .unwrap_or_default()
+        self.status(name).waiting_on.clone().map(|it| it.reason).unwrap_or_default()
     }
 
     pub fn after(&mut self, seconds: i64) -> &mut Self {
@@ -165,20 +137,20 @@ impl World {
         self
     }
 
+    pub fn plan(&self) -> Vec<Action> {
+        plan(&self.snapshot, &Fleet::new(&self.snapshot), &self.room, |_| Ok(()), self.now)
+    }
+
     /// Plans and acts until nothing new is planned. Returns what was done, status writes aside.
     pub fn settle(&mut self) -> Vec<String> {
         let (mut done, mut last) = (Vec::new(), Vec::new());
         for _ in 0..20 {
-            let actions = plan(&self.snapshot, &self.room, self.now);
+            let actions = self.plan();
             if actions == last {
                 done.dedup();
                 return done;
             }
-            done.extend(
-                actions
-                    .iter()
-                    .filter_map(|action| self.apply(action.clone())),
-            );
+            done.extend(actions.iter().filter_map(|action| self.apply(action.clone())));
             last = actions;
         }
         panic!("it does not settle: {done:?}");
@@ -191,25 +163,16 @@ impl World {
                 return None;
             }
             Action::CallFleet { token } => format!("call fleet {token}"),
-            Action::Register {
-                claim,
-                node,
-                labels,
-                ..
-            } => {
+            Action::Register { claim, node, labels, .. } => {
                 self.node(&node).labels = labels;
                 self.reach(&claim, REGISTERED);
                 format!("register {node}")
             }
             Action::Open { node, nominate } => {
-                self.node(&node)
-                    .taints
-                    .retain(|taint| taint.key != labels::STARTING_TAINT);
+                self.node(&node).taints.retain(|taint| taint.key != labels::STARTING_TAINT);
                 format!("open {node} for {}", nominate.len())
             }
-            Action::Retire {
-                claim, departure, ..
-            } => {
+            Action::Retire { claim, departure, .. } => {
                 let reason = departure.cause.reason.clone();
                 self.status(&claim).departure = Some(departure);
                 format!("retire {claim}: {reason}")
@@ -219,38 +182,26 @@ impl World {
                 format!("keep {claim}")
             }
             Action::Close { node } => {
-                self.node(&node)
-                    .taints
-                    .push(Taint::no_schedule(labels::LEAVING_TAINT));
+                self.node(&node).taints.push(Taint::no_schedule(labels::LEAVING_TAINT));
                 format!("close {node}")
             }
             Action::Reopen { node } => {
-                self.node(&node)
-                    .taints
-                    .retain(|taint| taint.key != labels::LEAVING_TAINT);
+                self.node(&node).taints.retain(|taint| taint.key != labels::LEAVING_TAINT);
                 format!("reopen {node}")
             }
             Action::Drain { node, deadline, .. } => match deadline {
-                Some(deadline) => format!(
-                    "drain {node} within {:#}",
-                    deadline.duration_since(self.now)
-                ),
+                Some(deadline) => {
+                    format!("drain {node} within {:#}", deadline.duration_since(self.now))
+                }
                 None => format!("drain {node}"),
             },
-            Action::Terminate {
-                instance, vacated, ..
-            }
-            | Action::TerminateOrphan {
-                instance, vacated, ..
-            } => {
+            Action::Terminate { instance, vacated, .. }
+            | Action::TerminateOrphan { instance, vacated, .. } => {
                 self.listing()
                     .instances
                     .entry(instance.clone())
                     .and_modify(|it| it.state = InstanceState::ShuttingDown);
-                format!(
-                    "terminate {instance}{}",
-                    if vacated.is_some() { " if vacant" } else { "" }
-                )
+                format!("terminate {instance}{}", if vacated.is_some() { " if vacant" } else { "" })
             }
             Action::Reboot { claim, boot_id, .. } => {
                 let at = stored_time(self.now);

@@ -1,0 +1,142 @@
+//! Plans as if some nodes were leaving, and judges whether that pays.
+
+use std::collections::BTreeSet;
+
+use drover_api::CapacityType;
+use drover_api::disruption::ConsolidationPolicy;
+
+use super::balance::{self, Unit};
+use super::candidates::Candidate;
+use super::price;
+use crate::disruption::Context;
+use crate::provision::{Provisioning, provision_without};
+use crate::snapshot::Snapshot;
+
+const USUAL_MIN_SAVING: u32 = 5;
+/// What moving a pod has to save, in dollars an hour: about 35 cents a month.
+const POD_TOLL: f64 = 0.0005;
+/// A move that restores a ratio may cost more. Its new nodes may be this much dearer than planned.
+const REBALANCING_SLACK: f64 = 1.1;
+/// A move counts as restoring a ratio if it puts right this much of the vCPUs that it removes.
+const REBALANCING_GAIN: f64 = 0.25;
+
+/// A move that pays.
+pub(super) struct Move {
+    /// Dollars an hour, after what the move has to save anyway. Moves are ranked by it.
+    pub score: f64,
+    pub old_price: f64,
+    pub new_price: f64,
+    pub launches: usize,
+    pub restores_ratio: bool,
+}
+
+impl Move {
+    /// What the new nodes may cost, should EC2 not have those planned. Half the saving is kept.
+    pub fn ceiling(&self) -> f64 {
+        let halfway = self.new_price.midpoint(self.old_price);
+        if self.restores_ratio { halfway.max(self.new_price * REBALANCING_SLACK) } else { halfway }
+    }
+}
+
+pub(super) struct Judge<'r, 'a> {
+    context: &'r Context<'a>,
+    /// What already lacks room, which no move may add to.
+    lacking: u64,
+    /// What `balance::excess` is now, if any pool asks for a ratio.
+    excess: Option<f64>,
+}
+
+fn lacking(provisioning: &Provisioning) -> u64 {
+    let pods = provisioning.unschedulable.iter().map(|it| it.pods.count);
+    pods.chain(provisioning.shortfalls.iter().map(|it| it.missing)).map(u64::from).sum()
+}
+
+impl<'r, 'a> Judge<'r, 'a> {
+    pub fn new(context: &'r Context<'a>, present: &Provisioning) -> Self {
+        let mut judge = Self { context, lacking: lacking(present), excess: None };
+        judge.excess = balance::matters(context.snapshot)
+            .then(|| judge.excess_after(&[], &Provisioning::default()));
+        judge
+    }
+
+    fn excess_after(&self, gone: &[&str], outcome: &Provisioning) -> f64 {
+        let (snapshot, gone) = (self.context.snapshot, BTreeSet::from_iter(gone));
+        let staying = snapshot
+            .claims
+            .iter()
+            .filter(|claim| !claim.is_leaving() && !gone.contains(&claim.name()));
+        let launched =
+            outcome.launches.iter().map(|launch| Unit::of_launch(launch, &snapshot.catalog));
+        let units: Vec<_> =
+            staying.map(|claim| Unit::of_claim(claim, &snapshot.catalog)).chain(launched).collect();
+        balance::excess(snapshot, &units)
+    }
+
+    pub fn try_without(&self, view: &Snapshot, nodes: &[&Candidate]) -> Option<Move> {
+        let names: Vec<_> = nodes.iter().map(|node| node.claim.name()).collect();
+        let outcome = provision_without(view, self.context.now, &names);
+        let is_stranded =
+            outcome.unschedulable.iter().flat_map(|it| &it.pods.pods).any(|pod| pod.node.is_some());
+        if is_stranded
+            || lacking(&outcome) > self.lacking
+            || !nodes.iter().all(|node| self.permits(node, &outcome))
+        {
+            return None;
+        }
+        let (old_price, new_price) =
+            (nodes.iter().map(|node| node.price).sum::<f64>(), outcome.cost_per_hour());
+        let saving = old_price - new_price;
+        let score = saving - nodes.iter().map(|node| self.toll(node)).sum::<f64>();
+        let gain = self.excess.map_or(0.0, |before| before - self.excess_after(&names, &outcome));
+        let removed: f64 =
+            nodes.iter().map(|node| Unit::of_claim(node.claim, &view.catalog).vcpus).sum();
+        let restores_ratio =
+            gain > 0.0 && gain >= (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
+        let pays = score > 0.0 && gain >= 0.0;
+        (pays || restores_ratio).then_some(Move {
+            score,
+            old_price,
+            new_price,
+            launches: outcome.launches.len(),
+            restores_ratio,
+        })
+    }
+
+    fn permits(&self, node: &Candidate, outcome: &Provisioning) -> bool {
+        let spell = node.pool.status.as_ref().and_then(|status| status.last_consolidation.as_ref());
+        let is_backing_off = spell
+            .and_then(|it| it.retry_at.as_ref())
+            .is_some_and(|retry| self.context.now < retry.0);
+        let stays_on_demand = node.claim.spec.capacity_type == CapacityType::OnDemand
+            && node.pool.spec.spot.as_ref().and_then(|spot| spot.return_to_spot) == Some(false);
+        outcome.launches.iter().all(|launch| {
+            !is_backing_off && !(stays_on_demand && launch.capacity_type == CapacityType::Spot)
+        })
+    }
+
+    /// What removing this node has to save.
+    fn toll(&self, node: &Candidate) -> f64 {
+        let policy = &node.pool.spec.disruption;
+        let least = node.price
+            * f64::from(policy.min_saving_percentage.unwrap_or(USUAL_MIN_SAVING))
+            / 100.0;
+        let per_pod = match policy.consolidation_policy {
+            Some(ConsolidationPolicy::Balanced) => {
+                POD_TOLL.max(self.price_per_pod(&node.claim.spec.node_pool) / 2.0)
+            }
+            _ => POD_TOLL,
+        };
+        least.max(per_pod * node.pods as f64)
+    }
+
+    fn price_per_pod(&self, pool: &str) -> f64 {
+        let snapshot = self.context.snapshot;
+        let claims = snapshot.claims.iter().filter(|claim| claim.spec.node_pool == pool);
+        let pods = claims
+            .clone()
+            .flat_map(|claim| self.context.fleet.machine(claim).pods)
+            .filter(|pod| pod.is_workload())
+            .count();
+        claims.map(|claim| price(claim, &snapshot.catalog)).sum::<f64>() / pods.max(1) as f64
+    }
+}

@@ -1,0 +1,260 @@
+//! Replacing and removing nodes that still work: rolls, expiry and consolidation.
+//!
+//! All three only decide *which* nodes leave, through one [`gate`]. A leaving node's pods are then
+//! demand like any other, so replacements are sized to the pods, and the lifecycle evicts nothing
+//! until their room is ready. Until a node is terminated the decision can be taken back.
+
+mod allowance;
+mod consolidation;
+mod drift;
+mod expiry;
+mod gate;
+mod lineage;
+mod outlook;
+mod rehousing;
+mod rollout;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::nodepool::NodePoolStatus;
+use drover_api::{Duration, NodeClaim, labels};
+use jiff::Timestamp;
+
+pub use allowance::{Allowance, Timetable};
+pub use drift::{Drift, origin};
+pub use expiry::BATCH_TIME;
+pub use gate::{Blocker, Force, is_protected};
+pub use lineage::class_to_launch;
+pub use outlook::{Outlook, outlook};
+pub(crate) use rehousing::Housing;
+
+use crate::action::Action;
+use crate::lifecycle::{Fleet, Machine, WaitingOn};
+use crate::snapshot::Snapshot;
+use gate::Gate;
+use lineage::Lineage;
+
+/// A voluntary drain that PodDisruptionBudgets have held up for this long gives its place in the
+/// pool's budget to another node.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// How long past its age limit a node waits for its replacement.
+const OVERDUE_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// What is to become of one claim.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Order {
+    Retire(Departure),
+    /// It is due to leave, but may not yet.
+    Wait(WaitingOn),
+    /// Drain it, and keep it until its batch has passed.
+    Bake,
+    Proceed,
+    /// Drain it whether or not its pods have room.
+    Hurry,
+    /// Call its departure off.
+    Keep,
+}
+
+pub(crate) struct Context<'a> {
+    snapshot: &'a Snapshot,
+    fleet: &'a Fleet<'a>,
+    gate: Gate<'a>,
+    /// The claims that have to start leaving now to be gone before they expire.
+    expiring: BTreeSet<&'a str>,
+    now: Timestamp,
+}
+
+#[derive(Default)]
+pub(crate) struct Decisions<'a> {
+    actions: Vec<Action>,
+    orders: BTreeMap<&'a str, Order>,
+    /// The claims whose turn is coming.
+    next: BTreeMap<&'a str, Reason>,
+    /// The claims that a rollout will get to.
+    rolled: BTreeSet<&'a str>,
+    /// The new claims that a batch is being judged by.
+    under_test: BTreeSet<&'a str>,
+    /// The pools that have a batch under way.
+    batching: BTreeSet<&'a str>,
+    /// The pools whose consolidation has just been called off because its nodes did not come.
+    thwarted: BTreeSet<&'a str>,
+}
+
+/// One round's voluntary disruptions.
+pub(crate) struct Disruptions<'a> {
+    context: Context<'a>,
+    decisions: Decisions<'a>,
+    lineages: Vec<Lineage<'a>>,
+}
+
+/// The reason that the claim is leaving for, if it is one that moves pods and can be taken back.
+pub(crate) fn reason_of(claim: &NodeClaim) -> Option<Reason> {
+    let departure =
+        claim.state().departure.as_ref().filter(|_| claim.metadata.deletion_timestamp.is_none())?;
+    [Reason::Drifted, Reason::Expired, Reason::Underutilized]
+        .into_iter()
+        .find(|it| it.as_str() == departure.cause.reason)
+}
+
+fn is_going_for_good(claim: &NodeClaim) -> bool {
+    claim.is_leaving() && (reason_of(claim).is_none() || claim.state().phase == Phase::Terminating)
+}
+
+fn has_pods_to_evict(machine: &Machine) -> bool {
+    machine.pods.iter().any(|pod| pod.is_workload() && pod.deleting.is_none())
+}
+
+impl Context<'_> {
+    /// Whether a departure that is under way has to stop evicting.
+    fn should_stop(&self, machine: &Machine, reason: Reason) -> bool {
+        let began = machine.claim.state().draining_since.as_ref();
+        let is_stuck = began.is_some_and(|began| self.now >= DRAIN_PATIENCE.after(began.0));
+        self.gate.may_continue(machine, reason).is_err()
+            || (is_stuck && !self.gate.force(machine.claim, reason).after_grace)
+    }
+}
+
+impl<'a> Disruptions<'a> {
+    /// Decides on rolls and expiry, which do not depend on provisioning.
+    pub fn new(snapshot: &'a Snapshot, fleet: &'a Fleet<'a>, now: Timestamp) -> Self {
+        let lineages = Lineage::of_each_pool(snapshot);
+        let gate = Gate::new(snapshot, fleet, now);
+        let due = |lineage: &Lineage<'a>| {
+            let at_once = gate.allowed(lineage.name, Reason::Expired).ok()?;
+            Some(expiry::due(lineage.pool, &lineage.claims, at_once, now))
+        };
+        let expiring = lineages.iter().filter_map(due).flatten().collect();
+        let mut context = Context { snapshot, fleet, gate, expiring, now };
+        let mut decisions = Decisions::default();
+        for lineage in &lineages {
+            rollout::plan(lineage, &mut context, &mut decisions);
+            for claim in &lineage.claims {
+                if let Some(order) = by_age(claim, lineage, &mut context, &decisions) {
+                    decisions.orders.insert(claim.name(), order);
+                }
+            }
+        }
+        consolidation::carry_on(&context, &mut decisions);
+        Self { context, decisions, lineages }
+    }
+
+    /// Finds room for all pods, then looks for savings if there is nothing more pressing.
+    pub fn house(&mut self) -> Housing {
+        let housing = rehousing::house(&self.context, &self.lineages, &mut self.decisions);
+        if self.context.snapshot.observer.seeks_savings && housing.claims.is_empty() {
+            consolidation::search(&mut self.context, &housing, &mut self.decisions);
+        }
+        housing
+    }
+
+    pub fn order(&self, claim: &NodeClaim) -> Option<&Order> {
+        let unwanted = reason_of(claim).is_some() && !is_going_for_good(claim);
+        self.decisions.orders.get(claim.name()).or(unwanted.then_some(&Order::Keep))
+    }
+
+    pub fn force(&self, claim: &NodeClaim) -> Force {
+        reason_of(claim).map(|reason| self.context.gate.force(claim, reason)).unwrap_or_default()
+    }
+
+    pub fn is_under_test(&self, claim: &NodeClaim) -> bool {
+        self.decisions.under_test.contains(claim.name())
+    }
+
+    pub fn admit_empty(&mut self, machine: &Machine) -> Result<(), Blocker> {
+        self.context.gate.admit(machine, Reason::Empty)
+    }
+
+    /// Brings the part of a pool's status that is about disruption up to date.
+    pub fn record(&self, pool: &str, status: &mut NodePoolStatus) {
+        if let Some(lineage) = self.lineages.iter().find(|lineage| lineage.name == pool) {
+            lineage.record(status, self.context.snapshot);
+            consolidation::record(
+                lineage,
+                self.decisions.thwarted.contains(pool),
+                status,
+                self.context.now,
+            );
+        }
+    }
+
+    pub fn into_actions(self) -> Vec<Action> {
+        let Self { context, decisions, .. } = self;
+        let marks = context.snapshot.claims.iter().filter(|claim| !claim.is_leaving()).filter_map(
+            |claim| {
+                let machine = context.fleet.machine(claim);
+                let wanted = decisions.next.get(claim.name()).copied();
+                (mark_of(&machine) != wanted).then_some(Action::MarkNext {
+                    node: machine.node?.name.clone(),
+                    reason: wanted,
+                })
+            },
+        );
+        marks.chain(decisions.actions.iter().cloned()).collect()
+    }
+}
+
+/// The reason that the node is marked as next for.
+fn mark_of(machine: &Machine) -> Option<Reason> {
+    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
+    Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
+}
+
+/// What a claim's age calls for, where no rollout has a say.
+fn by_age(
+    claim: &NodeClaim,
+    lineage: &Lineage,
+    context: &mut Context,
+    decisions: &Decisions,
+) -> Option<Order> {
+    let (name, now) = (claim.name(), context.now);
+    let overdue_since = expiry::hard_limit(claim, lineage.pool).filter(|limit| now >= *limit);
+    let reason = reason_of(claim);
+    if overdue_since.is_none()
+        && reason != Some(Reason::Expired)
+        && !context.expiring.contains(name)
+    {
+        return None;
+    }
+    let is_in_batch =
+        matches!(decisions.orders.get(name), Some(Order::Bake | Order::Proceed | Order::Retire(_)));
+    if is_in_batch || !claim.is_initialized() || is_going_for_good(claim) {
+        return None;
+    }
+    let retire = |message: String| {
+        Order::Retire(Departure {
+            replace_first: true,
+            ..Departure::new(Reason::Expired.as_str(), message, now)
+        })
+    };
+    let machine = context.fleet.machine(claim);
+    match (overdue_since, reason) {
+        (Some(limit), Some(Reason::Expired)) => {
+            let waiting_since = claim
+                .state()
+                .departure
+                .as_ref()
+                .map_or(limit, |departure| departure.since.0.max(limit));
+            Some(if now >= OVERDUE_PATIENCE.after(waiting_since) {
+                Order::Hurry
+            } else {
+                Order::Proceed
+            })
+        }
+        (Some(limit), _) => Some(retire(format!("it passed its expireAfter at {limit:.0}"))),
+        _ if decisions.rolled.contains(name) => None,
+        (None, Some(_)) => (!has_pods_to_evict(&machine)
+            || !context.should_stop(&machine, Reason::Expired))
+        .then_some(Order::Proceed),
+        (None, None) => Some(match context.gate.admit(&machine, Reason::Expired) {
+            Ok(()) => retire(format!(
+                "it reaches its expireAfter at {:.0}",
+                expiry::soft_limit(claim, lineage.pool)?
+            )),
+            Err(blocker) => Order::Wait(WaitingOn::Disruption(Reason::Expired, blocker)),
+        }),
+    }
+}

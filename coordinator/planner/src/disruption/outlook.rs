@@ -1,0 +1,71 @@
+//! What is in store for each node, for people to read. It decides nothing.
+
+use drover_api::disruption::Reason;
+use drover_api::rollout::Trigger;
+use jiff::Timestamp;
+
+use super::consolidation::obstacle;
+use super::gate::Gate;
+use super::lineage::Lineage;
+use super::{Blocker, Context, Drift, Timetable, expiry};
+use crate::lifecycle::Fleet;
+use crate::snapshot::Snapshot;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outlook {
+    pub claim: String,
+    pub pool: String,
+    /// How it differs from what its pool would launch.
+    pub drift: Option<Drift>,
+    /// The earliest that a roll could replace it, by the pool's trigger, windows and budgets.
+    /// `None` if not without someone's doing.
+    pub rolls_from: Option<Timestamp>,
+    /// What would keep a roll from replacing it now.
+    pub roll_blocker: Option<Blocker>,
+    /// What keeps it from being considered for consolidation, in words.
+    pub consolidation_obstacle: Option<String>,
+    pub expires: Option<Timestamp>,
+}
+
+/// For every claim that has a pool and is not leaving.
+pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
+    let fleet = Fleet::new(snapshot);
+    let context = Context {
+        snapshot,
+        fleet: &fleet,
+        gate: Gate::new(snapshot, &fleet, now),
+        expiring: Default::default(),
+        now,
+    };
+    let mut all = Vec::new();
+    for lineage in Lineage::of_each_pool(snapshot) {
+        let spec = &lineage.pool.spec;
+        let is_automatic = spec.rollout.as_ref().and_then(|it| it.trigger).unwrap_or_default()
+            == Trigger::Automatic;
+        let opening = Timetable::new(&spec.disruption).next_opening(
+            Reason::Drifted,
+            context.gate.size(lineage.name),
+            now,
+        );
+        all.extend(lineage.claims.iter().filter(|claim| !claim.is_leaving()).map(|claim| {
+            let machine = fleet.machine(claim);
+            Outlook {
+                claim: claim.name().to_owned(),
+                pool: lineage.name.to_owned(),
+                drift: lineage
+                    .outdated
+                    .iter()
+                    .find(|(it, _)| it.name() == claim.name())
+                    .map(|(_, drift)| drift.clone()),
+                rolls_from: opening.filter(|_| is_automatic),
+                roll_blocker: context.gate.check(&machine, Reason::Drifted).err(),
+                consolidation_obstacle: obstacle(&context, &machine, lineage.pool, false)
+                    .err()
+                    .map(|it| it.to_string()),
+                expires: expiry::soft_limit(claim, lineage.pool),
+            }
+        }));
+    }
+    all
+}

@@ -1,0 +1,231 @@
+//! Provisions for the pods of nodes that leave voluntarily, apart from all other demand.
+//!
+//! Those pods are planned first, in a view of the cluster made for them: nodes whose turn is coming
+//! offer no room, so no pod is moved twice, and a pool with a batch under way builds from the class
+//! on trial. All other demand is planned as things are, from classes that are known to work.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::{NodeClaimSpec, Phase};
+use drover_api::{NodeClaim, NodePool};
+
+use super::drift::Blueprint;
+use super::lineage::Lineage;
+use super::{Context, Decisions, Order, consolidation, reason_of};
+use crate::cluster::Node;
+use crate::provision::{Launch, Provisioning, Purpose, provision};
+use crate::snapshot::Snapshot;
+
+pub(crate) struct Housing {
+    /// The snapshot, with each pool on the class that serves its demand. `None` if that is as written.
+    view: Option<Snapshot>,
+    pub provisioning: Provisioning,
+    /// The claim to store for each launch, still without its token.
+    pub claims: Vec<NodeClaimSpec>,
+    /// The leaving nodes that must not be drained yet.
+    pub awaiting_room: BTreeSet<String>,
+}
+
+impl Housing {
+    pub fn view<'a>(&'a self, snapshot: &'a Snapshot) -> &'a Snapshot {
+        self.view.as_ref().unwrap_or(snapshot)
+    }
+}
+
+/// By node name, the claims that are leaving voluntarily and are not being called back.
+type Movers<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
+
+pub(super) fn house<'a>(
+    context: &Context<'a>,
+    lineages: &[Lineage<'a>],
+    decisions: &mut Decisions<'a>,
+) -> Housing {
+    let view = demand_view(context.snapshot, lineages);
+    let mut provisioning = provision(&view, context.now);
+    let mut awaiting_room: BTreeSet<_> =
+        provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
+    let voluntary =
+        context.snapshot.claims.iter().filter(|claim| claim.state().phase != Phase::Terminating);
+    let voluntary: Movers = voluntary
+        .filter_map(|it| {
+            Some((context.fleet.machine(it).node?.name.as_str(), (it.as_ref(), reason_of(it)?)))
+        })
+        .collect();
+    let is_ordered = |claim: &NodeClaim| {
+        matches!(
+            decisions.orders.get(claim.name()),
+            Some(Order::Bake | Order::Proceed | Order::Hurry)
+        )
+    };
+    let (movers, recalled): (Movers, Movers) =
+        voluntary.into_iter().partition(|(_, (claim, _))| is_ordered(claim));
+    if !recalled.is_empty() {
+        // They are about to be reopened, and whatever is planned for their pods would go unused.
+        let spared: BTreeSet<_> =
+            recalled.values().map(|(claim, _)| &claim.spec.node_pool).collect();
+        provisioning
+            .launches
+            .retain(|it| !spared.contains(&it.pool) && sources(it, &recalled).is_empty());
+    }
+    let mut claims = specs(&provisioning.launches, &view, &movers);
+    if !movers.is_empty() {
+        let moving_view = moving_view(context, &view, lineages, &movers, decisions);
+        let mut moving = provision(&moving_view, context.now);
+        moving.launches.retain(|it| !replaced_by(it, &movers).is_empty());
+        awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
+        awaiting_room.extend(awaiting_spares(context, &moving, &movers));
+        if !consolidation::within_ceiling(context, &mut moving, &movers, decisions) {
+            provisioning.launches.retain(|it| sources(it, &movers).is_empty());
+            claims = specs(&provisioning.launches, &view, &movers);
+        }
+        provisioning.needed.extend(moving.needed);
+        if !moving.launches.is_empty() {
+            // Other demand waits for the next round, so that the two cannot overshoot a limit together.
+            claims = specs(&moving.launches, &moving_view, &movers);
+            provisioning.launches = moving.launches;
+        }
+    }
+    let view = match view {
+        Cow::Owned(view) => Some(view),
+        Cow::Borrowed(_) => None,
+    };
+    Housing { view, provisioning, claims, awaiting_room }
+}
+
+fn demand_view<'a>(snapshot: &'a Snapshot, lineages: &[Lineage]) -> Cow<'a, Snapshot> {
+    let mut view = Cow::Borrowed(snapshot);
+    for lineage in lineages {
+        let is_written =
+            |class: &Arc<_>| snapshot.classes.iter().any(|written| Arc::ptr_eq(written, class));
+        if let Some(class) = lineage.for_demand(snapshot).filter(|class| !is_written(class)) {
+            view.to_mut().pool_classes.insert(lineage.name.to_owned(), class);
+        }
+    }
+    view
+}
+
+fn moving_view(
+    context: &Context,
+    view: &Snapshot,
+    lineages: &[Lineage],
+    movers: &Movers,
+    decisions: &Decisions,
+) -> Snapshot {
+    let rolling: BTreeSet<_> = movers
+        .values()
+        .filter(|(_, reason)| *reason != Reason::Underutilized)
+        .map(|(claim, _)| claim.spec.node_pool.as_str())
+        .collect();
+    let mut view =
+        for_moving_pods(context, view, &decisions.next.keys().copied().collect(), &rolling);
+    let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
+    let others: BTreeSet<_> = context
+        .snapshot
+        .claims
+        .iter()
+        .filter(stays_leaving)
+        .filter_map(|it| it.state().node_name.as_deref())
+        .collect();
+    view.cluster.pods.retain(|pod| {
+        pod.node.as_deref().is_some_and(|node| movers.contains_key(node) || !others.contains(node))
+    });
+    for lineage in lineages.iter().filter(|lineage| decisions.batching.contains(lineage.name)) {
+        view.pool_classes
+            .extend(lineage.target.clone().map(|class| (lineage.name.to_owned(), class)));
+    }
+    view
+}
+
+/// Closes the nodes of the `next` claims. The headroom on them is still there, so only the pools
+/// that are `rolling`, and will lose it, go on asking for theirs.
+pub(super) fn for_moving_pods(
+    context: &Context,
+    view: &Snapshot,
+    next: &BTreeSet<&str>,
+    rolling: &BTreeSet<&str>,
+) -> Snapshot {
+    let mut view = view.clone();
+    let queued = context.snapshot.claims.iter().filter(|claim| next.contains(claim.name()));
+    let closed: BTreeSet<_> = queued.filter_map(|claim| claim.state().node_name.as_ref()).collect();
+    for node in view.cluster.nodes.iter_mut().filter(|node| closed.contains(&node.name)) {
+        *node = Arc::new(Node { cordoned: true, ..Node::clone(node) });
+    }
+    let loses_none = |pool: &&mut Arc<NodePool>| {
+        !pool.spec.headroom.is_empty()
+            && !rolling.contains(pool.metadata.name.as_deref().unwrap_or_default())
+    };
+    for pool in view.pools.iter_mut().filter(loses_none) {
+        Arc::make_mut(pool).spec.headroom.clear();
+    }
+    view
+}
+
+/// The claims whose pods this launch takes.
+pub(super) fn sources<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeMap<&'a str, Reason> {
+    let pods = launch.pods.iter().flat_map(|set| &set.pods);
+    pods.filter_map(|pod| movers.get(pod.node.as_deref()?))
+        .map(|(claim, reason)| (claim.name(), *reason))
+        .collect()
+}
+
+/// A node that holds no pod stands in for the spare capacity of the nodes that its pool is rolling.
+fn replaced_by<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeSet<&'a str> {
+    let rolled = movers.values().filter(|(claim, reason)| {
+        claim.spec.node_pool == launch.pool && *reason != Reason::Underutilized
+    });
+    let spares = rolled.filter(|_| launch.purpose != Purpose::Pods).map(|(claim, _)| claim.name());
+    sources(launch, movers).into_keys().chain(spares).collect()
+}
+
+/// The nodes that wait for a replacement that no pod waits for: one for headroom or a least size.
+fn awaiting_spares(context: &Context, moving: &Provisioning, movers: &Movers) -> Vec<String> {
+    let starting = context
+        .snapshot
+        .claims
+        .iter()
+        .filter(|claim| !claim.is_initialized() && !claim.is_leaving());
+    let mut waiting: BTreeSet<&str> =
+        starting.flat_map(|claim| &claim.spec.replaces).map(String::as_str).collect();
+    waiting.extend(moving.launches.iter().flat_map(|launch| replaced_by(launch, movers)));
+    let is_short = |pool: &String| {
+        moving.shortfalls.iter().any(|it| it.pool == *pool && it.purpose != Purpose::Headroom)
+    };
+    let held = movers.iter().filter(|(_, (claim, _))| {
+        waiting.contains(claim.name()) || is_short(&claim.spec.node_pool)
+    });
+    held.map(|(node, _)| (*node).to_owned()).collect()
+}
+
+fn specs(launches: &[Launch], view: &Snapshot, movers: &Movers) -> Vec<NodeClaimSpec> {
+    let mut blueprints = HashMap::new();
+    let spec = |launch: &Launch| {
+        let pool = view.pool(&launch.pool)?;
+        let class = view.class_of(pool)?;
+        let origin = &blueprints
+            .entry(launch.pool.clone())
+            .or_insert_with(|| Blueprint::new(pool, class))
+            .origin;
+        let template = &pool.spec.template;
+        Some(NodeClaimSpec {
+            node_pool: launch.pool.clone(),
+            node_class: class.metadata.name.clone().unwrap_or_default(),
+            capacity_type: launch.capacity_type,
+            offerings: launch.offerings.to_vec(),
+            launch_token: String::new(),
+            labels: launch.labels.clone(),
+            annotations: template.metadata.annotations.clone(),
+            taints: template.spec.taints.clone(),
+            startup_taints: template.spec.startup_taints.clone(),
+            planned_pods: launch.planned_pods.clone(),
+            agent: class.spec.has_agent(),
+            termination_grace_period: template.spec.termination_grace_period,
+            expire_after: template.spec.expire_after,
+            built_from: Some(origin.clone()),
+            replaces: replaced_by(launch, movers).into_iter().map(str::to_owned).collect(),
+        })
+    };
+    launches.iter().filter_map(spec).collect()
+}

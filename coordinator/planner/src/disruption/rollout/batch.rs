@@ -1,0 +1,195 @@
+//! One batch of a roll: chosen and stored, replaced, drained, baked, and only then terminated.
+
+use std::collections::BTreeMap;
+
+use drover_api::NodeClaim;
+use drover_api::condition::stored_time;
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::repair::NodeCount;
+use drover_api::rollout::Batch;
+
+use super::Roll;
+use super::verdict::{Verdict, ready_pods};
+use crate::disruption::{Order, has_pods_to_evict, reason_of};
+use crate::lifecycle::WaitingOn;
+
+const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
+
+impl<'a> Roll<'_, 'a> {
+    fn claim(&self, name: &str) -> Option<&'a NodeClaim> {
+        self.lineage.claims.iter().copied().find(|claim| claim.name() == name)
+    }
+
+    /// How many nodes of a batch are replaced first, and how many more are drained at once.
+    fn batch_size(&self) -> (usize, usize) {
+        let nodes = self.context.gate.size(self.lineage.name);
+        let surge = self.policy.max_surge.unwrap_or(USUAL_SURGE).of(nodes);
+        let unavailable = self.policy.max_unavailable.map_or(0, |it| it.at_most_of(nodes));
+        match (self.status.canary_passed, surge) {
+            (false, 0) => (0, 1),
+            (false, _) => (1, 0),
+            (true, 0) => (0, unavailable.max(1)),
+            (true, _) => (surge, unavailable),
+        }
+    }
+
+    /// A node that is near its expiry may go as expired when it may not as drifted.
+    fn admit(&mut self, claim: &'a NodeClaim) -> Result<Reason, crate::disruption::Blocker> {
+        let machine = self.context.fleet.machine(claim);
+        let as_drifted =
+            self.context.gate.admit(&machine, Reason::Drifted).map(|()| Reason::Drifted);
+        if as_drifted.is_err()
+            && self.context.expiring.contains(claim.name())
+            && self.context.gate.admit(&machine, Reason::Expired).is_ok()
+        {
+            return Ok(Reason::Expired);
+        }
+        as_drifted
+    }
+
+    pub(super) fn start_batch(&mut self, targets: &[&'a NodeClaim]) {
+        let (surge, unavailable) = self.batch_size();
+        let mut ready: Vec<_> = targets
+            .iter()
+            .copied()
+            .filter(|claim| claim.is_initialized() && !claim.is_leaving())
+            .collect();
+        // An empty node needs no replacement, and so would test nothing as the canary.
+        ready.sort_by_key(|claim| !has_pods_to_evict(&self.context.fleet.machine(claim)));
+        let (mut chosen, mut first_refusal) = (Vec::new(), None);
+        for claim in ready {
+            if chosen.len() == surge + unavailable {
+                break;
+            }
+            match self.admit(claim) {
+                Ok(_) => chosen.push(claim),
+                Err(blocker) => {
+                    first_refusal
+                        .get_or_insert_with(|| format!("{} has to wait: {blocker}", claim.name()));
+                    self.decisions.orders.insert(
+                        claim.name(),
+                        Order::Wait(WaitingOn::Disruption(Reason::Drifted, blocker)),
+                    );
+                }
+            }
+        }
+        if chosen.is_empty() {
+            self.status.message = first_refusal.unwrap_or_else(|| {
+                "waiting for the remaining nodes to start or to stop leaving".to_owned()
+            });
+            return;
+        }
+        let pods = chosen.iter().flat_map(|claim| self.context.fleet.machine(claim).pods);
+        let workloads = ready_pods(self.context.snapshot, pods.copied());
+        let mut surged: Vec<_> = chosen.iter().map(|claim| claim.name().to_owned()).collect();
+        let unsurged = surged.split_off(surge.min(surged.len()));
+        self.status.batches = self.status.batches.saturating_add(1);
+        self.status.message = format!("starting on {} of the nodes", chosen.len());
+        let started_at = stored_time(self.context.now);
+        let replacements = BTreeMap::new();
+        self.status.batch = Some(Batch {
+            started_at,
+            surged,
+            unsurged,
+            replacements,
+            workloads,
+            drained_at: None,
+            healthy_since: None,
+            passed: false,
+        });
+    }
+
+    pub(super) fn tend_batch(&mut self, mut batch: Batch, is_paused: bool) {
+        let mut orders = Vec::new();
+        for (names, replace_first) in [(&mut batch.surged, true), (&mut batch.unsurged, false)] {
+            names.retain(|name| {
+                let order = self.claim(name).and_then(|claim| {
+                    Some((claim.name(), self.order_for(claim, replace_first, is_paused)?))
+                });
+                orders.extend(order.clone());
+                order.is_some()
+            });
+        }
+        if orders.is_empty() {
+            self.status.message =
+                "the batch was called off before any node was replaced".to_owned();
+            return;
+        }
+        match self.judge(&mut batch) {
+            Verdict::Failed(failure) => return self.fail(failure),
+            Verdict::Pending(message) => self.status.message = message,
+            Verdict::Passed => {
+                batch.passed = true;
+                self.status.canary_passed |= !batch.replacements.is_empty();
+                let count = u32::try_from(orders.len()).unwrap_or(u32::MAX);
+                self.status.replaced = self.status.replaced.saturating_add(count);
+                self.status.remaining = self.status.remaining.saturating_sub(count);
+                self.status.message =
+                    "the batch has passed, and its old nodes are being terminated".to_owned();
+            }
+        }
+        self.decisions.orders.extend(orders);
+        self.decisions.under_test.extend(
+            batch
+                .replacements
+                .keys()
+                .filter_map(|name| self.lineage.claims.iter().find(|it| it.name() == name))
+                .map(|it| it.name()),
+        );
+        self.decisions.batching.insert(self.lineage.name);
+        self.status.batch = Some(batch);
+    }
+
+    /// `None` takes the node out of the batch, which reopens it.
+    fn order_for(
+        &mut self,
+        claim: &'a NodeClaim,
+        replace_first: bool,
+        is_paused: bool,
+    ) -> Option<Order> {
+        let machine = self.context.fleet.machine(claim);
+        if !claim.is_leaving() {
+            let reason = self.admit(claim).ok().filter(|_| !is_paused)?;
+            let drift =
+                self.lineage.outdated.iter().find(|(outdated, _)| outdated.name() == claim.name());
+            let why =
+                drift.map_or("a roll was asked for".to_owned(), |(_, drift)| drift.to_string());
+            let departure = Departure::new(
+                reason.as_str(),
+                format!("{why} (rollout {})", self.rollout.name()),
+                self.context.now,
+            );
+            return Some(Order::Retire(Departure { replace_first, ..departure }));
+        }
+        let reason = reason_of(claim)?;
+        let must_stop = is_paused || self.context.should_stop(&machine, reason);
+        let has_begun = claim.state().draining_since.is_some();
+        (!must_stop || (has_begun && !has_pods_to_evict(&machine))).then_some(Order::Bake)
+    }
+
+    /// Returns whether there is a batch that has passed and whose old nodes are still up. Nothing,
+    /// not even an abort, takes such a batch back.
+    pub(super) fn finish_passed_batch(&mut self) -> bool {
+        let Some(batch) = self.status.batch.clone().filter(|batch| batch.passed) else {
+            return false;
+        };
+        let old = batch.old_claims().filter_map(|name| self.claim(name));
+        let up: Vec<_> = old
+            .filter(|claim| claim.is_leaving() && claim.state().phase != Phase::Terminating)
+            .collect();
+        if up.is_empty() {
+            self.status.batch = None;
+            return false;
+        }
+        self.decisions.orders.extend(up.iter().map(|claim| (claim.name(), Order::Proceed)));
+        let targets = self.targets();
+        self.decisions.rolled.extend(targets.iter().map(|claim| claim.name()));
+        self.queue(&targets);
+        true
+    }
+
+    pub(super) fn queue(&mut self, targets: &[&'a NodeClaim]) {
+        self.decisions.next.extend(targets.iter().map(|claim| (claim.name(), Reason::Drifted)));
+    }
+}

@@ -1,0 +1,276 @@
+//! Starts, steers and ends a pool's rollouts.
+//!
+//! ```text
+//! Pending -> Canary -> Rolling -> Succeeded
+//!               '---------'-> Paused | Failed | Aborted | Undone | Superseded
+//! ```
+//!
+//! Only the newest rollout of a pool acts. All that it knows is in its status.
+
+mod batch;
+mod verdict;
+
+use drover_api::condition::stored_time;
+use drover_api::rollout::{
+    COMPLETE, DesiredState, NodeRolloutSpec, NodeRolloutStatus, OnFailure, RolloutPhase,
+    RolloutPolicy, Trigger,
+};
+use drover_api::{Condition, NodeClaim, NodeRollout};
+
+use super::drift::Blueprint;
+use super::lineage::{Lineage, rejects};
+use super::{Context, Decisions};
+use crate::action::Action;
+
+/// How many rollouts of a pool are kept.
+const HISTORY: usize = 10;
+
+/// One round's work on one rollout.
+struct Roll<'r, 'a> {
+    rollout: &'a NodeRollout,
+    status: NodeRolloutStatus,
+    policy: RolloutPolicy,
+    lineage: &'r Lineage<'a>,
+    context: &'r mut Context<'a>,
+    decisions: &'r mut Decisions<'a>,
+}
+
+pub(super) fn plan<'a>(
+    lineage: &Lineage<'a>,
+    context: &mut Context<'a>,
+    decisions: &mut Decisions<'a>,
+) {
+    let blueprint = lineage.target.as_ref().map(|class| Blueprint::new(lineage.pool, class));
+    let policy = lineage.pool.spec.rollout.clone().unwrap_or_default();
+    for (index, rollout) in lineage.rollouts.iter().enumerate() {
+        let newer = lineage.rollouts.len() - 1 - index;
+        let is_deciding =
+            rejects(rollout) && Some(rollout.state().class_revision.as_str()) == lineage.revision();
+        if newer >= HISTORY && rollout.state().phase.is_over() && !is_deciding {
+            decisions.actions.push(Action::DeleteRollout { name: rollout.name().to_owned() });
+            continue;
+        }
+        let mut roll = Roll {
+            rollout,
+            status: rollout.state().clone(),
+            policy: policy.clone(),
+            lineage,
+            context,
+            decisions,
+        };
+        roll.step(blueprint.as_ref(), lineage.rollouts.get(index + 1).copied());
+        let status = roll.status;
+        if status != *rollout.state() {
+            decisions.actions.push(Action::SetRolloutStatus {
+                rollout: Box::new(NodeRollout {
+                    status: Some(status),
+                    ..NodeRollout::clone(rollout)
+                }),
+            });
+        }
+    }
+    if let Some(spec) = blueprint.and_then(|blueprint| wanted(lineage, &blueprint, &policy)) {
+        decisions.actions.push(Action::CreateRollout {
+            name: NodeRollout::next_name(lineage.name, lineage.rollouts.iter().copied()),
+            spec,
+        });
+    }
+}
+
+/// The rollout that drover should start by itself.
+fn wanted(
+    lineage: &Lineage,
+    blueprint: &Blueprint,
+    policy: &RolloutPolicy,
+) -> Option<NodeRolloutSpec> {
+    let rollback = lineage.is_rolling_back();
+    let is_busy = lineage.rollouts.iter().any(|it| !it.state().phase.is_over());
+    let mut alike = lineage
+        .rollouts
+        .iter()
+        .rev()
+        .filter(|it| it.spec.nodes.is_empty() && is_aimed_at(it.state(), blueprint));
+    let last_alike = alike.next().map(|it| it.state().phase);
+    let was_stopped = last_alike.is_some_and(|phase| {
+        matches!(phase, RolloutPhase::Failed | RolloutPhase::Aborted | RolloutPhase::Undone)
+    });
+    let outdated =
+        lineage.outdated.iter().find(|(claim, _)| claim.is_initialized() && !claim.is_leaving());
+    let comment = match outdated {
+        Some((claim, drift)) => format!("{}: {drift}", claim.name()),
+        None if lineage.has_changed() && !rollback && last_alike.is_none() => {
+            "the node class has changed".to_owned()
+        }
+        None => return None,
+    };
+    let may_start = rollback || policy.trigger.unwrap_or_default() == Trigger::Automatic;
+    (may_start && !is_busy && !was_stopped).then(|| NodeRolloutSpec {
+        node_pool: lineage.name.to_owned(),
+        comment,
+        rollback,
+        ..Default::default()
+    })
+}
+
+fn is_aimed_at(status: &NodeRolloutStatus, blueprint: &Blueprint) -> bool {
+    status.class_revision == blueprint.origin.class_revision
+        && status.template_revision == blueprint.template_revision()
+}
+
+impl<'a> Roll<'_, 'a> {
+    fn step(&mut self, blueprint: Option<&Blueprint>, newer: Option<&NodeRollout>) {
+        let spec = &self.rollout.spec;
+        if self.finish_passed_batch() {
+            return;
+        }
+        if spec.state == DesiredState::Undone && self.status.phase != RolloutPhase::Undone {
+            return self.end(RolloutPhase::Undone, "undone on request");
+        }
+        if self.status.phase.is_over() {
+            return;
+        }
+        if spec.state == DesiredState::Aborted {
+            return self.end(RolloutPhase::Aborted, "aborted on request");
+        }
+        if let Some(newer) = newer {
+            return self.end(
+                RolloutPhase::Superseded,
+                &format!("rollout {} has taken over", newer.name()),
+            );
+        }
+        let Some(blueprint) = blueprint else {
+            self.status.batch = None;
+            self.status.message = "waiting for the pool's class to be ready".to_owned();
+            return;
+        };
+        if !is_aimed_at(&self.status, blueprint) {
+            if !self.status.class_revision.is_empty() && !self.is_by_request() {
+                return self
+                    .end(RolloutPhase::Superseded, "the pool or its class has changed again");
+            }
+            self.aim_at(blueprint);
+        }
+        if spec.attempt != self.status.attempt {
+            (self.status.attempt, self.status.failure) = (spec.attempt, None);
+        }
+        self.advance();
+    }
+
+    fn is_by_request(&self) -> bool {
+        self.rollout.spec.all || !self.rollout.spec.nodes.is_empty()
+    }
+
+    fn aim_at(&mut self, blueprint: &Blueprint) {
+        self.status = NodeRolloutStatus {
+            class_revision: blueprint.origin.class_revision.clone(),
+            template_revision: blueprint.template_revision(),
+            changes_class: self.lineage.has_changed() && !self.lineage.is_rolling_back(),
+            canary_passed: false,
+            failure: None,
+            batch: None,
+            ..self.status.clone()
+        };
+    }
+
+    fn advance(&mut self) {
+        let targets = self.targets();
+        self.status.remaining = u32::try_from(targets.len()).unwrap_or(u32::MAX);
+        self.status.phase =
+            if self.status.canary_passed { RolloutPhase::Rolling } else { RolloutPhase::Canary };
+        let is_paused = self.rollout.spec.state == DesiredState::Paused;
+        self.decisions.rolled.extend(targets.iter().map(|claim| claim.name()));
+        if let Some(failure) = self.status.failure.clone() {
+            return self.fail(failure);
+        }
+        match self.status.batch.take() {
+            Some(batch) => self.tend_batch(batch, is_paused),
+            None if is_paused => self.status.message = "paused on request".to_owned(),
+            None if targets.is_empty() => self.conclude(),
+            None => self.start_batch(&targets),
+        }
+        if is_paused && !self.status.phase.is_over() {
+            self.status.phase = RolloutPhase::Paused;
+        } else if self.status.batch.is_some() {
+            self.queue(&targets);
+        }
+    }
+
+    /// The claims that it has yet to replace, from the oldest.
+    fn targets(&self) -> Vec<&'a NodeClaim> {
+        let spec = &self.rollout.spec;
+        let is_older = |claim: &NodeClaim| {
+            claim.metadata.creation_timestamp < self.rollout.metadata.creation_timestamp
+        };
+        let is_named = |claim: &NodeClaim| {
+            spec.nodes
+                .iter()
+                .any(|name| name == claim.name() || Some(name) == claim.state().node_name.as_ref())
+        };
+        let requested = self
+            .lineage
+            .claims
+            .iter()
+            .copied()
+            .filter(|claim| is_named(claim) || (spec.all && is_older(claim)));
+        let outdated =
+            self.lineage.outdated.iter().map(|(claim, _)| *claim).filter(|_| spec.nodes.is_empty());
+        let in_batch = |claim: &NodeClaim| {
+            self.status.batch.iter().flat_map(|it| it.old_claims()).any(|name| name == claim.name())
+        };
+        let mut targets: Vec<_> = requested
+            .chain(outdated)
+            .filter(|claim| !super::is_going_for_good(claim) || in_batch(claim))
+            .collect();
+        targets.sort_by_key(|claim| (&claim.metadata.creation_timestamp, claim.name()));
+        targets.dedup_by_key(|claim| claim.name());
+        targets
+    }
+
+    /// With no node left to replace, a class that is still unproven waits for its first node.
+    fn conclude(&mut self) {
+        let revision = self.status.class_revision.clone();
+        if !self.status.changes_class || self.lineage.has_started(&revision) {
+            self.status.conditions.set(Condition::met(COMPLETE, self.context.now));
+            return self.end(
+                RolloutPhase::Succeeded,
+                &format!("nodes replaced: {}", self.status.replaced),
+            );
+        }
+        match self.lineage.built_from(&revision).find_map(verdict::failure_of) {
+            Some(failure) => self.fail(failure),
+            None => {
+                self.status.message =
+                    "no node is outdated; the next one that the pool needs is the canary".to_owned()
+            }
+        }
+    }
+
+    /// A rollback has nothing further back to go to, so it always pauses.
+    fn fail(&mut self, failure: String) {
+        self.status.batch = None;
+        if self.rollout.spec.rollback
+            || self.policy.on_failure.unwrap_or_default() == OnFailure::Pause
+        {
+            self.status.phase = RolloutPhase::Paused;
+            self.status.message = format!(
+                "{failure}; fix the cause, or go on with `drover rollout resume {}`",
+                self.lineage.name
+            );
+        } else {
+            let outcome = if self.status.changes_class {
+                "the pool is back on its last good class; "
+            } else {
+                ""
+            };
+            self.end(RolloutPhase::Failed, &format!("{failure}; {outcome}fix the cause, or try again with `drover rollout start {}`", self.lineage.name));
+        }
+        self.status.failure = Some(failure);
+    }
+
+    fn end(&mut self, phase: RolloutPhase, message: &str) {
+        self.status.phase = phase;
+        self.status.message = message.to_owned();
+        self.status.batch = None;
+        self.status.finished_at = Some(stored_time(self.context.now));
+    }
+}

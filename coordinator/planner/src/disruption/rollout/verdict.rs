@@ -1,0 +1,211 @@
+//! Whether a batch has passed: its new nodes are healthy, and the workloads that were moved are
+//! available again, and both have stayed so for the bake time.
+
+use std::collections::BTreeMap;
+
+use drover_api::condition::stored_time;
+use drover_api::rollout::Batch;
+use drover_api::{Duration, NodeClaim};
+
+use super::Roll;
+use crate::cluster::Pod;
+use crate::lifecycle::Machine;
+use crate::outage::Scope;
+use crate::snapshot::Snapshot;
+use crate::{reason, repair};
+
+const USUAL_BAKE_TIME: Duration = Duration::from_secs(5 * 60);
+/// How long moved workloads have to become available, if the bake time is not longer still. It is
+/// a Deployment's default progress deadline.
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+pub(super) enum Verdict {
+    Pending(String),
+    Passed,
+    Failed(String),
+}
+
+/// Why the node failed, if it did so in a way that its class could be to blame for.
+pub(super) fn failure_of(claim: &NodeClaim) -> Option<String> {
+    let cause = &claim.state().departure.as_ref()?.cause;
+    let blames =
+        [reason::NEVER_STARTED, reason::FAILED_HARDWARE_CHECK, repair::UNHEALTHY, repair::REBOOT];
+    blames
+        .contains(&cause.reason.as_str())
+        .then(|| format!("new node {} failed: {}", claim.name(), cause.message))
+}
+
+/// For each workload that these pods belong to, how many of its pods are ready in the whole cluster.
+pub(super) fn ready_pods<'a>(
+    snapshot: &Snapshot,
+    moved: impl Iterator<Item = &'a Pod>,
+) -> BTreeMap<String, u32> {
+    // A Job's pods end by themselves, and a pod with no controller is not made again.
+    let serving =
+        moved.filter(|pod| pod.is_workload() && pod.owner.is_some() && !pod.is_owned_by("Job"));
+    let names: Vec<_> = serving.map(|pod| format!("{}/{}", pod.namespace, pod.workload)).collect();
+    let counts = count(snapshot, &names);
+    counts
+        .into_iter()
+        .map(|((namespace, name), (ready, _))| (format!("{namespace}/{name}"), ready))
+        .collect()
+}
+
+/// The ready pods and all the pods of each workload.
+fn count<'a>(
+    snapshot: &'a Snapshot,
+    names: impl IntoIterator<Item = &'a String>,
+) -> BTreeMap<(&'a str, &'a str), (u32, u32)> {
+    let mut counts: BTreeMap<_, (u32, u32)> =
+        names.into_iter().filter_map(|name| Some((name.split_once('/')?, (0, 0)))).collect();
+    for pod in
+        snapshot.cluster.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none())
+    {
+        if let Some((ready, all)) = counts.get_mut(&(pod.namespace.as_str(), pod.workload.as_str()))
+        {
+            (*ready, *all) = (*ready + u32::from(pod.ready), *all + 1);
+        }
+    }
+    counts
+}
+
+impl Roll<'_, '_> {
+    pub(super) fn judge(&self, batch: &mut Batch) -> Verdict {
+        let (snapshot, now) = (self.context.snapshot, self.context.now);
+        let new = self.note_replacements(batch);
+        let failed: Vec<_> =
+            batch.replacements.values().filter(|failure| !failure.is_empty()).collect();
+        let least = if self.status.canary_passed {
+            self.policy.min_healthy_percentage.unwrap_or(100).min(100) as usize
+        } else {
+            100
+        };
+        let is_enough = |good: usize| good * 100 >= least * batch.replacements.len();
+        if let Some(failure) =
+            failed.first().filter(|_| !is_enough(batch.replacements.len() - failed.len()))
+        {
+            return Verdict::Failed(failure.to_string());
+        }
+        let unhealthy: Vec<_> =
+            new.iter().filter_map(|machine| self.why_not_healthy(machine)).collect();
+        let node_trouble =
+            unhealthy.first().filter(|_| !is_enough(new.len() - unhealthy.len())).cloned();
+        if let Some(verdict) = self.before_drained(batch) {
+            return verdict;
+        }
+        let drained_at = batch.drained_at.get_or_insert(stored_time(now)).0;
+        let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
+        if let Some(trouble) = node_trouble.or_else(|| unavailable_workload(batch, snapshot)) {
+            batch.healthy_since = None;
+            let patience = PATIENCE.min(snapshot.observer.start_timeout).max(bake_time);
+            // A node that is still starting has a time limit of its own.
+            let is_starting = new.iter().any(|machine| !machine.claim.is_initialized());
+            return match now >= patience.after(drained_at.max(snapshot.observer.since))
+                && !is_starting
+            {
+                true => Verdict::Failed(format!("{patience} after the drain, {trouble}")),
+                false => Verdict::Pending(format!("waiting: {trouble}")),
+            };
+        }
+        let healthy_since = batch.healthy_since.get_or_insert(stored_time(now)).0;
+        let baked_at = bake_time.after(healthy_since);
+        if now >= baked_at || new.is_empty() {
+            Verdict::Passed
+        } else {
+            Verdict::Pending(format!("all is well, and must stay so until {baked_at:.0}"))
+        }
+    }
+
+    /// Brings the list of replacements up to date, and returns those that are still with us. One
+    /// that left for a reason that says nothing of its class, such as a spot notice, is forgotten.
+    fn note_replacements(&self, batch: &mut Batch) -> Vec<Machine<'_>> {
+        batch.replacements.retain(|_, failure| !failure.is_empty());
+        let mut present = Vec::new();
+        let built = self.lineage.built_from(&self.status.class_revision);
+        for claim in built
+            .filter(|claim| claim.metadata.creation_timestamp.as_ref() >= Some(&batch.started_at))
+        {
+            let failure = failure_of(claim).or_else(|| self.fault_of(claim));
+            if batch.old_claims().any(|name| name == claim.name())
+                || batch.replacements.contains_key(claim.name())
+            {
+                continue;
+            } else if failure.is_none() && claim.is_leaving() {
+                continue;
+            } else if failure.is_none() {
+                present.push(self.context.fleet.machine(claim));
+            }
+            batch.replacements.insert(claim.name().to_owned(), failure.unwrap_or_default());
+        }
+        present
+    }
+
+    fn fault_of(&self, claim: &NodeClaim) -> Option<String> {
+        let health = self.context.snapshot.agents.get(claim.state().instance_id.as_ref()?)?;
+        let fault = health.faults.iter().find(|fault| fault.remedy.is_some())?;
+        Some(format!("new node {} has a fault: {}: {}", claim.name(), fault.reason, fault.message))
+    }
+
+    fn why_not_healthy(&self, machine: &Machine) -> Option<String> {
+        let (claim, name) = (machine.claim, machine.claim.name());
+        if !claim.is_initialized() || !machine.node.is_some_and(|node| node.ready) {
+            return Some(format!("new node {name} is not ready"));
+        }
+        let health =
+            claim.state().instance_id.as_ref().and_then(|id| self.context.snapshot.agents.get(id));
+        match health.filter(|health| health.checked) {
+            None if claim.spec.agent => {
+                Some(format!("the agent of new node {name} is not reporting"))
+            }
+            health => health?
+                .faults
+                .first()
+                .map(|fault| format!("new node {name} reports {}", fault.reason)),
+        }
+    }
+
+    /// The verdict while pods are still on the old nodes.
+    fn before_drained(&self, batch: &Batch) -> Option<Verdict> {
+        let (snapshot, now) = (self.context.snapshot, self.context.now);
+        let old: Vec<_> = self
+            .lineage
+            .claims
+            .iter()
+            .filter(|claim| batch.old_claims().any(|name| name == claim.name()))
+            .collect();
+        if old.iter().any(|claim| claim.state().draining_since.is_none()) {
+            let class = Scope::Class(
+                self.lineage.target.as_ref()?.metadata.name.clone().unwrap_or_default(),
+            );
+            if let Some(outage) = snapshot.outages.iter().find(|outage| outage.scope == class) {
+                return Some(Verdict::Failed(format!(
+                    "EC2 refused the new class: {}",
+                    outage.cause
+                )));
+            }
+            // Twice, so that a node that never starts gets to fail with its own, better reason.
+            let timeout = snapshot.observer.start_timeout;
+            if now >= timeout.after(timeout.after(batch.started_at.0.max(snapshot.observer.since)))
+            {
+                let fix = "the pods' Events say why; if the pool is at its limits, raise them or set rollout.maxUnavailable";
+                return Some(Verdict::Failed(format!(
+                    "no room could be had for the pods of the batch ({fix})"
+                )));
+            }
+            return Some(Verdict::Pending("waiting for the new nodes to be ready".to_owned()));
+        }
+        let occupied =
+            old.iter().find(|claim| self.context.fleet.machine(claim).is_occupied(now))?;
+        Some(Verdict::Pending(format!("draining {}", occupied.name())))
+    }
+}
+
+fn unavailable_workload(batch: &Batch, snapshot: &Snapshot) -> Option<String> {
+    let counts = count(snapshot, batch.workloads.keys());
+    batch.workloads.iter().find_map(|(name, before)| {
+        let (ready, all) = counts.get(&name.split_once('/')?)?;
+        // It may have been scaled down meanwhile.
+        (ready < before.min(all))
+            .then(|| format!("workload {name} has {ready} ready pods, and had {before}"))
+    })
+}

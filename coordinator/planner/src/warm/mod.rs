@@ -1,0 +1,206 @@
+//! Warm pools: stopped instances that stand in for a cold launch.
+//!
+//! ```text
+//! Fill -> first boot -> stopped -> given to a claim -> Start -> joins -> Enlist
+//!              '-----------'-> Discard
+//! ```
+//!
+//! A warm instance has no claim; its EC2 tags are its record. It belongs to a claim from the
+//! moment that the claim's status names it, and all that follows is planned from observation, so
+//! the coordinator can die at any step. It stays tagged as warm until its Node has joined, which
+//! keeps a listing that still shows it stopped from being read as a loss.
+
+mod stock;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+
+use drover_api::nodeclaim::Offering;
+use drover_api::warm_pool::WARM_POOL_READY;
+use drover_api::{CapacityType, Condition, NodeClaim, NodePool, Taint, labels};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::action::Action;
+use crate::cluster::Labels;
+use crate::lifecycle::Fleet;
+use crate::snapshot::{InstanceState, Snapshot};
+use stock::{Blocked, Stock};
+
+/// What EC2 says of an instance that is tagged as warm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarmInstance {
+    pub pool: String,
+    /// Of the settings that it was launched with.
+    pub fingerprint: String,
+    pub instance_type: String,
+    pub zone: String,
+    pub subnet_id: String,
+    pub image_id: String,
+    /// Whether it has fully stopped, and so can be started.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WarmAction {
+    Fill(Fill),
+    /// Start the instances that claims have been given.
+    Start {
+        instances: Vec<String>,
+    },
+    /// Tag instances that have joined as ordinary ones.
+    Enlist {
+        instances: Vec<String>,
+    },
+    /// Terminate an instance, unless a fresh look finds that a claim has been given it.
+    Discard {
+        instance: String,
+        pool: String,
+        why: String,
+    },
+}
+
+/// One launch of on-demand instances into a warm pool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fill {
+    pub pool: String,
+    pub class: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// Best first.
+    pub offerings: Vec<Offering>,
+    pub count: u32,
+    pub token: String,
+    pub fingerprint: String,
+}
+
+impl WarmInstance {
+    fn is(&self, offering: &Offering) -> bool {
+        self.instance_type == offering.instance_type && self.zone == offering.zone
+    }
+}
+
+/// This cluster's warm instances that nothing has asked to terminate.
+fn live(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &WarmInstance)> {
+    let all = snapshot.instances.iter().flat_map(|listing| &listing.warm);
+    all.map(|(id, it)| (id.as_str(), it)).filter(|(id, _)| {
+        snapshot.instance(id).is_some_and(|it| {
+            matches!(it.state, InstanceState::Up | InstanceState::Stopped)
+                && it.launch_token.starts_with(&snapshot.observer.token_prefix)
+        })
+    })
+}
+
+fn unclaimed(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &WarmInstance)> {
+    let claimed: HashSet<&str> =
+        snapshot.claims.iter().filter_map(|claim| claim.state().instance_id.as_deref()).collect();
+    live(snapshot).filter(move |(id, _)| !claimed.contains(id))
+}
+
+pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
+    let wishes: Vec<_> = snapshot
+        .pools
+        .iter()
+        .filter_map(|pool| Some((pool, pool.spec.warm_pool.as_ref()?)))
+        .collect();
+    if snapshot
+        .instances
+        .as_ref()
+        .is_none_or(|listing| listing.warm.is_empty() && wishes.is_empty())
+    {
+        return Vec::new();
+    }
+    let fleet = Fleet::new(snapshot);
+    let mut actions = hand_over(snapshot, &fleet);
+    let mut unfit = Vec::new();
+    let mut provided_for = HashSet::new();
+    for (pool, wish) in wishes {
+        match Stock::new(pool, wish, snapshot, now) {
+            Ok(stock) => {
+                actions.extend(stock.fill(now).ok().flatten().map(WarmAction::Fill));
+                unfit.extend(stock.unfit);
+            }
+            Err(Blocked::ClassNotReady) => {}
+            Err(Blocked::Unsuitable(_)) => continue,
+        }
+        provided_for.extend(pool.metadata.name.as_deref());
+    }
+    // One that has joined by mistake may hold pods, and is drained as an orphan instead.
+    for (id, it) in unclaimed(snapshot).filter(|(id, _)| fleet.node_of(id).is_none()) {
+        let why = match provided_for.contains(it.pool.as_str()) {
+            true => unfit.iter().find(|(unfit, _)| *unfit == id).map(|(_, why)| why.clone()),
+            false => Some("its pool keeps no warm instances".to_owned()),
+        };
+        actions.extend(why.map(|why| WarmAction::Discard {
+            instance: id.to_owned(),
+            pool: it.pool.clone(),
+            why,
+        }));
+    }
+    actions.into_iter().map(Action::Warm).collect()
+}
+
+/// Moves on the instances that claims have been given. Each kind of step is one call for them all,
+/// since EC2 allows very few calls to start instances.
+fn hand_over(snapshot: &Snapshot, fleet: &Fleet) -> Vec<WarmAction> {
+    let staying = snapshot.claims.iter().filter(|claim| !claim.is_leaving());
+    let claimed: HashSet<&str> =
+        staying.filter_map(|claim| claim.state().instance_id.as_deref()).collect();
+    let (mut start, mut enlist) = (Vec::new(), Vec::new());
+    for (id, it) in live(snapshot).filter(|(id, _)| claimed.contains(id)) {
+        if fleet.node_of(id).is_some() {
+            enlist.push(id.to_owned());
+        } else if it.stopped {
+            start.push(id.to_owned());
+        }
+    }
+    let start = (!start.is_empty()).then_some(WarmAction::Start { instances: start });
+    start
+        .into_iter()
+        .chain((!enlist.is_empty()).then_some(WarmAction::Enlist { instances: enlist }))
+        .collect()
+}
+
+/// The stopped instances that would serve a claim that has none yet, best first.
+pub fn candidates<'a>(
+    claim: &NodeClaim,
+    snapshot: &'a Snapshot,
+    now: Timestamp,
+) -> Vec<(&'a str, &'a WarmInstance)> {
+    let spec = &claim.spec;
+    // EFA interfaces are attached at launch.
+    let eligible = spec.capacity_type == CapacityType::OnDemand
+        && !spec.labels.contains_key(labels::EFA_INTERFACES);
+    let pool = snapshot.pool(&spec.node_pool).filter(|_| eligible);
+    let stock =
+        pool.and_then(|pool| Stock::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now).ok());
+    let rank = |(_, it): &(&str, &WarmInstance)| {
+        spec.offerings.iter().position(|offering| it.stopped && it.is(offering))
+    };
+    let mut found: Vec<_> =
+        stock.into_iter().flat_map(|it| it.kept).filter(|it| rank(it).is_some()).collect();
+    found.sort_by_key(rank);
+    found
+}
+
+/// None for a pool that has no warm pool.
+pub(crate) fn condition(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Option<Condition> {
+    let unmet =
+        |reason, message: String| Some(Condition::unmet(WARM_POOL_READY, reason, message, now));
+    let stock = match Stock::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now) {
+        Ok(stock) => stock,
+        Err(Blocked::ClassNotReady) => {
+            return unmet("NodeClassNotReady", "its class is not ready".to_owned());
+        }
+        Err(Blocked::Unsuitable(why)) => return unmet("Unsuitable", why),
+    };
+    let stopped = stock.kept.iter().filter(|(_, it)| it.stopped).count();
+    let count = format!("{stopped} of {} warm instances are ready", stock.size);
+    match stock.fill(now) {
+        Err(why) => unmet("RefillFailing", format!("{count}; {why}")),
+        Ok(_) if stopped < stock.size => unmet("Warming", count),
+        Ok(_) => Some(Condition { message: count, ..Condition::met(WARM_POOL_READY, now) }),
+    }
+}

@@ -1,0 +1,60 @@
+//! Writes to rollouts.
+
+use anyhow::Result;
+use drover_api::NodeRollout;
+use drover_api::rollout::NodeRolloutSpec;
+use kube::api::{DeleteParams, PostParams};
+use kube::{Api, Resource};
+
+use super::{Reply, classify};
+use crate::Coordinator;
+use crate::events::Note;
+
+impl Coordinator {
+    fn rollouts(&self) -> Api<NodeRollout> {
+        Api::all(self.kube.clone())
+    }
+
+    pub(super) async fn create_rollout(&self, name: &str, spec: NodeRolloutSpec) -> Result<()> {
+        let owner =
+            self.store.read().pools.named(&spec.node_pool).and_then(|pool| pool.owner_ref(&()));
+        let mut rollout = NodeRollout::new(name, spec);
+        rollout.metadata.owner_references = owner.map(|owner| vec![owner]);
+        if let Reply::Done(rollout) =
+            classify(self.rollouts().create(&PostParams::default(), &rollout).await)?
+        {
+            self.store.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
+            self.events
+                .announce(rollout.object_ref(&()), Note::normal("Started", &rollout.spec.comment));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn set_rollout_status(&self, rollout: &NodeRollout) -> Result<()> {
+        let before = self.store.read().rollouts.named(rollout.name()).map(|old| old.state().phase);
+        let Reply::Done(rollout) = classify(
+            self.rollouts().replace_status(rollout.name(), &PostParams::default(), rollout).await,
+        )?
+        else {
+            return Ok(());
+        };
+        self.store.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
+        let status = rollout.state();
+        if before != Some(status.phase) {
+            let (reason, message) =
+                (status.phase.to_string(), format!("{}: {}", status.phase, status.message));
+            let note = if status.failure.is_some() {
+                Note::warning(&reason, message)
+            } else {
+                Note::normal(&reason, message)
+            };
+            self.events.announce(rollout.object_ref(&()), note);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete_rollout(&self, name: &str) -> Result<()> {
+        classify(self.rollouts().delete(name, &DeleteParams::default()).await)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! Carries out what is planned for warm pools, and gives warm instances to claims.
+//!
+//! Giving and discarding hold one lock and read the pool's claims afresh, so that no instance goes
+//! to two claims, or is discarded once a claim has it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use drover_api::nodeclaim::Departure;
+use drover_api::{CapacityType, Duration, NodeClaim, labels};
+use drover_aws::{Error, Launch, Launched, Outcomes};
+use drover_planner::outage::Scope;
+use drover_planner::snapshot::{Instance, InstanceState};
+use drover_planner::warm::{Fill, WarmAction, WarmInstance, candidates};
+use drover_planner::{Snapshot, reason};
+use jiff::Timestamp;
+use kube::Resource;
+use kube::api::ListParams;
+
+use crate::Coordinator;
+use crate::events::Note;
+
+/// As long as after a cold launch that finds no capacity.
+const AFTER_NO_CAPACITY: Duration = Duration::from_secs(3 * 60);
+
+/// What is done, and to what.
+pub(super) fn key(action: &WarmAction) -> (&'static str, String) {
+    match action {
+        WarmAction::Fill(fill) => ("refill the warm pool of", fill.pool.clone()),
+        WarmAction::Start { .. } => ("start", "warm instances".to_owned()),
+        WarmAction::Enlist { .. } => ("tag", "warm instances as nodes".to_owned()),
+        WarmAction::Discard { instance, .. } => ("terminate warm instance", instance.clone()),
+    }
+}
+
+impl Coordinator {
+    pub(super) async fn tend_warm_pool(&self, action: WarmAction) -> Result<()> {
+        match action {
+            WarmAction::Fill(fill) => self.fill(&fill).await,
+            WarmAction::Start { instances } => self.start_warm(&instances).await,
+            WarmAction::Enlist { instances } => {
+                self.record_warm(self.cloud.leave_warm_pool(&instances).await, |_| false)
+            }
+            WarmAction::Discard { instance, pool, why } => {
+                self.discard(&instance, &pool, &why).await
+            }
+        }
+    }
+
+    /// Gives warm instances to the claims of a launch for which no request has been stored, and
+    /// returns the claims that still need a cold one.
+    pub(super) async fn serve_warm(&self, mut open: Vec<NodeClaim>) -> Result<Vec<NodeClaim>> {
+        let unsent = open.iter().all(|claim| claim.state().fleet.is_none());
+        let Some(pool) = open
+            .first()
+            .map(|claim| claim.spec.node_pool.clone())
+            .filter(|pool| unsent && self.has_warm(pool))
+        else {
+            return Ok(open);
+        };
+        let _only_one = self.warm_lock.lock().await;
+        let (claims, now) = (self.claims_of_pool(&pool).await?, Timestamp::now());
+        let snapshot = Snapshot { claims, ..self.store.read().snapshot(now) };
+        // The claims of one launch have the same offerings.
+        let warm = open.first().map(|claim| candidates(claim, &snapshot, now)).unwrap_or_default();
+        let cold = open.split_off(warm.len().min(open.len()));
+        for (claim, (id, it)) in open.iter().zip(warm) {
+            let WarmInstance { instance_type, zone, subnet_id, image_id, .. } = it.clone();
+            let instance = Launched {
+                id: id.to_owned(),
+                instance_type,
+                zone,
+                subnet_id,
+                image_id,
+                capacity_type: CapacityType::OnDemand,
+                capacity_reservation_id: None,
+            };
+            self.settle(claim, Some(&instance), &[]).await?;
+            self.events.announce(
+                claim.object_ref(&()),
+                Note::normal("WarmStart", format!("{id} comes from the warm pool")),
+            );
+        }
+        Ok(cold)
+    }
+
+    fn has_warm(&self, pool: &str) -> bool {
+        let state = self.store.read();
+        state
+            .instances
+            .iter()
+            .flat_map(|listing| listing.warm.values())
+            .any(|it| it.stopped && it.pool == pool)
+    }
+
+    async fn claims_of_pool(&self, pool: &str) -> Result<Vec<Arc<NodeClaim>>> {
+        let selector = ListParams::default().labels(&format!("{}={pool}", labels::NODE_POOL));
+        let claims =
+            self.claims().list(&selector).await.context("cannot list the pool's claims")?;
+        Ok(claims.into_iter().map(Arc::new).collect())
+    }
+
+    async fn fill(&self, fill: &Fill) -> Result<()> {
+        let class = self.store.read().classes.named(&fill.class).cloned();
+        let class = class
+            .filter(|class| crate::store::is_resolved(class))
+            .context("its class has just changed")?;
+        let launch = Launch {
+            class: &class,
+            pool: &fill.pool,
+            labels: &fill.labels,
+            taints: &fill.taints,
+            capacity_type: CapacityType::OnDemand,
+            offerings: &fill.offerings,
+            count: fill.count,
+            token: &fill.token,
+            agent: &self.agent_settings,
+            warm: Some(&fill.fingerprint),
+        };
+        // Not recorded as an outage: what stops only warm instances must not stop cold launches.
+        let request = self.cloud.prepare_launch(&launch).await.inspect_err(|failure| {
+            self.tell_pool(&fill.pool, Note::warning("RefillFailed", failure.to_string()))
+        })?;
+        let fleet = self.cloud.create_fleet(&request).await?;
+        self.note_outages(&fleet.failures);
+        if let Some(failure) = fleet.failures.first().filter(|_| fleet.instances.is_empty()) {
+            bail!("{failure}");
+        }
+        for instance in fleet.instances {
+            self.tell_pool(
+                &fill.pool,
+                Note::normal("Warming", format!("launched {} into the warm pool", instance.id)),
+            );
+            self.list_warm(fill, instance);
+        }
+        Ok(())
+    }
+
+    /// Counts a new instance at once, without waiting for EC2 to list it.
+    fn list_warm(
+        &self,
+        fill: &Fill,
+        Launched { id, instance_type, zone, subnet_id, image_id, .. }: Launched,
+    ) {
+        self.store.update(|state| {
+            let listing = state.instances.as_mut().map(Arc::make_mut);
+            let Some(listing) = listing.filter(|listing| !listing.instances.contains_key(&id))
+            else {
+                return;
+            };
+            let (pool, fingerprint) = (fill.pool.clone(), fill.fingerprint.clone());
+            listing.warm.insert(
+                id.clone(),
+                WarmInstance {
+                    pool,
+                    fingerprint,
+                    instance_type,
+                    zone,
+                    subnet_id,
+                    image_id,
+                    stopped: false,
+                },
+            );
+            listing.instances.insert(
+                id,
+                Instance {
+                    state: InstanceState::Up,
+                    launch_token: fill.token.clone(),
+                    launched_at: Timestamp::now(),
+                },
+            );
+        });
+    }
+
+    /// A claim whose instance EC2 will not start fails, and its pods are planned again.
+    async fn start_warm(&self, instances: &[String]) -> Result<()> {
+        let mut others = Vec::new();
+        for (id, outcome) in self.cloud.start(instances).await {
+            match &outcome {
+                Err(error @ Error::Refused { action: "ec2:StartInstances", code, .. }) => {
+                    self.give_up_on(&id, code, error).await?
+                }
+                _ => others.push((id, outcome)),
+            }
+        }
+        self.record_warm(others, |it| {
+            it.stopped = false;
+            true
+        })
+    }
+
+    async fn give_up_on(&self, instance: &str, code: &str, error: &Error) -> Result<()> {
+        let Some(claim) = self.store.read().claim_of(instance).cloned() else { return Ok(()) };
+        let (status, now) = (claim.state().clone(), Timestamp::now());
+        if let ("InsufficientInstanceCapacity", Some(instance_type), Some(zone)) =
+            (code, status.instance_type, status.zone)
+        {
+            let scope =
+                Scope::Offering { instance_type, zone, capacity_type: CapacityType::OnDemand };
+            self.store.update(|state| {
+                state.backoff.fail(scope, error.to_string(), AFTER_NO_CAPACITY, now)
+            });
+        }
+        let departure = Departure::new(
+            reason::LAUNCH_FAILED,
+            format!("warm instance {instance} did not start: {error}"),
+            now,
+        );
+        self.retire(claim.name(), &departure, None).await
+    }
+
+    /// Brings the listing up to date with the calls that succeeded, and fails if any did not.
+    /// `change` says whether the instance is still warm.
+    fn record_warm(
+        &self,
+        outcomes: Outcomes,
+        change: impl Fn(&mut WarmInstance) -> bool,
+    ) -> Result<()> {
+        self.store.update(|state| {
+            let Some(listing) = state.instances.as_mut().map(Arc::make_mut) else { return };
+            for (id, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
+                if let Some(listed) =
+                    listing.instances.get_mut(id).filter(|it| it.state == InstanceState::Stopped)
+                {
+                    listed.state = InstanceState::Up;
+                }
+                if listing.warm.get_mut(id).is_some_and(|it| !change(it)) {
+                    listing.warm.remove(id);
+                }
+            }
+        });
+        Ok(outcomes.into_iter().try_for_each(|(_, outcome)| outcome)?)
+    }
+
+    async fn discard(&self, instance: &str, pool: &str, why: &str) -> Result<()> {
+        let _only_one = self.warm_lock.lock().await;
+        let claims = self.claims_of_pool(pool).await?;
+        if claims.iter().all(|claim| claim.state().instance_id.as_deref() != Some(instance)) {
+            self.terminate_if_vacant(instance, None).await?;
+            self.tell_pool(
+                pool,
+                Note::normal("WarmInstanceDiscarded", format!("terminated {instance}: {why}")),
+            );
+        }
+        Ok(())
+    }
+
+    fn tell_pool(&self, name: &str, note: Note) {
+        let pool = self.store.read().pools.named(name).map(|pool| pool.object_ref(&()));
+        if let Some(pool) = pool {
+            self.events.announce(pool, note);
+        }
+    }
+}
