@@ -18,36 +18,30 @@ pub(super) struct Agent {
 }
 
 impl Agent {
-    /// Kills the process, and says so if it had already ended.
+    /// Kills the process, and says so if it had already crashed.
     fn stop(&mut self) -> Option<String> {
-        self.process
-            .take()?
-            .ensure_running()
-            .err()
-            .map(|error| error.to_string())
+        crash(&mut self.process.take()?)
     }
+}
+
+/// An agent exits with success only when a test has sent it SIGTERM.
+fn crash(process: &mut Process) -> Option<String> {
+    process.exit_status().filter(|status| !status.success())?;
+    Some(process.ensure_running().err()?.to_string())
 }
 
 impl Nodes {
     pub(super) async fn install_agent(&self, id: &str) -> Result<()> {
         let imds = self.aws.serve_imds(id).await?;
-        self.lock().agents.insert(
-            id.to_owned(),
-            Agent {
-                imds,
-                process: None,
-            },
-        );
+        self.lock().agents.insert(id.to_owned(), Agent { imds, process: None });
         Ok(())
     }
 
     pub(crate) fn start_agent(&self, id: &str) -> Result<()> {
         let state = &mut *self.lock();
         ensure!(!state.closed, "the sandbox is stopping");
-        let agent = state
-            .agents
-            .get_mut(id)
-            .with_context(|| format!("{id} is down, or has no agent"))?;
+        let agent =
+            state.agents.get_mut(id).with_context(|| format!("{id} is down, or has no agent"))?;
         state.crashes.extend(agent.stop());
         let root = self.host_root(id);
         let binary = match &self.settings.agent_binary {
@@ -71,10 +65,8 @@ impl Nodes {
 
     pub(crate) fn kill_agent(&self, id: &str) -> Result<()> {
         let state = &mut *self.lock();
-        let agent = state
-            .agents
-            .get_mut(id)
-            .with_context(|| format!("{id} is down, or has no agent"))?;
+        let agent =
+            state.agents.get_mut(id).with_context(|| format!("{id} is down, or has no agent"))?;
         state.crashes.extend(agent.stop());
         Ok(())
     }
@@ -89,20 +81,14 @@ impl Nodes {
 
     pub(super) fn remove_agent(&self, id: &str) {
         let state = &mut *self.lock();
-        state
-            .crashes
-            .extend(state.agents.remove(id).and_then(|mut agent| agent.stop()));
+        state.crashes.extend(state.agents.remove(id).and_then(|mut agent| agent.stop()));
     }
 
     /// How each agent that was not told to has ended.
     pub(crate) fn crashes(&self) -> Vec<String> {
         let state = &mut *self.lock();
-        let processes = state
-            .agents
-            .values_mut()
-            .filter_map(|agent| agent.process.as_mut());
-        let ended =
-            processes.filter_map(|process| Some(process.ensure_running().err()?.to_string()));
+        let processes = state.agents.values_mut().filter_map(|agent| agent.process.as_mut());
+        let ended = processes.filter_map(crash);
         state.crashes.iter().cloned().chain(ended).collect()
     }
 

@@ -45,8 +45,26 @@ impl Home {
         Ok(Self(std::path::absolute(folder)?))
     }
 
+    fn state(&self) -> PathBuf {
+        self.0.join("sandbox.state")
+    }
+
     fn socket(&self) -> PathBuf {
-        self.0.join("control")
+        self.state().join("control")
+    }
+
+    fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    /// The folder may be the user's own, so a file that is not one of our links stays.
+    fn remove_files(&self) {
+        let _ = fs::remove_dir_all(self.state());
+        for link in [self.kubeconfig(), self.logs()] {
+            if fs::read_link(&link).is_ok_and(|target| target.starts_with(self.state())) {
+                let _ = fs::remove_file(link);
+            }
+        }
     }
 
     fn kubeconfig(&self) -> PathBuf {
@@ -56,12 +74,9 @@ impl Home {
     /// Held for as long as a sandbox is starting or up here.
     fn lock(&self) -> Result<File> {
         let folder = self.0.display();
-        let made = fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.0);
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
         made.with_context(|| format!("cannot make {folder}; choose another with --dir"))?;
-        let lock = File::create(self.0.join("lock"))?;
+        let lock = File::create(self.0.join("sandbox.lock"))?;
         lock.try_lock().with_context(|| {
             format!("a sandbox is already up in {folder}; run `drover-sandbox down`, or choose another --dir")
         })?;
@@ -73,17 +88,12 @@ impl Home {
         drop(self.lock()?);
         eprintln!("Starting etcd, Kubernetes, the AWS stand-in and the coordinator...");
         let (log, mut arguments) = (self.0.join("sandbox.log"), arguments());
-        let end_of_own = arguments
-            .iter()
-            .position(|argument| argument == "--")
-            .unwrap_or(arguments.len());
+        let end_of_own =
+            arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
         arguments.insert(end_of_own, "--foreground".into());
         let mut command = std::process::Command::new(std::env::current_exe()?);
         command.args(&arguments[1..]).process_group(0);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(&log)?);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
         let mut starting = Starting(Some(command.spawn()?));
         wait_within(4 * PATIENCE, "the sandbox to start", async || {
             if let Some(child) = &mut starting.0
@@ -104,7 +114,7 @@ impl Home {
     }
 
     fn announce(&self) {
-        let (kubeconfig, logs) = (self.kubeconfig(), self.0.join("logs"));
+        let (kubeconfig, logs) = (self.kubeconfig(), self.logs());
         eprintln!(
             "The sandbox is up until `drover-sandbox down`. Its logs are in {}.",
             logs.display()
@@ -115,16 +125,18 @@ impl Home {
 
     pub async fn serve(&self, settings: Settings) -> Result<()> {
         let lock = self.lock()?;
-        let links = [self.socket(), self.kubeconfig(), self.0.join("logs")];
-        let remove_links = || links.iter().for_each(|link| drop(fs::remove_file(link)));
-        remove_links();
-        let sandbox = Sandbox::start(Settings {
-            parent_folder: self.0.clone(),
-            ..settings
-        })
-        .await?;
-        std::os::unix::fs::symlink(sandbox.cluster.kubeconfig(), &links[1])?;
-        std::os::unix::fs::symlink(sandbox.logs(), &links[2])?;
+        // A sandbox that was killed has left its files.
+        self.remove_files();
+        fs::create_dir(self.state())?;
+        let sandbox = Sandbox::start(Settings { parent_folder: self.state(), ..settings }).await?;
+        for (target, link) in
+            [(sandbox.cluster.kubeconfig(), self.kubeconfig()), (&sandbox.logs(), self.logs())]
+        {
+            let linked = std::os::unix::fs::symlink(target, &link);
+            linked.with_context(|| {
+                format!("cannot make {}; choose an empty --dir", link.display())
+            })?;
+        }
         let listener =
             UnixListener::bind(self.socket()).context("cannot listen; choose a shorter --dir")?;
         self.announce();
@@ -133,7 +145,7 @@ impl Home {
             let answer = match read_command(&mut stream).await {
                 Ok(Command::Down) => {
                     sandbox.discard();
-                    remove_links();
+                    self.remove_files();
                     drop(lock);
                     return send(&mut stream, &Answer::Ok(String::new())).await;
                 }
@@ -149,28 +161,20 @@ impl Home {
     /// Has the sandbox that is up carry out this command.
     pub async fn forward(&self) -> Result<()> {
         let Ok(mut stream) = UnixStream::connect(self.socket()).await else {
-            bail!(
-                "no sandbox is up in {}; start one with `drover-sandbox up`",
-                self.0.display()
-            );
+            bail!("no sandbox is up in {}; start one with `drover-sandbox up`", self.0.display());
         };
         send(&mut stream, &arguments()).await?;
         let mut answer = Vec::new();
         timeout(2 * PATIENCE, stream.read_to_end(&mut answer))
             .await
             .context("the sandbox does not answer")??;
-        print!(
-            "{}",
-            serde_json::from_slice::<Answer>(&answer)?.map_err(|error| anyhow!(error))?
-        );
+        print!("{}", serde_json::from_slice::<Answer>(&answer)?.map_err(|error| anyhow!(error))?);
         Ok(())
     }
 }
 
 fn arguments() -> Vec<String> {
-    std::env::args_os()
-        .map(|argument| argument.to_string_lossy().into_owned())
-        .collect()
+    std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect()
 }
 
 async fn send(stream: &mut UnixStream, message: &impl serde::Serialize) -> Result<()> {
@@ -180,10 +184,6 @@ async fn send(stream: &mut UnixStream, message: &impl serde::Serialize) -> Resul
 
 async fn read_command(stream: &mut UnixStream) -> Result<Command> {
     let mut request = Vec::new();
-    timeout(
-        REQUEST_TIMEOUT,
-        stream.take(LONGEST_REQUEST).read_to_end(&mut request),
-    )
-    .await??;
+    timeout(REQUEST_TIMEOUT, stream.take(LONGEST_REQUEST).read_to_end(&mut request)).await??;
     Ok(Cli::try_parse_from(serde_json::from_slice::<Vec<String>>(&request)?)?.command)
 }

@@ -26,11 +26,9 @@ pub async fn run() -> Result<()> {
         "1. Starting a real etcd, kube-apiserver, controller manager and scheduler, and drover's coordinator."
     );
     println!("   AWS and the kubelet are stand-ins on this machine, so nothing is billed.");
-    let sandbox = Sandbox::start(Settings {
-        boot_time: Duration::from_secs(2),
-        ..Settings::default()
-    })
-    .await?;
+    let sandbox =
+        Sandbox::start(Settings { boot_time: Duration::from_secs(2), ..Settings::default() })
+            .await?;
     let demo = Demo { sandbox, started };
     demo.say("The coordinator is ready. The cluster has no nodes.");
 
@@ -38,10 +36,7 @@ pub async fn run() -> Result<()> {
         "\n2. Applying examples/demo: a spot pool, and {REPLICAS} replicas with a PodDisruptionBudget."
     );
     let victim = demo.deploy().await?;
-    println!(
-        "\n3. EC2 wants {} back. A two-minute spot warning arrives on the queue.",
-        victim.id
-    );
+    println!("\n3. EC2 wants {} back. A two-minute spot warning arrives on the queue.", victim.id);
     demo.interrupt(&victim).await?;
     println!("\n4. Scaling the application to zero.");
     demo.scale_to_zero().await?;
@@ -65,11 +60,8 @@ impl Demo {
             let pods = sandbox.cluster.running_pods(SELECTOR, REPLICAS).await;
             self.tell_of_launches(&mut launched).await?;
             // Enrolling is the only use that anyone has for an instance's signed identity.
-            for id in sandbox
-                .aws
-                .calls("GetCallerIdentity")
-                .into_iter()
-                .filter_map(|call| call.instance)
+            for id in
+                sandbox.aws.calls("GetCallerIdentity").into_iter().filter_map(|call| call.instance)
             {
                 if enrolled.insert(id.clone()) {
                     self.say(&format!(
@@ -92,17 +84,13 @@ impl Demo {
 
     async fn interrupt(&self, victim: &Instance) -> Result<()> {
         let (sandbox, node) = (&self.sandbox, &victim.node_name);
-        let mut launched = sandbox
-            .aws
-            .instances()
-            .into_iter()
-            .map(|instance| instance.id)
-            .collect();
+        let mut launched =
+            sandbox.aws.instances().into_iter().map(|instance| instance.id).collect();
         let mut told = BTreeSet::from_iter(sandbox.cluster.events(node).await?);
+        let mut to_evict = sandbox.cluster.pods(SELECTOR).await?;
+        to_evict.retain(|pod| sandbox.instance_of(pod).is_ok_and(|it| it.id == victim.id));
         let (warned, mut fewest) = (Instant::now(), REPLICAS);
-        sandbox
-            .aws
-            .spot_notice(&victim.id, Via::Queue, SPOT_NOTICE)?;
+        sandbox.aws.spot_notice(&victim.id, Via::Queue, SPOT_NOTICE)?;
         let moved = async || {
             let mut pods = sandbox.cluster.pods(SELECTOR).await?;
             pods.retain(drover_sandbox::is_running);
@@ -111,6 +99,12 @@ impl Demo {
                 if told.insert(event.clone()) {
                     self.say(&format!("Its agent reports {event}"));
                 }
+            }
+            let log = sandbox.agent_log(&victim.id)?;
+            for pod in to_evict
+                .extract_if(.., |pod| log.contains(&format!("evicted default/{}", pod.name_any())))
+            {
+                self.say(&format!("Its agent evicted {}.", pod.name_any()));
             }
             self.tell_of_launches(&mut launched).await?;
             let elsewhere = pods
@@ -122,25 +116,21 @@ impl Demo {
                 pods.len()
             );
             ensure!(
-                told.iter()
-                    .any(|event| event.starts_with("CordonAndDrain:")),
-                "its agent has not reported a drain"
+                to_evict.is_empty(),
+                "{} of the pods were not evicted by its agent",
+                to_evict.len()
             );
             Ok(pods)
         };
         let pods = sandbox
-            .wait_for(
-                "the agent to drain the node and the pods to run elsewhere",
-                moved,
-            )
+            .wait_for("the agent to drain the node and the pods to run elsewhere", moved)
             .await?;
         ensure!(
             fewest >= REPLICAS - 1,
             "the budget was broken: only {fewest} replicas were running"
         );
-        let spare = SPOT_NOTICE
-            .checked_sub(warned.elapsed())
-            .context("the drain missed its deadline")?;
+        let spare =
+            SPOT_NOTICE.checked_sub(warned.elapsed()).context("the drain missed its deadline")?;
         self.say(&format!(
             "The pods have moved with {} s to spare, and at least {fewest} were always running.",
             spare.as_secs()
@@ -159,43 +149,30 @@ impl Demo {
                     self.say(&format!("{} is terminated.", instance.id));
                 }
             }
-            let (claims, nodes) = (
-                sandbox.cluster.list::<NodeClaim>().await?,
-                sandbox.cluster.list::<Node>().await?,
-            );
+            let (claims, nodes) =
+                (sandbox.cluster.list::<NodeClaim>().await?, sandbox.cluster.list::<Node>().await?);
             ensure!(
                 gone.len() == instances.len() && claims.is_empty() && nodes.is_empty(),
                 "some are left"
             );
             Ok(())
         };
-        sandbox
-            .wait_for("every instance, claim and node to go", all_gone)
-            .await?;
+        sandbox.wait_for("every instance, claim and node to go", all_gone).await?;
         self.say("No instance, claim or node is left.");
         Ok(())
     }
 
     async fn tell_of_launches(&self, told: &mut BTreeSet<String>) -> Result<()> {
         for claim in self.sandbox.cluster.list::<NodeClaim>().await? {
-            let Some(id) = claim
-                .state()
-                .instance_id
-                .as_ref()
-                .filter(|id| told.insert(id.to_string()))
+            let Some(id) =
+                claim.state().instance_id.as_ref().filter(|id| told.insert(id.to_string()))
             else {
                 continue;
             };
-            let Instance {
-                instance_type,
-                capacity_type,
-                zone,
-                ..
-            } = self.sandbox.aws.instance(id)?;
-            let price = claim
-                .state()
-                .price_per_hour
-                .map(|price| format!(", at ${price:.4} an hour"));
+            let Instance { instance_type, capacity_type, zone, .. } =
+                self.sandbox.aws.instance(id)?;
+            let price =
+                claim.state().price_per_hour.map(|price| format!(", at ${price:.4} an hour"));
             self.say(&format!(
                 "Launched {id}: {instance_type}, {capacity_type}, in {zone}{}.",
                 price.unwrap_or_default()
