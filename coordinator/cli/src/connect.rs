@@ -22,6 +22,10 @@ pub(crate) struct Target {
     /// The kubeconfig context [default: the current one]
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// The namespace of the pod to explain [default: the context's]. For dashboard, snapshot and
+    /// plan --live, that of the coordinator [default: wherever its Lease is]
+    #[arg(short, long, global = true, value_name = "NAME")]
+    pub namespace: Option<String>,
 }
 
 impl Target {

@@ -1,7 +1,12 @@
 //! drover, the command line. Results go to stdout, and remarks to stderr.
 
 mod connect;
+mod coordinator;
+mod dashboard;
+mod explain;
 mod mirror;
+mod observe;
+mod snapshot;
 mod status;
 mod terminal;
 
@@ -24,6 +29,12 @@ struct CommandLine {
 enum Command {
     /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
     Status(status::Options),
+    /// Say why a pod is pending, or why a node exists and what keeps it
+    Explain(explain::Options),
+    /// Open the coordinator's read-only web page
+    Dashboard(dashboard::Options),
+    /// Print what the planner sees, without secrets, for `drover plan -f` to replay
+    Snapshot,
     /// Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`
     Crds,
     /// Write the man pages and shell completions that the packages hold
@@ -49,6 +60,9 @@ fn main() -> ExitCode {
 fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
     match command {
         Command::Status(options) => status::run(&target, &options),
+        Command::Explain(options) => explain::run(&target, &options),
+        Command::Dashboard(options) => dashboard::run(&target, &options),
+        Command::Snapshot => snapshot::run(&target),
         Command::Crds => terminal::print_verbatim(
             serde_saphyr::to_string_multiple(&drover_api::crds())?.trim_end(),
         ),

@@ -6,13 +6,15 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use drover_api::{EC2NodeClass, NodeClaim, NodePool};
+use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_explain::Decision;
 use drover_planner::Snapshot;
 use drover_planner::cluster::Interner;
 use futures::stream::{LocalBoxStream, SelectAll};
 use futures::{StreamExt, future};
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, storage::v1 as storage};
+use k8s_openapi::api::{
+    apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
+};
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
@@ -63,6 +65,7 @@ impl Mirror {
     pub(crate) fn with_fleet(mut self) -> Self {
         self.own::<NodePool>(|it| &mut it.pools);
         self.own::<NodeClaim>(|it| &mut it.claims);
+        self.own::<NodeRollout>(|it| &mut it.rollouts);
         self.view::<core::Node, _>(|it| &mut it.cluster.nodes);
         let interner = RefCell::new(Interner::default());
         let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
@@ -76,6 +79,7 @@ impl Mirror {
     pub(crate) fn with_planning(mut self) -> Self {
         self.own::<EC2NodeClass>(|it| &mut it.classes);
         self.view::<apps::DaemonSet, _>(|it| &mut it.cluster.daemon_sets);
+        self.view::<policy::PodDisruptionBudget, _>(|it| &mut it.cluster.pod_budgets);
         self.view::<core::Namespace, _>(|it| &mut it.cluster.namespaces);
         self.view::<core::PersistentVolumeClaim, _>(|it| &mut it.cluster.volume_claims);
         self.view::<core::PersistentVolume, _>(|it| &mut it.cluster.volumes);

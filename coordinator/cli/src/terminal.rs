@@ -7,6 +7,7 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
+pub(crate) use drover_explain::counted;
 use jiff::SignedDuration;
 use serde::Serialize;
 
@@ -108,11 +109,6 @@ pub(crate) fn monthly(per_hour: f64) -> String {
 
 pub(crate) fn percent(share: Option<f64>) -> String {
     share.map_or("-".to_owned(), |it| format!("{:.0}%", it * 100.0))
-}
-
-/// `1 node`, `2 nodes`.
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// In one unit, like kubectl's AGE.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use drover_dashboard::Dashboard;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::mpsc;
@@ -25,24 +26,18 @@ pub struct Note {
 
 impl Note {
     pub fn normal(reason: &str, message: impl Into<String>) -> Self {
-        Self {
-            kind: EventType::Normal,
-            reason: reason.to_owned(),
-            message: message.into(),
-        }
+        Self { kind: EventType::Normal, reason: reason.to_owned(), message: message.into() }
     }
 
     pub fn warning(reason: &str, message: impl Into<String>) -> Self {
-        Self {
-            kind: EventType::Warning,
-            ..Self::normal(reason, message)
-        }
+        Self { kind: EventType::Warning, ..Self::normal(reason, message) }
     }
 }
 
 pub struct Events {
     queue: mpsc::Sender<(ObjectReference, Note)>,
     told: Mutex<Told>,
+    dashboard: Dashboard,
 }
 
 #[derive(Default)]
@@ -54,17 +49,16 @@ struct Told {
 
 impl Events {
     /// Returns the future that writes the Events, too.
-    pub fn new(client: kube::Client, identity: &str) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(
+        client: kube::Client,
+        identity: &str,
+        dashboard: Dashboard,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, receiver) = mpsc::channel(QUEUE);
-        let reporter = Reporter {
-            controller: "drover".to_owned(),
-            instance: Some(identity.to_owned()),
-        };
+        let reporter =
+            Reporter { controller: "drover".to_owned(), instance: Some(identity.to_owned()) };
         (
-            Self {
-                queue,
-                told: Mutex::default(),
-            },
+            Self { queue, told: Mutex::default(), dashboard },
             write_all(Recorder::new(client, reporter), receiver),
         )
     }
@@ -80,6 +74,12 @@ impl Events {
         {
             return true;
         }
+        let warning = note.kind == EventType::Warning;
+        if let Some(decision) =
+            crate::dashboard::decision(&about, warning, &note.reason, &note.message)
+        {
+            self.dashboard.record(decision);
+        }
         let Ok(slot) = self.queue.try_reserve() else {
             return false;
         };
@@ -87,18 +87,15 @@ impl Events {
             told.last.retain(|_, (_, at)| at.elapsed() < RETELL_AFTER);
             told.after_last_sweep = told.last.len();
         }
-        told.last
-            .insert(key, (note.message.clone(), Instant::now()));
+        told.last.insert(key, (note.message.clone(), Instant::now()));
         slot.send((about, note));
         true
     }
 
     /// As [`Self::tell`], for news about drover's own objects, which also belongs in the log.
     pub fn announce(&self, about: ObjectReference, note: Note) {
-        let (kind, name) = (
-            about.kind.as_deref().unwrap_or_default(),
-            about.name.as_deref().unwrap_or_default(),
-        );
+        let (kind, name) =
+            (about.kind.as_deref().unwrap_or_default(), about.name.as_deref().unwrap_or_default());
         match note.kind {
             EventType::Normal => info!(reason = note.reason, "{kind} {name}: {}", note.message),
             EventType::Warning => warn!(reason = note.reason, "{kind} {name}: {}", note.message),
@@ -113,30 +110,13 @@ impl Events {
 }
 
 async fn write_all(recorder: Recorder, mut queue: mpsc::Receiver<(ObjectReference, Note)>) {
-    while let Some((
-        about,
-        Note {
-            kind,
-            reason,
-            mut message,
-        },
-    )) = queue.recv().await
-    {
+    while let Some((about, Note { kind, reason, mut message })) = queue.recv().await {
         message.truncate(message.floor_char_boundary(NOTE_BYTES));
         // The recorder merges Events that differ only in their note, and keeps the first note.
         let action = format!("{reason}-{:08x}", digest(&message));
-        let event = Event {
-            type_: kind,
-            reason,
-            note: Some(message),
-            action,
-            secondary: None,
-        };
+        let event = Event { type_: kind, reason, note: Some(message), action, secondary: None };
         let written = tokio::time::timeout(WRITE_TIMEOUT, recorder.publish(&event, &about)).await;
-        if let Err(error) = written
-            .map_err(anyhow::Error::from)
-            .and_then(|reply| Ok(reply?))
-        {
+        if let Err(error) = written.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
             warn!(
                 "cannot write the Event {} about {}: {error}",
                 event.reason,

@@ -63,6 +63,9 @@ pub struct Run {
     /// The address of /healthz, /readyz and /metrics.
     #[arg(long, env = "DROVER_HTTP_LISTEN", default_value = "0.0.0.0:8080")]
     pub http_listen: SocketAddr,
+    /// The address of the web page, which has no log-in. `drover dashboard` finds its port.
+    #[arg(long, env = "DROVER_DASHBOARD_LISTEN", default_value = "127.0.0.1:0")]
+    pub dashboard_listen: SocketAddr,
     /// The SQS queue of interruption events. With {instance_id} in it, each node has its own.
     #[arg(long, env = "DROVER_QUEUE_URL")]
     pub queue_url: Option<String>,

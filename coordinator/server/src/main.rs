@@ -6,6 +6,7 @@
 mod agents;
 mod authority;
 mod aws_watch;
+mod dashboard;
 mod events;
 mod executor;
 mod flags;
@@ -44,6 +45,7 @@ struct Coordinator {
     cloud: drover_aws::Cloud,
     store: Arc<store::Store>,
     events: events::Events,
+    dashboard: drover_dashboard::Dashboard,
     terminator: executor::Terminator,
     agent_settings: drover_aws::AgentSettings,
     /// Held while a warm instance is given to a claim or discarded.
@@ -93,6 +95,8 @@ async fn run(flags: &Run) -> Result<()> {
         None => format!("{}/{}", hostname::get()?.display(), listener.local_addr()?),
     };
     tokio::spawn(http::serve(listener, Arc::clone(&status)));
+    let (dashboard, annotations) =
+        dashboard::start(flags.dashboard_listen, &flags.cluster_name, &identity).await?;
 
     let become_leader = async {
         let clients = tokio::time::timeout(CONNECT_TIMEOUT, Clients::connect(flags)).await;
@@ -100,7 +104,6 @@ async fn run(flags: &Run) -> Result<()> {
             "the API server or AWS did not answer, or the agents' load balancer has no address",
         )??;
         let stand_by = || status.set_role(Role::Standby);
-        let annotations = Default::default();
         let leadership = Leadership::acquire(
             clients.kube.clone(),
             &flags.namespace,
@@ -121,7 +124,7 @@ async fn run(flags: &Run) -> Result<()> {
         // After a pause of the whole process, the Lease is looked at before anything is decided.
         biased;
         lost = leadership.hold() => return Err(lost),
-        outcome = lead::lead(flags, &identity, clients, store) => outcome,
+        outcome = lead::lead(flags, &identity, clients, store, dashboard) => outcome,
         () = stop => Ok(()),
     };
     if let Err(error) = leadership.release().await {

@@ -2,7 +2,7 @@
 
 use drover_api::nodeclaim::{NoticeKind, Phase};
 use drover_explain::Status;
-use drover_explain::status::{Health, NodeStatus, PoolStatus, Totals};
+use drover_explain::status::{Health, NodeStatus, PoolStatus, Rollout, Totals};
 use jiff::Timestamp;
 
 use crate::terminal::{BAD, HEADING, NOTABLE, Text, counted, money, monthly, percent, span};
@@ -26,6 +26,8 @@ pub(super) fn render(status: &Status, wide: bool) -> Text {
     let most = if wide { usize::MAX } else { MOST_LINES };
     list(&mut text, "Problems", BAD, problems(status), most);
     list(&mut text, "Interruptions", NOTABLE, interruptions(status), most);
+    let rollouts = status.rollouts.iter().map(rollout).collect();
+    list(&mut text, "Rollouts", Default::default(), rollouts, most);
     let changing = status.nodes.iter().filter_map(change).collect();
     list(&mut text, "Under way", Default::default(), changing, most);
     if wide && !status.nodes.is_empty() {
@@ -149,6 +151,11 @@ fn interruptions(status: &Status) -> Vec<String> {
         lines.push(format!("{} (gone), {age} ago: {}", it.name, it.message));
     }
     lines
+}
+
+fn rollout(it: &Rollout) -> String {
+    let all = counted(it.replaced as usize + it.remaining as usize, "node");
+    format!("{}: {}, {} of {all} replaced; {}", it.name, it.phase, it.replaced, it.message)
 }
 
 fn change(node: &NodeStatus) -> Option<String> {

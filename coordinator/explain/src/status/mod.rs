@@ -4,6 +4,7 @@
 
 mod health;
 mod node;
+mod rollout;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 pub use health::{Health, Problem};
 pub use node::{NodeStatus, Use};
+pub use rollout::Rollout;
 pub use totals::{HealthCounts, Totals};
 
 use crate::Decision;
@@ -41,6 +43,8 @@ pub struct Status {
     pub interruptions: Vec<Interruption>,
     /// The notices that are still remembered, whether or not their nodes are gone. Latest first.
     pub recent_interruptions: Vec<Decision>,
+    /// Those under way, then the last that have ended within a day.
+    pub rollouts: Vec<Rollout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -92,6 +96,7 @@ impl Status {
             nodes,
             interruptions,
             recent_interruptions,
+            rollouts: rollout::rollouts(snapshot, now),
         }
     }
 }

@@ -1,0 +1,75 @@
+//! The coordinator's read-only web page, and the answers that the command line asks it for.
+//!
+//! The coordinator hands over each round's snapshot and decisions, and nothing flows back. There
+//! is no log-in: it listens on loopback, so reaching it takes the right to forward a port to its
+//! pod. What it serves holds no secret all the same.
+
+mod costs;
+mod log;
+mod routes;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_explain::Decision;
+use drover_planner::Snapshot;
+use drover_planner::provision::Provisioning;
+use jiff::Timestamp;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+/// A handle, which is cheap to clone.
+#[derive(Clone)]
+pub struct Dashboard(Arc<Shared>);
+
+struct Shared {
+    cluster: String,
+    identity: String,
+    memory: Mutex<Memory>,
+    /// One answer is worked out at a time, so that viewers cannot starve planning.
+    turn: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct Memory {
+    round: Option<Arc<Round>>,
+    costs: costs::Costs,
+    log: log::Log,
+}
+
+struct Round {
+    snapshot: Snapshot,
+    provisioning: Provisioning,
+    at: Timestamp,
+}
+
+impl Dashboard {
+    /// `identity` is the coordinator's name in the Lease.
+    pub fn new(cluster: &str, identity: &str) -> Self {
+        Self(Arc::new(Shared {
+            cluster: cluster.to_owned(),
+            identity: identity.to_owned(),
+            memory: Mutex::default(),
+            turn: Arc::new(Semaphore::new(1)),
+        }))
+    }
+
+    /// Takes the place of the last round.
+    pub fn show(&self, snapshot: Snapshot, provisioning: Provisioning, at: Timestamp) {
+        let mut memory = self.memory();
+        memory.costs.sample(&snapshot.claims, at);
+        memory.round = Some(Arc::new(Round { snapshot, provisioning, at }));
+    }
+
+    pub fn record(&self, decision: Decision) {
+        self.memory().log.record(decision);
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+        let on_loopback = listener.local_addr()?.ip().is_loopback();
+        axum::serve(listener, routes::all(self, on_loopback)).await
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.0.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,179 @@
+//! What is served. Every route is a GET, and none changes anything.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderName, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use drover_explain::{Answer, Decision, SnapshotFile, Status};
+use drover_planner::disruption::outlook;
+use serde::Serialize;
+
+use crate::costs::Sample;
+use crate::log::Log;
+use crate::{Dashboard, Round};
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const ASSETS: [(&str, &str, &str); 8] = [
+    ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("../assets/style.css")),
+    ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
+    ("/main.js", SCRIPT, include_str!("../assets/main.js")),
+    ("/dom.js", SCRIPT, include_str!("../assets/dom.js")),
+    ("/map.js", SCRIPT, include_str!("../assets/map.js")),
+    ("/chart.js", SCRIPT, include_str!("../assets/chart.js")),
+    ("/panels.js", SCRIPT, include_str!("../assets/panels.js")),
+];
+
+/// With Trusted Types required and no policy, the browser refuses to parse any string as markup.
+const HEADERS: [(HeaderName, &str); 3] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+/// More than anyone scrolls through. A node's own history is looked up in the whole log.
+const SHOWN_DECISIONS: usize = 300;
+const SHOWN_WORKLOADS: usize = 50;
+
+pub(crate) fn all(dashboard: Dashboard, on_loopback: bool) -> Router {
+    let mut routes = Router::new()
+        .route("/api/v1/identity", get(identity))
+        .route("/api/v1/overview", get(overview))
+        .route("/api/v1/nodes/{name}", get(node))
+        .route("/api/v1/pods/{namespace}/{name}", get(pod))
+        .route("/api/v1/snapshot", get(snapshot))
+        .route("/api/v1/catalog", get(catalog));
+    for (path, kind, body) in ASSETS {
+        routes =
+            routes.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], body) }));
+    }
+    routes.layer(middleware::from_fn_with_state(on_loopback, guard)).with_state(dashboard)
+}
+
+/// A web site can point its own name at 127.0.0.1 to read a forwarded port, but the browser then
+/// sends that name.
+async fn guard(State(on_loopback): State<bool>, request: Request, next: Next) -> Response {
+    let host =
+        request.headers().get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
+    let is_local = host.is_some_and(|it| matches!(it.host(), "localhost" | "127.0.0.1" | "[::1]"));
+    if on_loopback && !is_local {
+        return (StatusCode::FORBIDDEN, "open this page as localhost or 127.0.0.1\n")
+            .into_response();
+    }
+    (HEADERS, next.run(request).await).into_response()
+}
+
+async fn identity(State(dashboard): State<Dashboard>) -> Json<String> {
+    Json(dashboard.0.identity.clone())
+}
+
+#[derive(Serialize)]
+struct Overview<'a> {
+    cluster: String,
+    status: Status,
+    /// The claims that differ from what their pools would launch.
+    outdated: Vec<String>,
+    costs: Vec<Sample>,
+    unschedulable: Vec<Waiting<'a>>,
+    decisions: Vec<&'a Decision>,
+}
+
+#[derive(Serialize)]
+struct Waiting<'a> {
+    workload: &'a str,
+    count: u32,
+    reason: String,
+}
+
+async fn overview(State(dashboard): State<Dashboard>) -> Response {
+    let (cluster, costs) = (dashboard.0.cluster.clone(), dashboard.memory().costs.samples.clone());
+    respond(&dashboard, move |round, log| {
+        let unschedulable = round.provisioning.unschedulable.iter().take(SHOWN_WORKLOADS);
+        let unschedulable = unschedulable.map(|it| Waiting {
+            workload: &it.pods.workload,
+            count: it.pods.count,
+            reason: it.reason.to_string(),
+        });
+        let overview = Overview {
+            cluster,
+            status: Status::of(&round.snapshot, &log.interruptions, round.at),
+            outdated: outlook(&round.snapshot, round.at)
+                .into_iter()
+                .filter(|it| it.drift.is_some())
+                .map(|it| it.claim)
+                .collect(),
+            costs,
+            unschedulable: unschedulable.collect(),
+            decisions: log.decisions.iter().take(SHOWN_DECISIONS).collect(),
+        };
+        Json(overview).into_response()
+    })
+    .await
+}
+
+async fn node(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Response {
+    respond(&dashboard, move |round, log| {
+        Json(Answer::for_node(
+            &name,
+            &round.snapshot,
+            &round.provisioning,
+            &log.decisions,
+            round.at,
+        ))
+        .into_response()
+    })
+    .await
+}
+
+async fn pod(
+    State(dashboard): State<Dashboard>,
+    Path((namespace, name)): Path<(String, String)>,
+) -> Response {
+    respond(&dashboard, move |round, _| {
+        Json(Answer::for_pod(&namespace, &name, &round.snapshot, &round.provisioning, round.at))
+            .into_response()
+    })
+    .await
+}
+
+async fn snapshot(State(dashboard): State<Dashboard>) -> Response {
+    respond(&dashboard, |round, _| {
+        Json(SnapshotFile::new(&round.snapshot, round.at)).into_response()
+    })
+    .await
+}
+
+async fn catalog(State(dashboard): State<Dashboard>) -> Response {
+    respond(&dashboard, |round, _| Json(&round.snapshot.catalog).into_response()).await
+}
+
+/// Works out an answer from the last round, off the threads that serve watches and agents.
+async fn respond(
+    dashboard: &Dashboard,
+    answer: impl FnOnce(&Round, &Log) -> Response + Send + 'static,
+) -> Response {
+    let turn = Arc::clone(&dashboard.0.turn).acquire_owned().await;
+    let (round, log) = {
+        let memory = dashboard.memory();
+        (memory.round.clone(), memory.log.clone())
+    };
+    let Some(round) = round else {
+        let why = "this coordinator is standing by, or has not yet read the cluster\n";
+        return (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
+    };
+    let work = move || {
+        let _turn = turn;
+        answer(&round, &log)
+    };
+    let response = tokio::task::spawn_blocking(work).await;
+    response.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}

@@ -1,0 +1,215 @@
+//! Why a node exists, why it is of its type, and what keeps it.
+
+use std::collections::BTreeMap;
+
+use drover_api::nodeclaim::Offering;
+use drover_api::{CapacityType, NodeClaim};
+use drover_planner::Snapshot;
+use drover_planner::cluster::Pod;
+use drover_planner::disruption::{Outlook, outlook};
+use drover_planner::provision::{Provisioning, Purpose};
+use jiff::Timestamp;
+
+use super::{Answer, instance};
+use crate::fleet::Fleet;
+use crate::status::{NodeStatus, Use};
+use crate::{Decision, at_most, counted};
+
+const MOST_WORKLOADS: usize = 10;
+const MOST_RIVALS: usize = 3;
+
+impl Answer {
+    /// `name` is that of a Node, a claim or an instance. `None` if there is none such.
+    pub fn for_node<'a>(
+        name: &str,
+        snapshot: &Snapshot,
+        plan: &Provisioning,
+        decisions: impl IntoIterator<Item = &'a Decision>,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let is_it = |claim: &NodeClaim| {
+            let state = claim.state();
+            [Some(claim.name()), state.node_name.as_deref(), state.instance_id.as_deref()]
+                .contains(&Some(name))
+        };
+        let Some(claim) = snapshot.claims.iter().find(|it| is_it(it)) else {
+            snapshot.cluster.nodes.iter().find(|it| it.name == name)?;
+            let summary = "drover did not launch it, and never removes it. Its free room is used before any launch.";
+            return Some(Self { name: name.to_owned(), ..Self::new("NotManaged", summary) });
+        };
+        let fleet = Fleet::new(snapshot);
+        let status = NodeStatus::of(claim, &fleet, snapshot);
+        let summary = format!("{} in pool {}: {}.", status.phase, status.pool, instance(claim));
+        let answer = Self::new(&status.phase.to_string(), summary)
+            .with(
+                "Problems",
+                status.problems.iter().map(|it| format!("{}: {}", it.reason, it.message)),
+            )
+            .with("Why it exists", origin(claim, plan))
+            .with("Why this type", choice(claim))
+            .with("What it runs", load(&status, fleet.pods_on(fleet.node_of(claim))))
+            .with("Why it is leaving", departure(claim))
+            .with("What keeps it", holds(claim, &status, snapshot, now))
+            .with("History", history(claim, decisions));
+        Some(Self { name: status.name, ..answer })
+    }
+}
+
+fn origin(claim: &NodeClaim, plan: &Provisioning) -> Vec<String> {
+    let mut wanted: BTreeMap<&str, usize> = BTreeMap::new();
+    for (key, count) in &claim.spec.planned_pods {
+        // What follows the last slash tells unlike pods of one workload apart.
+        *wanted.entry(key.rsplit_once('/').map_or(key, |it| it.0)).or_default() += *count as usize;
+    }
+    let lines = wanted.iter().map(|(what, count)| match *what {
+        "headroom" => format!("launched for {} of the pool's headroom", counted(*count, "unit")),
+        workload => format!("launched for {} of {workload}", counted(*count, "pod")),
+    });
+    let mut lines = at_most(MOST_WORKLOADS, lines);
+    if lines.is_empty() {
+        lines.push("launched to bring the pool up to its minNodes or replicas".to_owned());
+    }
+    lines.extend(plan.needed.get(claim.name()).map(|purpose| {
+        let what = match purpose {
+            Purpose::Pods => "pods that are waiting for room",
+            Purpose::Replicas => "the pool's replicas",
+            Purpose::Headroom => "the pool's headroom",
+            Purpose::MinNodes => "the pool's minNodes",
+        };
+        format!("needed now for {what}")
+    }));
+    lines
+}
+
+fn choice(claim: &NodeClaim) -> Vec<String> {
+    let (offerings, state) = (&claim.spec.offerings, claim.state());
+    let Some(first) = offerings.first() else { return Vec::new() };
+    let priced =
+        |it: &Offering| format!("{} in {} (${:.4})", it.instance_type, it.zone, it.price_per_hour);
+    let measure = match claim.spec.capacity_type {
+        CapacityType::Spot => "the cheapest once the risk of interruption is weighed in",
+        CapacityType::OnDemand => "the cheapest",
+        CapacityType::Reserved => "reserved, and so already paid for",
+    };
+    let mut lines = vec![format!(
+        "EC2 was given {} that the pool allows and the planned pods fit; the first, {}, was {measure}",
+        counted(offerings.len(), "choice"),
+        priced(first),
+    )];
+    let is_got = |it: &Offering| {
+        Some(&it.instance_type) == state.instance_type.as_ref()
+            && Some(&it.zone) == state.zone.as_ref()
+    };
+    lines.extend(offerings.iter().position(is_got).map(|rank| {
+        match (rank, claim.spec.capacity_type) {
+            (0, _) => "EC2 launched that one".to_owned(),
+            (_, CapacityType::Spot) => format!(
+                "EC2 launched choice {}: for spot, it puts spare capacity before the order given",
+                rank + 1
+            ),
+            _ => format!("EC2 launched choice {}, having no room for the earlier ones", rank + 1),
+        }
+    }));
+    let mut seen = vec![&first.instance_type];
+    let rivals = offerings.iter().filter(|it| {
+        let is_new = !seen.contains(&&it.instance_type);
+        seen.push(&it.instance_type);
+        is_new
+    });
+    let rivals: Vec<_> = rivals.take(MOST_RIVALS).map(priced).collect();
+    if !rivals.is_empty() {
+        lines.push(format!("the next best types were {}", rivals.join(", ")));
+    }
+    lines
+}
+
+fn load(status: &NodeStatus, pods: &[&Pod]) -> Vec<String> {
+    let mut workloads: BTreeMap<_, usize> = BTreeMap::new();
+    for pod in pods.iter().filter(|it| it.is_workload()) {
+        *workloads.entry((&pod.namespace, &pod.workload)).or_default() += 1;
+    }
+    let lines = workloads.iter().map(|((namespace, name), count)| {
+        format!("{} of {namespace}/{name}", counted(*count, "pod"))
+    });
+    let mut lines = at_most(MOST_WORKLOADS, lines);
+    let share =
+        |(what, it): (&str, Use)| Some(format!("{:.0}% of its {what}", it.share()? * 100.0));
+    let shares = [("CPU", status.cpu), ("memory", status.memory), ("GPUs", status.gpus)];
+    let shares: Vec<_> = shares.into_iter().filter_map(share).collect();
+    if !shares.is_empty() {
+        lines.push(format!("requested, with DaemonSets: {}", shares.join(", ")));
+    }
+    lines
+}
+
+fn departure(claim: &NodeClaim) -> Vec<String> {
+    let Some(departure) = &claim.state().departure else {
+        return claim
+            .is_leaving()
+            .then(|| "its claim was deleted".to_owned())
+            .into_iter()
+            .collect();
+    };
+    let cause = format!(
+        "{}, since {}: {}",
+        departure.cause.reason, departure.since.0, departure.cause.message
+    );
+    let deadline =
+        departure.deadline.as_ref().map(|it| format!("it stops at {}, drained or not", it.0));
+    [cause].into_iter().chain(deadline).collect()
+}
+
+fn holds(
+    claim: &NodeClaim,
+    status: &NodeStatus,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Vec<String> {
+    let mut lines: Vec<_> = claim.state().waiting_on.iter().map(|it| it.message.clone()).collect();
+    let outlooks = if claim.is_initialized() { outlook(snapshot, now) } else { Vec::new() };
+    let Some(outlook) = outlooks.into_iter().find(|it| it.claim == claim.name()) else {
+        return lines;
+    };
+    if status.pods > 0 {
+        lines.push(match &outlook.consolidation_obstacle {
+            Some(obstacle) => format!("it is not consolidated: {obstacle}"),
+            None => {
+                "it may be consolidated, and is as soon as its pods can be housed for enough less"
+                    .to_owned()
+            }
+        });
+    }
+    lines.push(roll(&outlook));
+    lines.extend(outlook.expires.map(|at| format!("it expires at {at:.0}")));
+    lines
+}
+
+fn roll(outlook: &Outlook) -> String {
+    match (&outlook.drift, &outlook.roll_blocker, outlook.rolls_from) {
+        (None, None, _) => "it is up to date, and nothing would hold a roll back".to_owned(),
+        (None, Some(blocker), _) => {
+            format!("it is up to date; a roll would have to wait: {blocker}")
+        }
+        (Some(drift), Some(blocker), _) => {
+            format!("it is outdated ({drift}), and is not rolled: {blocker}")
+        }
+        (Some(drift), None, None) => {
+            format!("it is outdated ({drift}), and waits for `drover rollout start`")
+        }
+        (Some(drift), None, Some(_)) => {
+            format!("it is outdated ({drift}), and waits for its turn; see `drover rollout status`")
+        }
+    }
+}
+
+fn history<'a>(
+    claim: &NodeClaim,
+    decisions: impl IntoIterator<Item = &'a Decision>,
+) -> Vec<String> {
+    let mut own: Vec<_> = decisions
+        .into_iter()
+        .filter(|it| it.kind == "NodeClaim" && it.name == claim.name())
+        .collect();
+    own.sort_by_key(|it| it.at);
+    own.iter().map(|it| format!("{:.0} {}: {}", it.at, it.reason, it.message)).collect()
+}

@@ -1,0 +1,104 @@
+//! Which nodes would roll, and when, if changed pools and classes were applied.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use drover_api::nodeclass::EC2NodeClassSpec;
+use drover_api::{EC2NodeClass, NodePool};
+use drover_planner::Snapshot;
+use drover_planner::disruption::{Blocker, outlook};
+use jiff::Timestamp;
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Roll {
+    pub node: String,
+    pub pool: String,
+    pub cause: String,
+    /// False if it depends on what a changed selector finds in AWS.
+    pub certain: bool,
+    /// The earliest that its pool's windows and budgets allow. `None` if it waits for a person.
+    pub from: Option<Timestamp>,
+    /// What else holds it now.
+    pub held_by: Option<String>,
+}
+
+/// The snapshot as it would be just after `kubectl apply`.
+pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClass>) -> Snapshot {
+    let mut changed = snapshot.clone();
+    for pool in pools {
+        match changed.pools.iter_mut().find(|it| it.metadata.name == pool.metadata.name) {
+            Some(stored) => Arc::make_mut(stored).spec = pool.spec,
+            None => changed.pools.push(Arc::new(pool)),
+        }
+    }
+    for class in classes {
+        match changed.classes.iter_mut().find(|it| it.metadata.name == class.metadata.name) {
+            Some(stored) => Arc::make_mut(stored).spec = class.spec,
+            None => {
+                // Only AWS could resolve it, and the class that it succeeds is the best guess.
+                let name = class.metadata.name.as_deref().unwrap_or_default();
+                let mut users = changed.pools.iter().filter(|pool| class_name(pool) == name);
+                let former =
+                    users.find_map(|pool| class_of(snapshot, pool.metadata.name.as_deref()?));
+                changed.classes.push(Arc::new(EC2NodeClass {
+                    status: former.and_then(|it| it.status.clone()),
+                    ..class
+                }));
+            }
+        }
+    }
+    changed.pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    changed.classes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    changed
+}
+
+/// Every node that is outdated `after` the change, whether or not it was before.
+pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
+    let reselects = |pool: &&str| {
+        class_of(before, pool)
+            .zip(class_of(after, pool))
+            .is_some_and(|(old, new)| !selects_alike(&old.spec, &new.spec))
+    };
+    let reselecting: BTreeSet<_> =
+        after.pools.iter().filter_map(|it| it.metadata.name.as_deref()).filter(reselects).collect();
+    let nodes: HashMap<_, _> = after
+        .claims
+        .iter()
+        .filter_map(|it| Some((it.name(), it.state().node_name.as_ref()?)))
+        .collect();
+    let rolls = outlook(after, now)
+        .into_iter()
+        .filter(|it| it.drift.is_some() || reselecting.contains(it.pool.as_str()));
+    let unsure = "its class selects images, subnets or security groups differently, and only AWS can say what it finds";
+    rolls
+        .map(|it| Roll {
+            node: nodes.get(it.claim.as_str()).map_or(it.claim.clone(), |name| (*name).clone()),
+            pool: it.pool,
+            certain: it.drift.is_some(),
+            cause: it.drift.map_or(unsure.to_owned(), |drift| drift.to_string()),
+            from: it.rolls_from,
+            held_by: it
+                .roll_blocker
+                .filter(|it| !matches!(it, Blocker::Closed { .. }))
+                .map(|it| it.to_string()),
+        })
+        .collect()
+}
+
+fn class_name(pool: &NodePool) -> &str {
+    &pool.spec.template.spec.node_class_ref.name
+}
+
+fn class_of<'a>(snapshot: &'a Snapshot, pool: &str) -> Option<&'a EC2NodeClass> {
+    snapshot.class(class_name(snapshot.pool(pool)?))
+}
+
+fn selects_alike(a: &EC2NodeClassSpec, b: &EC2NodeClassSpec) -> bool {
+    a.ami_selector_terms == b.ami_selector_terms
+        && a.ami_minimum_age == b.ami_minimum_age
+        && a.subnet_selector_terms == b.subnet_selector_terms
+        && a.security_group_selector_terms == b.security_group_selector_terms
+}

@@ -1,0 +1,154 @@
+//! A snapshot that is fit to pass around: it plans as the original does, and holds no secret.
+//!
+//! The views of pods never had an environment. What is left out here is the free text of node
+//! classes, wherever a copy of one is kept, and the annotations of drover's objects, where kubectl
+//! keeps one more copy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_api::nodeclass::{
+    Agent, AgentPackages, Containerd, EC2NodeClassSpec, NodeSettings, condition,
+};
+use drover_api::{ConditionStatus, Conditions};
+use drover_planner::Snapshot;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SnapshotFile {
+    /// The version of the format. It is raised only when an older reader would plan wrongly.
+    drover_snapshot: u32,
+    /// The time to replay it at.
+    pub taken_at: Timestamp,
+    pub snapshot: Snapshot,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UnreadableSnapshot {
+    #[error("the snapshot is of version {0}, and this drover reads up to {VERSION}; upgrade it")]
+    Newer(u32),
+    #[error("the snapshot is damaged: {0}; take it again with `drover snapshot`")]
+    Damaged(serde_json::Error),
+}
+
+const VERSION: u32 = 1;
+const MARK: &str = "\"droverSnapshot\"";
+
+impl SnapshotFile {
+    pub fn new(snapshot: &Snapshot, taken_at: Timestamp) -> Self {
+        Self { drover_snapshot: VERSION, taken_at, snapshot: without_secrets(snapshot.clone()) }
+    }
+
+    /// `None` if the text is something else, such as a manifest.
+    pub fn read(text: &str) -> Option<Result<Self, UnreadableSnapshot>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Header {
+            drover_snapshot: u32,
+        }
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        // The mark is the first key, also after a tool has sorted them.
+        text.strip_prefix('{')?.trim_start().strip_prefix(MARK)?;
+        Some(match serde_json::from_str::<Header>(text) {
+            Ok(Header { drover_snapshot }) if drover_snapshot > VERSION => {
+                Err(UnreadableSnapshot::Newer(drover_snapshot))
+            }
+            _ => serde_json::from_str(text).map_err(UnreadableSnapshot::Damaged),
+        })
+    }
+}
+
+fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
+    let mut blanks = Blanks::default();
+    let quotes = quoting_messages(&snapshot);
+    for class in snapshot.classes.iter_mut().map(Arc::make_mut) {
+        strip(&mut class.metadata);
+        blanks.class(&mut class.spec);
+        class.status.iter_mut().for_each(|it| unquote(&mut it.conditions, &quotes));
+    }
+    for pool in snapshot.pools.iter_mut().map(Arc::make_mut) {
+        strip(&mut pool.metadata);
+        let Some(status) = &mut pool.status else { continue };
+        unquote(&mut status.conditions, &quotes);
+        for proven in status.last_good.iter_mut().chain(&mut status.previous_good) {
+            blanks.class(&mut proven.spec);
+        }
+    }
+    for claim in snapshot.claims.iter_mut().map(Arc::make_mut) {
+        strip(&mut claim.metadata);
+    }
+    for rollout in snapshot.rollouts.iter_mut().map(Arc::make_mut) {
+        strip(&mut rollout.metadata);
+    }
+    snapshot
+}
+
+fn strip(metadata: &mut ObjectMeta) {
+    metadata.managed_fields = None;
+    let is_read = |key: &str| key.starts_with("drover.dev/") || key.starts_with("karpenter.sh/");
+    metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| is_read(key)));
+}
+
+/// A parser's complaint about user data may quote it.
+fn quoting_messages(snapshot: &Snapshot) -> Vec<String> {
+    let verdicts = snapshot
+        .classes
+        .iter()
+        .filter_map(|it| it.status.as_ref()?.conditions.get(condition::VALIDATION_SUCCEEDED));
+    let faults = verdicts.filter(|it| it.status != ConditionStatus::True && !it.message.is_empty());
+    faults.map(|it| it.message.clone()).collect()
+}
+
+fn unquote(conditions: &mut Conditions, quotes: &[String]) {
+    for mut condition in conditions.iter().cloned().collect::<Vec<_>>() {
+        for quote in quotes {
+            condition.message =
+                condition.message.replace(quote, "it is not valid (the snapshot leaves out why)");
+        }
+        conditions.set(condition);
+    }
+}
+
+/// Gives equal texts the same placeholder, so that what differed still differs, and nothing else.
+#[derive(Default)]
+struct Blanks(BTreeMap<String, usize>);
+
+impl Blanks {
+    fn blank(&mut self, text: &mut String) {
+        if !text.is_empty() {
+            let next = self.0.len() + 1;
+            *text = format!("(left out {})", self.0.entry(std::mem::take(text)).or_insert(next));
+        }
+    }
+
+    /// The patterns name every field, so that a new one cannot be added without a verdict here.
+    fn class(&mut self, spec: &mut EC2NodeClassSpec) {
+        spec.user_data.iter_mut().chain(&mut spec.context).for_each(|it| self.blank(it));
+        if let Some(NodeSettings { files, sysctls: _, hooks, containerd }) = &mut spec.node {
+            files.iter_mut().for_each(|it| self.blank(&mut it.content));
+            hooks.iter_mut().for_each(|it| self.blank(&mut it.manifest));
+            if let Some(Containerd { registry_mirrors, config_override }) = containerd {
+                registry_mirrors
+                    .values_mut()
+                    .flatten()
+                    .chain(config_override)
+                    .for_each(|it| self.blank(it));
+            }
+        }
+        if let Some(Agent { enabled: _, packages, settings }) = &mut spec.agent {
+            if let Some(AgentPackages { amd64, arm64 }) = packages {
+                amd64.iter_mut().chain(arm64).for_each(|it| self.blank(&mut it.url));
+            }
+            for value in settings.values_mut() {
+                let mut text = value.to_string();
+                self.blank(&mut text);
+                *value = text.into();
+            }
+        }
+    }
+}
