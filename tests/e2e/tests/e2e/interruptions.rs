@@ -1,5 +1,6 @@
 //! Each kind of interruption, from the notice to the drained node, with the real agent.
 
+mod coordinated;
 mod link;
 mod scheduled;
 mod standalone;
