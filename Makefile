@@ -3,7 +3,7 @@ export DROVER_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover
 export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
 
-.PHONY: crds demo test build lint
+.PHONY: packages test-root test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -21,6 +21,37 @@ build:
 # The chart's copy of the CRDs. A test fails when it is stale.
 crds: build
 	"$(BIN)/drover" crds > packaging/helm/drover/files/crds.yaml
+
+# The debs, rpms, images and charts. See docs/packages.md.
+PROFILE ?= release
+ARCHES ?= $(shell uname -m)
+DIST ?= dist
+TARGETS := $(ARCHES:%=%-unknown-linux-gnu)
+packages: export PATH := $(DROVER_CACHE_DIR)/tools/chart/bin:$(DROVER_CACHE_DIR)/tools/zig/bin:$(PATH)
+ifeq ($(PROFILE),debug)
+packages: build
+	python3 tests/sandbox/install.py chart
+	packaging/build.sh "$(DIST)" "$(BIN)"
+else
+packages:
+	python3 tests/sandbox/install.py chart zig
+	cargo build --locked --release -p drover-coordinator -p drover-agent -p drover
+	cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
+	packaging/build.sh "$(DIST)" "$(CARGO_TARGET_DIR)/release" $(TARGETS:%="$(CARGO_TARGET_DIR)/%/release")
+endif
+
+# The packages under real systemd and a real kubelet.
+test-root: export DROVER_PACKAGES := $(CARGO_TARGET_DIR)/dist
+test-root:
+	tests/packaging/prepare.sh
+	python3 tests/sandbox/install.py kubernetes
+	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
+	cargo test --locked --workspace --test packaging \
+		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --test-threads=1
+
+# The CLI of the last commit, installed outside the checkout.
+test-install:
+	tests/packaging/install-cli.sh
 
 # Clippy shares nothing with a build, so it gets a folder of its own and can run beside one.
 lint:

@@ -3,7 +3,8 @@
 
     install.py kubernetes    etcd, kube-apiserver, the controllers, the scheduler and kubectl
     install.py moto          moto, for the tests that compare against it
-    install.py chart         Helm and promtool
+    install.py chart         Helm
+    install.py zig           the linker with which `make packages` builds for an old glibc
     install.py cfn-lint      the checker of CloudFormation templates
 
 Each tool gets a folder of its own. A stamp naming the pinned versions is written last, so a run
@@ -20,15 +21,20 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 KUBERNETES = ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16"]
 CONTROL_PLANE = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
-CONDA = {"kubernetes": KUBERNETES, "chart": ["kubernetes-helm==4.2.0", "prometheus==2.34.0"]}
+CONDA = {"kubernetes": KUBERNETES, "chart": ["kubernetes-helm==4.2.0"]}
 RATTLER = ["py-rattler==0.30.0"]
 # moto's "server" extra is several times the size, for services that drover never calls.
 MOTO = ["moto[ec2,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
-CFN_LINT = ["cfn-lint==1.51.0"]
+PYPI = {
+    "moto": MOTO,
+    "cfn-lint": ["cfn-lint==1.51.0"],
+    "zig": ["cargo-zigbuild==0.24.1", "ziglang==0.17.1"],
+}
 # tools.rs looks for this file.
 STAMP = "installed"
 
@@ -104,7 +110,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tools", nargs="+", choices=[*CONDA, "moto", "cfn-lint"])
+    parser.add_argument("tools", nargs="+", choices=[*CONDA, *PYPI])
     parser.add_argument("--conda-prefix", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.conda_prefix:
@@ -115,19 +121,17 @@ def main() -> None:
     tools.mkdir(parents=True, exist_ok=True)
     with (tools / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        kubernetes, moto = tools / "kubernetes", tools / "moto"
+        kubernetes, chart = tools / "kubernetes", tools / "chart"
         if "kubernetes" in arguments.tools:
             if not kubernetes.exists() and all(map(shutil.which, CONTROL_PLANE)):
                 say("using the etcd and Kubernetes binaries on PATH")
             else:
                 ensure(kubernetes, KUBERNETES, lambda: install_conda(kubernetes, CONTROL_PLANE))
-        if "moto" in arguments.tools:
-            ensure(moto, MOTO, lambda: make_virtualenv(moto, MOTO))
-        chart, cfn_lint = tools / "chart", tools / "cfn-lint"
         if "chart" in arguments.tools:
-            ensure(chart, CONDA["chart"], lambda: install_conda(chart, ["helm", "promtool"]))
-        if "cfn-lint" in arguments.tools:
-            ensure(cfn_lint, CFN_LINT, lambda: make_virtualenv(cfn_lint, CFN_LINT))
+            ensure(chart, CONDA["chart"], lambda: install_conda(chart, ["helm"]))
+        for name, pins in PYPI.items():
+            if name in arguments.tools:
+                ensure(tools / name, pins, partial(make_virtualenv, tools / name, pins))
 
 
 if __name__ == "__main__":

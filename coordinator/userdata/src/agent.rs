@@ -17,8 +17,7 @@ const FETCH: &str = r#"fetch() {
 
 /// A package brings its own unit. A bare executable gets these lines of that unit.
 pub(crate) const UNIT: &str = "[Unit]
-After=network.target
-Before=kubelet.service
+After=network.target network-online.target containerd.service kubelet.service snap.kubelet-eks.daemon.service
 StartLimitIntervalSec=0
 [Service]
 Type=notify
@@ -35,22 +34,14 @@ WantedBy=multi-user.target
 
 /// The class's settings, with the keys that tie the agent to this coordinator.
 pub(crate) fn config(node: &Node<'_>) -> Result<String, Error> {
-    let mut settings = node
-        .class
-        .agent
-        .as_ref()
-        .map(|agent| agent.settings.clone())
-        .unwrap_or_default();
+    let mut settings =
+        node.class.agent.as_ref().map(|agent| agent.settings.clone()).unwrap_or_default();
     settings.insert("cluster".to_owned(), node.cluster.name.as_str().into());
     let coordinator = section(&mut settings, "coordinator")?;
-    coordinator
-        .entry("address")
-        .or_insert(node.agent.address.as_str().into());
+    coordinator.entry("address").or_insert(node.agent.address.as_str().into());
     coordinator.insert("ca".to_owned(), node.agent.ca.as_str().into());
     if let Some(url) = &node.agent.queue_url {
-        section(&mut settings, "queue")?
-            .entry("url")
-            .or_insert(url.as_str().into());
+        section(&mut settings, "queue")?.entry("url").or_insert(url.as_str().into());
     }
     toml::to_string(&settings).map_err(|error| {
         Error::in_field(
@@ -63,35 +54,24 @@ pub(crate) fn config(node: &Node<'_>) -> Result<String, Error> {
 type Map = serde_json::Map<String, Value>;
 
 fn section<'a>(settings: &'a mut Map, name: &str) -> Result<&'a mut Map, Error> {
-    let section = settings
-        .entry(name)
-        .or_insert(Map::new().into())
-        .as_object_mut();
+    let section = settings.entry(name).or_insert(Map::new().into()).as_object_mut();
     section.ok_or_else(|| {
-        Error::in_field(
-            &format!("agent.settings.{name}"),
-            "it must be a map of keys",
-        )
+        Error::in_field(&format!("agent.settings.{name}"), "it must be a map of keys")
     })
 }
 
 /// Stops at the first failure, so a download with the wrong digest is never installed.
 pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
     let mut script = "#!/bin/bash\nset -euo pipefail\n".to_owned();
-    if let Some(AgentPackages { amd64, arm64 }) = node
-        .class
-        .agent
-        .as_ref()
-        .and_then(|agent| agent.packages.as_ref())
+    if let Some(AgentPackages { amd64, arm64 }) =
+        node.class.agent.as_ref().and_then(|agent| agent.packages.as_ref())
     {
         script += FETCH;
         script += "folder=$(mktemp -d)\ntrap 'rm -rf \"$folder\"' EXIT\ncd \"$folder\"\n";
         for (machine, package) in [("x86_64", amd64), ("aarch64", arm64)] {
             if let Some(package) = package {
-                script += &format!(
-                    "if [ \"$(uname -m)\" = {machine} ]; then\n{}fi\n",
-                    install(package)?
-                );
+                script +=
+                    &format!("if [ \"$(uname -m)\" = {machine} ]; then\n{}fi\n", install(package)?);
             }
         }
     }
@@ -101,24 +81,12 @@ pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
 
 fn install(package: &AgentPackage) -> Result<String, Error> {
     let (file, command) = if package.has_extension(".rpm") {
-        (
-            "agent.rpm",
-            "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n".to_owned(),
-        )
+        ("agent.rpm", "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n".to_owned())
     } else if package.has_extension(".deb") {
-        (
-            "agent.deb",
-            "  dpkg --force-confold --install agent.deb\n".to_owned(),
-        )
+        ("agent.deb", "  dpkg --force-confold --install agent.deb\n".to_owned())
     } else {
         let unit = format!("  cat >{UNITS}/drover-agent.service <<'EOF'\n{UNIT}EOF\n");
-        (
-            "drover-agent",
-            format!("  install -m 0755 drover-agent /usr/bin/drover-agent\n{unit}"),
-        )
+        ("drover-agent", format!("  install -m 0755 drover-agent /usr/bin/drover-agent\n{unit}"))
     };
-    Ok(format!(
-        "  {}\n{command}",
-        shlex::try_join(["fetch", file, &package.url, &package.sha256])?
-    ))
+    Ok(format!("  {}\n{command}", shlex::try_join(["fetch", file, &package.url, &package.sha256])?))
 }

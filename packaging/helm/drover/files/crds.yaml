@@ -600,12 +600,23 @@ spec:
                   for a while.
                 nullable: true
                 properties:
+                  failures:
+                    default: 0
+                    description: How many attempts in a row were called off because their new nodes did not come.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   from:
                     description: >-
                       Time is a wrapper around time.Time which supports correct marshaling to YAML
                       and JSON.  Wrappers are provided for many of the factory methods that the time
                       package offers.
                     format: date-time
+                    type: string
+                  retryAt:
+                    description: No attempt that needs new nodes is made before this.
+                    format: date-time
+                    nullable: true
                     type: string
                   until:
                     description: >-
@@ -792,6 +803,14 @@ spec:
                 - Custom
                 - null
                 nullable: true
+                type: string
+              amiMinimumAge:
+                description: |-
+                  A new image is not used until it is this old, such as `7d`. Until then the newest that is
+                  old enough serves, or the one already in use.
+                maxLength: 32
+                nullable: true
+                pattern: ^([0-9]+[dhms])+$
                 type: string
               amiSelectorTerms:
                 description: |-
@@ -1384,6 +1403,20 @@ spec:
                     deprecated:
                       description: Whether its owner has deprecated it.
                       type: boolean
+                    family:
+                      description: The family that it was selected as.
+                      enum:
+                      - AL2023
+                      - AL2
+                      - Bottlerocket
+                      - Ubuntu
+                      - Windows2019
+                      - Windows2022
+                      - Windows2025
+                      - Custom
+                      - null
+                      nullable: true
+                      type: string
                     id:
                       description: The image's id.
                       type: string
@@ -1586,6 +1619,93 @@ spec:
                   - zone
                   type: object
                 type: array
+              waitingAmis:
+                description: Newer images that are held back by `amiMinimumAge`.
+                items:
+                  description: An image, and the instance types that it suits.
+                  properties:
+                    creationTime:
+                      description: When the image was made.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    deprecated:
+                      description: Whether its owner has deprecated it.
+                      type: boolean
+                    family:
+                      description: The family that it was selected as.
+                      enum:
+                      - AL2023
+                      - AL2
+                      - Bottlerocket
+                      - Ubuntu
+                      - Windows2019
+                      - Windows2022
+                      - Windows2025
+                      - Custom
+                      - null
+                      nullable: true
+                      type: string
+                    id:
+                      description: The image's id.
+                      type: string
+                    name:
+                      default: ""
+                      description: The image's name.
+                      type: string
+                    requirements:
+                      default: []
+                      description: What the labels of an instance type must meet.
+                      items:
+                        description: A condition on one node label.
+                        properties:
+                          key:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          minValues:
+                            description: >-
+                              Each launch must offer EC2 instance types that span at least this many values
+                              of the key.
+                            format: uint32
+                            maximum: 50.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          operator:
+                            enum:
+                            - In
+                            - NotIn
+                            - Exists
+                            - DoesNotExist
+                            - Gt
+                            - Lt
+                            - Gte
+                            - Lte
+                            type: string
+                          values:
+                            items:
+                              maxLength: 63
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: operator In needs at least one value
+                          rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                        - message: operators Gt, Lt, Gte and Lte take one whole number, in quotes
+                          rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                        - message: minValues is larger than the number of values; add values or lower it
+                          rule: >-
+                            self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
+                            size(self.values) >= self.minValues)
+                      type: array
+                  required:
+                  - id
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1668,6 +1788,9 @@ spec:
                   classRevision:
                     description: "The class's revision: its settings, and what its selectors resolved to."
                     type: string
+                  requirements:
+                    description: A digest of the pool's requirements.
+                    type: string
                   securityGroups:
                     default: []
                     items:
@@ -1681,6 +1804,7 @@ spec:
                     type: string
                 required:
                 - classRevision
+                - requirements
                 - settings
                 - template
                 type: object
@@ -1742,6 +1866,11 @@ spec:
                   type: integer
                 description: "The pods that the node was launched for: how many of each group of like pods."
                 type: object
+              replaces:
+                description: The claims whose place it was launched to take.
+                items:
+                  type: string
+                type: array
               startupTaints:
                 items:
                   description: Keeps pods that do not tolerate it off a node.
@@ -1873,6 +2002,11 @@ spec:
                     type: string
                   message:
                     type: string
+                  priceCeiling:
+                    description: "For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour."
+                    format: double
+                    nullable: true
+                    type: number
                   reason:
                     description: One word in CamelCase.
                     type: string
@@ -2252,6 +2386,12 @@ spec:
               canaryPassed:
                 default: false
                 description: Whether a node of that class has passed as the canary.
+                type: boolean
+              changesClass:
+                default: false
+                description: >-
+                  Whether that class was new to the pool, and so is rejected if the roll fails or
+                  is undone.
                 type: boolean
               classRevision:
                 default: ""

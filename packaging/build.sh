@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Makes all that is shipped, in the folder OUT: debs, rpms, images, charts and the CloudFormation
+# template. `make packages` builds the programs and then runs this.
+#
+#   build.sh OUT NATIVE [FOLDER...]
+#
+# NATIVE holds the three programs as built for this machine, which go in the images. The debs and
+# rpms are made from each FOLDER, or else from NATIVE too.
+set -euo pipefail
+
+out=$1 native=$2
+shift 2
+here=$(dirname "$0")
+for tool in dpkg-deb rpmbuild buildah readelf strip helm; do
+    if ! command -v "$tool" >/dev/null; then
+        echo "$tool is missing; on Debian or Ubuntu, run: apt-get install rpm buildah binutils" >&2
+        exit 1
+    fi
+done
+
+stripped=$(mktemp -d)
+trap 'rm -rf "$stripped"' EXIT
+for name in drover drover-agent drover-coordinator; do
+    strip -o "$stripped/$name" "$native/$name"
+done
+
+mkdir -p "$out"
+rm -f "$out"/drover*.{deb,rpm,image.tar,tgz}
+for folder in "${@:-$stripped}"; do
+    for name in drover-agent drover; do
+        "$here/linux/build.sh" "$folder/$name" "$stripped/$name" "$out"
+    done
+done
+for name in drover-coordinator drover-agent; do
+    "$here/image/build.sh" "$stripped/$name" "$out"
+done
+helm package --destination "$out" "$here"/helm/* >/dev/null
+cp "$here/cloudformation/drover.yaml" "$out/drover.cloudformation.yaml"
+(cd "$out" && sha256sum drover* | tee SHA256SUMS)

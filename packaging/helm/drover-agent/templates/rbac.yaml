@@ -1,0 +1,51 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drover-agent
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover-agent
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover-agent}
+subjects:
+  - {kind: ServiceAccount, name: drover-agent, namespace: {{ .Release.Namespace | quote }}}
+---
+# RBAC cannot say "its own node", but a pod's token names its node. An eviction does not name the
+# pod's node, so evictions cannot be confined in this way; they do respect budgets.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drover-agent
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+    - name: agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drover-agent"
+  validations:
+    - expression: >-
+        request.userInfo.extra["authentication.kubernetes.io/node-name"] ==
+        [request.operation == "DELETE" ? oldObject.spec.nodeName : oldObject.metadata.name]
+      message: drover-agent may change only its own node and that node's pods
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drover-agent
+spec:
+  policyName: drover-agent
+  validationActions: [Deny]
