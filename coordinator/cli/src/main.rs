@@ -4,8 +4,11 @@ mod connect;
 mod coordinator;
 mod dashboard;
 mod explain;
+mod import;
+mod manifests;
 mod mirror;
 mod observe;
+mod plan;
 mod snapshot;
 mod status;
 mod terminal;
@@ -27,6 +30,12 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the nodes that drover would launch for some manifests, and their cost
+    Plan(plan::Options),
+    /// Convert Karpenter, kOps or Spot Ocean files to drover's, and list what changes
+    Import(manifests::Files),
+    /// Check pools, classes and workloads without a cluster
+    Validate(manifests::Files),
     /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
     Status(status::Options),
     /// Say why a pod is pending, or why a node exists and what keeps it
@@ -59,6 +68,9 @@ fn main() -> ExitCode {
 
 fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
     match command {
+        Command::Plan(options) => plan::run(&options),
+        Command::Import(files) => import::import(&files),
+        Command::Validate(files) => import::validate(&files),
         Command::Status(options) => status::run(&target, &options),
         Command::Explain(options) => explain::run(&target, &options),
         Command::Dashboard(options) => dashboard::run(&target, &options),

@@ -1,0 +1,61 @@
+//! `drover import` and `drover validate`, which differ in what they print.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use drover_import::Loaded;
+
+use crate::manifests::{Files, ensure_none};
+use crate::terminal::{counted, print_verbatim, remark};
+
+pub(crate) fn import(files: &Files) -> Result<()> {
+    let loaded = files.read(true)?;
+    ensure_none(&loaded.faults)?;
+    loaded.notes.iter().for_each(remark);
+    let mut kinds = BTreeMap::<_, usize>::new();
+    loaded.others.iter().for_each(|it| *kinds.entry(it.kind()).or_default() += 1);
+    if !kinds.is_empty() {
+        let kinds: Vec<_> = kinds.iter().map(|(kind, count)| format!("{kind} ({count})")).collect();
+        remark(format_args!("left out, as they are no pools or classes: {}", kinds.join(", ")));
+    }
+    ensure!(
+        loaded.names().next().is_some(),
+        "found nothing to import; give Karpenter's pools or classes, kOps's instance groups of workers, or Terraform for Spot Ocean or kOps"
+    );
+    print_verbatim(loaded.to_yaml()?.strip_suffix('\n').unwrap_or_default())?;
+    remark(format_args!("imported {}", tally(&loaded)));
+    remind_of_placeholders(&loaded);
+    Ok(())
+}
+
+pub(crate) fn validate(files: &Files) -> Result<()> {
+    let mut loaded = files.read(true)?;
+    loaded.faults.append(&mut loaded.refusals);
+    loaded.faults.sort();
+    let workloads = crate::plan::check(&loaded.others);
+    ensure_none(&loaded.faults).and(workloads)?;
+    loaded.notes.iter().for_each(remark);
+    ensure!(
+        loaded.names().next().is_some() || !loaded.others.is_empty(),
+        "found nothing to validate; give pools, classes or workloads"
+    );
+    remind_of_placeholders(&loaded);
+    print_verbatim(&format!("no faults in {}", tally(&loaded)))
+}
+
+fn tally(loaded: &Loaded) -> String {
+    let pools = loaded.names().filter(|(kind, _)| *kind == "NodePool").count();
+    let classes = loaded.names().count() - pools;
+    format!(
+        "{} and {classes} {}",
+        counted(pools, "pool"),
+        if classes == 1 { "class" } else { "classes" }
+    )
+}
+
+fn remind_of_placeholders(loaded: &Loaded) {
+    let placeholders: Vec<_> = loaded.placeholders().into_iter().collect();
+    if !placeholders.is_empty() {
+        remark(format_args!("fill in before applying: {}", placeholders.join(" ")));
+    }
+}

@@ -1,0 +1,117 @@
+//! `drover plan`: the nodes that drover would launch for some manifests. It needs no cluster.
+
+mod admission;
+mod objects;
+pub(crate) mod report;
+mod workloads;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use drover_api::{EC2NodeClass, NodePool};
+use drover_import::Loaded;
+use drover_planner::Snapshot;
+use drover_planner::catalog::Catalog;
+use drover_planner::provision::provision;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::manifests::Files;
+use crate::terminal::remark;
+use report::Format;
+
+/// A catalog of every type in a region is under 1 MiB.
+const MOST_CATALOG_BYTES: u64 = 64 << 20;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    files: Files,
+    /// Instance types and prices as JSON, in place of the built-in ones for us-east-1
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+    /// The format of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let snapshot = snapshot(options.files.load()?, catalog(options.catalog.as_deref())?)?;
+    report::print(&provision(&snapshot, Timestamp::now()), &snapshot, options.output)
+}
+
+pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
+    let Some(path) = path else { return Ok(Catalog::built_in()) };
+    let read = || {
+        ensure!(
+            path.metadata()?.len() <= MOST_CATALOG_BYTES,
+            "it is over {} MiB",
+            MOST_CATALOG_BYTES >> 20
+        );
+        let text = std::fs::read_to_string(path)?;
+        let catalog: Catalog = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        ensure!(
+            catalog.version == Catalog::VERSION,
+            "its version is {}, and this drover reads version {}",
+            catalog.version,
+            Catalog::VERSION
+        );
+        Ok(catalog)
+    };
+    read().with_context(|| {
+        format!("cannot use {} as a catalog (docs/planning.md gives the format)", path.display())
+    })
+}
+
+/// The cluster that the manifests describe, with a pool and classes made up where they have none.
+pub(crate) fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<Snapshot> {
+    let Loaded { mut pools, mut classes, others, .. } = loaded;
+    if pools.is_empty() {
+        remark(
+            "no NodePool is given, so planning with a default: on-demand amd64 nodes of the c, m and r families, and accelerated ones for pods that request them",
+        );
+        pools.push(default_pool()?);
+        classes.push(default_class("default")?);
+    }
+    for name in pools.iter().map(|pool| &pool.spec.template.spec.node_class_ref.name) {
+        if !classes.iter().any(|class| class.metadata.name.as_ref() == Some(name)) {
+            remark(format!(
+                "the EC2NodeClass {name} is not given, so planning with AL2023 and its default disk and kubelet"
+            ));
+            classes.push(default_class(name)?);
+        }
+    }
+    pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    let (cluster, claims) = objects::read(&others)?;
+    Ok(Snapshot {
+        catalog: Arc::new(catalog),
+        pools: pools.into_iter().map(Arc::new).collect(),
+        classes: classes.into_iter().map(Arc::new).collect(),
+        claims,
+        cluster,
+        ..Snapshot::default()
+    })
+}
+
+/// Finds the mistakes in workloads that would stop a plan.
+pub(crate) fn check(objects: &[drover_import::Document]) -> Result<()> {
+    objects::read(objects).map(drop)
+}
+
+fn default_pool() -> Result<NodePool> {
+    let is = |key: &str, values: &[&str]| json!({"key": key, "operator": "In", "values": values});
+    let requirements = [
+        is("kubernetes.io/arch", &["amd64"]),
+        is("karpenter.sh/capacity-type", &["on-demand"]),
+        is("karpenter.k8s.aws/instance-category", &["c", "m", "r", "g", "p", "inf", "trn"]),
+    ];
+    let spec = json!({"template": {"spec": {"nodeClassRef": {"name": "default"}, "requirements": requirements}}});
+    Ok(NodePool::new("default", serde_json::from_value(spec)?))
+}
+
+fn default_class(name: &str) -> Result<EC2NodeClass> {
+    let spec = json!({"subnetSelectorTerms": [], "amiSelectorTerms": [{"alias": "al2023@latest"}]});
+    Ok(EC2NodeClass::new(name, serde_json::from_value(spec)?))
+}

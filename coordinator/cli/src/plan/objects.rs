@@ -1,0 +1,120 @@
+//! Sorts documents by kind into the planner's view of a cluster. Other kinds are skipped.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use drover_api::NodeClaim;
+use drover_api::labels::{KARPENTER_NODE_POOL, NODE_POOL};
+use drover_import::{Document, Remark};
+use drover_planner::cluster::{Cluster, Node};
+use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+
+use super::admission::Admission;
+use super::workloads::Workloads;
+use crate::terminal::remark;
+
+/// Decodes the documents of one kind at a time, and collects their faults.
+pub(super) struct Reader<'d> {
+    /// By API group and kind.
+    documents: BTreeMap<(&'d str, &'d str), Vec<&'d Document>>,
+    pub faults: Vec<Remark>,
+}
+
+impl<'d> Reader<'d> {
+    /// Every object of a kind. As with `kubectl apply`, the last of one name replaces the others.
+    pub fn all<T>(
+        &mut self,
+        group: &'d str,
+        kind: &'d str,
+        metadata: impl Fn(&T) -> &ObjectMeta,
+    ) -> Vec<(&'d Document, T)>
+    where
+        T: DeserializeOwned,
+    {
+        let mut names = HashSet::new();
+        let mut objects = Vec::new();
+        for &document in self.documents.get(&(group, kind)).into_iter().flatten().rev() {
+            match document.decode::<T>() {
+                Err(fault) => self.faults.push(fault),
+                Ok(object) => {
+                    let meta = metadata(&object);
+                    if meta.name.is_none() && meta.generate_name.is_none() {
+                        self.faults
+                            .push(document.fault("metadata", "has no name; add metadata.name"));
+                    } else if meta.name.is_none()
+                        || names.insert((namespace(meta).to_owned(), meta.name.clone()))
+                    {
+                        objects.push((document, object));
+                    } else {
+                        remark(document.fault(
+                            "metadata.name",
+                            format!("a later {kind} has the same name, and replaces this one"),
+                        ));
+                    }
+                }
+            }
+        }
+        objects.reverse();
+        objects
+    }
+
+    pub fn builtin<T>(&mut self) -> Vec<(&'d Document, T)>
+    where
+        T: DeserializeOwned + k8s_openapi::Metadata<Ty = ObjectMeta>,
+    {
+        self.all(T::GROUP, T::KIND, T::metadata)
+    }
+
+    fn views<T, View>(&mut self) -> Vec<Arc<View>>
+    where
+        T: DeserializeOwned + k8s_openapi::Metadata<Ty = ObjectMeta>,
+        View: for<'t> From<&'t T>,
+    {
+        self.builtin::<T>().iter().map(|(_, object)| Arc::new(View::from(object))).collect()
+    }
+}
+
+pub(super) fn namespace(metadata: &ObjectMeta) -> &str {
+    metadata.namespace.as_deref().filter(|it| !it.is_empty()).unwrap_or("default")
+}
+
+pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim>>)> {
+    let mut reader = Reader { documents: BTreeMap::new(), faults: Vec::new() };
+    for document in documents {
+        let group = document.api_version().rsplit_once('/').map_or("", |(group, _)| group);
+        reader.documents.entry((group, document.kind())).or_default().push(document);
+    }
+    let mut cluster = Cluster {
+        nodes: reader.builtin::<core::Node>().iter().map(|(_, it)| Arc::new(node(it))).collect(),
+        namespaces: reader.views::<core::Namespace, _>(),
+        volume_claims: reader.views::<core::PersistentVolumeClaim, _>(),
+        volumes: reader.views::<core::PersistentVolume, _>(),
+        storage_classes: reader.views::<storage::StorageClass, _>(),
+        csi_nodes: reader.views::<storage::CSINode, _>(),
+        ..Cluster::default()
+    };
+    let claims = reader.all("drover.dev", "NodeClaim", |it: &NodeClaim| &it.metadata);
+    let admission = Admission::read(&mut reader);
+    Workloads::new(&mut reader, &admission, &mut cluster).read();
+    if !reader.faults.is_empty() {
+        bail!(reader.faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+    }
+    Ok((cluster, claims.into_iter().map(|(_, claim)| Arc::new(claim)).collect()))
+}
+
+fn node(object: &core::Node) -> Node {
+    let mut node = Node::from(object);
+    // A Node that is written by hand has no conditions, and often only one of its two sizes.
+    node.ready |= !node.conditions.contains_key("Ready");
+    if node.allocatable.iter().next().is_none() {
+        node.allocatable = node.capacity.clone();
+    }
+    // The pool that Karpenter launched it for is the pool that is being planned.
+    if let Some(pool) = node.labels.get(KARPENTER_NODE_POOL).cloned() {
+        node.labels.entry(NODE_POOL.to_owned()).or_insert(pool);
+    }
+    node
+}

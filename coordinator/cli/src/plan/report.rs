@@ -1,0 +1,203 @@
+//! Prints a plan, for people or as JSON.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use drover_api::CapacityType;
+use drover_planner::Snapshot;
+use drover_planner::cluster::Resources;
+use drover_planner::provision::{Launch, PodSet, Provisioning, Purpose};
+use serde::Serialize;
+
+use crate::terminal::{BAD, HEADING, Text, counted, money, monthly, percent, print_json, remark};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    /// A line for each kind of node
+    Table,
+    /// A line for each node, with its pods
+    Wide,
+    Json,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report<'p> {
+    nodes: Vec<Node<'p>>,
+    unschedulable: Vec<Unschedulable<'p>>,
+    cost_per_hour: f64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node<'p> {
+    pool: &'p str,
+    instance_type: &'p str,
+    zone: &'p str,
+    capacity_type: CapacityType,
+    price_per_hour: f64,
+    pods: BTreeMap<&'p str, u32>,
+    #[serde(skip)]
+    launch: &'p Launch,
+}
+
+#[derive(Serialize)]
+struct Unschedulable<'p> {
+    workload: &'p str,
+    count: u32,
+    reason: String,
+}
+
+pub(crate) fn print(plan: &Provisioning, snapshot: &Snapshot, format: Format) -> Result<()> {
+    for it in &plan.shortfalls {
+        remark(format!(
+            "pool {} is {} short of its {}: {}",
+            it.pool,
+            it.missing,
+            purpose(it.purpose),
+            it.reason
+        ));
+    }
+    let report = Report::new(plan);
+    match format {
+        Format::Json => print_json(&report),
+        _ => report.text(plan, snapshot, format == Format::Wide).print(),
+    }
+}
+
+impl<'p> Report<'p> {
+    fn new(plan: &'p Provisioning) -> Self {
+        let mut nodes: Vec<_> = plan.launches.iter().filter_map(Node::new).collect();
+        nodes.sort_by(|a, b| {
+            a.pool
+                .cmp(b.pool)
+                .then(b.price_per_hour.total_cmp(&a.price_per_hour))
+                .then(a.kind().cmp(&b.kind()))
+        });
+        let mut counts: BTreeMap<_, u32> = BTreeMap::new();
+        for it in &plan.unschedulable {
+            *counts.entry((it.pods.workload.as_str(), it.reason.to_string())).or_default() +=
+                it.pods.count;
+        }
+        let unschedulable = counts.into_iter().map(|((workload, reason), count)| Unschedulable {
+            workload,
+            count,
+            reason,
+        });
+        // Prices have few decimals, and their sum should not show what binary fractions add.
+        Self {
+            nodes,
+            unschedulable: unschedulable.collect(),
+            cost_per_hour: (plan.cost_per_hour() * 1e8).round() / 1e8,
+        }
+    }
+
+    fn text(&self, plan: &Provisioning, snapshot: &Snapshot, wide: bool) -> Text {
+        let mut text = Text::default();
+        if !self.nodes.is_empty() {
+            let mut headings = vec![
+                "POOL", "TYPE", "ZONE", "CAPACITY", ">NODES", ">PODS", ">CPU", ">MEMORY", ">$/HOUR",
+            ];
+            headings.extend(wide.then_some("FOR"));
+            let rows = self.nodes.chunk_by(|a, b| !wide && a.kind() == b.kind());
+            text.table(&headings, rows.map(|nodes| row(nodes, wide)));
+            text.line("");
+        }
+        let pods = total(plan.launches.iter().flat_map(|it| &it.pods));
+        let (nodes, pods, cost) =
+            (counted(self.nodes.len(), "node"), counted(pods, "pod"), self.cost_per_hour);
+        match self.nodes.is_empty() {
+            true => text.styled(HEADING, "No node to launch."),
+            false => text.styled(
+                HEADING,
+                format!("{nodes} for {pods}: {} an hour, {} a month.", money(cost), monthly(cost)),
+            ),
+        }
+        let seated = total(plan.placements.iter().flat_map(|it| &it.pods));
+        if seated > 0 {
+            text.line(format!("Existing nodes have room for {}.", counted(seated, "pod")));
+        }
+        let date =
+            snapshot.catalog.date.as_ref().map(|date| format!(" as of {date}")).unwrap_or_default();
+        text.line(format!("Prices are for {}{date}.", snapshot.catalog.region));
+        if !self.unschedulable.is_empty() {
+            text.section("No room");
+        }
+        for it in &self.unschedulable {
+            text.styled(
+                BAD,
+                format!("{} ({}): {}", it.workload, counted(it.count as usize, "pod"), it.reason),
+            );
+        }
+        text
+    }
+}
+
+impl<'p> Node<'p> {
+    fn new(launch: &'p Launch) -> Option<Self> {
+        let chosen = launch.offerings.first()?;
+        let mut pods = BTreeMap::new();
+        for set in &launch.pods {
+            *pods.entry(set.workload.as_str()).or_default() += set.count;
+        }
+        Some(Self {
+            pool: &launch.pool,
+            instance_type: &chosen.instance_type,
+            zone: &chosen.zone,
+            capacity_type: launch.capacity_type,
+            price_per_hour: chosen.price_per_hour,
+            pods,
+            launch,
+        })
+    }
+
+    fn kind(&self) -> (&str, &str, &str, CapacityType) {
+        (self.pool, self.instance_type, self.zone, self.capacity_type)
+    }
+}
+
+/// A line for some nodes of one kind.
+fn row(nodes: &[Node], wide: bool) -> Vec<String> {
+    let Some(first) = nodes.first() else { return Vec::new() };
+    let used = |resource| {
+        let sum = |of: fn(&Launch) -> &Resources| {
+            nodes.iter().map(|it| of(it.launch).get(resource) as f64).sum::<f64>()
+        };
+        percent(Some(sum(|it| &it.requested) / sum(|it| &it.size.allocatable)))
+    };
+    let mut row = vec![
+        first.pool.to_owned(),
+        first.instance_type.to_owned(),
+        first.zone.to_owned(),
+        first.capacity_type.to_string(),
+        nodes.len().to_string(),
+        total(nodes.iter().flat_map(|it| &it.launch.pods)).to_string(),
+        used(Resources::CPU),
+        used(Resources::MEMORY),
+        format!("{:.4}", nodes.iter().map(|it| it.price_per_hour).sum::<f64>()),
+    ];
+    if wide {
+        let pods: Vec<_> =
+            first.pods.iter().map(|(workload, count)| format!("{count} {workload}")).collect();
+        row.push(if pods.is_empty() {
+            purpose(first.launch.purpose).to_owned()
+        } else {
+            pods.join(", ")
+        });
+    }
+    row
+}
+
+fn total<'p>(sets: impl Iterator<Item = &'p PodSet>) -> usize {
+    sets.map(|set| set.count as usize).sum()
+}
+
+fn purpose(purpose: Purpose) -> &'static str {
+    match purpose {
+        Purpose::Pods => "pods",
+        Purpose::Replicas => "replicas",
+        Purpose::Headroom => "headroom",
+        Purpose::MinNodes => "minNodes",
+    }
+}
