@@ -9,9 +9,11 @@ mod manifests;
 mod mirror;
 mod observe;
 mod plan;
+mod rollout;
 mod snapshot;
 mod status;
 mod terminal;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -40,6 +42,11 @@ enum Command {
     Status(status::Options),
     /// Say why a pod is pending, or why a node exists and what keeps it
     Explain(explain::Options),
+    /// Start, follow and steer the replacement of a pool's nodes
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Show when a pool's windows and budgets let its nodes be disrupted
+    Windows(windows::Options),
     /// Open the coordinator's read-only web page
     Dashboard(dashboard::Options),
     /// Print what the planner sees, without secrets, for `drover plan -f` to replay
@@ -74,6 +81,8 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Status(options) => status::run(&target, &options),
         Command::Explain(options) => explain::run(&target, &options),
         Command::Dashboard(options) => dashboard::run(&target, &options),
+        Command::Rollout(command) => rollout::run(&target, &command),
+        Command::Windows(options) => windows::run(&options),
         Command::Snapshot => snapshot::run(&target),
         Command::Crds => terminal::print_verbatim(
             serde_saphyr::to_string_multiple(&drover_api::crds())?.trim_end(),

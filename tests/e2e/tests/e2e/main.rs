@@ -3,6 +3,8 @@
 mod bad_input;
 mod cleanup;
 mod commands;
+mod disruption;
+mod failover;
 mod interruptions;
 mod launch_faults;
 mod provisioning;
