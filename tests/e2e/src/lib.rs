@@ -25,7 +25,7 @@ spec:
 ";
 
 /// A pool of the class "default" with 2-vCPU instances, either all spot or all on-demand. A pod
-/// that asks for 1 CPU gets a node to itself.
+/// that asks for 1 CPU gets a node to itself. Only empty nodes are removed, and with no budget.
 pub fn pool(name: &str, spot: bool) -> String {
     let capacity_type = if spot { "spot" } else { "on-demand" };
     format!(
@@ -34,6 +34,7 @@ apiVersion: drover.dev/v1
 kind: NodePool
 metadata: {{name: {name}}}
 spec:
+  disruption: {{consolidationPolicy: WhenEmpty, budgets: []}}
   template:
     spec:
       nodeClassRef: {{group: drover.dev, kind: EC2NodeClass, name: default}}
@@ -72,10 +73,7 @@ pub struct Rig {
 /// Waits for a slot, and starts a sandbox in it. End the test with [`Rig::finish`].
 pub async fn start(settings: Settings) -> Result<Rig> {
     let _slot = slot().await?;
-    Ok(Rig {
-        sandbox: Sandbox::start(settings).await?,
-        _slot,
-    })
+    Ok(Rig { sandbox: Sandbox::start(settings).await?, _slot })
 }
 
 /// For a test that starts a control plane or moto by other means.
@@ -105,44 +103,32 @@ impl Rig {
     /// The live instances that are tagged as this cluster's.
     pub fn own_instances(&self) -> Vec<Instance> {
         let mut instances = self.aws.live_instances();
-        instances.retain(|it| {
-            it.tags
-                .get(tags::CLUSTER)
-                .is_some_and(|cluster| cluster == CLUSTER)
-        });
+        instances.retain(|it| it.tags.get(tags::CLUSTER).is_some_and(|cluster| cluster == CLUSTER));
         instances
     }
 
     /// Waits until there are `count` instances, each with one claim and one Node, and no other
     /// claim or Node: nothing is leaked, and nothing is left half done.
     pub async fn wait_until_settled(&self, count: usize) -> Result<Vec<Instance>> {
-        self.wait_for(
-            &format!("{count} instances, each with one claim and one node"),
-            async || {
-                let (claims, nodes) = (
-                    self.cluster.list::<NodeClaim>().await?,
-                    self.cluster.list::<Node>().await?,
-                );
-                let instances = self.own_instances();
-                let counts = [instances.len(), claims.len(), nodes.len()];
+        self.wait_for(&format!("{count} instances, each with one claim and one node"), async || {
+            let (claims, nodes) =
+                (self.cluster.list::<NodeClaim>().await?, self.cluster.list::<Node>().await?);
+            let instances = self.own_instances();
+            let counts = [instances.len(), claims.len(), nodes.len()];
+            ensure!(counts == [count; 3], "the instances, claims and nodes number {counts:?}");
+            for Instance { id, node_name, .. } in &instances {
+                let records = |claim: &NodeClaim| {
+                    let status = claim.state();
+                    (status.instance_id.as_ref(), status.node_name.as_ref())
+                        == (Some(id), Some(node_name))
+                };
                 ensure!(
-                    counts == [count; 3],
-                    "the instances, claims and nodes number {counts:?}"
+                    claims.iter().any(|it| records(it) && it.is_initialized()),
+                    "{id} has no initialized claim"
                 );
-                for Instance { id, node_name, .. } in &instances {
-                    let records = |claim: &NodeClaim| {
-                        let status = claim.state();
-                        (status.instance_id.as_ref(), status.node_name.as_ref())
-                            == (Some(id), Some(node_name))
-                    };
-                    ensure!(
-                        claims.iter().any(|it| records(it) && it.is_initialized()),
-                        "{id} has no initialized claim"
-                    );
-                }
-                Ok(instances)
-            },
-        )
+            }
+            Ok(instances)
+        })
         .await
     }
 }

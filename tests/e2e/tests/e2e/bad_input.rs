@@ -15,7 +15,7 @@ async fn bad_manifests_selectors_and_pods_say_why_and_hold_up_nothing_else() -> 
     let refusal = format!("{:#}", sandbox.cluster.apply(&misspelt).await.unwrap_err());
     assert!(refusal.contains("requirments"), "{refusal}");
     for (manifest, causes) in [
-        (&*misspelt, &["pool.yaml:9", "requirments", "requirements"][..]),
+        (&*misspelt, &["pool.yaml:10", "requirments", "requirements"][..]),
         ("kind: [Pod\n", &["pool.yaml:"]),
     ] {
         std::fs::write(sandbox.cluster.folder().join("pool.yaml"), manifest)?;

@@ -155,7 +155,11 @@ async fn a_node_of_every_image_family_joins_with_its_labels_taints_and_pod_limit
         ("bottlerocket", "amiSelectorTerms: [{alias: bottlerocket@latest}]".to_owned()),
         ("ubuntu", "amiSelectorTerms: [{alias: ubuntu2404@latest}]".to_owned()),
         ("windows", "amiSelectorTerms: [{alias: windows2022@latest}]".to_owned()),
-        ("custom", "amiFamily: Custom\n  amiSelectorTerms: [{name: ow*}]".to_owned()),
+        (
+            "custom",
+            "amiFamily: Custom\n  amiSelectorTerms: [{name: ow*}]\n  agent: {enabled: true}"
+                .to_owned(),
+        ),
     ];
     for (name, image) in &families {
         let class = NODE_CLASS.replace("amiSelectorTerms: [{alias: al2023@latest}]", image)

@@ -33,11 +33,7 @@ pub(super) fn describe(
 ) -> Result<Value> {
     let kind = instance_type(&instance.instance_type).context("unknown instance type")?;
     let (capacity, allocatable) = size::of(kind, boot, instance.disk_gib, memory_overhead)?;
-    let os = if boot.system == System::Windows {
-        "windows"
-    } else {
-        "linux"
-    };
+    let os = if boot.system == System::Windows { "windows" } else { "linux" };
     let mut node_labels = boot.labels.clone();
     let known = [
         (labels::HOSTNAME, instance.node_name.as_str()),
@@ -79,10 +75,7 @@ impl Kubelet {
     /// Creates the Node, or after a reboot reports it Ready again.
     pub(super) async fn register(&self, node: &Value) -> Result<()> {
         let nodes = Api::<Node>::all(self.client.clone());
-        match nodes
-            .create(&Default::default(), &serde_json::from_value(node.clone())?)
-            .await
-        {
+        match nodes.create(&Default::default(), &serde_json::from_value(node.clone())?).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {
                 self.report(&node["status"]).await
             }
@@ -92,8 +85,7 @@ impl Kubelet {
 
     /// What a kubelet says during a graceful shutdown.
     pub(super) async fn report_shutdown(&self) -> Result<()> {
-        self.report(&json!({"conditions": [ready("False", "KubeletNotReady")]}))
-            .await
+        self.report(&json!({"conditions": [ready("False", "KubeletNotReady")]})).await
     }
 
     async fn report(&self, status: &Value) -> Result<()> {
@@ -105,22 +97,21 @@ impl Kubelet {
     }
 
     /// Renews the node's Lease for ever.
-    pub(super) async fn heartbeat(&self) {
+    pub(super) async fn heartbeat(&self, complain: impl Fn(&str)) {
         let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
         loop {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1",
                 "kind": "Lease",
+                "metadata": {"name": self.node},
                 "spec": {"holderIdentity": self.node, "leaseDurationSeconds": 40, "renewTime": format!("{:.6}", Timestamp::now())},
             });
-            // Two in a row can fail before the node is in any danger.
-            let _ = leases
-                .patch(
-                    &self.node,
-                    &PatchParams::apply("kubelet").force(),
-                    &Patch::Apply(lease),
-                )
-                .await;
+            if let Err(error) = leases
+                .patch(&self.node, &PatchParams::apply("kubelet").force(), &Patch::Apply(lease))
+                .await
+            {
+                complain(&format!("cannot renew the Lease: {error}"));
+            }
             tokio::time::sleep(LEASE_RENEWAL).await;
         }
     }

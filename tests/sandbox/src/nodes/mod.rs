@@ -92,10 +92,7 @@ impl Nodes {
     }
 
     fn client_of(&self, node: &str) -> Option<Client> {
-        self.lock()
-            .kubelets
-            .get(node)
-            .map(|kubelet| kubelet.client.clone())
+        self.lock().kubelets.get(node).map(|kubelet| kubelet.client.clone())
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -103,10 +100,8 @@ impl Nodes {
     }
 
     fn console(&self, id: &str, text: &str) {
-        let log = std::fs::File::options()
-            .create(true)
-            .append(true)
-            .open(self.folder.log("console"));
+        let log =
+            std::fs::File::options().create(true).append(true).open(self.folder.log("console"));
         let line = format!("{:.3} {id}: {text}\n", jiff::Timestamp::now());
         let _ = log.and_then(|mut log| log.write_all(line.as_bytes()));
     }
@@ -115,13 +110,10 @@ impl Nodes {
         let mut booted: BTreeMap<(String, u32), AbortOnDropHandle<()>> = BTreeMap::new();
         loop {
             let running = self.aws.running();
-            let ended: Vec<_> = booted
-                .extract_if(.., |(id, boot), _| running.get(id) != Some(boot))
-                .collect();
+            let ended: Vec<_> =
+                booted.extract_if(.., |(id, boot), _| running.get(id) != Some(boot)).collect();
             futures::future::join_all(
-                ended
-                    .into_iter()
-                    .map(|((id, _), task)| self.shut_down(id, task)),
+                ended.into_iter().map(|((id, _), task)| self.shut_down(id, task)),
             )
             .await;
             for (id, boot) in running {
@@ -136,11 +128,8 @@ impl Nodes {
         task.abort();
         let _ = task.await;
         self.remove_agent(&id);
-        let kubelet = self
-            .aws
-            .instance(&id)
-            .ok()
-            .and_then(|it| self.lock().kubelets.remove(&it.node_name));
+        let kubelet =
+            self.aws.instance(&id).ok().and_then(|it| self.lock().kubelets.remove(&it.node_name));
         if let Some(kubelet) = kubelet {
             // Its Node may be gone already.
             let _ = tokio::time::timeout(crate::PATIENCE, kubelet.report_shutdown()).await;
@@ -155,7 +144,7 @@ impl Nodes {
                 self.console(&id, &format!("joined as {}", kubelet.node));
                 let root = self.host_root(&id);
                 tokio::select! {
-                    () = kubelet.heartbeat() => {}
+                    () = kubelet.heartbeat(|text| self.console(&id, text)) => {}
                     () = disk::reboot_requested(&root) => drop(self.aws.reboot(&id)),
                 }
             }
@@ -190,23 +179,16 @@ impl Nodes {
             self.prepare_disk(&instance, &boot, &kubeconfig)?;
             self.install_agent(id).await?;
         }
-        let kubelet = Kubelet {
-            client: pki::connect(&kubeconfig).await?,
-            node: instance.node_name.clone(),
-        };
+        let kubelet =
+            Kubelet { client: pki::connect(&kubeconfig).await?, node: instance.node_name.clone() };
         let node = kubelet::describe(
             &instance,
             &boot,
             &self.kubelet_version,
             self.settings.memory_overhead,
         )?;
-        self.lock()
-            .kubelets
-            .insert(kubelet.node.clone(), kubelet.clone());
-        kubelet
-            .register(&node)
-            .await
-            .context("cannot register the Node")?;
+        self.lock().kubelets.insert(kubelet.node.clone(), kubelet.clone());
+        kubelet.register(&node).await.context("cannot register the Node")?;
         if has_agent {
             self.start_agent(id)?;
         }

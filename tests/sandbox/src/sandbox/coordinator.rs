@@ -80,8 +80,14 @@ impl Sandbox {
 
     /// Starts the coordinator, killing one that runs, and waits until it is ready.
     pub async fn start_coordinator(&self) -> Result<()> {
+        self.start_coordinator_with(&[]).await
+    }
+
+    /// As [`Self::start_coordinator`], with more flags for this run of it.
+    pub async fn start_coordinator_with(&self, flags: &[&str]) -> Result<()> {
         self.kill_coordinator();
         let mut command = self.coordinator_command(&self.coordinator.http_address)?;
+        command.args(flags);
         *self.coordinator.process() =
             Some(Process::spawn(&mut command, &self.cluster.folder.log("coordinator"))?);
         self.wait_for("the coordinator to be ready", async || {
