@@ -24,15 +24,19 @@ export function fill(id, children) {
   }
 }
 
-export const number = (value) => value.toLocaleString("en-US");
+// Making a formatter costs far more than using one.
+const DIGITS = [0, 1, 2, 3].map((digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }));
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+
+export const number = (value) => DIGITS[0].format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => (Number.isFinite(share) ? `${Math.round(share * 100)}%` : "–");
 export const share = (use) => use.requested / use.allocatable;
-export const clock = (at) => new Date(at).toLocaleTimeString("en-GB");
+export const clock = (at) => CLOCK.format(new Date(at));
 
 export function money(dollars) {
   const digits = dollars >= 1000 ? 0 : dollars >= 1 ? 2 : 3;
-  return `$${dollars.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+  return `$${DIGITS[digits].format(dollars)}`;
 }
 
 /** The time between two moments, in one unit. */

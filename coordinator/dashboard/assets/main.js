@@ -6,12 +6,15 @@ import { drawMap, matches } from "./map.js";
 import * as panels from "./panels.js";
 
 const REFRESH_MS = 3000;
+/** Typing is not held up by drawing thousands of squares after each key. */
+const PAUSE_MS = 250;
 const TIMEOUT_MS = 30000;
 /** A coordinator plans at least every 10 s unless it has lost sight of the cluster. */
 const STALE_MS = 60000;
 
 let overview = null;
 let chosen = null;
+let pendingDraw = null;
 
 async function ask(path) {
   const response = await fetch(`api/v1/${path}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -33,6 +36,11 @@ function draw() {
   panels.drawInterruptions(status);
   panels.drawGpus(status);
   panels.drawDecisions(overview);
+}
+
+function drawSoon() {
+  clearTimeout(pendingDraw);
+  pendingDraw = setTimeout(draw, PAUSE_MS);
 }
 
 function warn(message) {
@@ -80,6 +88,7 @@ document.addEventListener("keydown", ({ key, target }) => {
   if (key === "Enter" && target.id === "search") explain(overview?.status.nodes.find(matches)?.name ?? null);
 });
 byId("close").addEventListener("click", () => explain(null));
-for (const id of ["search", "colouring", "warnings"]) byId(id).addEventListener("input", draw);
-window.addEventListener("resize", draw);
+for (const id of ["colouring", "warnings"]) byId(id).addEventListener("input", draw);
+byId("search").addEventListener("input", drawSoon);
+window.addEventListener("resize", drawSoon);
 refresh();

@@ -10,6 +10,8 @@ mod fleet;
 pub mod forecast;
 mod snapshot_file;
 pub mod status;
+#[cfg(test)]
+mod tests;
 
 pub use answer::{Answer, Section};
 pub use decision::Decision;

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use drover_api::nodeclass::{
     Agent, AgentPackages, Containerd, EC2NodeClassSpec, NodeSettings, condition,
 };
-use drover_api::{ConditionStatus, Conditions};
+use drover_api::{ConditionStatus, Conditions, EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
+use drover_planner::disruption::origin;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -37,29 +38,31 @@ pub enum UnreadableSnapshot {
 }
 
 const VERSION: u32 = 1;
-const MARK: &str = "\"droverSnapshot\"";
+const MARK: &[u8] = b"\"droverSnapshot\"";
 
 impl SnapshotFile {
     pub fn new(snapshot: &Snapshot, taken_at: Timestamp) -> Self {
         Self { drover_snapshot: VERSION, taken_at, snapshot: without_secrets(snapshot.clone()) }
     }
 
-    /// `None` if the text is something else, such as a manifest.
-    pub fn read(text: &str) -> Option<Result<Self, UnreadableSnapshot>> {
+    /// Tells a snapshot from a manifest. The mark is its first key, also after a tool has sorted them.
+    pub fn starts(bytes: &[u8]) -> bool {
+        let inside = bytes.trim_ascii_start().strip_prefix(b"{");
+        inside.is_some_and(|it| it.trim_ascii_start().starts_with(MARK))
+    }
+
+    pub fn read(text: &str) -> Result<Self, UnreadableSnapshot> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Header {
             drover_snapshot: u32,
         }
-        let text = text.trim_start_matches('\u{feff}').trim_start();
-        // The mark is the first key, also after a tool has sorted them.
-        text.strip_prefix('{')?.trim_start().strip_prefix(MARK)?;
-        Some(match serde_json::from_str::<Header>(text) {
+        match serde_json::from_str::<Header>(text) {
             Ok(Header { drover_snapshot }) if drover_snapshot > VERSION => {
                 Err(UnreadableSnapshot::Newer(drover_snapshot))
             }
             _ => serde_json::from_str(text).map_err(UnreadableSnapshot::Damaged),
-        })
+        }
     }
 }
 
@@ -68,7 +71,7 @@ fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
     let quotes = quoting_messages(&snapshot);
     for class in snapshot.classes.iter_mut().map(Arc::make_mut) {
         strip(&mut class.metadata);
-        blanks.class(&mut class.spec);
+        blanks.class(class);
         class.status.iter_mut().for_each(|it| unquote(&mut it.conditions, &quotes));
     }
     for pool in snapshot.pools.iter_mut().map(Arc::make_mut) {
@@ -76,14 +79,23 @@ fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
         let Some(status) = &mut pool.status else { continue };
         unquote(&mut status.conditions, &quotes);
         for proven in status.last_good.iter_mut().chain(&mut status.previous_good) {
-            blanks.class(&mut proven.spec);
+            let mut class = EC2NodeClass::new(&proven.name, proven.spec.clone());
+            class.status = Some(proven.status.clone());
+            blanks.class(&mut class);
+            proven.spec = class.spec;
+            blanks.restate(&mut proven.revision);
         }
     }
     for claim in snapshot.claims.iter_mut().map(Arc::make_mut) {
         strip(&mut claim.metadata);
+        if let Some(origin) = &mut claim.spec.built_from {
+            blanks.restate(&mut origin.settings);
+            blanks.restate(&mut origin.class_revision);
+        }
     }
     for rollout in snapshot.rollouts.iter_mut().map(Arc::make_mut) {
         strip(&mut rollout.metadata);
+        rollout.status.iter_mut().for_each(|it| blanks.restate(&mut it.class_revision));
     }
     snapshot
 }
@@ -116,18 +128,42 @@ fn unquote(conditions: &mut Conditions, quotes: &[String]) {
 
 /// Gives equal texts the same placeholder, so that what differed still differs, and nothing else.
 #[derive(Default)]
-struct Blanks(BTreeMap<String, usize>);
+struct Blanks {
+    numbers: BTreeMap<String, usize>,
+    /// What each digest of a class has become.
+    digests: BTreeMap<String, String>,
+}
 
 impl Blanks {
     fn blank(&mut self, text: &mut String) {
         if !text.is_empty() {
-            let next = self.0.len() + 1;
-            *text = format!("(left out {})", self.0.entry(std::mem::take(text)).or_insert(next));
+            let next = self.numbers.len() + 1;
+            *text =
+                format!("(left out {})", self.numbers.entry(std::mem::take(text)).or_insert(next));
+        }
+    }
+
+    fn class(&mut self, class: &mut EC2NodeClass) {
+        // The digests of a class do not depend on the pool.
+        let pool = NodePool::new("", Default::default());
+        let before = origin(&pool, class);
+        self.spec(&mut class.spec);
+        let after = origin(&pool, class);
+        self.digests.extend([
+            (before.settings, after.settings),
+            (before.class_revision, after.class_revision),
+        ]);
+    }
+
+    /// Without this, every node would seem to have drifted from its blanked class.
+    fn restate(&self, digest: &mut String) {
+        if let Some(new) = self.digests.get(digest) {
+            digest.clone_from(new);
         }
     }
 
     /// The patterns name every field, so that a new one cannot be added without a verdict here.
-    fn class(&mut self, spec: &mut EC2NodeClassSpec) {
+    fn spec(&mut self, spec: &mut EC2NodeClassSpec) {
         spec.user_data.iter_mut().chain(&mut spec.context).for_each(|it| self.blank(it));
         if let Some(NodeSettings { files, sysctls: _, hooks, containerd }) = &mut spec.node {
             files.iter_mut().for_each(|it| self.blank(&mut it.content));

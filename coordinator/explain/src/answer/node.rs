@@ -174,7 +174,7 @@ fn holds(
         lines.push(match &outlook.consolidation_obstacle {
             Some(obstacle) => format!("it is not consolidated: {obstacle}"),
             None => {
-                "it may be consolidated, and is as soon as its pods can be housed for enough less"
+                "nothing bars its consolidation; it stays until its pods can be housed for enough less"
                     .to_owned()
             }
         });

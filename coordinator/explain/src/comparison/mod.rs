@@ -97,18 +97,16 @@ impl Comparison {
         let launched = plan.launches.iter().filter_map(|it| prices.of_launch(it));
         let current = Bill::of(nodes.iter().filter_map(|it| prices.of_node(it)));
         let proposed = Bill::of(staying.chain(launched));
+        let waiting =
+            snapshot.cluster.pods.iter().filter(|it| it.node.is_none() && it.is_workload());
+        let from_files = snapshot.cluster.replicas.iter().map(|it| it.count as usize);
         Self {
             saving_per_hour: crate::dollars(current.cost_per_hour - proposed.cost_per_hour),
             current,
             proposed,
             pools_assumed,
             kept: kept.into_iter().map(|(node, reason)| Kept { node, reason }).collect(),
-            pending_pods: snapshot
-                .cluster
-                .pods
-                .iter()
-                .filter(|it| it.node.is_none() && it.is_workload())
-                .count(),
+            pending_pods: waiting.count() + from_files.sum::<usize>(),
             plan,
         }
     }
@@ -172,10 +170,7 @@ fn replace(
             for home in homes.filter(|it| going.remove(**it)) {
                 kept.insert(
                     (*home).to_owned(),
-                    format!(
-                        "no new node would take a pod of {}: {}",
-                        stuck.pods.workload, stuck.reason
-                    ),
+                    format!("no new node would take a pod of {}", stuck.pods.workload),
                 );
             }
         }
