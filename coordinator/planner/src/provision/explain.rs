@@ -182,6 +182,8 @@ impl Stall<'_, '_> {
         if holding.is_empty() {
             return self.too_large(offers, request);
         }
+        let ordinary = holding.filter(|offer| !market.instance_type(offer).has_accelerator());
+        let holding = if ordinary.is_empty() { holding } else { ordinary };
         let available = holding.and(&market.available);
         let spot = holding.and(&market.bought_as(CapacityType::Spot));
         if let Some(outage) =

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::bits::Bits;
 use super::daemons::Daemon;
 use super::explain::Stall;
 use super::hosts::{Host, Stage};
 use super::launch::offering;
 use super::model::Model;
-use super::shop::{Basket, Lot, Shop};
+use super::shop::{Basket, Lot, Purchase, Shop};
 use super::{Purpose, Reason, Shortfall, dims, offering_labels};
 use crate::Snapshot;
 
@@ -106,6 +107,30 @@ pub(super) fn as_hosts<'a>(
         }
     });
     hosts.collect()
+}
+
+/// The offers of a purchase that are the same to a group as the chosen one. Pods are seated on it
+/// by the labels of that one, so it may offer EC2 no others.
+pub(super) fn alike(model: &Model, purchase: &Purchase, group: usize) -> Bits {
+    let (market, topology) = (&model.shop.market, &model.topology);
+    let suiting = model.groups[group]
+        .required()
+        .fold(Bits::clone(&purchase.allowed), |offers, it| market.matching(&offers, it));
+    let keys = topology.wide_keys(group);
+    let daemons: Vec<_> = topology.roles[group]
+        .rules
+        .iter()
+        .flat_map(|it| &topology.counters[it.counter].daemons)
+        .collect();
+    suiting.filter(|offer| {
+        keys.iter()
+            .map(|key| &topology.keys[*key].of_offer)
+            .all(|it| it[offer] == it[purchase.offer])
+            && daemons
+                .iter()
+                .map(|it| &market.of_daemon[**it])
+                .all(|it| it.has(offer) == it.has(purchase.offer))
+    })
 }
 
 /// Adds to `needed` the claims that make up the pools' numbers, and returns those that pools of a

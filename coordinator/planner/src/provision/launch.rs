@@ -9,12 +9,13 @@ use drover_api::nodeclaim::Offering;
 
 use super::bits::Bits;
 use super::dims::Vector;
+use super::fixed;
 use super::ledger::Draws;
 use super::market::Market;
 use super::model::Model;
 use super::shop::{Basket, Purchase};
-use super::topology::HOST;
 use super::{EFA, Launch, PodSet};
+use crate::cluster::Resources;
 
 /// Enough that some offering has capacity, and few enough to keep a claim and a request small.
 const MOST_OFFERINGS: usize = 60;
@@ -53,28 +54,12 @@ impl<'m, 'a> Launcher<'m, 'a> {
         Self { model, slack: slack.collect(), known: HashMap::new() }
     }
 
-    /// Adds pods that were seated on a purchase as on a host. They were judged by the labels of its
-    /// chosen offer, so it may offer only what is the same to them.
+    /// Adds pods that were seated on a purchase as on a host.
     pub fn seat(&self, purchase: &mut Purchase, pods: &[(usize, u32)]) {
-        let Model { shop, groups, topology, requests, .. } = self.model;
         for &(group, count) in pods {
-            super::dims::add(&mut purchase.load, &requests[group], count.into());
-            let suiting =
-                groups[group].required().fold(Bits::clone(&purchase.allowed), |offers, it| {
-                    shop.market.matching(&offers, it)
-                });
-            let keys: Vec<_> = topology
-                .wide_keys(group)
-                .into_iter()
-                .filter(|key| *key != HOST)
-                .map(|key| &topology.keys[key].of_offer)
-                .collect();
-            let daemons = &shop.market.of_daemon;
-            let alike = |offer: usize| {
-                keys.iter().all(|it| it[offer] == it[purchase.offer])
-                    && daemons.iter().all(|it| it.has(offer) == it.has(purchase.offer))
-            };
-            purchase.allowed = shop.market.intern(suiting.filter(alike));
+            super::dims::add(&mut purchase.load, &self.model.requests[group], count.into());
+            purchase.allowed =
+                self.model.shop.market.intern(fixed::alike(self.model, purchase, group));
         }
         purchase.pods = pods.to_vec();
     }
@@ -115,10 +100,25 @@ impl<'m, 'a> Launcher<'m, 'a> {
             offerings,
             labels,
             size: pool.sizes.of(shop.market.instance_type(purchase.offer)),
+            requested: self.requested(purchase),
             pods,
             planned_pods,
             purpose: purchase.purpose,
         }
+    }
+
+    fn requested(&self, purchase: &Purchase) -> Resources {
+        let Model { shop, groups, daemons, .. } = self.model;
+        let mut total = Resources::default();
+        for (daemon, _) in
+            daemons.iter().zip(&shop.market.of_daemon).filter(|(_, it)| it.has(purchase.offer))
+        {
+            total.add(&daemon.requests, 1);
+        }
+        for (group, count) in &purchase.pods {
+            total.add(&groups[*group].needs().requests, (*count).into());
+        }
+        total
     }
 
     /// The chosen offer, then the others from the cheapest.

@@ -93,8 +93,7 @@ impl<'a> Market<'a> {
         market
     }
 
-    /// A market for a plan that has nothing to buy.
-    pub fn empty(snapshot: &'a Snapshot, pools: usize) -> Self {
+    fn empty(snapshot: &'a Snapshot, pools: usize) -> Self {
         Self {
             types: &snapshot.catalog.instance_types,
             sites: Vec::new(),

@@ -36,10 +36,13 @@ mod roster;
 mod seating;
 mod shop;
 mod sizes;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod volumes;
 
 use drover_api::nodeclaim::Offering;
+use drover_api::nodepool::NodePoolSpec;
 use drover_api::{CapacityType, EC2NodeClass, labels};
 use jiff::Timestamp;
 
@@ -48,7 +51,7 @@ pub use faults::{PoolFault, pool_faults};
 pub(crate) use fingerprint::fingerprint;
 pub use outcome::{Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable};
 pub use reason::{Obstacle, Reason};
-pub use sizes::ObservedSizes;
+pub use sizes::{BUILD_LABEL, ObservedSizes, build_of};
 
 use crate::Snapshot;
 use crate::catalog::{Catalog, with_aliases};
@@ -68,6 +71,9 @@ pub fn provision(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
 
 /// Plans as if the named claims were leaving too, which prices the moving of their pods.
 pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
+    if claims.is_empty() && is_idle(snapshot) {
+        return Provisioning::default();
+    }
     let model = Model::new(snapshot, now, claims);
     let mut plan = pods::arrange(&model);
     let mut holds_headroom = vec![false; model.hosts.len()];
@@ -89,6 +95,16 @@ pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -
     outcome.surplus = fixed::keep(&model, &plan.basket, &mut outcome.needed);
     name_the_pods(&model, plan, &mut outcome);
     outcome
+}
+
+/// Whether nothing wants room, as in most rounds. One look at each object tells.
+fn is_idle(snapshot: &Snapshot) -> bool {
+    let keeps_spare =
+        |it: &NodePoolSpec| it.replicas.or(it.min_nodes).is_some() || !it.headroom.is_empty();
+    !snapshot.pools.iter().any(|pool| keeps_spare(&pool.spec))
+        && !snapshot.claims.iter().any(|claim| claim.is_leaving())
+        && !snapshot.cluster.pods.iter().any(|pod| pod.node.is_none() && pod.is_workload())
+        && snapshot.cluster.replicas.is_empty()
 }
 
 fn name_the_pods(model: &Model, mut plan: Arrangement, outcome: &mut Provisioning) {

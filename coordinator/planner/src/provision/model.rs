@@ -59,27 +59,18 @@ impl<'a> Model<'a> {
         let spare = headroom::resources(&pools, &hosts);
         let dims = Dims::new(groups.iter().map(|it| &it.requests).chain(&spare));
 
-        let keeps_spare = |pool: &Pool| {
-            pool.spec.replicas.or(pool.spec.min_nodes).is_some() || !pool.spec.headroom.is_empty()
-        };
-        let is_idle = groups.is_empty() && !pools.iter().any(keeps_spare);
-        let mut market = match is_idle {
-            true => Market::empty(snapshot, pools.len()),
-            false => Market::new(snapshot, &mut pools, &mentions(&groups), now),
-        };
+        let mut market = Market::new(snapshot, &mut pools, &mentions(&groups), now);
         market.measure(&pools, &daemons, &dims);
         let types: HashMap<_, _> = market.types.iter().map(|it| (it.name.as_str(), it)).collect();
-        if !is_idle {
-            Survey {
-                snapshot,
-                types: &types,
-                pools: &pools,
-                daemons: &daemons,
-                volumes: &volumes,
-                dims: &dims,
-            }
-            .measure(&mut hosts);
+        Survey {
+            snapshot,
+            types: &types,
+            pools: &pools,
+            daemons: &daemons,
+            volumes: &volumes,
+            dims: &dims,
         }
+        .measure(&mut hosts);
         let (budgets, ledger) = Budgets::open(&pools, &market, &hosts, &types);
         let shop = Shop { pools, market, budgets, dims };
 

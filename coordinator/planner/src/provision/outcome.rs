@@ -8,7 +8,7 @@ use drover_api::nodeclaim::Offering;
 
 use super::Reason;
 use crate::catalog::NodeSize;
-use crate::cluster::{Labels, Pod};
+use crate::cluster::{Labels, Pod, Resources};
 
 /// Where every pod that needs room is to go.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +38,8 @@ pub struct Launch {
     pub labels: Labels,
     /// As predicted for the chosen offering.
     pub size: NodeSize,
+    /// What its pods and daemons will request of it.
+    pub requested: Resources,
     pub pods: Vec<PodSet>,
     /// What the claim stores as `spec.plannedPods`. It includes headroom.
     pub planned_pods: BTreeMap<String, u32>,

@@ -16,14 +16,14 @@ use crate::catalog::{Catalog, InstanceType, NodeSize, Sizing};
 use crate::cluster::Resources;
 
 /// On claims and nodes: the [`build_of`] their class when they were launched.
-pub(super) const BUILD_LABEL: &str = "drover.dev/sizing";
+pub const BUILD_LABEL: &str = "drover.dev/sizing";
 
 /// The resources that the formula only estimates.
 const ESTIMATED: [&str; 4] =
     [Resources::CPU, Resources::MEMORY, Resources::PODS, Resources::STORAGE];
 
 /// Names the settings of a class that can change the size of its nodes.
-pub(super) fn build_of(class: &EC2NodeClassSpec) -> String {
+pub fn build_of(class: &EC2NodeClassSpec) -> String {
     let disks = (class.kubelet_volume_bytes(), class.instance_store_policy);
     let boot = (class.family(), &class.user_data, &class.launch_template, &class.node);
     let settings = (&class.kubelet, disks, boot, &class.network_interfaces);

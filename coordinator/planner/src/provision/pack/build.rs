@@ -2,6 +2,13 @@
 
 use super::{Batch, Load, Search, Stock, add, fits, worth};
 
+/// Filling more shapes than this for one node gains less than another start does.
+const SHAPES_PER_NODE: usize = 12;
+/// The part of its value that the item needing the most nodes gains while a node is filled.
+const URGE: f64 = 0.5;
+/// A load that is ahead of the pace counts for this much, so it wins only against poor ones.
+const OFF_PACE: f64 = 0.9;
+
 /// How far a search for the best load goes.
 #[derive(Clone, Copy)]
 pub(super) struct Care {
@@ -13,44 +20,71 @@ pub(super) struct Care {
     pub waste: f64,
 }
 
-/// Taking large items first leaves small ones to fill the last nodes. The largest gets this bonus.
-const LARGE_FIRST: f64 = 0.02;
+/// How the values that steer a search depart from the true ones.
+#[derive(Clone, Copy)]
+pub(super) struct Bias {
+    /// The part that the largest item gains. Taking it first leaves small ones for the last nodes.
+    pub large: f64,
+    /// The part by which each value is varied at random.
+    pub noise: f64,
+    /// While a limit for each node calls for more nodes, the most that one may cost, in even parts
+    /// of what is left. Otherwise a few large nodes take all else, and the rest stay nearly empty.
+    pub pace: f64,
+}
+
+/// What the pace asks of the next node.
+struct Step {
+    /// The values to fill it by, raised for the items that need the most nodes.
+    urged: Vec<f64>,
+    ceiling: f64,
+}
+
+impl Bias {
+    pub const PLAIN: Self = Self { large: 0.02, noise: 0.0, pace: f64::INFINITY };
+}
 
 impl<const D: usize> Search<'_, D> {
     /// Packs as much of the stock as the budgets allow, without drawing on them.
-    pub(super) fn build_all(&mut self, mut stock: Vec<(usize, u32)>) -> Vec<Batch> {
-        let mut values = self.values.clone();
-        self.bias(&mut values, &stock, super::knob("LARGE", LARGE_FIRST), 0.0);
-        let care =
-            Care { shapes: super::knob("SH0", 24.0) as usize, noise: 0.0, waste: f64::INFINITY };
-        self.build(&mut stock, &values, care)
+    pub(super) fn build_all(&mut self, mut stock: Vec<(usize, u32)>, bias: Bias) -> Vec<Batch> {
+        let care = Care { shapes: SHAPES_PER_NODE, noise: 0.0, waste: f64::INFINITY };
+        self.build(&mut stock, bias, care)
     }
 
-    /// Sets `values` for the stock: the true ones, raised for large items and varied at random.
-    pub(super) fn bias(&mut self, values: &mut [f64], stock: &Stock, bonus: f64, noise: f64) {
+    /// How many nodes some of an item need because of its limit for each, beyond the first.
+    fn extra_nodes(&self, (item, count): (usize, u32)) -> u32 {
+        count.saturating_sub(1) / self.problem.items[item].most_on_a_node()
+    }
+
+    fn biased_values(&mut self, stock: &Stock, bias: Bias) -> Vec<f64> {
         let largest =
             stock.iter().map(|(item, _)| self.values[*item]).fold(f64::MIN_POSITIVE, f64::max);
-        for &(item, _) in stock {
-            let value = self.values[item];
-            let factor =
-                (1.0 + bonus * (value / largest).sqrt()) * (1.0 + noise * self.random.f64());
-            values[item] = value * factor / ((1.0 + bonus) * (1.0 + noise));
+        let mut values = self.values.clone();
+        for (item, _) in stock {
+            let factor = (1.0 + bias.large * (values[*item] / largest).sqrt())
+                * (1.0 + bias.noise * self.random.f64());
+            values[*item] *= factor / ((1.0 + bias.large) * (1.0 + bias.noise));
         }
+        values
     }
 
     /// Moves items from the stock, which is sorted by item, into batches. Budgets are left as found.
     pub(super) fn build(
         &mut self,
         stock: &mut Vec<(usize, u32)>,
-        values: &[f64],
+        bias: Bias,
         care: Care,
     ) -> Vec<Batch> {
+        let values = self.biased_values(stock, bias);
         let vary = |promise: &f64| promise * (1.0 + care.noise * self.random.f64());
         let mut hopes: Vec<f64> = self.promise.iter().map(vary).collect();
         let mut batches = Vec::new();
         let mut waste = 0.0;
         stock.retain(|(_, count)| *count > 0);
-        while let Some(load) = self.best_load(stock, values, &mut hopes, care.shapes) {
+        while !stock.is_empty() {
+            let step = self.step(stock, &values, bias.pace);
+            let Some(load) = self.best_load(stock, &values, &step, &mut hopes, care.shapes) else {
+                break;
+            };
             let batch = Batch { nodes: self.repeats(&load, stock), load };
             let price = self.problem.shapes[batch.load.shape].price;
             waste += (price - self.worth(&batch.load.items)) * f64::from(batch.nodes);
@@ -66,18 +100,28 @@ impl<const D: usize> Search<'_, D> {
         batches
     }
 
+    fn step(&self, stock: &Stock, values: &[f64], pace: f64) -> Step {
+        let extra = f64::from(stock.iter().map(|it| self.extra_nodes(*it)).max().unwrap_or(0));
+        let mut step = Step { urged: values.to_vec(), ceiling: f64::INFINITY };
+        if extra > 0.0 && pace.is_finite() {
+            step.ceiling = pace * self.worth(stock) / (extra + 1.0);
+            for &(item, count) in stock {
+                step.urged[item] *= 1.0 + URGE * f64::from(self.extra_nodes((item, count))) / extra;
+            }
+        }
+        step
+    }
+
     /// A shape's loads get no better as the stock shrinks, so its last result stands as its hope,
     /// and only shapes whose hope beats the best load so far are filled.
     fn best_load(
         &mut self,
         stock: &Stock,
         values: &[f64],
+        step: &Step,
         hopes: &mut [f64],
         most: usize,
     ) -> Option<Load> {
-        if stock.is_empty() {
-            return None;
-        }
         let problem = self.problem;
         let in_stock: Vec<f64> = (problem.profiles.iter())
             .map(|profile| {
@@ -86,8 +130,12 @@ impl<const D: usize> Search<'_, D> {
                 admitted.map(|(item, count)| values[*item] * f64::from(*count)).sum()
             })
             .collect();
+        let paced =
+            |shape: usize| if problem.shapes[shape].price > step.ceiling { OFF_PACE } else { 1.0 };
         let mut queue: Vec<(f64, usize)> = (problem.shapes.iter().enumerate())
-            .map(|(index, it)| (hopes[index].min(in_stock[it.profile] / it.price), index))
+            .map(|(index, it)| {
+                (paced(index) * hopes[index].min(in_stock[it.profile] / it.price), index)
+            })
             .filter(|(hope, shape)| *hope > 0.0 && self.affordable(*shape) > 0)
             .collect();
         self.filler.work +=
@@ -96,14 +144,15 @@ impl<const D: usize> Search<'_, D> {
         while filled < most || best.is_none() {
             self.filler.work += queue.len() as u64 / 2;
             let Some(shape) = take_most_hopeful(&mut queue) else { break };
-            let (mut load, worth) = self.filler.fill(shape, stock, values);
+            let (mut load, _) = self.filler.fill(shape, stock, &step.urged);
+            let worth = worth(values, &load.items);
             hopes[shape] = worth / problem.shapes[shape].price;
             if load.items.is_empty() {
                 continue;
             }
             filled += 1;
             self.shrink(&mut load);
-            let ratio = worth / problem.shapes[load.shape].price;
+            let ratio = paced(load.shape) * worth / problem.shapes[load.shape].price;
             if ratio > best_ratio {
                 (best, best_ratio) = (Some(load), ratio);
                 queue.retain(|(hope, _)| *hope > ratio);

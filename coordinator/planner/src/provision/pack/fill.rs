@@ -12,7 +12,7 @@ const SWAP_ROUNDS: usize = 3;
 
 pub(super) struct Filler<'a, const D: usize> {
     problem: &'a Problem<D>,
-    /// By shape: how much each resource matters, learnt from which ones ran out before.
+    /// By shape: how much each resource matters, which is its part of the price.
     shares: Vec<[f64; D]>,
     /// By tally: the count on the node, and the most that the items on it allow.
     tallies: Vec<(u32, u32)>,
@@ -21,7 +21,6 @@ pub(super) struct Filler<'a, const D: usize> {
     open: Vec<usize>,
     free: [f64; D],
     pub work: u64,
-    learn: f64,
 }
 
 struct Candidate<const D: usize> {
@@ -43,11 +42,10 @@ impl<'a, const D: usize> Filler<'a, D> {
             open: Vec::new(),
             free: [0.0; D],
             work: 0,
-            learn: super::knob("LEARN", 1.0),
         }
     }
 
-    /// Starts each shape's shares from what a unit of each resource costs.
+    /// Sets each shape's shares from what a unit of each resource costs.
     pub fn set_rates(&mut self, rates: &[f64; D]) {
         for (shares, shape) in self.shares.iter_mut().zip(&self.problem.shapes) {
             *shares = normalised(std::array::from_fn(|d| rates[d] * shape.room[d]));
@@ -64,7 +62,6 @@ impl<'a, const D: usize> Filler<'a, D> {
             let half = times(&self.candidates[best].size, &self.free) / 2;
             self.put(best, self.allowed(best).min(half.max(1)));
         }
-        self.learn(shape);
         if !special_only {
             for _ in 0..SWAP_ROUNDS {
                 if !self.swap() {
@@ -191,16 +188,6 @@ impl<'a, const D: usize> Filler<'a, D> {
         add(&mut self.free, &leaving.size, 1.0);
         self.put(index, count);
         true
-    }
-
-    /// A resource that was left over while items were too matters less next time.
-    fn learn(&mut self, shape: usize) {
-        if self.candidates.iter().all(|it| it.left == 0) {
-            return;
-        }
-        let (room, shares) = (&self.problem.shapes[shape].room, &self.shares[shape]);
-        let kept = |d: usize| 1.0 - self.learn * 0.5 * self.free[d] / room[d].max(1.0);
-        self.shares[shape] = normalised(std::array::from_fn(|d| shares[d] * kept(d)));
     }
 }
 

@@ -3,11 +3,17 @@
 //! A node's waste is its price less the worth of its contents. The items are the same before and
 //! after, so a repacking can be dropped as soon as it has wasted more than the nodes it replaces.
 
-use super::build::Care;
-use super::{Batch, Search, knob, tidied};
+use super::build::{Bias, Care};
+use super::{Batch, Search, tidied};
 
 /// A plan this close to its lower bound is left alone.
-const CLOSE_ENOUGH: f64 = 1.001;
+pub(super) const CLOSE_ENOUGH: f64 = 1.002;
+/// The most nodes that are emptied at once. Repacking more succeeds too seldom for its cost.
+const MOST_NODES: usize = 5;
+/// Many quick tries find more than a few careful ones.
+const SHAPES_PER_NODE: usize = 5;
+/// At first a repacking may cost more by this many times the waste of an average node.
+const HEAT: f64 = 2.0;
 
 impl<const D: usize> Search<'_, D> {
     /// The plan is drawn from the budgets, and stays so.
@@ -15,28 +21,17 @@ impl<const D: usize> Search<'_, D> {
         let mut cost = self.problem.cost(&plan);
         let (mut best, mut best_cost) = (plan.clone(), cost);
         let mut wastes: Vec<f64> = plan.iter().map(|it| self.waste(it)).collect();
-        let mut values = self.values.clone();
         let things: usize = self.problem.items.iter().map(|it| it.count as usize).sum();
         // A handful of items has only so many arrangements.
         let patience = 30 * things.min(1000);
         let (mut idle, start) = (0, self.filler.work);
-        let (shapes, noise, heat, vn, large, kmax) = (
-            knob("SH", 5.0) as usize,
-            knob("NOISE", 0.05),
-            knob("HEAT", 0.3),
-            knob("VN", 0.1),
-            knob("LG", 0.1),
-            knob("K", 4.0) as usize,
-        );
-        let mut rounds = 0;
         while !plan.is_empty()
             && self.filler.work < until
             && best_cost > bound * CLOSE_ENOUGH
             && idle < patience
         {
             idle += 1;
-            rounds += 1;
-            let (chosen, times) = self.choose(&plan, &wastes, kmax);
+            let (chosen, times) = self.choose(&plan, &wastes);
             let old: Vec<_> =
                 chosen.iter().map(|it| Batch { load: plan[*it].load.clone(), nodes: 1 }).collect();
             let old_waste: f64 = chosen.iter().map(|it| wastes[*it]).sum();
@@ -45,17 +40,20 @@ impl<const D: usize> Search<'_, D> {
             let typical =
                 (best_cost - bound) / plan.iter().map(|it| f64::from(it.nodes)).sum::<f64>();
             let leeway = if times == 1 {
-                heat * typical * cooling * self.random.f64() + 1e-9
+                HEAT * typical * cooling * self.random.f64() + 1e-9
             } else {
                 -1e-9
             };
             let mut stock =
                 tidied(old.iter().flat_map(|it| it.load.items.iter().copied()).collect());
-            let (bonus, jitter) = (large * self.random.f64(), vn * self.random.f64().powi(2));
-            self.bias(&mut values, &stock, bonus, jitter);
+            let bias = self.random_bias();
             self.draw(&old, -1);
-            let care = Care { shapes, noise: noise * self.random.f64(), waste: old_waste + leeway };
-            let mut new = self.build(&mut stock, &values, care);
+            let care = Care {
+                shapes: SHAPES_PER_NODE,
+                noise: 0.05 * self.random.f64(),
+                waste: old_waste + leeway,
+            };
+            let mut new = self.build(&mut stock, bias, care);
             let change = self.problem.cost(&new) - self.problem.cost(&old);
             if !stock.is_empty() || change > leeway {
                 self.draw(&old, 1);
@@ -75,9 +73,6 @@ impl<const D: usize> Search<'_, D> {
                 (best, best_cost, idle) = (plan.clone(), cost, 0);
             }
         }
-        if knob("V", 0.0) > 0.0 {
-            eprintln!("rounds {rounds} best {best_cost:.3} work {}", self.filler.work);
-        }
         best
     }
 
@@ -96,18 +91,25 @@ impl<const D: usize> Search<'_, D> {
         most
     }
 
+    /// The ranges were found by trial on bursts of web services; none of them is critical.
+    fn random_bias(&mut self) -> Bias {
+        let pace =
+            if self.random.u32(..5) > 0 { 1.0 + 2.0 * self.random.f64() } else { f64::INFINITY };
+        Bias { large: 0.1 * self.random.f64(), noise: 0.1 * self.random.f64().powi(2), pace }
+    }
+
     fn waste(&self, batch: &Batch) -> f64 {
         self.problem.shapes[batch.load.shape].price - self.worth(&batch.load.items)
     }
 
     /// A few nodes, each named by its batch, and how many times over the plan has them.
-    fn choose(&mut self, plan: &[Batch], wastes: &[f64], kmax: usize) -> (Vec<usize>, u32) {
+    fn choose(&mut self, plan: &[Batch], wastes: &[f64]) -> (Vec<usize>, u32) {
         let total: f64 = wastes.iter().map(|it| it.max(0.0)).sum();
         let mut chosen: Vec<usize> = Vec::new();
         let uses = |chosen: &[usize], batch: usize| {
             chosen.iter().filter(|it| **it == batch).count() as u32
         };
-        for turn in 0..self.random.usize(2..=kmax) {
+        for turn in 0..self.random.usize(2..=MOST_NODES) {
             let mut point = total * self.random.f64();
             let by_waste = wastes.iter().position(|waste| {
                 point -= waste.max(0.0);

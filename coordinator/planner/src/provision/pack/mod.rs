@@ -1,14 +1,15 @@
 //! Chooses nodes and their contents together, for the least cost: vector bin packing with priced
 //! bins. Nothing here knows of Kubernetes.
 //!
-//! 1. [`values`] gives each item a fair price, by a linear program over node loads.
-//! 2. The whole part of that program's solution is kept, and [`build`] packs the rest, always
-//!    taking the load that is worth the most for its price.
+//! 1. [`values`] gives each item a fair price, if need be by a linear program over node loads.
+//! 2. [`build`] packs greedily, always taking the load that is worth the most for its price, and
+//!    [`dive`] keeps the best of several such plans and of roundings of the program's solution.
 //! 3. [`improve`] repacks a few wasteful nodes at a time.
 //!
 //! Every step counts its work and draws on one seeded generator, so a problem has one answer.
 
 mod build;
+mod dive;
 mod fill;
 mod improve;
 mod simplex;
@@ -29,6 +30,14 @@ pub(super) struct Item<const D: usize> {
     pub ties: Vec<Tie>,
     /// It has a use for a [`Shape::special`].
     pub special: bool,
+}
+
+impl<const D: usize> Item<D> {
+    /// The most on a node that holds nothing else, room aside.
+    fn most_on_a_node(&self) -> u32 {
+        let by_ties = self.ties.iter().filter_map(|tie| tie.most.checked_div(tie.adds));
+        by_ties.fold(self.per_node, u32::min).max(1)
+    }
 }
 
 /// An item's part in a count that each node keeps across items.
@@ -92,49 +101,31 @@ impl Batch {
 /// The linear program takes time by the cube of its items, so more than this are solved in parts.
 const ITEMS_AT_ONCE: usize = 256;
 
-pub(super) fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
-}
+/// A plan that is still this far above its bound gets a second, longer search.
+const DISAPPOINTING: f64 = 1.015;
 
-/// The work that a problem is given, in looks at one item (a few nanoseconds each).
+/// The work that so many things are given, in looks at one item (a few nanoseconds each).
 fn effort(things: u64) -> u64 {
-    (knob("W0", 1.5e6)
-        + knob("W1", 2500.0) * (things as f64).min(10_000.0)
-        + 500.0 * (things as f64).min(100_000.0)) as u64
+    50_000 * things.min(40) + 1_000 * things.min(5_000) + 400 * things.min(100_000)
 }
 
 impl<const D: usize> Problem<D> {
     /// Packs every item that some shape holds, as far as the budgets allow.
     pub fn solve(&self) -> Vec<Batch> {
-        let mut search = Search::new(self);
         let holdable = |item: &usize| (0..self.shapes.len()).any(|it| self.holds_one(it, *item));
-        let items: Vec<usize> = (0..self.items.len()).filter(holdable).collect();
-        if items.is_empty() {
+        let stock: Vec<_> =
+            (0..self.items.len()).filter(holdable).map(|it| (it, self.items[it].count)).collect();
+        if stock.is_empty() {
             return Vec::new();
         }
-        let effort = effort(items.iter().map(|it| u64::from(self.items[*it].count)).sum());
-        let parts = items.len().div_ceil(ITEMS_AT_ONCE);
-        let mut batches = Vec::new();
-        let mut bound = 0.0;
-        for part in 0..parts {
-            // Items come sorted by size, so each part gets some of every size.
-            let stock = items.iter().skip(part).step_by(parts);
-            let stock: Vec<_> = stock.map(|item| (*item, self.items[*item].count)).collect();
-            batches.extend(
-                search.first_plan(&stock, (effort as f64 * knob("LP", 0.5)) as u64 / parts as u64),
-            );
-            bound += search.worth(&stock);
+        let effort = effort(stock.iter().map(|(_, count)| u64::from(*count)).sum());
+        let mut search = Search::new(self);
+        let first = search.run(&stock, effort);
+        if self.cost(&first) <= search.worth(&stock) * DISAPPOINTING {
+            return first;
         }
-        if knob("V", 0.0) > 0.0 {
-            eprintln!(
-                "items {} shapes {} first {:.3} bound {bound:.3} work {}",
-                items.len(),
-                self.shapes.len(),
-                self.cost(&batches),
-                search.filler.work
-            );
-        }
-        search.improve(batches, bound, effort)
+        let second = search.run(&stock, 2 * effort);
+        search.better(first, second)
     }
 
     pub fn cost(&self, batches: &[Batch]) -> f64 {
@@ -175,37 +166,22 @@ impl<'a, const D: usize> Search<'a, D> {
             values: vec![0.0; problem.items.len()],
             promise: vec![0.0; problem.shapes.len()],
             budgets: problem.budgets.clone(),
-            random: fastrand::Rng::with_seed(knob("SEED", 1.0) as u64),
+            random: fastrand::Rng::with_seed(1),
         }
     }
 
-    /// Values the stock and packs it. The plan is drawn from the budgets.
-    fn first_plan(&mut self, stock: &Stock, effort: u64) -> Vec<Batch> {
+    /// One whole search, with two thirds of the effort for a first plan and the rest to improve it.
+    fn run(&mut self, stock: &Stock, effort: u64) -> Vec<Batch> {
         let until = self.filler.work + effort;
-        self.estimate_values(stock);
-        let greedy = self.build_all(stock.to_vec());
-        let mut rounded = self.refine_values(stock, &greedy, until);
-        let mut rest = stock.to_vec();
-        for batch in &mut rounded {
-            batch.nodes = batch.nodes.min(self.repeats(&batch.load, &rest));
-            build::take(&mut rest, batch);
-            self.draw(std::slice::from_ref(batch), 1);
+        self.budgets.clone_from(&self.problem.budgets);
+        let parts = stock.len().div_ceil(ITEMS_AT_ONCE);
+        let mut plan = Vec::new();
+        for part in 0..parts {
+            // Items come sorted by size, so each part gets some of every size.
+            let part: Vec<_> = stock.iter().skip(part).step_by(parts).copied().collect();
+            plan.extend(self.first_plan(&part, effort * 2 / 3 / parts as u64));
         }
-        rounded.retain(|batch| batch.nodes > 0);
-        let last = self.build_all(rest);
-        self.draw(&rounded, -1);
-        rounded.extend(last);
-        let rank = |plan: &[Batch]| (Batch::things(plan), -self.problem.cost(plan));
-        if knob("V", 0.0) > 0.0 {
-            eprintln!(
-                "greedy {:.3} rounded {:.3}",
-                self.problem.cost(&greedy),
-                self.problem.cost(&rounded)
-            );
-        }
-        let best = if rank(&rounded) > rank(&greedy) { rounded } else { greedy };
-        self.draw(&best, 1);
-        best
+        self.improve(plan, self.worth(stock), until)
     }
 
     fn worth(&self, stock: &Stock) -> f64 {

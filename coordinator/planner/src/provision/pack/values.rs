@@ -5,7 +5,23 @@
 
 use super::build::position;
 use super::simplex::{Column, Cover};
-use super::{Batch, Load, Search, Stock, add, dot, knob, times};
+use super::{Load, Search, Stock, add, dot, times};
+
+/// The program is solved once its cost is within this part of the lower bound...
+const GAP: f64 = 0.001;
+/// ...and is still a good guide when the work runs out within this factor of it.
+const NEARLY_SOLVED: f64 = 1.01;
+/// The weight of the best values so far against the program's own, when loads are sought.
+const STEADINESS: f64 = 0.85;
+/// Only a few shapes are ever near the best, so a round fills no more than this.
+const SHAPES_PER_ROUND: usize = 12;
+
+/// The cheapest mix of loads that was found, each with its number of nodes.
+#[derive(Clone)]
+pub(super) struct Mix {
+    pub loads: Vec<(Load, f64)>,
+    pub solved: bool,
+}
 
 impl<const D: usize> Search<'_, D> {
     pub(super) fn estimate_values(&mut self, stock: &Stock) {
@@ -52,79 +68,63 @@ impl<const D: usize> Search<'_, D> {
         rates
     }
 
-    /// Improves the values until `until`, and returns the whole nodes of the best mix of loads.
-    pub(super) fn refine_values(
-        &mut self,
-        stock: &Stock,
-        known: &[Batch],
-        until: u64,
-    ) -> Vec<Batch> {
+    /// Improves the values, starting from some known loads, until the work reaches `until`.
+    pub(super) fn refine_values(&mut self, stock: &Stock, known: Vec<Load>, until: u64) -> Mix {
         let mut loads: Vec<Load> = stock.iter().map(|it| self.alone(*it)).collect();
+        self.filler.work += (stock.len() * self.problem.shapes.len()) as u64;
         let singles =
             loads.iter().map(|it| self.column(it, stock)).map(|it| (it.cost, it.entries[0].1));
         let mut cover = Cover::new(&singles.collect::<Vec<_>>());
-        for batch in known {
-            cover.add(self.column(&batch.load, stock));
-            loads.push(batch.load.clone());
-        }
-        let floor: Vec<f64> = self.values.iter().map(|value| value * 1e-3).collect();
-        let mut bound = 0.0;
-        let mut trial = self.values.clone();
+        known.iter().for_each(|load| cover.add(self.column(load, stock)));
+        loads.extend(known);
         let mut hopes = self.promise.clone();
-        let mut smoothing = 1.0;
-        let (usual, close, width) =
-            (knob("ALPHA", 0.85), knob("GAP", 0.001), knob("WIDTH", 12.0) as usize);
-        for round in 0.. {
-            cover.solve(close / 4.0, &mut self.filler.work, until);
-            if knob("V", 0.0) > 1.0 {
-                eprintln!(
-                    "round {round} lp {:.3} bound {bound:.3} cols {} work {}",
-                    cover.cost(),
-                    loads.len(),
-                    self.filler.work
-                );
-            }
-            if round > 0 && (self.filler.work >= until || cover.cost() < bound * (1.0 + close)) {
+        let (mut bound, mut steadiness, mut width) = (0.0, 1.0, usize::MAX);
+        loop {
+            cover.solve(GAP / 4.0, &mut self.filler.work, until);
+            if bound > 0.0 && self.filler.work >= until {
                 break;
             }
-            // The program's own prices swing wildly, so loads are sought near the best ones so far.
-            for (&(item, count), dual) in stock.iter().zip(&cover.duals) {
-                let own = (dual / f64::from(count)).max(floor[item]);
-                trial[item] = smoothing * self.values[item] + (1.0 - smoothing) * own;
+            // Filling is not exact, so a bound may be too high. The program's own prices test it.
+            let is_test = cover.cost() <= bound * (1.0 + GAP) || steadiness < 0.1;
+            if is_test {
+                (steadiness, width) = (0.0, usize::MAX);
             }
-            let before = loads.len();
-            let mut best_ratio = f64::MIN_POSITIVE;
-            for shape in self.shapes_to_try(&hopes, if round == 0 { usize::MAX } else { width }) {
+            let trial = self.trial_values(stock, &cover, steadiness);
+            let (before, mut best_ratio) = (loads.len(), 0.0);
+            for shape in self.shapes_to_try(&hopes, width) {
                 let (load, worth) = self.filler.fill(shape, stock, &trial);
                 hopes[shape] = worth / self.problem.shapes[shape].price;
-                best_ratio = best_ratio.max(hopes[shape]);
+                best_ratio = hopes[shape].max(best_ratio);
                 let column = self.column(&load, stock);
-                if cover.gain(&column) > close / 4.0 && hopes[shape] > best_ratio * 0.9 {
+                if cover.gain(&column) > GAP && hopes[shape] > best_ratio * 0.9 {
                     cover.add(column);
                     loads.push(load);
                 }
             }
             // Scaled so that no load is worth more than its price, the values sum to a lower bound.
             let scaled = super::worth(&trial, stock) / best_ratio;
-            if scaled > bound {
+            if best_ratio > 0.0 && (scaled > bound || cover.cost() < bound) {
                 bound = scaled;
                 stock.iter().for_each(|(item, _)| self.values[*item] = trial[*item] / best_ratio);
             }
-            if loads.len() == before && smoothing < 0.1 {
+            if best_ratio == 0.0 || (is_test && loads.len() == before) {
                 break;
             }
-            smoothing = if loads.len() == before && round > 0 { smoothing * 0.7 } else { usual };
+            steadiness = if loads.len() == before { steadiness * 0.7 } else { STEADINESS };
+            width = SHAPES_PER_ROUND;
         }
-        self.reckon_promise(stock);
-        let whole = cover.solution().map(|(column, used)| Batch {
-            load: loads[column].clone(),
-            nodes: (used + 1e-4) as u32,
-        });
-        let sound = |it: &Batch| {
-            self.worth(&it.load.items) > 0.98 * self.problem.shapes[it.load.shape].price
-        };
-        let converged = cover.cost() < bound * 1.01;
-        whole.filter(|it| it.nodes > 0 && (converged || sound(it))).collect()
+        let used = cover.solution().map(|(column, nodes)| (loads[column].clone(), nodes));
+        Mix { loads: used.collect(), solved: cover.cost() < bound * NEARLY_SOLVED }
+    }
+
+    /// The program's own prices swing wildly, so loads are sought near the best values so far.
+    fn trial_values(&self, stock: &Stock, cover: &Cover, steadiness: f64) -> Vec<f64> {
+        let mut trial = self.values.clone();
+        for (&(item, count), dual) in stock.iter().zip(&cover.duals) {
+            let own = (dual / f64::from(count)).max(trial[item] * 0.01);
+            trial[item] = steadiness * trial[item] + (1.0 - steadiness) * own;
+        }
+        trial
     }
 
     /// The shapes that did best when last filled, and a few others in case their turn has come.
@@ -138,7 +138,7 @@ impl<const D: usize> Search<'_, D> {
         order.into_iter().take(most).map(|(_, shape)| shape).collect()
     }
 
-    fn reckon_promise(&mut self, stock: &Stock) {
+    pub(super) fn reckon_promise(&mut self, stock: &Stock) {
         for (index, shape) in self.problem.shapes.iter().enumerate() {
             self.promise[index] = self.filler.fill(index, stock, &self.values).1 / shape.price;
         }
@@ -147,8 +147,7 @@ impl<const D: usize> Search<'_, D> {
     /// The cheapest way to hold an item with no other.
     fn alone(&self, (item, count): (usize, u32)) -> Load {
         let (problem, it) = (self.problem, &self.problem.items[item]);
-        let by_ties = it.ties.iter().filter_map(|tie| tie.most.checked_div(tie.adds));
-        let most = by_ties.fold(count.min(it.per_node), u32::min);
+        let most = count.min(it.most_on_a_node());
         let on = |shape: usize| times(&it.size, &problem.shapes[shape].room).min(most).max(1);
         let each = |shape: &usize| problem.shapes[*shape].price / f64::from(on(*shape));
         let holders = (0..problem.shapes.len()).filter(|shape| problem.holds_one(*shape, item));

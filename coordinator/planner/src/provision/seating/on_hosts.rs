@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::Seating;
 use crate::provision::berths::Domains;
-use crate::provision::dims;
 use crate::provision::topology::{HOST, Test};
+use crate::provision::{dims, fixed};
 
 impl Seating<'_, '_> {
     /// Every host that suits a group, with no limit on its seats.
@@ -26,6 +26,15 @@ impl Seating<'_, '_> {
             && dims::fits(&self.model.requests[group], &self.free[index])
             && host.suits(it.needs())
             && it.mounts.reach.iter().all(|selectors| host.matches_one(selectors))
+            && host.purchase.is_none_or(|purchase| self.keeps_min_values(group, purchase))
+    }
+
+    fn keeps_min_values(&self, group: usize, purchase: usize) -> bool {
+        let purchase = &self.model.basket.purchases[purchase];
+        purchase.witnesses.is_empty() || {
+            let alike = fixed::alike(self.model, purchase, group);
+            purchase.witnesses.iter().all(|offer| alike.has(*offer))
+        }
     }
 
     /// Places a group's pods on the given seats, which are used up, and failing that, if

@@ -72,8 +72,10 @@ impl Buyer<'_, '_> {
         ledger: &Ledger,
         surcharge: Surcharge,
     ) -> (Vec<Draft>, Order) {
+        let market = &self.shop.market;
+        let ordinary = offers.filter(|offer| !market.instance_type(offer).has_accelerator());
         let offers = self.shop.usable(offers, ledger);
-        let (mut items, classes, mut left) = self.merge(order, &offers);
+        let (mut items, classes, mut left) = self.merge(order, &offers, &ordinary);
         let wanted = classes.iter().fold(self.shop.market.none(), |all, it| all.or(it));
         let offers = offers.and(&wanted);
         let mut binding = self.binding_dims(&items, &offers);
@@ -109,9 +111,17 @@ impl Buyer<'_, '_> {
     }
 
     /// The items from the largest, the filter of each class, and the lots that no offer holds.
-    fn merge(&self, order: &Order, offers: &Bits) -> (Vec<Merged>, Vec<Filter>, Order) {
+    ///
+    /// A pod that an `ordinary` type would hold never gets an accelerator bought for it, not even
+    /// while those types are sold out.
+    fn merge(
+        &self,
+        order: &Order,
+        offers: &Bits,
+        ordinary: &Bits,
+    ) -> (Vec<Merged>, Vec<Filter>, Order) {
         let market = &self.shop.market;
-        let ordinary = offers.filter(|offer| !market.instance_type(offer).has_accelerator());
+        let usable_ordinary = ordinary.and(offers);
         let mut classes: Vec<Filter> = Vec::new();
         let mut class_of = BTreeMap::new();
         let mut merged = BTreeMap::new();
@@ -143,11 +153,11 @@ impl Buyer<'_, '_> {
                     .cheapest(&among.and(&classes[it.class]), &self.lots[it.lot].request)
                     .is_some()
             };
-            it.special = !holds(&ordinary);
-            if it.special && !holds(offers) {
-                left.extend(it.lines);
-            } else {
+            it.special = !holds(ordinary);
+            if holds(if it.special { offers } else { &usable_ordinary }) {
                 items.push(it);
+            } else {
+                left.extend(it.lines);
             }
         }
         (items, classes, left)

@@ -1,0 +1,10 @@
+//! Provisioning as its callers see it: Kubernetes objects in, a plan out.
+
+mod checker;
+mod constraints;
+mod cost;
+mod generate;
+mod live;
+mod policy;
+mod properties;
+mod world;
