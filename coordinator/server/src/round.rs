@@ -90,7 +90,8 @@ fn observe(
 
 fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
     let at_rest = |status: &drover_api::nodeclaim::NodeClaimStatus| {
-        status.phase == Phase::Running && status.waiting_on.is_none()
+        status.phase == Phase::Running
+            && status.waiting_on.as_ref().is_none_or(|it| it.reason != "ConsolidateAfter")
     };
     plan.actions.is_empty()
         && plan.provisioning.launches.is_empty()

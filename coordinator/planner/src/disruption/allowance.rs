@@ -4,8 +4,8 @@ use drover_api::disruption::{Budget, Disruption, Reason, Window};
 use drover_api::schedule::Schedule;
 use jiff::Timestamp;
 
-/// Bounds the search for the next opening. With one window a day it reaches more than a year.
-const CHANGES_TO_SEARCH: usize = 1000;
+/// Bounds the search for the next opening. With changes every hour it still covers a week.
+const CHANGES_TO_SEARCH: usize = 200;
 
 /// A pool's windows and budgets, read once.
 pub struct Timetable {

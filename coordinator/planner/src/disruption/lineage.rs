@@ -149,8 +149,14 @@ impl<'a> Lineage<'a> {
         // With no node to replace, the next node that the pool needs is the canary.
         let is_trusted =
             verdict.unwrap_or_else(|| !self.outdated.iter().any(|(_, drift)| drift.is_of_class()));
+        // The pods of a node that is drained without a surge come back as demand, and are the trial.
+        let is_on_trial = self
+            .rollouts
+            .last()
+            .and_then(|it| it.state().batch.as_ref())
+            .is_some_and(|batch| !batch.unsurged.is_empty());
         match self.fallback {
-            Some(fallback) if self.has_changed() && !is_trusted => {
+            Some(fallback) if self.has_changed() && !is_trusted && !is_on_trial => {
                 Some(revive(fallback, Some(class)))
             }
             _ => self.target.clone(),

@@ -163,7 +163,7 @@ async fn an_image_with_a_broken_gpu_stops_at_the_canary() -> Result<()> {
     sandbox.break_next_gpu_instance(GpuDefect::Faulty(GpuFault::Ecc));
     use_image(&sandbox, &new_image(&sandbox, "bad")).await?;
     let rollout = wait_for_phase(&sandbox, "p-1", RolloutPhase::Failed).await?;
-    assert!(rollout.state().message.contains("ECC"), "{}", rollout.state().message);
+    assert!(rollout.state().message.contains("Xid 48"), "{}", rollout.state().message);
     sandbox.wait_until_settled(old.len()).await?;
     assert_eq!((instance_ids(&sandbox), pod_ids(&sandbox).await?), (old, pods));
     sandbox.finish()

@@ -104,14 +104,19 @@ impl<'a> Roll<'_, 'a> {
         let mut orders = Vec::new();
         for (names, replace_first) in [(&mut batch.surged, true), (&mut batch.unsurged, false)] {
             names.retain(|name| {
-                let order = self.claim(name).and_then(|claim| {
-                    Some((claim.name(), self.order_for(claim, replace_first, is_paused)?))
-                });
-                orders.extend(order.clone());
+                let Some(claim) = self
+                    .claim(name)
+                    .filter(|claim| replace_first || claim.state().phase != Phase::Terminating)
+                else {
+                    return !replace_first;
+                };
+                let order = self.order_for(claim, replace_first, is_paused);
+                orders.extend(order.clone().map(|order| (claim.name(), order)));
                 order.is_some()
             });
         }
-        if orders.is_empty() {
+        let count = u32::try_from(batch.old_claims().count()).unwrap_or(u32::MAX);
+        if count == 0 {
             self.status.message =
                 "the batch was called off before any node was replaced".to_owned();
             return;
@@ -122,9 +127,10 @@ impl<'a> Roll<'_, 'a> {
             Verdict::Passed => {
                 batch.passed = true;
                 self.status.canary_passed |= !batch.replacements.is_empty();
-                let count = u32::try_from(orders.len()).unwrap_or(u32::MAX);
+
                 self.status.replaced = self.status.replaced.saturating_add(count);
-                self.status.remaining = self.status.remaining.saturating_sub(count);
+                self.status.remaining =
+                    self.status.remaining.saturating_sub(orders.len().try_into().unwrap_or(count));
                 self.status.message =
                     "the batch has passed, and its old nodes are being terminated".to_owned();
             }
@@ -165,7 +171,9 @@ impl<'a> Roll<'_, 'a> {
         let reason = reason_of(claim)?;
         let must_stop = is_paused || self.context.should_stop(&machine, reason);
         let has_begun = claim.state().draining_since.is_some();
-        (!must_stop || (has_begun && !has_pods_to_evict(&machine))).then_some(Order::Bake)
+        // A node that gets no surge is not kept for the bake, as its pool may have no room for both.
+        let order = if replace_first { Order::Bake } else { Order::Proceed };
+        (!must_stop || (has_begun && !has_pods_to_evict(&machine))).then_some(order)
     }
 
     /// Returns whether there is a batch that has passed and whose old nodes are still up. Nothing,

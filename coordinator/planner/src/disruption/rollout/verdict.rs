@@ -187,7 +187,7 @@ impl Roll<'_, '_> {
             let timeout = snapshot.observer.start_timeout;
             if now >= timeout.after(timeout.after(batch.started_at.0.max(snapshot.observer.since)))
             {
-                let fix = "the pods' Events say why; if the pool is at its limits, raise them or set rollout.maxUnavailable";
+                let fix = "the pods' Events say why; if the pool is at its limits, raise them or set rollout.maxSurge to 0";
                 return Some(Verdict::Failed(format!(
                     "no room could be had for the pods of the batch ({fix})"
                 )));
