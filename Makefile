@@ -3,7 +3,7 @@ export DROVER_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover
 export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
 
-.PHONY: packages test-root test-install crds demo test build lint
+.PHONY: bench test-browser packages test-root test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -15,12 +15,17 @@ test: build
 	python3 tests/sandbox/install.py kubernetes moto chart cfn-lint
 	cargo test --locked --workspace --no-fail-fast
 
+# The web page in headless Chromium. It needs chromedriver on the PATH.
+test-browser:
+	cargo test --locked --workspace --test page -- --ignored --test-threads 1
+
 build:
 	cargo build --locked --workspace
 
-# The chart's copy of the CRDs. A test fails when it is stale.
+# The chart's copy of the CRDs, and the API reference. A test fails when either is stale.
 crds: build
 	"$(BIN)/drover" crds > packaging/helm/drover/files/crds.yaml
+	"$(BIN)/drover" reference > docs/api.md
 
 # The debs, rpms, images and charts. See docs/packages.md.
 PROFILE ?= release
@@ -57,3 +62,8 @@ test-install:
 lint:
 	cargo fmt --all --check
 	CARGO_TARGET_DIR="$(CARGO_TARGET_DIR)/lint" cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# Holds plans to their cost and speed targets. SEEDS="2 3" tries other generated scenarios.
+bench: build
+	cargo build --locked --release -p drover
+	"$(BIN)/planning-bench" "$(CARGO_TARGET_DIR)/release/drover" $(SEEDS)
