@@ -106,6 +106,8 @@ fn default_pool() -> Result<NodePool> {
         is("kubernetes.io/arch", &["amd64"]),
         is("karpenter.sh/capacity-type", &["on-demand"]),
         is("karpenter.k8s.aws/instance-category", &["c", "m", "r", "g", "p", "inf", "trn"]),
+        // Leaves out the generations from before 2017.
+        json!({"key": "karpenter.k8s.aws/instance-hypervisor", "operator": "NotIn", "values": ["xen"]}),
     ];
     let spec = json!({"template": {"spec": {"nodeClassRef": {"name": "default"}, "requirements": requirements}}});
     Ok(NodePool::new("default", serde_json::from_value(spec)?))

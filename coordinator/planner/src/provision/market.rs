@@ -29,6 +29,9 @@ const USUAL_BAND: u8 = 2;
 /// Bare metal takes many minutes to boot, so it must be cheaper by this much to be chosen.
 const METAL_SURCHARGE: f64 = 0.02;
 
+/// Added to each node's cost, so that of two plans at one price the one with fewer nodes wins.
+const FEWER_NODES: f64 = 1e-6;
+
 /// An instance type at a site.
 pub(super) struct Offer {
     pub site: usize,
@@ -324,5 +327,6 @@ fn price_and_cost(it: &InstanceType, site: &Site) -> Option<(f64, f64)> {
     };
     let surcharge =
         RISK_PER_BAND * f64::from(risk) + if it.is_metal() { METAL_SURCHARGE } else { 0.0 };
-    (price > 0.0 && price.is_finite() && offered()).then_some((price, price * (1.0 + surcharge)))
+    (price > 0.0 && price.is_finite() && offered())
+        .then_some((price, price * (1.0 + surcharge) + FEWER_NODES))
 }
