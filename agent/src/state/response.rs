@@ -23,7 +23,7 @@ pub(crate) struct Intent {
     pub evict: bool,
     pub deadline: Option<Timestamp>,
     /// The most pressing notice. Absent if that is an order or a shutdown.
-    pub notice: Option<Notice>,
+    pub notice: Option<Box<Notice>>,
     pub reason: String,
 }
 
@@ -164,7 +164,7 @@ impl Entry {
         Some(Intent {
             evict: evict && !config.drain.cordon_only,
             deadline,
-            notice: Some(notice.clone()),
+            notice: Some(Box::new(notice.clone())),
             reason: notice.to_string(),
         })
     }

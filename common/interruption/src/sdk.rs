@@ -21,7 +21,11 @@ use aws_credential_types::{
     credential_fn::provide_credentials_fn,
     provider::{SharedCredentialsProvider, error::CredentialsError},
 };
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::{
+    Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, rustls_provider::CryptoMode},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the 20 s of a long poll, and than a large CreateFleet.
@@ -63,31 +67,15 @@ pub fn metadata_endpoint(machine: &Machine) -> Option<String> {
         return Some(endpoint.trim_end_matches('/').to_owned());
     }
     let nitro = machine.sys_vendor.trim() == "Amazon EC2"
-        || machine
-            .board_asset_tag
-            .trim()
-            .parse::<drover_protocol::InstanceId>()
-            .is_ok();
-    let xen = machine
-        .hypervisor_uuid
-        .to_ascii_lowercase()
-        .starts_with("ec2");
-    let address = if machine.ipv6 {
-        "http://[fd00:ec2::254]"
-    } else {
-        "http://169.254.169.254"
-    };
+        || machine.board_asset_tag.trim().parse::<drover_protocol::InstanceId>().is_ok();
+    let xen = machine.hypervisor_uuid.to_ascii_lowercase().starts_with("ec2");
+    let address = if machine.ipv6 { "http://[fd00:ec2::254]" } else { "http://169.254.169.254" };
     ((nitro || xen) && !machine.disabled).then(|| address.to_owned())
 }
 
 /// The configuration for this machine, from the standard AWS variables and files.
 pub async fn load() -> SdkConfig {
-    load_with(
-        metadata_endpoint(&Machine::observe()).as_deref(),
-        None,
-        None,
-    )
-    .await
+    load_with(metadata_endpoint(&Machine::observe()).as_deref(), None, None).await
 }
 
 /// As [`load`], given the outcome of [`metadata_endpoint`] and whatever else the caller knows.
@@ -97,16 +85,21 @@ pub async fn load_with(
     endpoint_url: Option<&str>,
 ) -> SdkConfig {
     drover_protocol::transport::install_crypto_provider();
-    let http = aws_smithy_http_client::Builder::new()
-        .tls_provider(Provider::Rustls(CryptoMode::Ring))
-        .build_https();
+    let proxy = proxy(|name| std::env::var(name).ok());
+    let http = aws_smithy_http_client::Builder::new().build_with_connector_fn(
+        move |settings, components| {
+            let mut connector =
+                Connector::builder().tls_provider(Provider::Rustls(CryptoMode::Ring));
+            connector.set_connector_settings(settings.cloned());
+            connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+            connector.proxy_config(proxy.clone()).build()
+        },
+    );
     let providers = ProviderConfig::without_region()
         .with_http_client(http.clone())
         .with_behavior_version(Some(BehaviorVersion::latest()));
     let imds = metadata.and_then(|endpoint| {
-        let builder = imds::Client::builder()
-            .configure(&providers)
-            .endpoint(endpoint);
+        let builder = imds::Client::builder().configure(&providers).endpoint(endpoint);
         let builder = builder.inspect_err(|error| {
             tracing::warn!("the metadata endpoint {endpoint:?} is not a URL: {error}");
         });
@@ -135,12 +128,27 @@ pub async fn load_with(
 /// The STS endpoint that goes with a configuration. `None` if it has no region.
 pub fn sts(config: &SdkConfig) -> Option<drover_protocol::enrolment::Sts> {
     let region = config.region()?.to_string();
-    let named = std::env::var("AWS_ENDPOINT_URL_STS")
-        .ok()
-        .filter(|url| !url.is_empty());
+    let named = std::env::var("AWS_ENDPOINT_URL_STS").ok().filter(|url| !url.is_empty());
     let named = named.or_else(|| config.endpoint_url().map(str::to_owned));
     let url = named.unwrap_or_else(|| format!("https://sts.{region}.{}", domain(&region)));
     Some(drover_protocol::enrolment::Sts { url, region })
+}
+
+/// For HTTPS alone, so that the metadata service's credentials never pass through a proxy.
+fn proxy(lookup: impl Fn(&str) -> Option<String>) -> ProxyConfig {
+    let variable = |name: &str| {
+        lookup(name).or_else(|| lookup(&name.to_lowercase())).filter(|value| !value.is_empty())
+    };
+    match variable("HTTPS_PROXY").map(ProxyConfig::https) {
+        Some(Ok(proxy)) => proxy.no_proxy(variable("NO_PROXY").unwrap_or_default()),
+        Some(Err(error)) => {
+            tracing::warn!(
+                "calling AWS directly, as HTTPS_PROXY is unusable: {error}; write it as http://HOST:PORT"
+            );
+            ProxyConfig::disabled()
+        }
+        None => ProxyConfig::disabled(),
+    }
 }
 
 fn domain(region: &str) -> &'static str {
@@ -152,17 +160,11 @@ fn domain(region: &str) -> &'static str {
 }
 
 fn regions(providers: &ProviderConfig, imds: Option<imds::Client>) -> RegionProviderChain {
-    let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new()).or_else(
-        ProfileFileRegionProvider::builder()
-            .configure(providers)
-            .build(),
-    );
+    let chain = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
+        .or_else(ProfileFileRegionProvider::builder().configure(providers).build());
     match imds {
         Some(client) => chain.or_else(
-            ImdsRegionProvider::builder()
-                .configure(providers)
-                .imds_client(client)
-                .build(),
+            ImdsRegionProvider::builder().configure(providers).imds_client(client).build(),
         ),
         None => chain,
     }
@@ -172,15 +174,10 @@ fn credentials(providers: &ProviderConfig, imds: Option<imds::Client>) -> Creden
     const INSTANCE: &str = "Ec2InstanceMetadata";
     let instance = match imds {
         Some(client) => SharedCredentialsProvider::new(
-            ImdsCredentialsProvider::builder()
-                .configure(providers)
-                .imds_client(client)
-                .build(),
+            ImdsCredentialsProvider::builder().configure(providers).imds_client(client).build(),
         ),
         None => SharedCredentialsProvider::new(provide_credentials_fn(|| async {
-            Err(CredentialsError::not_loaded(
-                "this machine is not an EC2 instance",
-            ))
+            Err(CredentialsError::not_loaded("this machine is not an EC2 instance"))
         })),
     };
     // A profile can name the metadata service as its `credential_source`.
@@ -194,12 +191,7 @@ fn credentials(providers: &ProviderConfig, imds: Option<imds::Client>) -> Creden
     )
     .or_else("Profile", profile.build())
     .or_else("WebIdentityToken", web_identity.build())
-    .or_else(
-        "EcsContainer",
-        EcsCredentialsProvider::builder()
-            .configure(providers)
-            .build(),
-    )
+    .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(providers).build())
     .or_else(INSTANCE, instance)
 }
 
@@ -208,24 +200,13 @@ mod tests {
     use super::*;
 
     fn vendor(name: &str) -> Machine {
-        Machine {
-            sys_vendor: format!("{name}\n"),
-            ..Machine::default()
-        }
+        Machine { sys_vendor: format!("{name}\n"), ..Machine::default() }
     }
 
     #[test]
     fn a_machine_that_is_not_ec2_has_no_metadata_endpoint() {
-        let other_xen = Machine {
-            hypervisor_uuid: "4f0ec2aa-0000".into(),
-            ..vendor("Xen")
-        };
-        for machine in [
-            Machine::default(),
-            vendor("Google"),
-            vendor("QEMU"),
-            other_xen,
-        ] {
+        let other_xen = Machine { hypervisor_uuid: "4f0ec2aa-0000".into(), ..vendor("Xen") };
+        for machine in [Machine::default(), vendor("Google"), vendor("QEMU"), other_xen] {
             assert_eq!(metadata_endpoint(&machine), None, "{machine:?}");
         }
     }
@@ -234,35 +215,25 @@ mod tests {
     fn nitro_and_xen_instances_are_recognised() {
         for machine in [
             vendor("Amazon EC2"),
-            Machine {
-                board_asset_tag: "i-0123456789abcdef0\n".into(),
-                ..Machine::default()
-            },
-            Machine {
-                hypervisor_uuid: "EC2E1916-9099".into(),
-                ..vendor("Xen")
-            },
+            Machine { board_asset_tag: "i-0123456789abcdef0\n".into(), ..Machine::default() },
+            Machine { hypervisor_uuid: "EC2E1916-9099".into(), ..vendor("Xen") },
         ] {
             assert!(metadata_endpoint(&machine).is_some(), "{machine:?}");
-            assert_eq!(
-                metadata_endpoint(&Machine {
-                    disabled: true,
-                    ..machine
-                }),
-                None
-            );
+            assert_eq!(metadata_endpoint(&Machine { disabled: true, ..machine }), None);
         }
     }
 
     #[test]
+    fn only_the_https_proxy_is_taken() {
+        let with =
+            |set: &str| proxy(|name| (name == set).then(|| "http://127.0.0.1:3128".to_owned()));
+        assert!(!with("https_proxy").is_disabled());
+        assert!(with("HTTP_PROXY").is_disabled());
+    }
+
+    #[test]
     fn a_named_endpoint_is_used_on_any_machine() {
-        let machine = Machine {
-            endpoint: Some("http://127.0.0.1:1338/".into()),
-            ..vendor("QEMU")
-        };
-        assert_eq!(
-            metadata_endpoint(&machine).unwrap(),
-            "http://127.0.0.1:1338"
-        );
+        let machine = Machine { endpoint: Some("http://127.0.0.1:1338/".into()), ..vendor("QEMU") };
+        assert_eq!(metadata_endpoint(&machine).unwrap(), "http://127.0.0.1:1338");
     }
 }

@@ -47,35 +47,23 @@ impl<C: Coordinator> Shared<C> {
         if !self.strangers.may_try(from) {
             return Err("too many false proofs have come from this address".to_owned());
         }
-        self.certify(csr, proof)
-            .await
-            .map_err(|failure| match failure {
-                Failure::Other(reason) => reason,
-                Failure::FalseProof(reason) => {
-                    self.strangers.failed(from);
-                    reason
-                }
-            })
+        self.certify(csr, proof).await.map_err(|failure| match failure {
+            Failure::Other(reason) => reason,
+            Failure::FalseProof(reason) => {
+                self.strangers.failed(from);
+                reason
+            }
+        })
     }
 
     async fn certify(&self, csr: &str, proof: &Proof) -> Result<CoordinatorReply, Failure> {
-        let Enroller {
-            settings,
-            authority,
-            ..
-        } = &self.enroller;
+        let Enroller { settings, authority, .. } = &self.enroller;
         let request = CertificateSigningRequestParams::from_pem(csr)
             .map_err(|error| Failure::FalseProof(format!("bad certificate request: {error}")))?;
         let applicant = self.enroller.identify(csr, proof).await?;
-        in_time(self.coordinator.admit(&applicant))
-            .await
-            .map_err(Failure::Other)?;
+        in_time(self.coordinator.admit(&applicant)).await.map_err(Failure::Other)?;
         let certificate = authority
-            .certify(
-                &applicant.instance_id,
-                &request,
-                settings.certificate_lifetime,
-            )
+            .certify(&applicant.instance_id, &request, settings.certificate_lifetime)
             .map_err(|error| Failure::Other(error_chain(&error)))?;
         tracing::info!(instance = %applicant.instance_id, "an agent enrolled");
         Ok(CoordinatorReply::Enrolled {
@@ -87,9 +75,13 @@ impl<C: Coordinator> Shared<C> {
 
 impl Enroller {
     pub(crate) fn new(settings: Settings, authority: Authority) -> reqwest::Result<Self> {
-        let http = reqwest::Client::builder()
+        let mut http = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .timeout(STS_TIMEOUT);
+        // As for every other call to AWS.
+        if !settings.sts.url.starts_with("https:") {
+            http = http.no_proxy();
+        }
         Ok(Self {
             settings,
             authority,
@@ -106,58 +98,43 @@ impl Enroller {
         let authorization = authorization(proof, &self.sts().region)
             .ok_or_else(|| Failure::FalseProof("the proof of identity is malformed".to_owned()))?;
         if !self.calls.take() {
-            return Err(Failure::Other(
-                "too many agents are enrolling at once".to_owned(),
-            ));
+            return Err(Failure::Other("too many agents are enrolling at once".to_owned()));
         }
         let mut request = self
             .http
             .post(&self.sts().url)
             .header("content-type", enrolment::CONTENT_TYPE)
             .header("x-amz-date", &proof.date)
-            .header(
-                BINDING_HEADER,
-                enrolment::binding(&self.settings.cluster, csr),
-            )
+            .header(BINDING_HEADER, enrolment::binding(&self.settings.cluster, csr))
             .header("authorization", authorization);
         if let Some(token) = &proof.session_token {
             request = request.header("x-amz-security-token", token);
         }
         let unreachable = |error: reqwest::Error| {
-            Failure::Other(format!(
-                "the coordinator cannot reach STS: {}",
-                error_chain(&error)
-            ))
+            Failure::Other(format!("the coordinator cannot reach STS: {}", error_chain(&error)))
         };
-        let reply = request
-            .body(enrolment::BODY)
-            .send()
-            .await
-            .map_err(unreachable)?;
+        let reply = request.body(enrolment::BODY).send().await.map_err(unreachable)?;
         let status = reply.status();
         let body = reply.text().await.map_err(unreachable)?;
         match quick_xml::de::from_str::<Reply>(&body).unwrap_or_default() {
-            Reply {
-                get_caller_identity_result: Some(identity),
-                ..
-            } if status.is_success() => applicant(&identity.arn).ok_or_else(|| {
-                Failure::FalseProof(format!(
-                    "{} is not the role of an EC2 instance",
-                    identity.arn
-                ))
-            }),
-            Reply {
-                error: Some(error), ..
-            } if status.is_client_error() && error.code != "Throttling" => {
+            Reply { get_caller_identity_result: Some(identity), .. } if status.is_success() => {
+                applicant(&identity.arn).ok_or_else(|| {
+                    Failure::FalseProof(format!(
+                        "{} is not the role of an EC2 instance",
+                        identity.arn
+                    ))
+                })
+            }
+            Reply { error: Some(error), .. }
+                if status.is_client_error() && error.code != "Throttling" =>
+            {
                 Err(Failure::FalseProof(format!(
                     "STS rejected the proof ({}); check the node's clock, and that its agent is \
                      configured for the cluster {:?}",
                     error.code, self.settings.cluster
                 )))
             }
-            _ => Err(Failure::Other(format!(
-                "STS answered {status} and named no one"
-            ))),
+            _ => Err(Failure::Other(format!("STS answered {status} and named no one"))),
         }
     }
 }
@@ -183,24 +160,16 @@ struct StsError {
 
 fn authorization(proof: &Proof, region: &str) -> Option<String> {
     let plain = |text: &str| {
-        text.len() <= 128
-            && text
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     };
     let token = proof.session_token.as_deref();
-    let well_formed = [&proof.access_key_id, &proof.date, &proof.signature]
-        .into_iter()
-        .all(|part| plain(part))
-        && token.is_none_or(|token| {
-            token.len() <= MAX_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
-        });
+    let well_formed =
+        [&proof.access_key_id, &proof.date, &proof.signature].into_iter().all(|part| plain(part))
+            && token.is_none_or(|token| {
+                token.len() <= MAX_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
+            });
     let day = proof.date.get(..8).filter(|_| well_formed)?;
-    let token_header = if token.is_some() {
-        "x-amz-security-token;"
-    } else {
-        ""
-    };
+    let token_header = if token.is_some() { "x-amz-security-token;" } else { "" };
     Some(format!(
         "AWS4-HMAC-SHA256 Credential={}/{day}/{region}/sts/aws4_request, \
          SignedHeaders=content-type;host;x-amz-date;{token_header}{BINDING_HEADER}, Signature={}",
@@ -214,14 +183,8 @@ fn applicant(arn: &str) -> Option<Applicant> {
         return None;
     };
     let (role, session) = resource.strip_prefix("assumed-role/")?.split_once('/')?;
-    let caller = Caller {
-        account: account.to_owned(),
-        role: role.to_owned(),
-    };
-    Some(Applicant {
-        instance_id: session.parse().ok()?,
-        caller: Some(caller),
-    })
+    let caller = Caller { account: account.to_owned(), role: role.to_owned() };
+    Some(Applicant { instance_id: session.parse().ok()?, caller: Some(caller) })
 }
 
 #[cfg(test)]
@@ -230,16 +193,8 @@ mod tests {
 
     #[test]
     fn only_a_role_session_named_for_an_instance_is_an_applicant() {
-        let caller = applicant("arn:aws-cn:sts::123:assumed-role/node/i-0abc")
-            .unwrap()
-            .caller;
-        assert_eq!(
-            caller,
-            Some(Caller {
-                account: "123".into(),
-                role: "node".into()
-            })
-        );
+        let caller = applicant("arn:aws-cn:sts::123:assumed-role/node/i-0abc").unwrap().caller;
+        assert_eq!(caller, Some(Caller { account: "123".into(), role: "node".into() }));
         for arn in [
             "arn:aws:iam::123:user/i-0abc",
             "arn:aws:sts::123:federated-user/i-0abc",

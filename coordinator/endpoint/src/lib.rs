@@ -40,7 +40,7 @@ pub trait Coordinator: Send + Sync + 'static {
     fn admit(&self, applicant: &Applicant) -> impl Future<Output = Result<(), Reason>> + Send;
 
     /// Whether this instance is one of the cluster's. Asked about every instance on the queue that
-    /// has no agent connected, so it should answer from a cache.
+    /// has no agent connected, and each minute about those that have, so it should answer from a cache.
     fn manages(&self, instance: &InstanceId) -> impl Future<Output = Result<bool, Reason>> + Send;
 
     /// Whether AWS bears out a relayed notice that the instance's own agent could not confirm.
@@ -185,9 +185,7 @@ impl<C: Coordinator> Endpoint<C> {
 
     /// Tells every agent to dial again, and stops listening.
     pub async fn close(&self) {
-        self.0
-            .quic
-            .close(0u32.into(), b"the coordinator is stopping");
+        self.0.quic.close(0u32.into(), b"the coordinator is stopping");
         let _flushed = tokio::time::timeout(Duration::from_secs(1), self.0.quic.wait_idle()).await;
     }
 }

@@ -12,6 +12,8 @@ use tokio::sync::{Mutex, Semaphore, watch};
 
 use crate::{Coordinator, Reason, Shared, in_time, limit::Rate, listen::hang_up};
 
+/// How long a connection can outlive its instance's place in the cluster.
+const RECHECK: Duration = Duration::from_secs(60);
 const ORDERS_TIMEOUT: Duration = Duration::from_secs(10);
 const ORDERS_RETRY: Duration = Duration::from_secs(2);
 /// More than an agent's journal holds.
@@ -51,6 +53,7 @@ impl<C: Coordinator> Shared<C> {
         tokio::select! {
             _ = session.clone().take_requests() => {}
             () = session.give_orders(orders) => {}
+            () = session.until_disowned() => hang_up(&session.connection, "the instance has left the cluster"),
             () = tokio::time::sleep(valid_for) => hang_up(&session.connection, "the certificate has expired"),
         }
         session.shared.roster().leave(&session.instance, &session.connection);
@@ -59,6 +62,15 @@ impl<C: Coordinator> Shared<C> {
 }
 
 impl<C: Coordinator> Session<C> {
+    async fn until_disowned(&self) {
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            if in_time(self.shared.coordinator.manages(&self.instance)).await == Ok(false) {
+                return;
+            }
+        }
+    }
+
     async fn give_orders(&self, mut orders: watch::Receiver<Orders>) {
         loop {
             let request = CoordinatorRequest::Orders(orders.borrow_and_update().clone());
