@@ -67,3 +67,6 @@ lint:
 bench: build
 	cargo build --locked --release -p drover
 	"$(BIN)/planning-bench" "$(CARGO_TARGET_DIR)/release/drover" $(SEEDS)
+	python3 tests/sandbox/install.py kubernetes
+	cargo build --locked --release -p drover-agent
+	"$(BIN)/agent-bench" "$(CARGO_TARGET_DIR)/release/drover-agent"
