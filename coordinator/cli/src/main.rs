@@ -9,6 +9,7 @@ mod manifests;
 mod mirror;
 mod observe;
 mod plan;
+mod reference;
 mod rollout;
 mod snapshot;
 mod status;
@@ -53,6 +54,9 @@ enum Command {
     Snapshot,
     /// Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`
     Crds,
+    /// Print the API reference, as Markdown
+    #[command(hide = true)]
+    Reference,
     /// Write the man pages and shell completions that the packages hold
     #[command(hide = true)]
     Manual { share: std::path::PathBuf },
@@ -75,7 +79,7 @@ fn main() -> ExitCode {
 
 fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
     match command {
-        Command::Plan(options) => plan::run(&options),
+        Command::Plan(options) => plan::run(&target, &options),
         Command::Import(files) => import::import(&files),
         Command::Validate(files) => import::validate(&files),
         Command::Status(options) => status::run(&target, &options),
@@ -87,6 +91,7 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Crds => terminal::print_verbatim(
             serde_saphyr::to_string_multiple(&drover_api::crds())?.trim_end(),
         ),
+        Command::Reference => terminal::print_verbatim(&reference::markdown()?),
         Command::Manual { share } => Ok(drover_manual::write::<CommandLine>(&share)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use drover_api::nodepool::NodePoolSpec;
+use drover_explain::SnapshotFile;
 use drover_import::{Input, Knowledge, Loaded, MAX_FILE_BYTES, Remark};
 use drover_planner::catalog::Catalog;
 
@@ -18,6 +19,8 @@ const ENDINGS: [&str; 7] =
     [".yaml", ".yml", ".json", ".tf", ".tofu", "terraform.tfvars", ".auto.tfvars"];
 /// One mistake in a generated file can repeat thousands of times.
 const MOST_FAULTS_SHOWN: usize = 100;
+/// Several times that of a cluster of 5,000 nodes and 100,000 pods.
+const MOST_SNAPSHOT_BYTES: usize = 512 << 20;
 
 #[derive(Args)]
 pub(crate) struct Files {
@@ -32,14 +35,15 @@ pub(crate) struct Files {
 impl Files {
     /// The objects to plan with. Warnings and the notes of any conversion go to stderr.
     pub(crate) fn load(&self) -> Result<Loaded> {
-        let loaded = self.read(false)?;
-        ensure_none(&loaded.faults)?;
-        loaded.notes.iter().for_each(remark);
-        Ok(loaded)
+        load(&self.inputs()?)
     }
 
     /// Everything in the files, faults included. `admission` adds the API server's own checks.
     pub(crate) fn read(&self, admission: bool) -> Result<Loaded> {
+        Ok(convert(&self.inputs()?, admission))
+    }
+
+    pub(crate) fn inputs(&self) -> Result<Vec<Input>> {
         let mut inputs = Vec::new();
         for path in &self.paths {
             if !path.is_dir() {
@@ -59,10 +63,23 @@ impl Files {
         }
         let mut seen = BTreeSet::new();
         inputs.retain(|it| seen.insert(it.name.clone()));
-        let loaded = drover_import::load(&inputs, &Knowledge { pool_faults, families, admission });
-        loaded.warnings.iter().for_each(remark);
-        Ok(loaded)
+        Ok(inputs)
     }
+}
+
+/// As [`Files::load`].
+pub(crate) fn load(inputs: &[Input]) -> Result<Loaded> {
+    let loaded = convert(inputs, false);
+    ensure_none(&loaded.faults)?;
+    loaded.notes.iter().for_each(remark);
+    Ok(loaded)
+}
+
+/// As [`Files::read`].
+pub(crate) fn convert(inputs: &[Input], admission: bool) -> Loaded {
+    let loaded = drover_import::load(inputs, &Knowledge { pool_faults, families, admission });
+    loaded.warnings.iter().for_each(remark);
+    loaded
 }
 
 /// Prints each fault, and fails if there is one.
@@ -103,8 +120,15 @@ fn input(path: &Path, in_folder: bool) -> Result<Input> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
     let mut bytes = Vec::new();
-    let mut read =
-        |from: &mut dyn Read| from.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let mut limit = MAX_FILE_BYTES;
+    let mut read = |from: &mut dyn Read| {
+        Read::take(&mut *from, limit as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limit && SnapshotFile::starts(&bytes) {
+            limit = MOST_SNAPSHOT_BYTES;
+            from.take(limit as u64).read_to_end(&mut bytes)?;
+        }
+        std::io::Result::Ok(())
+    };
     let result = if is_stdin {
         read(&mut std::io::stdin())
     } else {
@@ -112,9 +136,9 @@ fn input(path: &Path, in_folder: bool) -> Result<Input> {
     };
     result.with_context(|| format!("cannot read {name}"))?;
     ensure!(
-        bytes.len() <= MAX_FILE_BYTES,
+        bytes.len() <= limit,
         "{name} is larger than {} MiB, which is the limit; split it",
-        MAX_FILE_BYTES >> 20
+        limit >> 20
     );
     // This also follows the byte order mark of UTF-16, which PowerShell's > writes.
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);

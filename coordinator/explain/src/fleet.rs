@@ -7,6 +7,7 @@ use drover_planner::Snapshot;
 use drover_planner::cluster::{Node, Pod};
 
 pub(crate) struct Fleet<'a> {
+    /// By instance id. A claim learns the name of its Node only some time after that has joined.
     nodes: HashMap<&'a str, &'a Node>,
     pods: HashMap<&'a str, Vec<&'a Pod>>,
 }
@@ -20,11 +21,16 @@ impl<'a> Fleet<'a> {
             }
         }
         let nodes = snapshot.cluster.nodes.iter();
-        Self { nodes: nodes.map(|it| (it.name.as_str(), &**it)).collect(), pods }
+        Self {
+            nodes: nodes
+                .filter_map(|it| Some((it.provider_id.as_deref()?.rsplit('/').next()?, &**it)))
+                .collect(),
+            pods,
+        }
     }
 
     pub fn node_of(&self, claim: &NodeClaim) -> Option<&'a Node> {
-        self.nodes.get(claim.state().node_name.as_deref()?).copied()
+        self.nodes.get(claim.state().instance_id.as_deref()?).copied()
     }
 
     /// The pods that take up room there.

@@ -13,6 +13,7 @@ use drover_api::nodeclass::{
 use drover_api::{ConditionStatus, Conditions, EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
 use drover_planner::disruption::origin;
+use drover_planner::provision::{BUILD_LABEL, ObservedSizes, build_of};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -88,11 +89,16 @@ fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
     }
     for claim in snapshot.claims.iter_mut().map(Arc::make_mut) {
         strip(&mut claim.metadata);
+        claim.spec.labels.get_mut(BUILD_LABEL).into_iter().for_each(|it| blanks.restate(it));
         if let Some(origin) = &mut claim.spec.built_from {
             blanks.restate(&mut origin.settings);
             blanks.restate(&mut origin.class_revision);
         }
     }
+    for node in snapshot.cluster.nodes.iter_mut().map(Arc::make_mut) {
+        node.labels.get_mut(BUILD_LABEL).into_iter().for_each(|it| blanks.restate(it));
+    }
+    snapshot.observed_sizes = blanks.sizes(&snapshot.observed_sizes).unwrap_or_default();
     for rollout in snapshot.rollouts.iter_mut().map(Arc::make_mut) {
         strip(&mut rollout.metadata);
         rollout.status.iter_mut().for_each(|it| blanks.restate(&mut it.class_revision));
@@ -147,7 +153,9 @@ impl Blanks {
         // The digests of a class do not depend on the pool.
         let pool = NodePool::new("", Default::default());
         let before = origin(&pool, class);
+        let build = build_of(&class.spec);
         self.spec(&mut class.spec);
+        self.digests.insert(build, build_of(&class.spec));
         let after = origin(&pool, class);
         self.digests.extend([
             (before.settings, after.settings),
@@ -160,6 +168,17 @@ impl Blanks {
         if let Some(new) = self.digests.get(digest) {
             digest.clone_from(new);
         }
+    }
+
+    /// They are stored by the digest of the class that built the nodes.
+    fn sizes(&self, sizes: &ObservedSizes) -> serde_json::Result<ObservedSizes> {
+        let by_build: BTreeMap<String, serde_json::Value> =
+            serde_json::from_value(serde_json::to_value(sizes)?)?;
+        let restated = by_build.into_iter().map(|(mut build, sizes)| {
+            self.restate(&mut build);
+            (build, sizes)
+        });
+        serde_json::from_value(serde_json::Value::Object(restated.collect()))
     }
 
     /// The patterns name every field, so that a new one cannot be added without a verdict here.

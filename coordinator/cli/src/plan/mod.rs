@@ -1,7 +1,10 @@
 //! `drover plan`: the nodes that drover would launch for some manifests. It needs no cluster.
 
 mod admission;
+mod karpenter;
+mod live;
 mod objects;
+mod replay;
 pub(crate) mod report;
 mod workloads;
 
@@ -18,7 +21,8 @@ use drover_planner::provision::provision;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::manifests::Files;
+use crate::connect::Target;
+use crate::manifests::{self, Files};
 use crate::terminal::remark;
 use report::Format;
 
@@ -26,9 +30,14 @@ use report::Format;
 const MOST_CATALOG_BYTES: u64 = 64 << 20;
 
 #[derive(Args)]
+#[command(mut_arg("paths", |it| it.required(false).required_unless_present("live")))]
 pub(crate) struct Options {
     #[command(flatten)]
     files: Files,
+    /// Compare what a running cluster costs with what drover would run, changing nothing. Files may
+    /// hold pools to try, and the output of `kubectl get -o yaml` in place of the cluster
+    #[arg(long)]
+    live: bool,
     /// Instance types and prices as JSON, in place of the built-in ones for us-east-1
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
@@ -37,8 +46,18 @@ pub(crate) struct Options {
     output: Format,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let snapshot = snapshot(options.files.load()?, catalog(options.catalog.as_deref())?)?;
+pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
+    let mut inputs = options.files.inputs()?;
+    let saved = replay::take(&mut inputs)?;
+    let loaded = manifests::load(&inputs)?;
+    if let Some(saved) = saved {
+        ensure!(!options.live, "--live reads a cluster, not a snapshot; leave one of them out");
+        let catalog = options.catalog.as_deref().map(|path| catalog(Some(path))).transpose()?;
+        return replay::run(&saved, loaded, catalog, options.output);
+    } else if options.live {
+        return live::run(target, loaded, options.catalog.as_deref(), options.output);
+    }
+    let snapshot = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
     report::print(&provision(&snapshot, Timestamp::now()), &snapshot, options.output)
 }
 

@@ -23,7 +23,7 @@ pub(crate) enum Format {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report<'p> {
+pub(super) struct Report<'p> {
     nodes: Vec<Node<'p>>,
     unschedulable: Vec<Unschedulable<'p>>,
     cost_per_hour: f64,
@@ -67,7 +67,7 @@ pub(crate) fn print(plan: &Provisioning, snapshot: &Snapshot, format: Format) ->
 }
 
 impl<'p> Report<'p> {
-    fn new(plan: &'p Provisioning) -> Self {
+    pub(super) fn new(plan: &'p Provisioning) -> Self {
         let mut nodes: Vec<_> = plan.launches.iter().filter_map(Node::new).collect();
         nodes.sort_by(|a, b| {
             a.pool

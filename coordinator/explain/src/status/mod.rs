@@ -84,7 +84,7 @@ impl Status {
         let recent = decisions.into_iter().filter(|it| it.is_interruption());
         let mut recent_interruptions: Vec<_> = recent.cloned().collect();
         recent_interruptions.sort_by_key(|it| std::cmp::Reverse(it.at));
-        let own: BTreeSet<_> = claims().filter_map(|it| it.state().node_name.as_ref()).collect();
+        let own: BTreeSet<_> = claims().filter_map(|it| Some(&fleet.node_of(it)?.name)).collect();
         let cluster = &snapshot.cluster;
         let waiting = cluster.pods.iter().filter(|it| it.node.is_none() && it.unschedulable);
         Self {

@@ -1,5 +1,6 @@
 use drover_planner::disruption::outlook;
 use drover_planner::plan;
+use drover_planner::provision::{BUILD_LABEL, build_of};
 
 use super::*;
 use crate::SnapshotFile;
@@ -59,11 +60,22 @@ fn no_secret_is_saved_from_a_class_any_copy_of_it_or_a_pod() {
 
 #[test]
 fn a_replay_launches_the_same_and_finds_the_same_nodes_outdated() {
-    let world = mid_roll();
+    let mut world = mid_roll();
+    // The formula would fit the pending pod on this type, which has turned out to be smaller.
+    let size = json!({"cpu": 6000, "memory": 30_u64 << 30, "pods": 58});
+    let small = json!({"m5.2xlarge": {"capacity": size, "allocatable": size}});
+    let builds = ["old", "new"].map(|it| (build_of(&secretive(it).spec), small.clone()));
+    world.0.observed_sizes =
+        serde_json::from_value(Value::Object(builds.into_iter().collect())).unwrap();
     let file = SnapshotFile::read(&saved(&world)).unwrap();
     let decided = |snapshot: &Snapshot, at| {
         let outdated = outlook(snapshot, at).into_iter().filter(|it| it.drift.is_some());
-        (outdated.map(|it| it.claim).collect::<Vec<_>>(), plan(snapshot, at).provisioning)
+        let mut provisioning = plan(snapshot, at).provisioning;
+        for launch in &mut provisioning.launches {
+            assert_ne!(launch.offerings[0].instance_type, "m5.2xlarge");
+            launch.labels.remove(BUILD_LABEL);
+        }
+        (outdated.map(|it| it.claim).collect::<Vec<_>>(), provisioning)
     };
     let original = decided(&world.0, now());
     assert_eq!((&original.0[..], original.1.launches.len()), (&["claim-old".to_owned()][..], 1));
