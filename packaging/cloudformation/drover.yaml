@@ -239,7 +239,6 @@ Resources:
               - ec2:DeleteLaunchTemplate
               - ec2:RebootInstances
               - ec2:StartInstances
-              - ec2:StopInstances
               - ec2:TerminateInstances
             Resource:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*

@@ -25,7 +25,7 @@ for file in /etc/ssl/certs/ca-certificates.crt /usr/share/doc/{libc6,libgcc-s1,c
 done
 install -D -m 644 -t "$root/usr/share/doc/$name" "$(dirname "$0")/../../LICENSE"
 
-"${buildah[@]}" bud --quiet --isolation chroot --pull-never --tag "$image" \
+"${buildah[@]}" bud --quiet --isolation chroot --pull-never --cni-config-dir "$work/cni" --tag "$image" \
     --label "org.opencontainers.image.title=$name" --label "org.opencontainers.image.version=$version" \
     --file "$(dirname "$0")/Containerfile" "$work/context" >/dev/null
 archive=$out/$name-$version-$(uname -m).image.tar

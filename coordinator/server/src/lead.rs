@@ -28,7 +28,7 @@ pub struct Clients {
     pub kube: Client,
     drainer: Drainer,
     aws: SdkConfig,
-    cloud: Cloud,
+    pub cloud: Cloud,
     token_prefix: String,
     agent_address: String,
 }

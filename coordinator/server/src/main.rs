@@ -17,6 +17,7 @@ mod leader;
 mod metrics;
 mod round;
 mod service;
+mod standby;
 mod store;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
@@ -34,7 +35,6 @@ use tracing_subscriber::EnvFilter;
 use flags::{Command, CommandLine, LogFormat, Run};
 use http::Role;
 use lead::Clients;
-use leader::Leadership;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -103,15 +103,8 @@ async fn run(flags: &Run) -> Result<()> {
         let clients = clients.context(
             "the API server or AWS did not answer, or the agents' load balancer has no address",
         )??;
-        let stand_by = || status.set_role(Role::Standby);
-        let leadership = Leadership::acquire(
-            clients.kube.clone(),
-            &flags.namespace,
-            &identity,
-            annotations,
-            stand_by,
-        )
-        .await;
+        let leadership =
+            standby::until_leader(flags, &identity, annotations, &clients, &status).await;
         anyhow::Ok((clients, leadership))
     };
     let (clients, mut leadership) = tokio::select! {

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs what the root tests need: Debian packages, promtool, and a small Debian to boot under systemd.
+set -euo pipefail
+
+if [[ $EUID != 0 ]]; then
+    echo "these tests need root, on Debian 12: they boot systemd and run a kubelet in namespaces" >&2
+    exit 1
+fi
+packages=(binutils buildah busybox-static containerd debootstrap iproute2 lintian rpm rpmlint runc systemd-container)
+if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed) != "${#packages[@]}" ]]; then
+    export DEBIAN_FRONTEND=noninteractive
+    # A source that these packages do not come from may be out of reach.
+    apt-get update -qq || true
+    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${packages[@]}" >/dev/null
+fi
+
+# Unpacked and not installed, as the package would start a Prometheus.
+folder=$DROVER_CACHE_DIR/tools/promtool
+if [[ ! -e $folder/installed ]]; then
+    mkdir -p "$folder/bin"
+    apt-get update -qq || true
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root prometheus)
+    dpkg-deb --fsys-tarfile "$folder"/prometheus_*.deb | tar -x -C "$folder" --strip-components 2 ./usr/bin/promtool
+    rm "$folder"/prometheus_*.deb
+    touch "$folder/installed"
+fi
+
+folder=$DROVER_CACHE_DIR/tools/debian
+contents=systemd,systemd-sysv,dbus,ca-certificates,rpm
+if [[ $(cat "$folder/installed" 2>/dev/null) != "$contents" ]]; then
+    rm -rf --one-file-system "$folder"
+    mkdir -p "$folder"
+    # It mounts /proc and /sys in the new system, and must not leave them there if it is killed.
+    unshare --mount debootstrap --variant=minbase --include="$contents" bookworm "$folder/root" >"$folder/log" ||
+        { tail "$folder/log" >&2 && exit 1; }
+    echo "$contents" >"$folder/installed"
+fi

@@ -1,0 +1,211 @@
+//! A real kubelet and containerd: real processes are drained, and the images run from their charts.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use drover_e2e::Rig;
+use drover_sandbox::{
+    CLUSTER, Imds, Instance, Process, REGION, Settings, Via, drover_binary, has_condition,
+    isolated_command, third_party,
+};
+use serde_json::{Value, json};
+
+use super::{VERSION, package};
+use crate::{as_before_installing, helm, in_repository, kubectl};
+
+const NODE: &str = "real";
+
+/// A sandbox with one more Node, whose kubelet is real.
+struct RealNode {
+    // First, so that it stops before the sandbox's folder is removed.
+    _kubelet: Process,
+    imds: Imds,
+    instance: Instance,
+    sandbox: Rig,
+}
+
+impl RealNode {
+    async fn start(images: &[&str]) -> Result<Self> {
+        let archives: Result<Vec<_>> =
+            images.iter().map(|image| package(image, ".image.tar")).collect();
+        package("SHA256SUMS", "")?;
+        let sandbox = drover_e2e::start(Settings {
+            coordinator: false,
+            agents: false,
+            ..Settings::default()
+        })
+        .await?;
+        let instance = sandbox.launch_standalone("m5.large").await?;
+        kubectl(&sandbox, &format!("cordon {}", instance.node_name))?;
+        let folder = sandbox.cluster.folder().join(NODE);
+        fs::create_dir_all(folder.join("notes"))?;
+        fs::write(folder.join("kubeconfig"), sandbox.cluster.node_kubeconfig(NODE)?)?;
+        let mut command = isolated_command(&in_repository("tests/packaging/node.sh"), &folder);
+        command
+            .arg(third_party("kubernetes", "kubelet")?)
+            .args([NODE, &format!("aws:///{}/{}", instance.zone, instance.id)]);
+        let mut kubelet =
+            Process::spawn(command.args(archives?), &sandbox.logs().join("kubelet.log"))?;
+        let ready = async || {
+            kubelet.ensure_running()?;
+            has_condition(&sandbox.cluster.node(NODE).await?, "Ready", "True")
+        };
+        sandbox.wait_for("the real node to be Ready", ready).await?;
+        Ok(Self {
+            _kubelet: kubelet,
+            imds: sandbox.aws.serve_imds(&instance.id).await?,
+            instance,
+            sandbox,
+        })
+    }
+
+    /// Starts a process that notes each thing that befalls it, and gives the node a spot notice.
+    async fn check_that_a_notice_ends_a_process_gracefully(&self) -> Result<()> {
+        let sandbox = &self.sandbox;
+        let notes = sandbox.cluster.folder().join(NODE).join("notes");
+        let script = "trap 'echo SIGTERM >> /notes/log; sleep 2; echo finished >> /notes/log; exit' TERM; echo started > /notes/log; sleep 3600 & wait";
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker", "labels": {"app": "worker"}}, "spec": {
+            "nodeName": NODE,
+            "hostNetwork": true,
+            "containers": [{"name": "main", "image": "localhost/busybox:1", "imagePullPolicy": "Never", "command": ["sh", "-c", script],
+                "volumeMounts": [{"name": "notes", "mountPath": "/notes"}]}],
+            "volumes": [{"name": "notes", "hostPath": {"path": notes}}],
+        }});
+        sandbox.cluster.apply(&pod.to_string()).await?;
+        sandbox.wait_for_pods("app=worker", 1).await?;
+        sandbox
+            .wait_for("the process to start", async || Ok(fs::metadata(notes.join("log"))?))
+            .await?;
+
+        sandbox.aws.spot_notice(&self.instance.id, Via::Imds, Duration::from_secs(600))?;
+        let gone = async || {
+            ensure!(sandbox.cluster.pods("app=worker").await?.is_empty(), "it is still there");
+            Ok(())
+        };
+        sandbox.wait_for("the pod to be drained", gone).await?;
+        assert_eq!(fs::read_to_string(notes.join("log"))?, "started\nSIGTERM\nfinished\n");
+        assert_eq!(
+            kubectl(sandbox, &format!("get node {NODE} -o jsonpath={{.spec.unschedulable}}"))?,
+            "true"
+        );
+        Ok(())
+    }
+
+    /// Installs a packaged chart. With no kube-proxy, its pods are given the API server's address.
+    fn install(
+        &self,
+        chart: &str,
+        image: &str,
+        mut values: Value,
+        variables: &[(&str, &str)],
+    ) -> Result<()> {
+        let server =
+            kubectl(&self.sandbox, "config view -o jsonpath={.clusters[0].cluster.server}")?;
+        let (_, port) = server.rsplit_once(':').context("the server has no port")?;
+        let reach = [
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            ("KUBERNETES_SERVICE_PORT", port),
+            ("AWS_ENDPOINT_URL", self.sandbox.aws.url()),
+        ];
+        values["extraEnv"] = reach
+            .iter()
+            .chain(variables)
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .collect();
+        values["image"] =
+            json!({"repository": format!("localhost/{image}"), "pullPolicy": "Never"});
+        values["nodeSelector"] = json!({"kubernetes.io/hostname": NODE});
+        let file = self.sandbox.cluster.folder().join("values.json");
+        fs::write(&file, values.to_string())?;
+        let archive = package(&format!("{chart}-{VERSION}"), ".tgz")?;
+        helm(
+            &self.sandbox,
+            &format!("install {chart} {} --values {}", archive.display(), file.display()),
+        )
+        .map(drop)
+    }
+
+    fn finish(self) -> Result<()> {
+        drop(self._kubelet);
+        self.sandbox.finish()
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs make test-root"]
+async fn a_real_process_gets_sigterm_from_the_drain_of_an_agent_with_the_kubelets_identity()
+-> Result<()> {
+    let node = RealNode::start(&[]).await?;
+    let folder = node.sandbox.cluster.folder().join(NODE);
+    fs::write(
+        folder.join("agent.toml"),
+        format!("[kubernetes]\nkubeconfig = \"/kubeconfig\"\nnode_name = \"{NODE}\"\n"),
+    )?;
+    let mut command = isolated_command(&drover_binary("drover-agent")?, &folder);
+    command.args(["run", "--config", "agent.toml", "--host-root", "."]);
+    command
+        .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.imds.url())
+        .env_remove("AWS_EC2_METADATA_DISABLED");
+    let agent = Process::spawn(&mut command, &node.sandbox.logs().join("agent.log"))?;
+    node.check_that_a_notice_ends_a_process_gracefully().await?;
+    drop(agent);
+    node.finish()
+}
+
+#[tokio::test]
+#[ignore = "needs make test-root"]
+async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
+    let node = RealNode::start(&["drover-agent-", "drover-coordinator-"]).await?;
+    let sandbox = &node.sandbox;
+    as_before_installing(sandbox)?;
+    let (key, secret) = (sandbox.aws.access_key(), sandbox.aws.secret_key());
+    let values = json!({"clusterName": CLUSTER, "region": REGION, "replicas": 0});
+    node.install(
+        "drover",
+        "drover-coordinator",
+        values,
+        &[("AWS_ACCESS_KEY_ID", &key), ("AWS_SECRET_ACCESS_KEY", &secret)],
+    )?;
+    // This node has no pod network.
+    kubectl(
+        sandbox,
+        r#"patch deployment drover-coordinator -p {"spec":{"replicas":1,"template":{"spec":{"hostNetwork":true}}}}"#,
+    )?;
+    sandbox.wait_for_pods("drover.dev/leader=true", 1).await?;
+
+    node.install(
+        "drover-agent",
+        "drover-agent",
+        json!({}),
+        &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.imds.url())],
+    )?;
+    let agent = sandbox.wait_for_pods("app.kubernetes.io/name=drover-agent", 1).await?.remove(0);
+    let healthy = async || {
+        Ok(drover_sandbox::http_client()?
+            .get("http://127.0.0.1:9093/healthz")
+            .send()
+            .await?
+            .error_for_status()?)
+    };
+    sandbox.wait_for("the agent's liveness probe to pass", healthy).await?;
+
+    let bound = format!(
+        "--bound-object-kind=Pod --bound-object-name={}",
+        agent.metadata.name.unwrap_or_default()
+    );
+    let token = kubectl(sandbox, &format!("create token drover-agent {bound}"))?;
+    kubectl(sandbox, &format!("config set-credentials agent --token={token}"))?;
+    let confined = async || {
+        let other = kubectl(
+            sandbox,
+            &format!("--user=agent label --dry-run=server node {} a=b", node.instance.node_name),
+        );
+        ensure!(format!("{other:?}").contains("only its own node"), "{other:?}");
+        Ok(())
+    };
+    sandbox.wait_for("the agent to be refused another node", confined).await?;
+
+    node.check_that_a_notice_ends_a_process_gracefully().await?;
+    node.finish()
+}
