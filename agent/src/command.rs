@@ -34,16 +34,9 @@ pub(crate) async fn run(
         .process_group(0)
         .spawn()
         .context("it cannot be started")?;
-    let mut group = Group(
-        child
-            .id()
-            .and_then(|id| i32::try_from(id).ok())
-            .map(Pid::from_raw),
-    );
+    let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
     let finished = tokio::time::timeout(limit, child.wait()).await;
-    let status = finished
-        .ok()
-        .with_context(|| format!("it was stopped after {limit:?}"))??;
+    let status = finished.ok().with_context(|| format!("it was stopped after {limit:?}"))??;
     // What it left running on purpose may go on.
     group.0 = None;
     ensure!(status.success(), "it ended with {status}");
@@ -64,22 +57,14 @@ mod tests {
     #[tokio::test]
     async fn a_command_gets_its_variables_as_text_and_its_failure_is_told() {
         let patient = Duration::from_secs(60);
-        assert_eq!(
-            shell(r#"[ "$TEXT" = '$(exit 9); a' ]"#, patient).await,
-            Ok(())
-        );
-        assert_eq!(
-            shell("exit 3", patient).await.unwrap_err(),
-            "it ended with exit status: 3"
-        );
+        assert_eq!(shell(r#"[ "$TEXT" = '$(exit 9); a' ]"#, patient).await, Ok(()));
+        assert_eq!(shell("exit 3", patient).await.unwrap_err(), "it ended with exit status: 3");
     }
 
     #[tokio::test]
     async fn a_command_that_overruns_is_stopped() {
         assert_eq!(
-            shell("sleep 600", Duration::from_millis(50))
-                .await
-                .unwrap_err(),
+            shell("sleep 600", Duration::from_millis(50)).await.unwrap_err(),
             "it was stopped after 50ms"
         );
     }

@@ -36,35 +36,21 @@ impl Agent {
         else {
             bail!("the coordinator named no STS endpoint");
         };
-        let provider = self
-            .sdk
-            .credentials_provider()
-            .context("there are no AWS credentials")?;
+        let provider = self.sdk.credentials_provider().context("there are no AWS credentials")?;
         let credentials = tokio::time::timeout(TIMEOUT, provider.provide_credentials()).await?;
         let credentials = credentials
             .context("there are no AWS credentials; give the instance an instance profile")?;
         let key = KeyPair::generate()?;
-        let csr = CertificateParams::default()
-            .serialize_request(&key)?
-            .pem()?;
+        let csr = CertificateParams::default().serialize_request(&key)?.pem()?;
         let binding = enrolment::binding(self.config.cluster.as_deref().unwrap_or_default(), &csr);
         let proof = prove(credentials, &sts, &binding, SystemTime::now())?;
         match ask(connection, &AgentRequest::Enrol { csr, proof }, TIMEOUT).await? {
-            CoordinatorReply::Enrolled {
-                certificate,
-                valid_seconds,
-            } => {
+            CoordinatorReply::Enrolled { certificate, valid_seconds } => {
                 // Scattered, so that nodes launched together do not renew together.
                 let share = 0.5 + fastrand::f64() / 4.0;
                 let lifetime = Duration::from_secs(valid_seconds.min(u32::MAX.into()));
-                let identity = Identity {
-                    certificate,
-                    key: key.serialize_pem(),
-                };
-                Ok(Enrolment {
-                    identity,
-                    renew_at: SystemTime::now() + lifetime.mul_f64(share),
-                })
+                let identity = Identity { certificate, key: key.serialize_pem() };
+                Ok(Enrolment { identity, renew_at: SystemTime::now() + lifetime.mul_f64(share) })
             }
             CoordinatorReply::Refused { reason } => bail!("the coordinator refused: {reason}"),
             _ => bail!("the coordinator's answer is not one that this version knows"),
@@ -74,26 +60,15 @@ impl Agent {
 
 fn prove(credentials: Credentials, sts: &Sts, binding: &str, now: SystemTime) -> Result<Proof> {
     let identity = credentials.clone().into();
-    let params = v4::SigningParams::builder()
-        .identity(&identity)
-        .region(&sts.region)
-        .name("sts");
-    let params = params
-        .time(now)
-        .settings(SigningSettings::default())
-        .build()?;
-    let headers = [
-        ("content-type", enrolment::CONTENT_TYPE),
-        (enrolment::BINDING_HEADER, binding),
-    ];
+    let params = v4::SigningParams::builder().identity(&identity).region(&sts.region).name("sts");
+    let params = params.time(now).settings(SigningSettings::default()).build()?;
+    let headers = [("content-type", enrolment::CONTENT_TYPE), (enrolment::BINDING_HEADER, binding)];
     let body = SignableBody::Bytes(enrolment::BODY.as_bytes());
     let request = SignableRequest::new("POST", &sts.url, headers.into_iter(), body)?;
     let (_, signature) = sign(request, &params.into())?.into_parts();
     Ok(Proof {
         access_key_id: credentials.access_key_id().to_owned(),
-        date: Timestamp::try_from(now)?
-            .strftime("%Y%m%dT%H%M%SZ")
-            .to_string(),
+        date: Timestamp::try_from(now)?.strftime("%Y%m%dT%H%M%SZ").to_string(),
         session_token: credentials.session_token().map(str::to_owned),
         signature,
     })

@@ -31,12 +31,7 @@ impl NodeHandle {
         let write = async {
             let NodeAccess { name, drainer } = self.get().await;
             let events = Api::<Event>::namespaced(drainer.client().clone(), "default");
-            events
-                .create(
-                    &Default::default(),
-                    &event(name, severity, reason, &message),
-                )
-                .await
+            events.create(&Default::default(), &event(name, severity, reason, &message)).await
         };
         match tokio::time::timeout(TIMEOUT, write).await {
             Ok(Ok(_)) => {}
@@ -79,10 +74,7 @@ fn event(node: String, severity: Severity, reason: &str, message: &str) -> Event
         type_: Some(severity.into()),
         reason: Some(reason.into()),
         message: Some(message.chars().take(MAX_MESSAGE).collect()),
-        source: Some(EventSource {
-            component: Some("drover-agent".into()),
-            host: Some(node),
-        }),
+        source: Some(EventSource { component: Some("drover-agent".into()), host: Some(node) }),
         count: Some(1),
         first_timestamp: now.clone(),
         last_timestamp: now,

@@ -58,17 +58,10 @@ pub(crate) async fn probe(config: &Config, host_root: &Path, json: bool) -> anyh
         "--host-root {} is not a folder; give the one where the host's / is mounted",
         host_root.display()
     );
-    let status = Monitor::once(
-        config,
-        host_root,
-        NvmlCommand::this_program(&[NVML_SUBCOMMAND]),
-    )
-    .await;
-    let text = if json {
-        serde_json::to_string_pretty(&status)? + "\n"
-    } else {
-        status.to_string()
-    };
+    let status =
+        Monitor::once(config, host_root, NvmlCommand::this_program(&[NVML_SUBCOMMAND])).await;
+    let text =
+        if json { serde_json::to_string_pretty(&status)? + "\n" } else { status.to_string() };
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -39,11 +39,8 @@ pub(crate) async fn keep_conditions(mut status: watch::Receiver<Status>, node: &
         let failure = match timeout(REQUEST_TIMEOUT, write(&nodes, &access.name, &wanted)).await {
             Ok(Ok(())) => {
                 sleep(MIN_GAP).await;
-                if let Ok(Err(_)) = timeout(
-                    RECHECK,
-                    status.wait_for(|status| status.conditions != wanted),
-                )
-                .await
+                if let Ok(Err(_)) =
+                    timeout(RECHECK, status.wait_for(|status| status.conditions != wanted)).await
                 {
                     return;
                 }
@@ -74,11 +71,7 @@ pub(crate) async fn send_events(mut status: watch::Receiver<Status>, node: &Node
         for event in events {
             if event.number > sent {
                 sent = event.number;
-                let severity = if event.warning {
-                    Severity::Warning
-                } else {
-                    Severity::Normal
-                };
+                let severity = if event.warning { Severity::Warning } else { Severity::Normal };
                 node.event(severity, &event.reason, event.message).await;
             }
         }
@@ -87,29 +80,18 @@ pub(crate) async fn send_events(mut status: watch::Receiver<Status>, node: &Node
 
 async fn write(nodes: &Api<Node>, name: &str, wanted: &[Condition]) -> kube::Result<()> {
     let node = nodes.get(name).await?;
-    let current = node
-        .status
-        .as_ref()
-        .and_then(|status| status.conditions.as_deref())
-        .unwrap_or_default();
-    let conditions: Vec<_> = wanted
-        .iter()
-        .map(|wanted| node_condition(wanted, current, Timestamp::now()))
-        .collect();
-    if conditions
-        .iter()
-        .all(|condition| current.contains(condition))
+    let current =
+        node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
+    let conditions: Vec<_> =
+        wanted.iter().map(|wanted| node_condition(wanted, current, Timestamp::now())).collect();
+    if conditions.iter().all(|condition| current.contains(condition))
         && owned_conditions(&node) == conditions.len()
     {
         return Ok(());
     }
     let patch = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"conditions": conditions}});
     nodes
-        .patch_status(
-            name,
-            &PatchParams::apply(FIELD_MANAGER).force(),
-            &Patch::Apply(patch),
-        )
+        .patch_status(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(patch))
         .await
         .map(drop)
 }
@@ -123,16 +105,9 @@ fn owned_conditions(node: &Node) -> usize {
         .flatten()
         .find(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
     let fields = ours.and_then(|entry| {
-        entry
-            .fields_v1
-            .as_ref()?
-            .0
-            .pointer("/f:status/f:conditions")?
-            .as_object()
+        entry.fields_v1.as_ref()?.0.pointer("/f:status/f:conditions")?.as_object()
     });
-    fields.map_or(0, |fields| {
-        fields.keys().filter(|key| key.starts_with("k:")).count()
-    })
+    fields.map_or(0, |fields| fields.keys().filter(|key| key.starts_with("k:")).count())
 }
 
 fn node_condition(wanted: &Condition, current: &[NodeCondition], now: Timestamp) -> NodeCondition {

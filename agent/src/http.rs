@@ -42,17 +42,12 @@ async fn health(State(agent): State<Arc<Agent>>) -> (StatusCode, &'static str) {
     if agent.health.is_alive() {
         (StatusCode::OK, "ok\n")
     } else {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the health checks have stopped\n",
-        )
+        (StatusCode::SERVICE_UNAVAILABLE, "the health checks have stopped\n")
     }
 }
 
 async fn metrics(State(agent): State<Arc<Agent>>) -> Response {
-    agent
-        .metrics
-        .refresh(&agent.status.borrow(), agent.link.borrow().is_some());
+    agent.metrics.refresh(&agent.status.borrow(), agent.link.borrow().is_some());
     let mut text = String::new();
     match prometheus_client::encoding::text::encode(&mut text, &agent.registry) {
         Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),

@@ -40,18 +40,9 @@ pub(crate) struct Identity {
 
 impl Imds {
     pub(crate) fn new(endpoint: String) -> Result<Self> {
-        let builder = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .timeout(TIMEOUT);
-        let http = builder
-            .redirect(reqwest::redirect::Policy::none())
-            .build()?;
-        Ok(Self {
-            http,
-            endpoint,
-            token: Mutex::new(None),
-        })
+        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT);
+        let http = builder.redirect(reqwest::redirect::Policy::none()).build()?;
+        Ok(Self { http, endpoint, token: Mutex::new(None) })
     }
 
     pub(crate) async fn identity(&self) -> Result<Identity> {
@@ -59,14 +50,8 @@ impl Imds {
         let document = document.context("it has no instance identity document")?;
         let identity: Identity =
             serde_json::from_str(&document).context("its identity document is unreadable")?;
-        let local_hostname = self
-            .get("meta-data/local-hostname")
-            .await?
-            .unwrap_or_default();
-        Ok(Identity {
-            local_hostname,
-            ..identity
-        })
+        let local_hostname = self.get("meta-data/local-hostname").await?.unwrap_or_default();
+        Ok(Identity { local_hostname, ..identity })
     }
 
     /// Every notice of this kind that stands now, or `None` if the service cannot tell.
@@ -112,23 +97,13 @@ impl Imds {
             None => self.new_token().await.context("it gave no token")?,
         };
         let request = self.http.get(format!("{}/latest/{path}", self.endpoint));
-        Ok(request
-            .header("x-aws-ec2-metadata-token", token)
-            .send()
-            .await?)
+        Ok(request.header("x-aws-ec2-metadata-token", token).send().await?)
     }
 
     async fn new_token(&self) -> Result<String> {
         let request = self.http.put(format!("{}/latest/api/token", self.endpoint));
         let request = request.header("x-aws-ec2-metadata-token-ttl-seconds", TOKEN_SECONDS);
-        let token = request
-            .send()
-            .await?
-            .error_for_status()?
-            .text()
-            .await?
-            .trim()
-            .to_owned();
+        let token = request.send().await?.error_for_status()?.text().await?.trim().to_owned();
         if let Ok(mut cached) = self.token.lock() {
             *cached = Some(token.clone());
         }
@@ -142,25 +117,19 @@ fn parse(blank: Notice, body: &str, in_service: bool) -> Result<Option<Vec<Notic
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let notices = match blank.kind {
         NoticeKind::AsgTerminate => match body.trim() {
-            state @ ("Terminated" | "Warmed:Terminated") => vec![Notice {
-                code: Some(state.into()),
-                ..blank
-            }],
-            state if state.starts_with("Warmed:") && in_service => vec![Notice {
-                code: Some(state.into()),
-                ..blank
-            }],
+            state @ ("Terminated" | "Warmed:Terminated") => {
+                vec![Notice { code: Some(state.into()), ..blank }]
+            }
+            state if state.starts_with("Warmed:") && in_service => {
+                vec![Notice { code: Some(state.into()), ..blank }]
+            }
             state if state.starts_with("Warmed:") => return Ok(None),
             _ => Vec::new(),
         },
         NoticeKind::ScheduledMaintenance => {
-            let events = json
-                .as_array()
-                .context("its list of maintenance events is unreadable")?;
+            let events = json.as_array().context("its list of maintenance events is unreadable")?;
             let active = |event: &&Value| {
-                event["State"]
-                    .as_str()
-                    .is_none_or(|state| state.eq_ignore_ascii_case("active"))
+                event["State"].as_str().is_none_or(|state| state.eq_ignore_ascii_case("active"))
             };
             let notice = |event: &Value| Notice {
                 deadline: time(&event["NotBefore"]),

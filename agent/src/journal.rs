@@ -50,11 +50,7 @@ impl Journal {
         });
         let state = stored.filter(|state| state.instance_id == *instance);
         let state = state.unwrap_or_else(|| State::new(instance.clone()));
-        Self {
-            path,
-            state: watch::Sender::new((0, state)),
-            saved: watch::Sender::new(0),
-        }
+        Self { path, state: watch::Sender::new((0, state)), saved: watch::Sender::new(0) }
     }
 
     pub(crate) fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
@@ -66,8 +62,7 @@ impl Journal {
         let mut state = self.read(State::clone);
         let outcome = change(&mut state);
         if self.read(|before| *before != state) {
-            self.state
-                .send_modify(|current| *current = (current.0 + 1, state));
+            self.state.send_modify(|current| *current = (current.0 + 1, state));
         }
         outcome
     }
@@ -80,9 +75,7 @@ impl Journal {
     pub(crate) async fn saved(&self) -> bool {
         let revision = self.state.borrow().0;
         let mut saved = self.saved.subscribe();
-        tokio::time::timeout(SAVE_WAIT, saved.wait_for(|saved| *saved >= revision))
-            .await
-            .is_ok()
+        tokio::time::timeout(SAVE_WAIT, saved.wait_for(|saved| *saved >= revision)).await.is_ok()
     }
 
     pub(crate) async fn keep_saving(&self) {
@@ -118,10 +111,7 @@ fn read(path: &Path) -> Result<Option<State>> {
         bytes => bytes?,
     };
     let Stored::<serde_json::Value> { format, state } = serde_json::from_slice(&bytes)?;
-    ensure!(
-        format == FORMAT,
-        "it has format {format}, and this version reads format {FORMAT}"
-    );
+    ensure!(format == FORMAT, "it has format {format}, and this version reads format {FORMAT}");
     serde_json::from_value(state).context("its content is malformed")
 }
 
@@ -129,10 +119,7 @@ fn write(path: &Path, state: State) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec_pretty(&Stored {
-        format: FORMAT,
-        state,
-    })?)?;
+    file.write_all(&serde_json::to_vec_pretty(&Stored { format: FORMAT, state })?)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     std::fs::File::open(folder)?.sync_all()

@@ -46,11 +46,7 @@ pub(crate) struct NodeHandle {
 
 impl NodeHandle {
     pub(crate) fn new(events: bool) -> Self {
-        Self {
-            access: watch::Sender::new(None),
-            doubt: Arc::default(),
-            events,
-        }
+        Self { access: watch::Sender::new(None), doubt: Arc::default(), events }
     }
 
     /// Waits until the Node is found.
@@ -126,10 +122,8 @@ async fn find(settings: &Kubernetes, host_root: &Path, identity: &Identity) -> R
     // Making a client runs the credential plugin, and blocks on it.
     let drainer = tokio::task::spawn_blocking(|| Drainer::new(config)).await??;
     let nodes = Api::<Node>::all(drainer.client().clone());
-    let names = settings
-        .node_name
-        .clone()
-        .map_or_else(|| likely_names(identity), |name| vec![name]);
+    let names =
+        settings.node_name.clone().map_or_else(|| likely_names(identity), |name| vec![name]);
     for name in &names {
         let node = match nodes.get(name).await {
             // A node identity is told 403 about any name but its own.
@@ -137,10 +131,7 @@ async fn find(settings: &Kubernetes, host_root: &Path, identity: &Identity) -> R
             node => node.context("cannot reach the API server")?,
         };
         // Addresses are reused, so a Node of this name may be an earlier instance's.
-        let is_ours = match node
-            .spec
-            .and_then(|spec| spec.provider_id)
-            .filter(|id| !id.is_empty())
+        let is_ours = match node.spec.and_then(|spec| spec.provider_id).filter(|id| !id.is_empty())
         {
             Some(provider_id) => {
                 InstanceId::from_provider_id(&provider_id).as_ref() == Some(&identity.instance_id)
@@ -148,10 +139,7 @@ async fn find(settings: &Kubernetes, host_root: &Path, identity: &Identity) -> R
             None => settings.node_name.is_some() || name == identity.instance_id.as_str(),
         };
         if is_ours {
-            return Ok(NodeAccess {
-                name: name.clone(),
-                drainer,
-            });
+            return Ok(NodeAccess { name: name.clone(), drainer });
         }
     }
     bail!(
@@ -163,25 +151,13 @@ async fn find(settings: &Kubernetes, host_root: &Path, identity: &Identity) -> R
 
 fn kubelet_config(path: &Path, host_root: &Path) -> Result<kube::Config> {
     let mut file = Kubeconfig::read_from(path)?;
-    let clusters = file
-        .clusters
-        .iter_mut()
-        .filter_map(|named| named.cluster.as_mut());
-    let users = file
-        .auth_infos
-        .iter_mut()
-        .filter_map(|named| named.auth_info.as_mut());
+    let clusters = file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+    let users = file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
     let user_files = users.flat_map(|user| {
-        [
-            &mut user.client_certificate,
-            &mut user.client_key,
-            &mut user.token_file,
-        ]
+        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
     });
-    for named in clusters
-        .map(|cluster| &mut cluster.certificate_authority)
-        .chain(user_files)
-        .flatten()
+    for named in
+        clusters.map(|cluster| &mut cluster.certificate_authority).chain(user_files).flatten()
     {
         let path = PathBuf::from(&named);
         // Relative paths have been resolved already.
@@ -195,17 +171,9 @@ fn kubelet_config(path: &Path, host_root: &Path) -> Result<kube::Config> {
 /// With a custom DHCP domain the host name differs from the private DNS name, which EKS uses.
 fn likely_names(identity: &Identity) -> Vec<String> {
     let mut names = vec![identity.instance_id.to_string()];
-    names.extend(
-        identity
-            .local_hostname
-            .split_whitespace()
-            .map(str::to_ascii_lowercase),
-    );
-    if let Some(host) = identity
-        .local_hostname
-        .split(['.', ' '])
-        .next()
-        .filter(|host| !host.is_empty())
+    names.extend(identity.local_hostname.split_whitespace().map(str::to_ascii_lowercase));
+    if let Some(host) =
+        identity.local_hostname.split(['.', ' ']).next().filter(|host| !host.is_empty())
     {
         let private = match &*identity.region {
             "us-east-1" => format!("{host}.ec2.internal"),

@@ -43,9 +43,7 @@ impl Agent {
                 );
                 pause = RETRY;
             }
-            let steps = self
-                .journal
-                .read(|state| state.hook_steps(&self.config, Timestamp::now()));
+            let steps = self.journal.read(|state| state.hook_steps(&self.config, Timestamp::now()));
             if steps.is_empty() {
                 due.clear();
             }
@@ -63,9 +61,8 @@ impl Agent {
                         continue;
                     }
                 };
-                let next = due
-                    .entry((held.hook.name.clone(), complete))
-                    .or_insert_with(Instant::now);
+                let next =
+                    due.entry((held.hook.name.clone(), complete)).or_insert_with(Instant::now);
                 if *next <= Instant::now() {
                     *next = Instant::now() + self.tend(&held, complete).await;
                 }
@@ -77,25 +74,17 @@ impl Agent {
     /// The metadata service tells of a termination, but not of its group or hooks.
     async fn hold_configured_hooks(&self, names: Vec<String>) -> Result<()> {
         let request = Client::new(&self.sdk).describe_auto_scaling_instances();
-        let reply = timeout(
-            CALL_TIMEOUT,
-            request
-                .instance_ids(self.identity.instance_id.as_str())
-                .send(),
-        )
-        .await??;
+        let reply =
+            timeout(CALL_TIMEOUT, request.instance_ids(self.identity.instance_id.as_str()).send())
+                .await??;
         let group = reply
             .auto_scaling_instances()
             .first()
             .and_then(|instance| instance.auto_scaling_group_name());
         let group = group.context("it is in none")?;
         for name in names {
-            let hook = LifecycleHook {
-                group: group.to_owned(),
-                name,
-                token: None,
-                to_warm_pool: false,
-            };
+            let hook =
+                LifecycleHook { group: group.to_owned(), name, token: None, to_warm_pool: false };
             self.journal
                 .update(|state| state.hold_hook(NoticeKind::AsgTerminate, hook, Timestamp::now()));
         }
@@ -108,14 +97,8 @@ impl Agent {
         let outcome = timeout(CALL_TIMEOUT, self.call(&held.hook, complete)).await;
         let outcome =
             outcome.unwrap_or_else(|_| Err(Failure::Other("Auto Scaling did not answer".into())));
-        self.metrics.action(
-            if complete {
-                "hook-completion"
-            } else {
-                "hook-heartbeat"
-            },
-            outcome.is_ok(),
-        );
+        self.metrics
+            .action(if complete { "hook-completion" } else { "hook-heartbeat" }, outcome.is_ok());
         // The metadata service shows a termination before its hook begins, while load balancers
         // still deregister the instance.
         let young = Timestamp::now().duration_since(held.seen) < self.config.lifecycle.timeout.0;
@@ -146,29 +129,15 @@ impl Agent {
     async fn call(&self, hook: &LifecycleHook, complete: bool) -> Result<(), Failure> {
         let (client, instance) = (Client::new(&self.sdk), self.identity.instance_id.as_str());
         if complete {
-            let request = client
-                .complete_lifecycle_action()
-                .lifecycle_action_result("CONTINUE");
-            let request = request
-                .auto_scaling_group_name(&hook.group)
-                .lifecycle_hook_name(&hook.name);
-            request
-                .instance_id(instance)
-                .send()
-                .await
-                .map(drop)
-                .map_err(failure)
+            let request = client.complete_lifecycle_action().lifecycle_action_result("CONTINUE");
+            let request =
+                request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
+            request.instance_id(instance).send().await.map(drop).map_err(failure)
         } else {
             let request = client.record_lifecycle_action_heartbeat();
-            let request = request
-                .auto_scaling_group_name(&hook.group)
-                .lifecycle_hook_name(&hook.name);
-            request
-                .instance_id(instance)
-                .send()
-                .await
-                .map(drop)
-                .map_err(failure)
+            let request =
+                request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
+            request.instance_id(instance).send().await.map(drop).map_err(failure)
         }
     }
 
@@ -180,13 +149,8 @@ impl Agent {
         let Ok(Ok(node)) = timeout(CALL_TIMEOUT, nodes.get(&access.name)).await else {
             return false;
         };
-        let conditions = node
-            .status
-            .and_then(|status| status.conditions)
-            .unwrap_or_default();
-        conditions
-            .iter()
-            .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
     }
 }
 

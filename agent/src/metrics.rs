@@ -26,21 +26,9 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub(crate) fn register(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("drover_agent");
-        registry.register(
-            "notices",
-            "Distinct notices for this instance",
-            self.notices.clone(),
-        );
-        registry.register(
-            "queue_messages",
-            "Messages read from the queue",
-            self.messages.clone(),
-        );
-        registry.register(
-            "actions",
-            "Things that the agent did or tried",
-            self.actions.clone(),
-        );
+        registry.register("notices", "Distinct notices for this instance", self.notices.clone());
+        registry.register("queue_messages", "Messages read from the queue", self.messages.clone());
+        registry.register("actions", "Things that the agent did or tried", self.actions.clone());
         registry.register(
             "pods_removed",
             "Pods evicted, or deleted at the last moment",
@@ -78,25 +66,17 @@ impl Metrics {
     }
 
     pub(crate) fn message(&self, outcome: Outcome) {
-        self.messages
-            .get_or_create(&[("outcome", outcome.as_str())])
-            .inc();
+        self.messages.get_or_create(&[("outcome", outcome.as_str())]).inc();
     }
 
     pub(crate) fn action(&self, action: &'static str, worked: bool) {
         let result = if worked { "success" } else { "error" };
-        self.actions
-            .get_or_create(&[("action", action), ("result", result)])
-            .inc();
+        self.actions.get_or_create(&[("action", action), ("result", result)]).inc();
     }
 
     pub(crate) fn pods(&self, progress: &Progress) {
-        self.pods
-            .get_or_create(&[("how", "evicted")])
-            .inc_by(progress.evicted.len() as u64);
-        self.pods
-            .get_or_create(&[("how", "deleted")])
-            .inc_by(progress.deleted.len() as u64);
+        self.pods.get_or_create(&[("how", "evicted")]).inc_by(progress.evicted.len() as u64);
+        self.pods.get_or_create(&[("how", "deleted")]).inc_by(progress.deleted.len() as u64);
     }
 
     /// Brings the gauges up to date, before a scrape.
@@ -104,11 +84,6 @@ impl Metrics {
         self.connected.set(connected.into());
         self.metadata_up.set(status.blind_since.is_none().into());
         self.draining.set(status.drain.is_some().into());
-        self.pods_left.set(
-            status
-                .drain
-                .as_ref()
-                .map_or(0, |drain| drain.pods_left.into()),
-        );
+        self.pods_left.set(status.drain.as_ref().map_or(0, |drain| drain.pods_left.into()));
     }
 }

@@ -30,24 +30,16 @@ impl Agent {
             return queue.read(self).await;
         }
         let (wanted, watcher) = watch::channel(false);
-        tokio::join!(
-            queue.read_while(self, watcher),
-            self.follow_election(wanted)
-        );
+        tokio::join!(queue.read_while(self, watcher), self.follow_election(wanted));
     }
 
     /// Reads when elected, and when there is no one to elect.
     async fn follow_election(&self, wanted: watch::Sender<bool>) {
         let mut link = self.link.subscribe();
         loop {
-            let elected = link
-                .borrow_and_update()
-                .as_ref()
-                .map(|link| link.reads_queue);
+            let elected = link.borrow_and_update().as_ref().map(|link| link.reads_queue);
             if elected.is_none()
-                && timeout(LINK_GRACE, link.wait_for(Option::is_some))
-                    .await
-                    .is_ok()
+                && timeout(LINK_GRACE, link.wait_for(Option::is_some)).await.is_ok()
             {
                 continue;
             }
@@ -58,8 +50,7 @@ impl Agent {
 
     /// Takes a notice for this instance that came from AWS. Says whether it is safe on disk.
     pub(crate) async fn accept(&self, notice: Notice) -> bool {
-        self.journal
-            .update(|state| state.hear(notice, Timestamp::now()));
+        self.journal.update(|state| state.hear(notice, Timestamp::now()));
         self.journal.saved().await
     }
 }
@@ -69,11 +60,7 @@ impl Recipient for Agent {
         if notice.instance_id == self.identity.instance_id {
             // A dry run leaves the message for whatever really handles it.
             let kept = self.accept(notice).await && !self.config.dry_run;
-            return if kept {
-                Disposition::Recorded
-            } else {
-                Disposition::Retry
-            };
+            return if kept { Disposition::Recorded } else { Disposition::Retry };
         }
         match (&self.config.coordinator, self.shared_queue()) {
             (Some(_), _) => self.relay(notice).await,

@@ -46,18 +46,11 @@ pub(crate) struct Responder<'a> {
 
 impl<'a> Responder<'a> {
     pub(crate) fn new(agent: &'a Agent) -> Self {
-        Self {
-            agent,
-            progress: None,
-            moved: Vec::new(),
-            last_complaint: None,
-        }
+        Self { agent, progress: None, moved: Vec::new(), last_complaint: None }
     }
 
     pub(crate) async fn run(mut self) {
-        let Agent {
-            journal, config, ..
-        } = self.agent;
+        let Agent { journal, config, .. } = self.agent;
         let mut changes = journal.changes();
         // The journal may have been lost, but the Node remembers who cordoned it.
         let mut tidy_at = Some(Instant::now() + SETTLED);
@@ -70,9 +63,7 @@ impl<'a> Responder<'a> {
             changes.mark_unchanged();
             let found = || self.agent.node.current().is_some();
             if step == Step::Idle
-                && tidy_at
-                    .take_if(|at| *at <= Instant::now() && found())
-                    .is_some()
+                && tidy_at.take_if(|at| *at <= Instant::now() && found()).is_some()
             {
                 step = Step::Release;
             }
@@ -93,10 +84,7 @@ impl<'a> Responder<'a> {
         let done = match stage {
             Stage::Cordoning => self.cordon(intent).await.map(|()| true)?,
             Stage::Cordoned => false,
-            Stage::PreDrain => {
-                self.command("PreDrainError", &drain.pre_command, intent)
-                    .await
-            }
+            Stage::PreDrain => self.command("PreDrainError", &drain.pre_command, intent).await,
             Stage::Evicting => self.evict(intent).await?,
             Stage::Detaching => {
                 let node = self.node()?;
@@ -107,28 +95,19 @@ impl<'a> Responder<'a> {
             Stage::Done => self.evict(intent).await.map(|_| false)?,
         };
         if done {
-            self.agent
-                .journal
-                .update(|state| state.complete(stage, intent));
+            self.agent.journal.update(|state| state.complete(stage, intent));
         }
         let now = Timestamp::now();
-        let pressing = intent
-            .deadline
-            .is_some_and(|deadline| deadline.duration_since(now) < PRESSING)
-            || now.duration_since(self.started()).as_secs() < 60;
+        let pressing =
+            intent.deadline.is_some_and(|deadline| deadline.duration_since(now) < PRESSING)
+                || now.duration_since(self.started()).as_secs() < 60;
         let empty = self.progress.as_ref().is_some_and(Progress::is_drained);
-        Ok(if pressing && !(stage == Stage::Done && empty) {
-            TICK
-        } else {
-            SLOW_TICK
-        })
+        Ok(if pressing && !(stage == Stage::Done && empty) { TICK } else { SLOW_TICK })
     }
 
     async fn cordon(&mut self, intent: &Intent) -> Result<(), Failure> {
         let node = self.node()?;
-        node.drainer
-            .cordon(&node.name, OWNER, self.excludes(intent))
-            .await?;
+        node.drainer.cordon(&node.name, OWNER, self.excludes(intent)).await?;
         (self.progress, self.last_complaint) = (None, None);
         self.moved.clear();
         self.agent.metrics.action("cordon", true);
@@ -153,8 +132,7 @@ impl<'a> Responder<'a> {
         let node = self.node()?;
         let policy = intent.policy(&self.agent.config, self.started());
         let (cordoned, progress) = tokio::join!(
-            node.drainer
-                .cordon(&node.name, OWNER, self.excludes(intent)),
+            node.drainer.cordon(&node.name, OWNER, self.excludes(intent)),
             node.drainer.pass(&node.name, &policy, Timestamp::now()),
         );
         let progress = progress?;
@@ -166,13 +144,8 @@ impl<'a> Responder<'a> {
             self.agent.node.announce(Warning, "PodDeleted", message);
         }
         self.agent.metrics.pods(&progress);
-        self.moved.extend(
-            progress
-                .evicted
-                .iter()
-                .chain(&progress.deleted)
-                .map(ToString::to_string),
-        );
+        self.moved
+            .extend(progress.evicted.iter().chain(&progress.deleted).map(ToString::to_string));
         // Only the webhook reads this, and a drain can last for days.
         self.moved.truncate(1000);
         let drained = progress.is_drained();
@@ -195,11 +168,7 @@ impl<'a> Responder<'a> {
         self.agent.metrics.action("drain", unfinished.is_none());
         let (severity, reason, outcome) = match unfinished {
             None => (Normal, "CordonAndDrain", "drained".to_owned()),
-            Some(why) => (
-                Warning,
-                "CordonAndDrainError",
-                format!("not drained in time ({why})"),
-            ),
+            Some(why) => (Warning, "CordonAndDrainError", format!("not drained in time ({why})")),
         };
         self.agent.node.announce(
             severity,
@@ -219,9 +188,7 @@ impl<'a> Responder<'a> {
         if node.drainer.uncordon(&node.name, OWNER).await? {
             self.agent.metrics.action("uncordon", true);
             let message = "lifted the agent's cordon, as nothing calls for it any more";
-            self.agent
-                .node
-                .announce(Normal, "Uncordon", message.to_owned());
+            self.agent.node.announce(Normal, "Uncordon", message.to_owned());
         }
         self.agent.journal.update(|state| state.response = None);
         *self = Self::new(self.agent);
@@ -263,10 +230,7 @@ impl<'a> Responder<'a> {
             sleep(TICK).await;
             let now = Timestamp::now();
             let deadline = self.agent.journal.read(|state| {
-                state
-                    .response
-                    .as_ref()
-                    .filter(|response| response.stage == Stage::PreDrain)?;
+                state.response.as_ref().filter(|response| response.stage == Stage::PreDrain)?;
                 state.intent(&self.agent.config, now)?.deadline
             });
             if deadline.is_some_and(|deadline| {
@@ -294,12 +258,7 @@ impl<'a> Responder<'a> {
     fn facts(&self, intent: &Intent, outcome: String) -> Facts {
         Facts {
             cluster: self.agent.config.cluster.clone().unwrap_or_default(),
-            node: self
-                .agent
-                .node
-                .current()
-                .map(|node| node.name)
-                .unwrap_or_default(),
+            node: self.agent.node.current().map(|node| node.name).unwrap_or_default(),
             identity: self.agent.identity.clone(),
             intent: intent.clone(),
             pods: self.moved.clone(),

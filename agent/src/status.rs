@@ -9,10 +9,7 @@ use crate::{agent::Agent, events::Severity};
 
 impl Agent {
     pub(crate) async fn keep_status(&self) {
-        let notices = || {
-            self.journal
-                .read(|state| state.notices().cloned().collect::<Vec<_>>())
-        };
+        let notices = || self.journal.read(|state| state.notices().cloned().collect::<Vec<_>>());
         let (mut changes, mut reports) = (self.journal.changes(), self.health.reports());
         let mut known = notices();
         loop {
@@ -46,9 +43,7 @@ impl Agent {
 
     fn announce(&self, notice: &Notice) {
         if notice.withdrawn {
-            return self
-                .node
-                .announce(Severity::Normal, "NoticeWithdrawn", notice.to_string());
+            return self.node.announce(Severity::Normal, "NoticeWithdrawn", notice.to_string());
         }
         let (severity, reason) = match notice.kind {
             NoticeKind::SpotInterruption => (Severity::Warning, "SpotInterruption"),
@@ -63,8 +58,7 @@ impl Agent {
             }
         };
         self.metrics.notice(notice.kind);
-        self.node
-            .announce(severity, reason, format!("notice: {notice}"));
+        self.node.announce(severity, reason, format!("notice: {notice}"));
     }
 
     /// Stands in for the responder in a dry run.
@@ -74,21 +68,16 @@ impl Agent {
         loop {
             let now = Timestamp::now();
             self.journal.update(|state| state.tick(now));
-            let plan = self
-                .journal
-                .read(|state| match state.intent(&self.config, now) {
-                    _ if state.orders.reboot.is_some() => Some("reboot the node".to_owned()),
-                    Some(intent) if intent.evict => {
-                        Some(format!("cordon and drain the node for {}", intent.reason))
-                    }
-                    Some(intent) => Some(format!("cordon the node for {}", intent.reason)),
-                    None => None,
-                });
+            let plan = self.journal.read(|state| match state.intent(&self.config, now) {
+                _ if state.orders.reboot.is_some() => Some("reboot the node".to_owned()),
+                Some(intent) if intent.evict => {
+                    Some(format!("cordon and drain the node for {}", intent.reason))
+                }
+                Some(intent) => Some(format!("cordon the node for {}", intent.reason)),
+                None => None,
+            });
             if plan != said {
-                tracing::info!(
-                    "dry run: would {}",
-                    plan.as_deref().unwrap_or("uncordon the node")
-                );
+                tracing::info!("dry run: would {}", plan.as_deref().unwrap_or("uncordon the node"));
                 said = plan;
             }
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -6,15 +6,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/nvml.c");
     let library = PathBuf::from(env::var("OUT_DIR")?).join("libnvidia-ml.so.1");
     let status = Command::new("cc")
-        .args([
-            "-shared",
-            "-fPIC",
-            "-O1",
-            "-Wall",
-            "src/nvml.c",
-            "-ldl",
-            "-o",
-        ])
+        .args(["-shared", "-fPIC", "-O1", "-Wall", "src/nvml.c", "-ldl", "-o"])
         .arg(library)
         .status()
         .map_err(|error| format!("cannot run cc: {error}; install a C compiler"))?;

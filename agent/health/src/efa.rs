@@ -38,18 +38,13 @@ pub(crate) struct Efa {
 
 impl Efa {
     pub(crate) fn new(root: Root) -> Self {
-        Self {
-            root,
-            before: Vec::new(),
-        }
+        Self { root, before: Vec::new() }
     }
 
     pub(crate) fn look(&mut self) -> Observation {
         let bus = Bus::scan(&self.root).unwrap_or_default();
-        let devices: Vec<_> = bus
-            .folders(DeviceKind::Efa)
-            .filter_map(|folder| read(folder))
-            .collect();
+        let devices: Vec<_> =
+            bus.folders(DeviceKind::Efa).filter_map(|folder| read(folder)).collect();
         let seen = judge(bus.count(DeviceKind::Efa), &self.before, &devices);
         self.before = devices;
         seen
@@ -73,23 +68,14 @@ fn judge(on_bus: usize, before: &[EfaDevice], devices: &[EfaDevice]) -> Observat
         (_, 0) => return Observation::cannot_probe("the EFA driver is not loaded"),
         _ => {}
     }
-    let mut seen = Observation {
-        reading: Some(Reading::Efa(devices.to_vec())),
-        ..Observation::default()
-    };
+    let mut seen =
+        Observation { reading: Some(Reading::Efa(devices.to_vec())), ..Observation::default() };
     if devices.len() < on_bus {
-        let message = format!(
-            "the bus has {on_bus} EFA devices and the driver shows {}",
-            devices.len()
-        );
+        let message =
+            format!("the bus has {on_bus} EFA devices and the driver shows {}", devices.len());
         seen.standing.push(Sign::new(EFA_MISSING, "", message));
     }
-    for EfaDevice {
-        name,
-        state,
-        errors,
-    } in devices
-    {
+    for EfaDevice { name, state, errors } in devices {
         if let Some(state) = state.as_ref().filter(|state| !state.contains("ACTIVE")) {
             seen.standing.push(Sign::new(
                 EFA_PORT_DOWN,
@@ -101,11 +87,7 @@ fn judge(on_bus: usize, before: &[EfaDevice], devices: &[EfaDevice]) -> Observat
             continue;
         };
         for (counter, count) in errors {
-            if earlier
-                .errors
-                .get(counter)
-                .is_some_and(|earlier| count > earlier)
-            {
+            if earlier.errors.get(counter).is_some_and(|earlier| count > earlier) {
                 seen.happened.push(Sign::new(
                     EFA_ERRORS,
                     name,
@@ -126,20 +108,14 @@ mod tests {
     fn old_errors_are_quiet_and_growth_a_down_port_and_a_missing_device_are_told() {
         let rig = Rig::new();
         rig.machine.add_efa_devices(2).unwrap();
-        rig.machine
-            .write_efa(0, "hw_counters/rx_drops", "500\n")
-            .unwrap();
+        rig.machine.write_efa(0, "hw_counters/rx_drops", "500\n").unwrap();
         let mut efa = Efa::new(rig.root());
         let seen = efa.look();
         assert!(seen.standing.is_empty() && seen.happened.is_empty() && seen.blind.is_empty());
 
-        rig.machine
-            .write_efa(0, "hw_counters/rx_drops", "501\n")
-            .unwrap();
+        rig.machine.write_efa(0, "hw_counters/rx_drops", "501\n").unwrap();
         rig.machine.write_efa(1, "state", "1: DOWN\n").unwrap();
-        rig.machine
-            .add_pci(0x6f, 0x1d0f, 0xefa2, 0x02_0000)
-            .unwrap();
+        rig.machine.add_pci(0x6f, 0x1d0f, 0xefa2, 0x02_0000).unwrap();
         let seen = efa.look();
         assert_eq!(reasons(&seen.standing), ["EfaMissing", "EfaPortDown"]);
         assert_eq!(reasons(&seen.happened), ["EfaErrors"]);

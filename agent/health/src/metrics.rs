@@ -77,23 +77,15 @@ fn verdicts(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let areas = &status.report.areas;
     let states = areas.iter().flat_map(|area| {
         [State::Healthy, State::Faulty, State::Unknown].map(|state| {
-            let labels = vec![
-                ("area", area_name(area.area).into()),
-                ("state", state_name(state).into()),
-            ];
+            let labels =
+                vec![("area", area_name(area.area).into()), ("state", state_name(state).into())];
             (labels, f64::from(area.state == state))
         })
     });
-    gauges(
-        out,
-        "drover_agent_health",
-        "1 for the state that each area is in.",
-        states,
-    )?;
+    gauges(out, "drover_agent_health", "1 for the state that each area is in.", states)?;
 
-    let findings = areas
-        .iter()
-        .flat_map(|area| area.findings.iter().map(|finding| (area.area, finding)));
+    let findings =
+        areas.iter().flat_map(|area| area.findings.iter().map(|finding| (area.area, finding)));
     let distinct: BTreeSet<Labels> = findings
         .map(|(area, finding)| {
             vec![
@@ -110,68 +102,32 @@ fn verdicts(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
         distinct.into_iter().map(|labels| (labels, 1.0)),
     )?;
 
-    let problems = status
-        .counts
-        .iter()
-        .map(|(reason, count)| (vec![("reason", reason.clone())], *count));
-    counters(
-        out,
-        "drover_agent_health_problems",
-        "Problems seen, by reason.",
-        problems,
-    )?;
+    let problems =
+        status.counts.iter().map(|(reason, count)| (vec![("reason", reason.clone())], *count));
+    counters(out, "drover_agent_health_problems", "Problems seen, by reason.", problems)?;
     let help = "Kernel log records that were overwritten before they were read.";
-    out.encode_descriptor(
-        "drover_agent_kernel_log_lost_records",
-        help,
-        None,
-        MetricType::Counter,
-    )?
-    .encode_counter::<NoLabelSet, _, u64>(&status.kernel_log_records_lost, None)
+    out.encode_descriptor("drover_agent_kernel_log_lost_records", help, None, MetricType::Counter)?
+        .encode_counter::<NoLabelSet, _, u64>(&status.kernel_log_records_lost, None)
 }
 
 fn devices(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
-    let counts = status
-        .report
-        .inventory
-        .devices
-        .iter()
-        .flatten()
-        .flat_map(|devices| {
-            let labels = |seen_by: &str| {
-                vec![
-                    ("kind", kind_name(devices.kind).into()),
-                    ("seen_by", seen_by.into()),
-                ]
-            };
-            [
-                Some((labels("bus"), devices.present.into())),
-                devices
-                    .usable
-                    .map(|usable| (labels("driver"), usable.into())),
-            ]
-        });
-    gauges(
-        out,
-        "drover_agent_devices",
-        "Accelerators and EFA devices.",
-        counts.flatten(),
-    )?;
+    let counts = status.report.inventory.devices.iter().flatten().flat_map(|devices| {
+        let labels = |seen_by: &str| {
+            vec![("kind", kind_name(devices.kind).into()), ("seen_by", seen_by.into())]
+        };
+        [
+            Some((labels("bus"), devices.present.into())),
+            devices.usable.map(|usable| (labels("driver"), usable.into())),
+        ]
+    });
+    gauges(out, "drover_agent_devices", "Accelerators and EFA devices.", counts.flatten())?;
 
-    let neuron = status
-        .neuron
-        .iter()
-        .map(|device| (format!("neuron{}", device.index), &device.errors));
-    let efa = status
-        .efa
-        .iter()
-        .map(|device| (device.name.clone(), &device.errors));
+    let neuron =
+        status.neuron.iter().map(|device| (format!("neuron{}", device.index), &device.errors));
+    let efa = status.efa.iter().map(|device| (device.name.clone(), &device.errors));
     let errors = neuron.chain(efa).flat_map(|(device, errors)| {
         errors.iter().map(move |(name, count)| {
-            (
-                vec![("device", device.clone()), ("counter", (*name).to_owned())],
-                *count,
-            )
+            (vec![("device", device.clone()), ("counter", (*name).to_owned())], *count)
         })
     });
     counters(
@@ -188,21 +144,13 @@ fn gpu_labels(gpu: &Gpu, status: &Status) -> Labels {
         ("UUID", gpu.uuid.clone()),
         (
             "pci_bus_id",
-            gpu.pci_address
-                .as_ref()
-                .map(|address| format!("{:0>16}", address.to_uppercase())),
+            gpu.pci_address.as_ref().map(|address| format!("{:0>16}", address.to_uppercase())),
         ),
         ("device", gpu.minor.map(|minor| format!("nvidia{minor}"))),
         ("modelName", gpu.name.clone()),
-        (
-            "Hostname",
-            status.host.as_ref().map(|host| host.hostname.clone()),
-        ),
+        ("Hostname", status.host.as_ref().map(|host| host.hostname.clone())),
     ];
-    labels
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value?)))
-        .collect()
+    labels.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 fn gauges(
@@ -227,8 +175,6 @@ fn counters(
 ) -> fmt::Result {
     let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
     samples.try_for_each(|(labels, value)| {
-        family
-            .encode_family(&labels)?
-            .encode_counter::<NoLabelSet, _, u64>(&value, None)
+        family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
     })
 }

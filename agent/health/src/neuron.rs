@@ -53,24 +53,13 @@ pub(crate) struct Neuron {
 
 impl Neuron {
     pub(crate) fn new(root: Root) -> Self {
-        Self {
-            root,
-            before: Vec::new(),
-        }
+        Self { root, before: Vec::new() }
     }
 
     pub(crate) fn look(&mut self) -> Observation {
-        let on_bus = Bus::scan(&self.root)
-            .unwrap_or_default()
-            .count(DeviceKind::Neuron);
-        let folders = numbered(
-            &self.root.path("/sys/devices/virtual/neuron_device"),
-            "neuron",
-        );
-        let devices: Vec<_> = folders
-            .iter()
-            .map(|(index, folder)| read(*index, folder))
-            .collect();
+        let on_bus = Bus::scan(&self.root).unwrap_or_default().count(DeviceKind::Neuron);
+        let folders = numbered(&self.root.path("/sys/devices/virtual/neuron_device"), "neuron");
+        let devices: Vec<_> = folders.iter().map(|(index, folder)| read(*index, folder)).collect();
         let seen = judge(on_bus, &self.before, &devices);
         self.before = devices;
         seen
@@ -89,11 +78,7 @@ fn read(index: u32, folder: &Path) -> NeuronDevice {
     }
     let cores = numbered(folder, "neuron_core");
     for (_, core) in &cores {
-        for name in CORE_COUNTERS
-            .map(|(name, _)| name)
-            .into_iter()
-            .chain([COLLECTIVES])
-        {
+        for name in CORE_COUNTERS.map(|(name, _)| name).into_iter().chain([COLLECTIVES]) {
             let total = |status: &str| number(core.join(status).join(name).join("total"));
             if let Some(count) = total("stats/application/status").or_else(|| total("stats/status"))
             {
@@ -125,15 +110,11 @@ fn judge(on_bus: usize, before: &[NeuronDevice], devices: &[NeuronDevice]) -> Ob
         (_, 0) => return Observation::cannot_probe("the Neuron driver is not loaded"),
         _ => {}
     }
-    let mut seen = Observation {
-        reading: Some(Reading::Neuron(devices.to_vec())),
-        ..Observation::default()
-    };
+    let mut seen =
+        Observation { reading: Some(Reading::Neuron(devices.to_vec())), ..Observation::default() };
     if devices.len() < on_bus {
-        let message = format!(
-            "the bus has {on_bus} Neuron devices and the driver shows {}",
-            devices.len()
-        );
+        let message =
+            format!("the bus has {on_bus} Neuron devices and the driver shows {}", devices.len());
         seen.standing.push(Sign::new(NEURON_MISSING, "", message));
     }
     for device in devices {
@@ -141,38 +122,28 @@ fn judge(on_bus: usize, before: &[NeuronDevice], devices: &[NeuronDevice]) -> Ob
         let sign = |reason, what: &str| Sign::new(reason, &subject, format!("{subject}: {what}"));
         for (name, reason) in DEVICE_COUNTERS.into_iter().chain(CORE_COUNTERS) {
             if let Some(count @ 1..) = device.errors.get(name) {
-                seen.standing
-                    .push(sign(reason, &format!("{name} is {count}")));
+                seen.standing.push(sign(reason, &format!("{name} is {count}")));
             }
         }
         let parts = &device.unhealthy_components;
         if !parts.is_empty() {
             // A link has two ends.
             let only_links = parts.iter().all(|part| part.starts_with("link_"));
-            let reason = if only_links {
-                NEURON_LINK
-            } else {
-                NEURON_UNHEALTHY
-            };
-            seen.standing.push(sign(
-                reason,
-                &format!("the driver finds fault with {}", parts.join(", ")),
-            ));
+            let reason = if only_links { NEURON_LINK } else { NEURON_UNHEALTHY };
+            seen.standing
+                .push(sign(reason, &format!("the driver finds fault with {}", parts.join(", "))));
         }
         let Some(earlier) = before.iter().find(|earlier| earlier.index == device.index) else {
             continue;
         };
         if device.heartbeat.is_some() && device.heartbeat == earlier.heartbeat {
-            seen.standing
-                .push(sign(NEURON_HEARTBEAT, "its heartbeat has stopped"));
+            seen.standing.push(sign(NEURON_HEARTBEAT, "its heartbeat has stopped"));
         }
         if device.errors.get(COLLECTIVES).unwrap_or(&0)
             > earlier.errors.get(COLLECTIVES).unwrap_or(&0)
         {
-            seen.happened.push(sign(
-                NEURON_COLLECTIVES,
-                "a collective operation failed, here or on a peer",
-            ));
+            seen.happened
+                .push(sign(NEURON_COLLECTIVES, "a collective operation failed, here or on a peer"));
         }
     }
     seen
@@ -195,24 +166,14 @@ mod tests {
     #[test]
     fn faults_are_found_in_both_driver_layouts() {
         for (layout, file, content, expected) in [
-            (
-                Legacy,
-                "stats/hardware/mem_ecc_uncorrected",
-                "1",
-                Some("NeuronMemoryError"),
-            ),
+            (Legacy, "stats/hardware/mem_ecc_uncorrected", "1", Some("NeuronMemoryError")),
             (
                 Current,
                 "health_status/ecc_counters/mem_ecc_uncorrected",
                 "1",
                 Some("NeuronMemoryError"),
             ),
-            (
-                Legacy,
-                "stats/hardware/sram_ecc_uncorrected",
-                "2\n",
-                Some("NeuronHardwareError"),
-            ),
+            (Legacy, "stats/hardware/sram_ecc_uncorrected", "2\n", Some("NeuronHardwareError")),
             (
                 Legacy,
                 "neuron_core1/stats/status/hw_nc_ue_error/total",
@@ -243,19 +204,9 @@ mod tests {
                 "link_efa\n",
                 Some("NeuronLinkUnhealthy"),
             ),
-            (
-                Current,
-                "health_status/ecc_counters/mem_ecc_corrected",
-                "900",
-                None,
-            ),
+            (Current, "health_status/ecc_counters/mem_ecc_corrected", "900", None),
             (Legacy, "neuron_core0/stats/status/timeout/total", "5", None),
-            (
-                Legacy,
-                "stats/hardware/mem_ecc_uncorrected",
-                "garbage",
-                None,
-            ),
+            (Legacy, "stats/hardware/mem_ecc_uncorrected", "garbage", None),
         ] {
             let (rig, mut neuron) = rig(layout);
             assert!(neuron.look().standing.is_empty());
@@ -272,10 +223,7 @@ mod tests {
         let put = |file, content| rig.machine.write_neuron(0, file, content).unwrap();
         put("health_status/healthcheck_heartbeat", "7");
         neuron.look();
-        put(
-            "neuron_core0/stats/application/status/hw_collectives_error/total",
-            "1",
-        );
+        put("neuron_core0/stats/application/status/hw_collectives_error/total", "1");
         let seen = neuron.look();
         assert_eq!(reasons(&seen.standing), ["NeuronHeartbeatStopped"]);
         assert_eq!(reasons(&seen.happened), ["NeuronCollectivesError"]);
@@ -289,9 +237,7 @@ mod tests {
         let rig = Rig::new();
         let mut neuron = Neuron::new(rig.root());
         assert!(neuron.look().absent);
-        rig.machine
-            .add_pci(0x4f, 0x1d0f, 0x7264, 0x08_8000)
-            .unwrap();
+        rig.machine.add_pci(0x4f, 0x1d0f, 0x7264, 0x08_8000).unwrap();
         let seen = neuron.look();
         assert!(seen.standing.is_empty() && !seen.blind.is_empty());
         rig.machine.add_neuron_devices(1, Legacy).unwrap();

@@ -30,17 +30,11 @@ pub(crate) struct Observation {
 
 impl Observation {
     pub(crate) fn absent() -> Self {
-        Self {
-            absent: true,
-            ..Self::default()
-        }
+        Self { absent: true, ..Self::default() }
     }
 
     pub(crate) fn cannot_probe(why: impl AsRef<str>) -> Self {
-        Self {
-            blind: vec![Blind::new(None, why)],
-            ..Self::default()
-        }
+        Self { blind: vec![Blind::new(None, why)], ..Self::default() }
     }
 }
 
@@ -93,10 +87,7 @@ pub(crate) struct Blind {
 
 impl Blind {
     pub(crate) fn new(subject: Option<&str>, why: impl AsRef<str>) -> Self {
-        Self {
-            subject: subject.map(str::to_owned),
-            why: one_line(why.as_ref()),
-        }
+        Self { subject: subject.map(str::to_owned), why: one_line(why.as_ref()) }
     }
 }
 
@@ -123,10 +114,7 @@ impl Declared {
 
 /// Text from logs and scripts ends up on terminals, so it keeps no control characters.
 fn one_line(text: &str) -> String {
-    text.chars()
-        .take(MAX_MESSAGE_CHARS)
-        .map(|c| if c.is_control() { ' ' } else { c })
-        .collect()
+    text.chars().take(MAX_MESSAGE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 #[cfg(test)]

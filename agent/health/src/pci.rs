@@ -50,10 +50,7 @@ impl Bus {
     }
 
     pub(crate) fn folders(&self, kind: DeviceKind) -> impl Iterator<Item = &PathBuf> {
-        self.devices
-            .iter()
-            .filter(move |device| device.0 == kind)
-            .map(|device| &device.1)
+        self.devices.iter().filter(move |device| device.0 == kind).map(|device| &device.1)
     }
 
     pub(crate) fn count(&self, kind: DeviceKind) -> usize {
@@ -64,11 +61,8 @@ impl Bus {
 /// One spelling for the addresses that NVML (`00000000:5A:00.0`) and the kernel log
 /// (`0000:5a:00`, `0000:5a:00.0`) give the same GPU.
 pub(crate) fn address(spelling: &str) -> Option<String> {
-    let mut parts = spelling
-        .split('.')
-        .next()?
-        .split(':')
-        .map(|part| u32::from_str_radix(part, 16).ok());
+    let mut parts =
+        spelling.split('.').next()?.split(':').map(|part| u32::from_str_radix(part, 16).ok());
     let (domain, bus, device) = (parts.next()??, parts.next()??, parts.next()??);
     Some(format!("{domain:04x}:{bus:02x}:{device:02x}.0"))
 }

@@ -30,11 +30,7 @@ impl Blocking {
         timeout: Duration,
         look: impl FnMut() -> Observation + Send + 'static,
     ) -> Self {
-        Self {
-            idle: Some(Box::new(look)),
-            running: None,
-            timeout,
-        }
+        Self { idle: Some(Box::new(look)), running: None, timeout }
     }
 }
 

@@ -125,11 +125,7 @@ reasons! {
 
 /// Whether `name` is a reason above or an Xid's, such as `Xid79`.
 pub(crate) fn is_known(name: &str) -> bool {
-    let is_code = |digits: &str| {
-        digits
-            .parse::<u32>()
-            .is_ok_and(|code| code.to_string() == digits)
-    };
+    let is_code = |digits: &str| digits.parse::<u32>().is_ok_and(|code| code.to_string() == digits);
     ALL.iter().any(|reason| reason.name == name) || name.strip_prefix("Xid").is_some_and(is_code)
 }
 

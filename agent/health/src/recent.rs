@@ -15,10 +15,7 @@ pub(crate) struct Recent {
 
 impl Recent {
     pub(crate) fn new(often: usize) -> Self {
-        Self {
-            often,
-            times: VecDeque::new(),
-        }
+        Self { often, times: VecDeque::new() }
     }
 
     pub(crate) fn note(&mut self, now: Instant) {
@@ -28,10 +25,7 @@ impl Recent {
 
     pub(crate) fn is_frequent(&self, now: Instant) -> bool {
         self.times.len() == self.often
-            && self
-                .times
-                .iter()
-                .all(|time| now.duration_since(*time) < WINDOW)
+            && self.times.iter().all(|time| now.duration_since(*time) < WINDOW)
     }
 }
 

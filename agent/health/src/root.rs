@@ -30,9 +30,7 @@ impl Root {
 
 /// A small kernel file, trimmed. Which of them exist depends on the driver, so absence is normal.
 pub(crate) fn text(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path)
-        .ok()
-        .map(|text| text.trim().to_owned())
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
 pub(crate) fn number<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
@@ -44,15 +42,7 @@ pub(crate) fn numbered(folder: &Path, prefix: &str) -> Vec<(u32, PathBuf)> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut found: Vec<_> = entries
         .filter_map(|entry| {
-            Some((
-                entry
-                    .file_name()
-                    .to_str()?
-                    .strip_prefix(prefix)?
-                    .parse()
-                    .ok()?,
-                entry.path(),
-            ))
+            Some((entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()?, entry.path()))
         })
         .collect();
     found.sort();

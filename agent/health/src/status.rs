@@ -108,17 +108,11 @@ impl Status {
             }
         }
         let is_hardware = |source: &&Source| {
-            matches!(
-                source.area,
-                None | Some(Area::Gpu | Area::Neuron | Area::Efa | Area::Kernel)
-            )
+            matches!(source.area, None | Some(Area::Gpu | Area::Neuron | Area::Efa | Area::Kernel))
         };
         status.report = Report {
             boot_id: boot_id.to_owned(),
-            checked: sources
-                .iter()
-                .filter(is_hardware)
-                .all(|source| source.latest.is_some()),
+            checked: sources.iter().filter(is_hardware).all(|source| source.latest.is_some()),
             inventory: status.inventory(),
             areas: areas(sources, &ledger.faults),
         };
@@ -134,10 +128,9 @@ impl Status {
         let count = |(&kind, &present): (&DeviceKind, &u32)| {
             let some = |count: usize| u32::try_from(count).ok().filter(|count| *count > 0);
             let (usable, model) = match (kind, &self.nvidia) {
-                (DeviceKind::NvidiaGpu, Some(nvidia)) => (
-                    Some(nvidia.count),
-                    nvidia.gpus.iter().find_map(|gpu| gpu.name.clone()),
-                ),
+                (DeviceKind::NvidiaGpu, Some(nvidia)) => {
+                    (Some(nvidia.count), nvidia.gpus.iter().find_map(|gpu| gpu.name.clone()))
+                }
                 (DeviceKind::Neuron, _) => (
                     some(self.neuron.len()),
                     self.neuron.iter().find_map(|device| device.name.clone()),
@@ -156,35 +149,21 @@ impl Status {
             cpus: host.cpus,
             memory_bytes: host.memory_bytes,
             kernel: host.kernel.clone(),
-            devices: host
-                .on_bus
-                .as_ref()
-                .map(|on_bus| on_bus.iter().filter_map(count).collect()),
+            devices: host.on_bus.as_ref().map(|on_bus| on_bus.iter().filter_map(count).collect()),
         }
     }
 }
 
 fn areas(sources: &[Source], faults: &[Fault]) -> Vec<AreaHealth> {
-    let probed = sources
-        .iter()
-        .filter_map(|source| Some((source.area?, source.latest.as_ref()?)));
+    let probed = sources.iter().filter_map(|source| Some((source.area?, source.latest.as_ref()?)));
     let probed: Vec<_> = probed.filter(|(_, seen)| !seen.absent).collect();
-    let all: BTreeSet<_> = probed
-        .iter()
-        .map(|(area, _)| *area)
-        .chain(faults.iter().map(|fault| fault.area))
-        .collect();
+    let all: BTreeSet<_> =
+        probed.iter().map(|(area, _)| *area).chain(faults.iter().map(|fault| fault.area)).collect();
     let judge = |area| {
         let faults = || faults.iter().filter(|fault| fault.area == area);
-        let mut findings: Vec<_> = faults()
-            .filter(|fault| fault.confirmed)
-            .map(finding)
-            .collect();
+        let mut findings: Vec<_> = faults().filter(|fault| fault.confirmed).map(finding).collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.remedy));
-        let blind = probed
-            .iter()
-            .filter(|(of, _)| *of == area)
-            .flat_map(|(_, seen)| &seen.blind);
+        let blind = probed.iter().filter(|(of, _)| *of == area).flat_map(|(_, seen)| &seen.blind);
         // What may yet need a repair is not healthy either.
         let suspect = faults().find(|fault| !fault.confirmed && fault.remedy > Remedy::None);
         let suspicion =
@@ -195,12 +174,7 @@ fn areas(sources: &[Source], faults: &[Fault]) -> Vec<AreaHealth> {
             (true, Some(_)) => State::Unknown,
             (true, None) => State::Healthy,
         };
-        AreaHealth {
-            area,
-            state,
-            cannot_probe,
-            findings,
-        }
+        AreaHealth { area, state, cannot_probe, findings }
     };
     all.into_iter().map(judge).collect()
 }
@@ -229,21 +203,12 @@ fn conditions<'a>(
         })
     });
     let all = of_findings.chain(of_areas).chain(declared.cloned());
-    let by_name: BTreeMap<_, _> = all
-        .map(|declared| (declared.name.clone(), declared))
-        .collect();
-    let judge = |Declared {
-                     name,
-                     reason,
-                     message,
-                     unknown,
-                 }| {
+    let by_name: BTreeMap<_, _> = all.map(|declared| (declared.name.clone(), declared)).collect();
+    let judge = |Declared { name, reason, message, unknown }| {
         let sets_it = |fault: &&Fault| {
             [fault.condition.as_deref(), area_condition(fault.area)].contains(&Some(name.as_str()))
         };
-        let worst = findings()
-            .filter(sets_it)
-            .min_by_key(|fault| std::cmp::Reverse(fault.remedy));
+        let worst = findings().filter(sets_it).min_by_key(|fault| std::cmp::Reverse(fault.remedy));
         let (state, reason, message) = match (worst, unknown) {
             (Some(worst), _) => match findings().filter(sets_it).count() - 1 {
                 0 => (State::Faulty, worst.reason.clone(), worst.message.clone()),
@@ -256,12 +221,7 @@ fn conditions<'a>(
             (None, Some(why)) => (State::Unknown, "CannotProbe".to_owned(), why),
             (None, None) => (State::Healthy, reason, message),
         };
-        Condition {
-            name,
-            state,
-            reason,
-            message,
-        }
+        Condition { name, state, reason, message }
     };
     by_name.into_values().map(judge).collect()
 }

@@ -28,22 +28,12 @@ impl Display for Status {
         }
         self.write_devices(f)?;
         writeln!(f, "\nHealth")?;
-        self.report
-            .areas
-            .iter()
-            .try_for_each(|area| write_area(f, area))?;
+        self.report.areas.iter().try_for_each(|area| write_area(f, area))?;
 
         // A finding has an event too, which would only repeat it.
-        let is_finding = |message: &str| {
-            self.report
-                .findings()
-                .any(|finding| finding.message == message)
-        };
-        let mut events = self
-            .events
-            .iter()
-            .filter(|event| !is_finding(&event.message))
-            .peekable();
+        let is_finding =
+            |message: &str| self.report.findings().any(|finding| finding.message == message);
+        let mut events = self.events.iter().filter(|event| !is_finding(&event.message)).peekable();
         if events.peek().is_some() {
             writeln!(f, "\nAlso seen")?;
         }
@@ -71,14 +61,7 @@ impl Status {
             }
         }
         if let Some(nvidia) = &self.nvidia {
-            row(
-                f,
-                "NVIDIA driver",
-                nvidia
-                    .driver_version
-                    .as_deref()
-                    .unwrap_or("version unknown"),
-            )?;
+            row(f, "NVIDIA driver", nvidia.driver_version.as_deref().unwrap_or("version unknown"))?;
             nvidia.gpus.iter().try_for_each(|gpu| write_gpu(f, gpu))?;
         }
         for device in &self.neuron {
@@ -90,21 +73,13 @@ impl Status {
             )?;
         }
         self.efa.iter().try_for_each(|device| {
-            row(
-                f,
-                &device.name,
-                device.state.as_deref().unwrap_or("state unknown"),
-            )
+            row(f, &device.name, device.state.as_deref().unwrap_or("state unknown"))
         })
     }
 }
 
 fn write_host(f: &mut Formatter<'_>, host: &Host) -> fmt::Result {
-    row(
-        f,
-        "Host",
-        format_args!("{}, {}, kernel {}", host.hostname, host.os, host.kernel),
-    )?;
+    row(f, "Host", format_args!("{}, {}, kernel {}", host.hostname, host.os, host.kernel))?;
     row(
         f,
         "CPU",
@@ -128,59 +103,33 @@ fn write_gpu(f: &mut Formatter<'_>, gpu: &Gpu) -> fmt::Result {
     let watts = |milliwatts: u32| milliwatts.saturating_add(500) / 1000;
     let identity = [gpu.name.clone(), gpu.pci_address.clone(), gpu.uuid.clone()];
     let load = [
-        gpu.utilization_percent
-            .map(|percent| format!("{percent}% busy")),
+        gpu.utilization_percent.map(|percent| format!("{percent}% busy")),
         gpu.memory.map(|memory| {
-            format!(
-                "{} of {} used",
-                gib(memory.used_bytes),
-                gib(memory.total_bytes)
-            )
+            format!("{} of {} used", gib(memory.used_bytes), gib(memory.total_bytes))
         }),
-        gpu.temperature_celsius
-            .map(|celsius| format!("{celsius} C")),
+        gpu.temperature_celsius.map(|celsius| format!("{celsius} C")),
         gpu.power_milliwatts
             .zip(gpu.power_limit_milliwatts)
             .map(|(draw, limit)| format!("{} of {} W", watts(draw), watts(limit))),
     ];
     let errors = [
         gpu.ecc_volatile.map(|ecc| {
-            format!(
-                "ECC errors {} corrected and {} not",
-                ecc.corrected, ecc.uncorrected
-            )
+            format!("ECC errors {} corrected and {} not", ecc.corrected, ecc.uncorrected)
         }),
         gpu.remapped_rows.map(|rows| {
-            format!(
-                "rows remapped {}",
-                rows.corrected.saturating_add(rows.uncorrected)
-            )
+            format!("rows remapped {}", rows.corrected.saturating_add(rows.uncorrected))
         }),
-        gpu.nvlink
-            .map(|links| format!("NVLinks up {} of {}", links.active, links.links)),
+        gpu.nvlink.map(|links| format!("NVLinks up {} of {}", links.active, links.links)),
         gpu.fabric.map(|fabric| {
             format!(
                 "fabric {}",
-                if fabric.completed && fabric.status == 0 {
-                    "joined"
-                } else {
-                    "not joined"
-                }
+                if fabric.completed && fabric.status == 0 { "joined" } else { "not joined" }
             )
         }),
     ];
-    let mig = [gpu
-        .mig
-        .as_ref()
-        .map(|instances| format!("MIG is on: [{}]", instances.join(", ")))];
-    let join = |parts: &[Option<String>]| {
-        parts
-            .iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
+    let mig = [gpu.mig.as_ref().map(|instances| format!("MIG is on: [{}]", instances.join(", ")))];
+    let join =
+        |parts: &[Option<String>]| parts.iter().flatten().cloned().collect::<Vec<_>>().join(", ");
     row(f, &format!("GPU {}", gpu.index), join(&identity))?;
     [join(&load), join(&errors), join(&mig)]
         .iter()
@@ -189,11 +138,7 @@ fn write_gpu(f: &mut Formatter<'_>, gpu: &Gpu) -> fmt::Result {
 }
 
 fn write_area(f: &mut Formatter<'_>, area: &AreaHealth) -> fmt::Result {
-    row(
-        f,
-        &format!("  {}", area_name(area.area)),
-        state_name(area.state),
-    )?;
+    row(f, &format!("  {}", area_name(area.area)), state_name(area.state))?;
     for finding in &area.findings {
         row(
             f,

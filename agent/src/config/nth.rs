@@ -24,27 +24,15 @@ const NOT_TAKEN: &[(&str, &str, &str)] = &[
     ("TAINT_EFFECT", "NoSchedule", TAINTS),
     ("ENABLE_OUT_OF_SERVICE_TAINT", "false", TAINTS),
     ("IGNORE_DAEMON_SETS", "true", "DaemonSet pods always stay"),
-    (
-        "DELETE_LOCAL_DATA",
-        "true",
-        "pods with emptyDir volumes are evicted like any other",
-    ),
-    (
-        "NODE_TERMINATION_GRACE_PERIOD",
-        "",
-        "see maintenance.lead_time and lifecycle.timeout",
-    ),
+    ("DELETE_LOCAL_DATA", "true", "pods with emptyDir volumes are evicted like any other"),
+    ("NODE_TERMINATION_GRACE_PERIOD", "", "see maintenance.lead_time and lifecycle.timeout"),
     ("GRACE_PERIOD", "", "use POD_TERMINATION_GRACE_PERIOD"),
     (
         "COMPLETE_LIFECYCLE_ACTION_DELAY_SECONDS",
         "-1",
         "a hook completes once volumes have detached",
     ),
-    (
-        "USE_APISERVER_CACHE",
-        "false",
-        "pods are always listed afresh",
-    ),
+    ("USE_APISERVER_CACHE", "false", "pods are always listed afresh"),
     ("WORKERS", "", OWN_NODE),
     ("CHECK_TAG_BEFORE_DRAINING", "false", OWN_NODE),
     ("CHECK_ASG_TAG_BEFORE_DRAINING", "false", OWN_NODE),
@@ -53,11 +41,7 @@ const NOT_TAKEN: &[(&str, &str, &str)] = &[
     ("USE_PROVIDER_ID", "true", OWN_NODE),
     ("DELETE_SQS_MSG_IF_NODE_NOT_FOUND", "false", OWN_NODE),
     ("SQS_MSG_VISIBILITY_TIMEOUT_SEC", "", FIXED),
-    (
-        "METADATA_TRIES",
-        "",
-        "the metadata service is retried without end",
-    ),
+    ("METADATA_TRIES", "", "the metadata service is retried without end"),
     ("KUBE_API_QPS", "", FIXED),
     ("KUBE_API_BURST", "", FIXED),
     ("UPTIME_FROM_FILE", "", "a reboot is told by the boot id"),
@@ -79,9 +63,7 @@ pub(super) fn apply(
     variables.webhook(config)?;
     variables.output(config)?;
     let remark = |(name, harmless, why): &(&str, &str, &str)| {
-        let value = variables
-            .text(name)
-            .filter(|value| !value.eq_ignore_ascii_case(harmless))?;
+        let value = variables.text(name).filter(|value| !value.eq_ignore_ascii_case(harmless))?;
         Some(format!("{name}={value} has no effect: {why}"))
     };
     Ok(NOT_TAKEN.iter().filter_map(remark).collect())
@@ -101,14 +83,8 @@ impl Variables<'_> {
             _ => {}
         }
         for (name, kind) in [
-            (
-                "ENABLE_SPOT_INTERRUPTION_DRAINING",
-                NoticeKind::SpotInterruption,
-            ),
-            (
-                "ENABLE_SCHEDULED_EVENT_DRAINING",
-                NoticeKind::ScheduledMaintenance,
-            ),
+            ("ENABLE_SPOT_INTERRUPTION_DRAINING", NoticeKind::SpotInterruption),
+            ("ENABLE_SCHEDULED_EVENT_DRAINING", NoticeKind::ScheduledMaintenance),
             ("ENABLE_ASG_LIFECYCLE_DRAINING", NoticeKind::AsgTerminate),
         ] {
             // In queue mode these switch off only the polling, and the events are still handled.
@@ -117,10 +93,7 @@ impl Variables<'_> {
                 config.notices.ignore.extend((!enabled).then_some(kind));
             }
         }
-        match (
-            self.flag("ENABLE_REBALANCE_DRAINING")?,
-            self.flag("ENABLE_REBALANCE_MONITORING")?,
-        ) {
+        match (self.flag("ENABLE_REBALANCE_DRAINING")?, self.flag("ENABLE_REBALANCE_MONITORING")?) {
             (Some(true), _) => config.notices.rebalance = OnRebalance::Drain,
             (_, Some(true)) => config.notices.rebalance = OnRebalance::Cordon,
             (None, None) => {}
@@ -140,14 +113,8 @@ impl Variables<'_> {
             &mut config.drain.max_grace_period,
             self.seconds("POD_TERMINATION_GRACE_PERIOD")?.map(Some),
         );
-        set(
-            &mut config.lifecycle.heartbeat_interval,
-            self.seconds("HEARTBEAT_INTERVAL")?,
-        );
-        set(
-            &mut config.lifecycle.timeout,
-            self.seconds("HEARTBEAT_UNTIL")?,
-        );
+        set(&mut config.lifecycle.heartbeat_interval, self.seconds("HEARTBEAT_INTERVAL")?);
+        set(&mut config.lifecycle.timeout, self.seconds("HEARTBEAT_UNTIL")?);
         Ok(())
     }
 
@@ -159,14 +126,8 @@ impl Variables<'_> {
                 && kubernetes.kubeconfig == super::Kubernetes::default().kubeconfig;
         }
         set(&mut config.aws.region, self.text("AWS_REGION").map(Some));
-        set(
-            &mut config.aws.endpoint,
-            self.parsed("AWS_ENDPOINT")?.map(Some),
-        );
-        set(
-            &mut config.aws.metadata_endpoint,
-            self.parsed("INSTANCE_METADATA_URL")?.map(Some),
-        );
+        set(&mut config.aws.endpoint, self.parsed("AWS_ENDPOINT")?.map(Some));
+        set(&mut config.aws.metadata_endpoint, self.parsed("INSTANCE_METADATA_URL")?.map(Some));
         Ok(())
     }
 
@@ -174,12 +135,9 @@ impl Variables<'_> {
         if let Some(url) = self.parsed("WEBHOOK_URL")? {
             config.webhook = Some(match config.webhook.take() {
                 Some(webhook) => WebhookConfig { url, ..webhook },
-                None => WebhookConfig {
-                    url,
-                    headers: Default::default(),
-                    template: None,
-                    proxy: None,
-                },
+                None => {
+                    WebhookConfig { url, headers: Default::default(), template: None, proxy: None }
+                }
             });
         }
         let Some(webhook) = &mut config.webhook else {
@@ -190,10 +148,7 @@ impl Variables<'_> {
                 .context("WEBHOOK_HEADERS must be a JSON object of strings")?;
         }
         set(&mut webhook.proxy, self.parsed("WEBHOOK_PROXY")?.map(Some));
-        set(
-            &mut webhook.template,
-            self.text("WEBHOOK_TEMPLATE").map(Some),
-        );
+        set(&mut webhook.template, self.text("WEBHOOK_TEMPLATE").map(Some));
         if let Some(path) = self.text("WEBHOOK_TEMPLATE_FILE") {
             let template = read_text(path.as_ref())
                 .with_context(|| format!("cannot use WEBHOOK_TEMPLATE_FILE {path}"))?;
@@ -203,10 +158,7 @@ impl Variables<'_> {
     }
 
     fn output(&self, config: &mut Config) -> Result<()> {
-        set(
-            &mut config.kubernetes.events,
-            self.flag("EMIT_KUBERNETES_EVENTS")?,
-        );
+        set(&mut config.kubernetes.events, self.flag("EMIT_KUBERNETES_EVENTS")?);
         set(&mut config.log.json, self.flag("JSON_LOGGING")?);
         set(&mut config.http.listen, self.server("PROMETHEUS", 9092)?);
         set(&mut config.http.health_listen, self.server("PROBES", 8080)?);
@@ -223,18 +175,14 @@ impl Variables<'_> {
     }
 
     fn server(&self, name: &str, default_port: u16) -> Result<Option<Option<SocketAddr>>> {
-        let port = self
-            .parsed(&format!("{name}_SERVER_PORT"))?
-            .unwrap_or(default_port);
+        let port = self.parsed(&format!("{name}_SERVER_PORT"))?.unwrap_or(default_port);
         let enabled = self.flag(&format!("ENABLE_{name}_SERVER"))?;
         Ok(enabled.map(|enabled| enabled.then_some((Ipv4Addr::UNSPECIFIED, port).into())))
     }
 
     /// Helm sets many variables to the empty string.
     fn text(&self, name: &str) -> Option<String> {
-        (self.0)(name)
-            .map(|value| value.trim().to_owned())
-            .filter(|value| !value.is_empty())
+        (self.0)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
     fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
@@ -243,11 +191,7 @@ impl Variables<'_> {
     }
 
     fn flag(&self, name: &str) -> Result<Option<bool>> {
-        match self
-            .text(name)
-            .map(|value| value.to_ascii_lowercase())
-            .as_deref()
-        {
+        match self.text(name).map(|value| value.to_ascii_lowercase()).as_deref() {
             None => Ok(None),
             Some("true" | "t" | "1") => Ok(Some(true)),
             Some("false" | "f" | "0") => Ok(Some(false)),

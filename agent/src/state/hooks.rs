@@ -32,12 +32,7 @@ pub(crate) enum HookStep {
 impl State {
     /// A hook known from the configuration alone has no token, and gives way to one that has.
     pub(crate) fn hold_hook(&mut self, kind: NoticeKind, hook: LifecycleHook, now: Timestamp) {
-        let held = HeldHook {
-            kind,
-            hook,
-            seen: now,
-            done: false,
-        };
+        let held = HeldHook { kind, hook, seen: now, done: false };
         let room = self.hooks.len() < MAX_HOOKS;
         match self
             .hooks
@@ -54,9 +49,7 @@ impl State {
 
     /// The configured hooks that a termination needs and that no message has told of.
     pub(crate) fn unheld_hooks(&self, config: &Config) -> Vec<String> {
-        let terminating = self
-            .open()
-            .any(|entry| entry.notice.kind == NoticeKind::AsgTerminate);
+        let terminating = self.open().any(|entry| entry.notice.kind == NoticeKind::AsgTerminate);
         let held = |name: &String| {
             self.hooks
                 .iter()

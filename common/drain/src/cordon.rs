@@ -31,18 +31,14 @@ impl Drainer {
 
     /// Undoes `owner`'s cordon, and says whether there was one.
     pub async fn uncordon(&self, node: &str, owner: &str) -> Result<bool, DrainError> {
-        self.update("uncordon", node, |node| uncordon(node, owner))
-            .await
+        self.update("uncordon", node, |node| uncordon(node, owner)).await
     }
 
     /// How many volumes are still attached. Pods leave before their volumes do.
     pub async fn attached_volumes(&self, node: &str) -> Result<usize, DrainError> {
         let nodes = Api::<Node>::all(self.client.clone());
         let node = call(format!("read node {node}"), nodes.get(node)).await?;
-        Ok(node
-            .status
-            .and_then(|status| status.volumes_attached)
-            .map_or(0, |all| all.len()))
+        Ok(node.status.and_then(|status| status.volumes_attached).map_or(0, |all| all.len()))
     }
 
     async fn update(
@@ -87,11 +83,7 @@ fn cordon(node: &Node, owner: &str, exclude: bool) -> Value {
 }
 
 fn uncordon(node: &Node, owner: &str) -> Value {
-    let owns = |key| {
-        node.annotations()
-            .get(key)
-            .is_some_and(|name| name == owner)
-    };
+    let owns = |key| node.annotations().get(key).is_some_and(|name| name == owner);
     let mut patch = Value::Null;
     if owns(CORDONED_BY) {
         patch["spec"]["unschedulable"] = Value::Null;

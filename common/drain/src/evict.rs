@@ -64,10 +64,8 @@ impl Drainer {
         let mut progress = Progress::default();
         for tier in tasks.chunk_by(|a, b| a.priority == b.priority) {
             let requests: Vec<_> = tier.iter().map(|task| self.carry_out(task)).collect();
-            let outcomes: Vec<_> = stream::iter(requests)
-                .buffer_unordered(REQUESTS_AT_ONCE)
-                .collect()
-                .await;
+            let outcomes: Vec<_> =
+                stream::iter(requests).buffer_unordered(REQUESTS_AT_ONCE).collect().await;
             for (pod, outcome) in outcomes {
                 let hold = match outcome {
                     Outcome::Gone => continue,
@@ -84,9 +82,7 @@ impl Drainer {
                 progress.remaining.push((pod, hold));
             }
         }
-        progress
-            .remaining
-            .sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
+        progress.remaining.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
         Ok(progress)
     }
 
@@ -94,8 +90,7 @@ impl Drainer {
         let outcome = match &task.step {
             Step::Wait(hold) => Outcome::Held(hold.clone()),
             Step::Hurry { grace } => {
-                self.delete(task, Some(*grace), Outcome::Held(Hold::Terminating))
-                    .await
+                self.delete(task, Some(*grace), Outcome::Held(Hold::Terminating)).await
             }
             Step::Evict { grace, or_delete } => match self.evict(task, *grace).await {
                 Outcome::Held(_) if *or_delete => self.delete(task, *grace, Outcome::Deleted).await,
@@ -106,16 +101,10 @@ impl Drainer {
     }
 
     async fn evict(&self, task: &Task, grace: Option<u32>) -> Outcome {
-        let params = EvictParams {
-            delete_options: Some(options(task, grace)),
-            ..Default::default()
-        };
+        let params =
+            EvictParams { delete_options: Some(options(task, grace)), ..Default::default() };
         let pods = Api::<Pod>::namespaced(self.client.clone(), &task.pod.namespace);
-        let reply = call(
-            format!("evict {}", task.pod),
-            pods.evict(&task.pod.name, &params),
-        )
-        .await;
+        let reply = call(format!("evict {}", task.pod), pods.evict(&task.pod.name, &params)).await;
         reply.map_or_else(|error| refusal(&error), |_| Outcome::Evicted)
     }
 
@@ -134,10 +123,7 @@ fn options(task: &Task, grace: Option<u32>) -> DeleteParams {
     DeleteParams {
         grace_period_seconds: grace,
         // A StatefulSet gives the successor the same name, maybe on another node.
-        preconditions: Some(Preconditions {
-            uid: task.uid.clone(),
-            resource_version: None,
-        }),
+        preconditions: Some(Preconditions { uid: task.uid.clone(), resource_version: None }),
         ..Default::default()
     }
 }

@@ -54,9 +54,7 @@ impl Drainer {
     /// is how a disruption budget says no.
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
         config.default_retry = false;
-        Ok(Self {
-            client: config.try_into()?,
-        })
+        Ok(Self { client: config.try_into()? })
     }
 
     pub fn client(&self) -> &kube::Client {
@@ -70,10 +68,7 @@ async fn call<T>(
 ) -> Result<T, DrainError> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(reply)) => Ok(reply),
-        Ok(Err(source)) => Err(DrainError::Api {
-            action,
-            source: Box::new(source),
-        }),
+        Ok(Err(source)) => Err(DrainError::Api { action, source: Box::new(source) }),
         Err(_) => Err(DrainError::TimedOut { action }),
     }
 }

@@ -115,17 +115,11 @@ pub(crate) struct Task {
 
 /// One task for each pod that has to leave, lowest priority first.
 pub(crate) fn plan(pods: &[Pod], policy: &Policy, now: Timestamp) -> Vec<Task> {
-    let mut leaving: Vec<&Pod> = pods
-        .iter()
-        .filter(|pod| must_leave(pod, policy, now))
-        .collect();
+    let mut leaving: Vec<&Pod> = pods.iter().filter(|pod| must_leave(pod, policy, now)).collect();
     leaving.sort_by_key(|pod| priority(pod));
     let others_remain = leaving.iter().any(|pod| priority(pod) < CRITICAL_PRIORITY);
     let task = |pod: &Pod| Task {
-        pod: PodRef {
-            namespace: pod.namespace().unwrap_or_default(),
-            name: pod.name_any(),
-        },
+        pod: PodRef { namespace: pod.namespace().unwrap_or_default(), name: pod.name_any() },
         uid: pod.uid(),
         priority: priority(pod),
         step: step(pod, others_remain, policy, now),
@@ -135,15 +129,11 @@ pub(crate) fn plan(pods: &[Pod], policy: &Policy, now: Timestamp) -> Vec<Task> {
 
 fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step {
     let seconds = |limit: Option<SignedDuration>| limit.map_or(i64::MAX, |limit| limit.as_secs());
-    let own = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.termination_grace_period_seconds);
+    let own = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
     let own = own.unwrap_or(DEFAULT_GRACE_SECONDS);
     let wanted = own.min(seconds(policy.max_grace).max(1));
-    let left = policy
-        .deadline
-        .map(|deadline| deadline.duration_since(now).as_secs() - MARGIN_SECONDS);
+    let left =
+        policy.deadline.map(|deadline| deadline.duration_since(now).as_secs() - MARGIN_SECONDS);
     let allowed = wanted.min(left.map_or(i64::MAX, |left| left.max(MIN_GRACE_SECONDS)));
     let grace = u32::try_from(allowed).ok().filter(|_| allowed < own);
 
@@ -153,15 +143,10 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
             _ => Step::Wait(Hold::Terminating),
         };
     }
-    let reserve = wanted
-        .min(seconds(policy.max_reserve))
-        .max(MIN_GRACE_SECONDS);
+    let reserve = wanted.min(seconds(policy.max_reserve)).max(MIN_GRACE_SECONDS);
     let within = |extra: i64| left.is_some_and(|left| left <= reserve.saturating_add(extra));
     if within(0) {
-        Step::Evict {
-            grace,
-            or_delete: true,
-        }
+        Step::Evict { grace, or_delete: true }
     } else if policy.respect_do_not_disrupt && is_protected(pod, now) {
         Step::Wait(Hold::DoNotDisrupt)
     } else if others_remain
@@ -170,20 +155,14 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
     {
         Step::Wait(Hold::OthersFirst)
     } else {
-        Step::Evict {
-            grace,
-            or_delete: !policy.respect_budgets,
-        }
+        Step::Evict { grace, or_delete: !policy.respect_budgets }
     }
 }
 
 /// The API server counts a shortened grace period from the first deletion, not from now.
 fn hurry(pod: &Pod, ends: Timestamp, allowed: i64, now: Timestamp) -> Step {
     let excess = ends.duration_since(now).as_secs().saturating_sub(allowed);
-    let granted = pod
-        .metadata
-        .deletion_grace_period_seconds
-        .unwrap_or_default();
+    let granted = pod.metadata.deletion_grace_period_seconds.unwrap_or_default();
     match u32::try_from(granted.saturating_sub(excess)) {
         // Zero would remove the pod from the API while it still runs.
         Ok(grace) if excess > 0 && grace > 0 => Step::Hurry { grace },
@@ -192,33 +171,21 @@ fn hurry(pod: &Pod, ends: Timestamp, allowed: i64, now: Timestamp) -> Step {
 }
 
 fn must_leave(pod: &Pod, policy: &Policy, now: Timestamp) -> bool {
-    let phase = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref());
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let finished = matches!(phase, Some("Succeeded" | "Failed"));
     // A node identity cannot read DaemonSets, so the owner reference has to do.
     let comes_back = pod.annotations().contains_key(MIRROR)
-        || pod
-            .owner_references()
-            .iter()
-            .any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
+        || pod.owner_references().iter().any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
     let ended = pod.metadata.deletion_timestamp.as_ref();
     let stuck = ended.is_some_and(|ended| now.duration_since(ended.0).as_secs() > STUCK_SECONDS);
-    let created = pod
-        .creation_timestamp()
-        .map(|created| created.0.as_second());
-    let arrived_since = created
-        .zip(policy.started)
-        .is_some_and(|(at, start)| at >= start.as_second());
+    let created = pod.creation_timestamp().map(|created| created.0.as_second());
+    let arrived_since =
+        created.zip(policy.started).is_some_and(|(at, start)| at >= start.as_second());
     !(finished || comes_back || stuck || (arrived_since && tolerates_cordon(pod)))
 }
 
 fn tolerates_cordon(pod: &Pod) -> bool {
-    let mut tolerations = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.tolerations.iter().flatten());
+    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
     tolerations.any(|toleration| {
         matches!(toleration.key.as_deref(), None | Some("" | UNSCHEDULABLE))
             && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
@@ -230,13 +197,8 @@ fn is_protected(pod: &Pod, now: Timestamp) -> bool {
     let Some(value) = pod.annotations().get(DO_NOT_DISRUPT) else {
         return false;
     };
-    let started = pod
-        .status
-        .as_ref()
-        .and_then(|status| status.start_time.as_ref());
-    let age = started.map_or(SignedDuration::ZERO, |started| {
-        now.duration_since(started.0)
-    });
+    let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
+    let age = started.map_or(SignedDuration::ZERO, |started| now.duration_since(started.0));
     let period = value
         .parse::<Span>()
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
@@ -244,10 +206,7 @@ fn is_protected(pod: &Pod, now: Timestamp) -> bool {
 }
 
 fn priority(pod: &Pod) -> i32 {
-    pod.spec
-        .as_ref()
-        .and_then(|spec| spec.priority)
-        .unwrap_or_default()
+    pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -70,20 +70,12 @@ fn ec2(detail_type: &str, detail: &Value, issued: Option<Timestamp>) -> Option<N
     let after_warning = issued.and_then(|issued| issued.checked_add(WARNING_PERIOD).ok());
     let (kind, code, deadline) = match detail_type {
         "EC2 Spot Instance Interruption Warning" => {
-            let deadline = if action == Some("hibernate") {
-                issued
-            } else {
-                after_warning
-            };
+            let deadline = if action == Some("hibernate") { issued } else { after_warning };
             (NoticeKind::SpotInterruption, action, deadline)
         }
         "EC2 Capacity Reservation Instance Interruption Warning" => {
             let deadline = time(&detail["instance-termination-time"]).or(after_warning);
-            (
-                NoticeKind::CapacityReservationInterruption,
-                action,
-                deadline,
-            )
+            (NoticeKind::CapacityReservationInterruption, action, deadline)
         }
         "EC2 Instance Rebalance Recommendation" => (NoticeKind::Rebalance, None, None),
         "EC2 Instance State-change Notification" => match detail["state"].as_str() {
@@ -115,11 +107,7 @@ fn lifecycle(detail: &Value, issued: Option<Timestamp>) -> Option<Notice> {
         token: text(&detail["LifecycleActionToken"]),
         to_warm_pool: detail["Destination"] == "WarmPool",
     });
-    Some(Notice {
-        issued,
-        hook,
-        ..Notice::new(kind, instance(&detail["EC2InstanceId"])?)
-    })
+    Some(Notice { issued, hook, ..Notice::new(kind, instance(&detail["EC2InstanceId"])?) })
 }
 
 fn maintenance(detail: &Value, issued: Option<Timestamp>) -> Vec<Notice> {
@@ -137,10 +125,7 @@ fn maintenance(detail: &Value, issued: Option<Timestamp>) -> Vec<Notice> {
                     .map(|code| maintenance_code(code).to_owned()),
                 event_id: text(&detail["eventArn"]),
                 withdrawn: detail["statusCode"] == "closed" || entity["status"] == "RESOLVED",
-                ..Notice::new(
-                    NoticeKind::ScheduledMaintenance,
-                    instance(&entity["entityValue"])?,
-                )
+                ..Notice::new(NoticeKind::ScheduledMaintenance, instance(&entity["entityValue"])?)
             })
         })
         .collect();
@@ -177,10 +162,7 @@ fn time(value: &Value) -> Option<Timestamp> {
 }
 
 fn text(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .filter(|text| !text.is_empty())
-        .map(str::to_owned)
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
 #[cfg(test)]

@@ -79,10 +79,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(config: &SdkConfig, url: String) -> Self {
-        Self {
-            client: aws_sdk_sqs::Client::new(config),
-            url,
-        }
+        Self { client: aws_sdk_sqs::Client::new(config), url }
     }
 
     /// Reads for ever.
@@ -132,10 +129,7 @@ impl Queue {
             .message_system_attribute_names(MessageSystemAttributeName::SentTimestamp)
             .send()
             .await;
-        Ok(reply
-            .map_err(|error| error_chain(&error))?
-            .messages
-            .unwrap_or_default())
+        Ok(reply.map_err(|error| error_chain(&error))?.messages.unwrap_or_default())
     }
 
     async fn settle(&self, message: Message, recipient: &impl Recipient) {
@@ -145,18 +139,12 @@ impl Queue {
         let receipt = message.receipt_handle;
         let failure = if outcome == Outcome::Left {
             let request = self.client.change_message_visibility().queue_url(&self.url);
-            let request = request
-                .set_receipt_handle(receipt)
-                .visibility_timeout(seconds_hidden(age));
+            let request =
+                request.set_receipt_handle(receipt).visibility_timeout(seconds_hidden(age));
             request.send().await.err().map(|error| error_chain(&error))
         } else {
             let request = self.client.delete_message().queue_url(&self.url);
-            request
-                .set_receipt_handle(receipt)
-                .send()
-                .await
-                .err()
-                .map(|error| error_chain(&error))
+            request.set_receipt_handle(receipt).send().await.err().map(|error| error_chain(&error))
         };
         if let Some(error) = failure {
             tracing::warn!(
@@ -176,27 +164,18 @@ async fn hand_over(body: &str, age: Duration, recipient: &impl Recipient) -> Out
             return Outcome::Unreadable;
         }
     };
-    let takes: Vec<_> = notices
-        .into_iter()
-        .map(|notice| recipient.take(notice))
-        .collect();
-    let dispositions: Vec<_> = stream::iter(takes)
-        .buffer_unordered(NOTICES_AT_ONCE)
-        .collect()
-        .await;
+    let takes: Vec<_> = notices.into_iter().map(|notice| recipient.take(notice)).collect();
+    let dispositions: Vec<_> =
+        stream::iter(takes).buffer_unordered(NOTICES_AT_ONCE).collect().await;
     Outcome::of(dispositions.into_iter().max(), age)
 }
 
 fn age(message: &Message, now: Timestamp) -> Duration {
     let sent = || {
-        let millis = message
-            .attributes()?
-            .get(&MessageSystemAttributeName::SentTimestamp)?;
+        let millis = message.attributes()?.get(&MessageSystemAttributeName::SentTimestamp)?;
         Timestamp::from_millisecond(millis.parse().ok()?).ok()
     };
-    sent()
-        .and_then(|sent| now.duration_since(sent).try_into().ok())
-        .unwrap_or_default()
+    sent().and_then(|sent| now.duration_since(sent).try_into().ok()).unwrap_or_default()
 }
 
 /// A young message comes back soon, while it can still matter. An old one comes back seldom, as

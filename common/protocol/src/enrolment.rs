@@ -32,9 +32,7 @@ pub struct Proof {
 
 impl std::fmt::Debug for Proof {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Proof")
-            .field("date", &self.date)
-            .finish_non_exhaustive()
+        f.debug_struct("Proof").field("date", &self.date).finish_non_exhaustive()
     }
 }
 

@@ -71,10 +71,7 @@ mod tests {
     #[test]
     fn a_provider_id_names_its_instance_only_on_aws() {
         let id = "i-0123abcd".parse().ok();
-        assert_eq!(
-            InstanceId::from_provider_id("aws:///eu-west-1a/i-0123abcd"),
-            id
-        );
+        assert_eq!(InstanceId::from_provider_id("aws:///eu-west-1a/i-0123abcd"), id);
         assert_eq!(InstanceId::from_provider_id("gce://p/z/i-0123abcd"), None);
     }
 }

@@ -8,11 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Notice, enrolment, report::Report};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(
-    tag = "type",
-    rename_all = "kebab-case",
-    rename_all_fields = "camelCase"
-)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum AgentRequest {
     /// Asks where the proof of identity will be sent, as the signature covers the host.
     Challenge,
@@ -30,11 +26,7 @@ pub enum AgentRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    tag = "type",
-    rename_all = "kebab-case",
-    rename_all_fields = "camelCase"
-)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum CoordinatorReply {
     Challenge(enrolment::Sts),
     Enrolled {
@@ -54,11 +46,7 @@ pub enum CoordinatorReply {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    tag = "type",
-    rename_all = "kebab-case",
-    rename_all_fields = "camelCase"
-)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum CoordinatorRequest {
     Orders(Orders),
     /// Another agent claims this. The agent acts only if its metadata service agrees.
@@ -74,11 +62,7 @@ pub enum CoordinatorRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(
-    tag = "type",
-    rename_all = "kebab-case",
-    rename_all_fields = "camelCase"
-)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum AgentReply {
     Accepted,
     /// The notice as the agent's own metadata service gives it.

@@ -166,14 +166,8 @@ mod tests {
             }],
         });
         let report: Report = later.unwrap().deserialized().unwrap();
-        assert_eq!(
-            report.inventory.devices.as_ref().unwrap()[0].kind,
-            DeviceKind::Other
-        );
-        assert_eq!(
-            (report.areas[0].area, report.areas[0].state),
-            (Area::Other, State::Unknown)
-        );
+        assert_eq!(report.inventory.devices.as_ref().unwrap()[0].kind, DeviceKind::Other);
+        assert_eq!((report.areas[0].area, report.areas[0].state), (Area::Other, State::Unknown));
         assert_eq!(report.findings().next().unwrap().remedy, Remedy::None);
     }
 

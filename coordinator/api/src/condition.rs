@@ -62,10 +62,7 @@ impl Condition {
     }
 
     pub fn for_generation(self, observed_generation: Option<i64>) -> Self {
-        Self {
-            observed_generation,
-            ..self
-        }
+        Self { observed_generation, ..self }
     }
 }
 

@@ -50,10 +50,7 @@ pub struct FleetTemplate {
     #[serde(rename = "imageID")]
     pub image_id: String,
     /// The capacity reservation that the template targets.
-    #[serde(
-        rename = "capacityReservationID",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "capacityReservationID", skip_serializing_if = "Option::is_none")]
     pub capacity_reservation_id: Option<String>,
     /// Whether that reservation is a Capacity Block.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -66,9 +63,7 @@ impl FleetTemplate {
     /// Each offering as instance type, zone and priority, in a fixed order.
     pub fn each_offering(&self) -> impl Iterator<Item = (&str, &str, i32)> {
         self.offerings.iter().flat_map(|(instance_type, zones)| {
-            zones
-                .iter()
-                .map(|(zone, priority)| (instance_type.as_str(), zone.as_str(), *priority))
+            zones.iter().map(|(zone, priority)| (instance_type.as_str(), zone.as_str(), *priority))
         })
     }
 }

@@ -33,31 +33,23 @@ impl Quantity {
             0 => (millis / 1000).to_string(),
             _ => format!("{millis}m"),
         };
-        Self {
-            millis: millis.into(),
-            text,
-        }
+        Self { millis: millis.into(), text }
     }
 
     /// A plain count.
     pub fn from_units(units: u64) -> Self {
-        Self {
-            millis: u128::from(units) * 1000,
-            text: units.to_string(),
-        }
+        Self { millis: u128::from(units) * 1000, text: units.to_string() }
     }
 
     /// A size, printed with the largest binary suffix that divides it.
     pub fn from_bytes(bytes: u64) -> Self {
         let suffixes = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
-        let whole = suffixes
-            .iter()
-            .find(|(shift, _)| bytes != 0 && bytes.trailing_zeros() >= *shift);
+        let whole =
+            suffixes.iter().find(|(shift, _)| bytes != 0 && bytes.trailing_zeros() >= *shift);
         match whole {
-            Some((shift, suffix)) => Self {
-                text: format!("{}{suffix}", bytes >> shift),
-                ..Self::from_units(bytes)
-            },
+            Some((shift, suffix)) => {
+                Self { text: format!("{}{suffix}", bytes >> shift), ..Self::from_units(bytes) }
+            }
             None => Self::from_units(bytes),
         }
     }
@@ -92,10 +84,7 @@ fn scale(suffix: &str) -> Option<(i32, u32)> {
         "Ti" => (0, 40),
         "Pi" => (0, 50),
         "Ei" => (0, 60),
-        _ => (
-            suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?.into(),
-            0,
-        ),
+        _ => (suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?.into(), 0),
     })
 }
 
@@ -109,11 +98,7 @@ fn parse_millis(text: &str) -> Option<u128> {
     let tens = (tens + 3).checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let value = digits.saturating_mul(1 << twos);
     let factor = 10u128.saturating_pow(tens.unsigned_abs());
-    Some(if tens >= 0 {
-        value.saturating_mul(factor)
-    } else {
-        value.div_ceil(factor)
-    })
+    Some(if tens >= 0 { value.saturating_mul(factor) } else { value.div_ceil(factor) })
 }
 
 impl FromStr for Quantity {
@@ -122,10 +107,7 @@ impl FromStr for Quantity {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
         let millis = parse_millis(text).ok_or_else(|| InvalidQuantity(text.to_owned()))?;
-        Ok(Self {
-            millis,
-            text: text.to_owned(),
-        })
+        Ok(Self { millis, text: text.to_owned() })
     }
 }
 
@@ -233,9 +215,7 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in [
-            "", ".", "-1", "1.2.3", "1GB", "1 Gi", "Gi", "1e", "1gi", "é",
-        ] {
+        for text in ["", ".", "-1", "1.2.3", "1GB", "1 Gi", "Gi", "1e", "1gi", "é"] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
     }

@@ -52,25 +52,13 @@ pub enum Operator {
 impl Requirement {
     pub fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
         let values = values.iter().map(|&value| value.to_owned()).collect();
-        Self {
-            key: key.to_owned(),
-            operator,
-            values,
-            min_values: None,
-        }
+        Self { key: key.to_owned(), operator, values, min_values: None }
     }
 
     /// Whether a node whose label has this value, or lacks the label, meets the requirement.
     pub fn admits(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
-        let order = || {
-            Some(
-                value?
-                    .parse::<i64>()
-                    .ok()?
-                    .cmp(&self.values.first()?.parse().ok()?),
-            )
-        };
+        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
         match self.operator {
             Operator::In => listed(),
             Operator::NotIn => !listed(),

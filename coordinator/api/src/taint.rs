@@ -34,11 +34,7 @@ pub enum TaintEffect {
 
 impl Taint {
     pub fn no_schedule(key: &str) -> Self {
-        Self {
-            key: key.to_owned(),
-            value: String::new(),
-            effect: TaintEffect::NoSchedule,
-        }
+        Self { key: key.to_owned(), value: String::new(), effect: TaintEffect::NoSchedule }
     }
 
     /// A node holds one taint for each key and effect, whatever the value.
@@ -61,12 +57,6 @@ impl TaintEffect {
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let equals = if self.value.is_empty() { "" } else { "=" };
-        write!(
-            f,
-            "{}{equals}{}:{}",
-            self.key,
-            self.value,
-            self.effect.as_str()
-        )
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect.as_str())
     }
 }

@@ -36,10 +36,7 @@ impl Api {
         let region = region.ok_or_else(|| {
             Error::Settings("no AWS region is configured; set AWS_REGION".to_owned())
         })?;
-        let pricing = config
-            .to_builder()
-            .region(Region::new(pricing_region(&region)))
-            .build();
+        let pricing = config.to_builder().region(Region::new(pricing_region(&region))).build();
         Ok(Self {
             ec2: aws_sdk_ec2::Client::new(config),
             eks: aws_sdk_eks::Client::new(config),
@@ -58,11 +55,8 @@ impl Api {
     /// Waits until `count` tokens may be spent.
     pub(crate) async fn admit(&self, meter: Meter, count: u32) -> Result<(), Error> {
         let wait = self.buckets().take(meter, count, Instant::now());
-        tokio::time::sleep(wait.map_err(|wait| Error::HeldBack {
-            action: meter.action(),
-            wait,
-        })?)
-        .await;
+        tokio::time::sleep(wait.map_err(|wait| Error::HeldBack { action: meter.action(), wait })?)
+            .await;
         Ok(())
     }
 
@@ -82,8 +76,7 @@ impl Api {
             self.admit(Meter::Requests(action), 1).await?;
             let result = send.await.map_err(|error| Error::from_sdk(action, &error));
             if let Err(Error::Throttled { .. }) = result {
-                self.buckets()
-                    .drain(Meter::Requests(action), Instant::now());
+                self.buckets().drain(Meter::Requests(action), Instant::now());
             }
             result
         }
@@ -135,22 +128,15 @@ pub(crate) fn filter<S: Into<String>>(name: &str, values: impl IntoIterator<Item
 }
 
 pub(crate) fn tag<'a>(tags: &'a [Tag], key: &str) -> Option<&'a str> {
-    tags.iter()
-        .find(|tag| tag.key() == Some(key))
-        .map(|tag| tag.value().unwrap_or_default())
+    tags.iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())
 }
 
 pub(crate) fn tag_specification<'a>(
     resource: ResourceType,
     tags: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> TagSpecification {
-    let tags = tags
-        .into_iter()
-        .map(|(key, value)| Tag::builder().key(key).value(value).build());
-    TagSpecification::builder()
-        .resource_type(resource)
-        .set_tags(Some(tags.collect()))
-        .build()
+    let tags = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+    TagSpecification::builder().resource_type(resource).set_tags(Some(tags.collect())).build()
 }
 
 pub(crate) fn timestamp(time: Option<&DateTime>) -> Option<Timestamp> {

@@ -32,24 +32,14 @@ pub(crate) struct Facts {
 
 pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error> {
     let mut settings = given.clone();
-    if [
-        &given.endpoint,
-        &given.ca_bundle,
-        &given.service_cidr,
-        &given.version,
-    ]
-    .iter()
-    .all(|it| it.is_some())
+    if [&given.endpoint, &given.ca_bundle, &given.service_cidr, &given.version]
+        .iter()
+        .all(|it| it.is_some())
     {
         return check(settings);
     }
     let name = &given.cluster_name;
-    let reply = api
-        .call(
-            "eks:DescribeCluster",
-            api.eks.describe_cluster().name(name).send(),
-        )
-        .await;
+    let reply = api.call("eks:DescribeCluster", api.eks.describe_cluster().name(name).send()).await;
     let reply = reply.map_err(|error| match error.code() {
         Some("ResourceNotFoundException") => Error::Settings(format!(
             "EKS has no cluster {name:?} in {}; correct the name or region or, for a cluster that is not EKS, \
@@ -63,9 +53,8 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
             .kubernetes_network_config
             .and_then(|it| it.service_ipv6_cidr.or(it.service_ipv4_cidr));
         settings.endpoint = settings.endpoint.or(eks.endpoint);
-        settings.ca_bundle = settings
-            .ca_bundle
-            .or(eks.certificate_authority.and_then(|it| it.data));
+        settings.ca_bundle =
+            settings.ca_bundle.or(eks.certificate_authority.and_then(|it| it.data));
         settings.service_cidr = settings.service_cidr.or(cidr);
         settings.version = settings.version.or(eks.version);
     }
@@ -75,9 +64,7 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
 /// A mistake here would otherwise show only as nodes that never join.
 fn check(settings: Settings) -> Result<Facts, Error> {
     let wrong = |what: &str, form: &str| {
-        Error::Settings(format!(
-            "the cluster's {what} is missing or malformed; give {form}"
-        ))
+        Error::Settings(format!("the cluster's {what} is missing or malformed; give {form}"))
     };
     let endpoint = settings.endpoint.filter(|url| url.starts_with("https://"));
     let cluster = Cluster {
@@ -90,9 +77,7 @@ fn check(settings: Settings) -> Result<Facts, Error> {
             .ok_or_else(|| wrong("CA bundle", "PEM, or base64 of PEM"))?,
         service_cidr: settings.service_cidr.unwrap_or_default(),
     };
-    cluster
-        .dns_address()
-        .ok_or_else(|| wrong("service CIDR", "a block such as 10.100.0.0/16"))?;
+    cluster.dns_address().ok_or_else(|| wrong("service CIDR", "a block such as 10.100.0.0/16"))?;
     let version = settings
         .version
         .as_deref()
@@ -107,17 +92,12 @@ fn ca_bundle(text: &str) -> Option<String> {
     }
     // `base64` wraps its output in lines.
     let joined: String = text.split_whitespace().collect();
-    BASE64_STANDARD
-        .decode(&joined)
-        .is_ok_and(|pem| !pem.is_empty())
-        .then_some(joined)
+    BASE64_STANDARD.decode(&joined).is_ok_and(|pem| !pem.is_empty()).then_some(joined)
 }
 
 fn minor_version(text: &str) -> Option<String> {
-    let mut numbers = text
-        .trim_start_matches('v')
-        .split(['.', '+', '-'])
-        .map(|part| part.parse::<u16>().ok());
+    let mut numbers =
+        text.trim_start_matches('v').split(['.', '+', '-']).map(|part| part.parse::<u16>().ok());
     Some(format!("{}.{}", numbers.next()??, numbers.next()??))
 }
 
@@ -143,50 +123,19 @@ mod tests {
             (facts.version.as_str(), facts.cluster.ca_bundle.as_str()),
             ("1.34", "LS0tLS1CRUdJTg==")
         );
-        let pem = check(Settings {
-            ca_bundle: Some("-----BEGIN".into()),
-            ..given()
-        })
-        .unwrap();
+        let pem = check(Settings { ca_bundle: Some("-----BEGIN".into()), ..given() }).unwrap();
         assert_eq!(pem.cluster, facts.cluster);
     }
 
     #[test]
     fn a_malformed_setting_is_named() {
         for (settings, name) in [
-            (
-                Settings {
-                    endpoint: Some("api.example.test".into()),
-                    ..given()
-                },
-                "endpoint",
-            ),
-            (
-                Settings {
-                    ca_bundle: Some("/etc/ca.crt".into()),
-                    ..given()
-                },
-                "CA bundle",
-            ),
-            (
-                Settings {
-                    service_cidr: Some("10.0.0.0".into()),
-                    ..given()
-                },
-                "service CIDR",
-            ),
-            (
-                Settings {
-                    version: Some("latest".into()),
-                    ..given()
-                },
-                "version",
-            ),
+            (Settings { endpoint: Some("api.example.test".into()), ..given() }, "endpoint"),
+            (Settings { ca_bundle: Some("/etc/ca.crt".into()), ..given() }, "CA bundle"),
+            (Settings { service_cidr: Some("10.0.0.0".into()), ..given() }, "service CIDR"),
+            (Settings { version: Some("latest".into()), ..given() }, "version"),
         ] {
-            assert!(
-                check(settings).unwrap_err().to_string().contains(name),
-                "{name}"
-            );
+            assert!(check(settings).unwrap_err().to_string().contains(name), "{name}");
         }
     }
 }

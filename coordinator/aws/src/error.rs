@@ -12,11 +12,7 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 pub enum Error {
     /// AWS understood the call and did not carry it out.
     #[error("AWS refused {action} with {code}: {message}{}", advice(action, code))]
-    Refused {
-        action: &'static str,
-        code: String,
-        message: String,
-    },
+    Refused { action: &'static str, code: String, message: String },
     /// The call may or may not have taken effect.
     #[error("{action} got no usable answer: {cause}")]
     Unanswered { action: &'static str, cause: String },
@@ -25,10 +21,7 @@ pub enum Error {
     )]
     Throttled { action: &'static str },
     #[error("{action} is held back for {} s to stay inside EC2's rate limit", wait.as_secs())]
-    HeldBack {
-        action: &'static str,
-        wait: Duration,
-    },
+    HeldBack { action: &'static str, wait: Duration },
     #[error(
         "instance {0} lacks the tags of one that drover launched for this cluster, so drover leaves it alone"
     )]
@@ -50,20 +43,10 @@ impl Error {
         match error.code() {
             Some(code) if is_throttle(code) => Self::Throttled { action },
             Some(code) if status.is_some_and(|it| it.is_client_error()) || is_shortage(code) => {
-                Self::Refused {
-                    action,
-                    code: code.to_owned(),
-                    message,
-                }
+                Self::Refused { action, code: code.to_owned(), message }
             }
-            Some(code) => Self::Unanswered {
-                action,
-                cause: format!("{code}: {message}"),
-            },
-            None => Self::Unanswered {
-                action,
-                cause: chain(error),
-            },
+            Some(code) => Self::Unanswered { action, cause: format!("{code}: {message}") },
+            None => Self::Unanswered { action, cause: chain(error) },
         }
     }
 
@@ -88,12 +71,7 @@ pub(crate) fn is_throttle(code: &str) -> bool {
 }
 
 pub(crate) fn is_denial(code: &str) -> bool {
-    [
-        "UnauthorizedOperation",
-        "AccessDenied",
-        "AccessDeniedException",
-    ]
-    .contains(&code)
+    ["UnauthorizedOperation", "AccessDenied", "AccessDeniedException"].contains(&code)
 }
 
 /// EC2 reports a lack of capacity as a server error, though it is as definite as any refusal.
@@ -111,10 +89,7 @@ fn advice(action: &str, code: &str) -> String {
 
 /// Drops the blob that differs in every denial, and would make each one a new status to write.
 pub(crate) fn steady(message: &str) -> String {
-    let text = message
-        .split("Encoded authorization failure message")
-        .next()
-        .unwrap_or(message);
+    let text = message.split("Encoded authorization failure message").next().unwrap_or(message);
     text.trim_end().trim_end_matches('.').to_owned()
 }
 

@@ -142,22 +142,15 @@ impl Refusal {
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
         let agrees =
             |named: &Option<String>, value| named.as_deref().is_none_or(|named| named == value);
-        let all = request
-            .templates
-            .iter()
-            .flat_map(|template| template.each_offering());
-        all.map(|(name, zone, _)| (name, zone))
-            .filter(move |(name, zone)| {
-                agrees(&self.instance_type, *name) && agrees(&self.zone, *zone)
-            })
+        let all = request.templates.iter().flat_map(|template| template.each_offering());
+        all.map(|(name, zone, _)| (name, zone)).filter(move |(name, zone)| {
+            agrees(&self.instance_type, *name) && agrees(&self.zone, *zone)
+        })
     }
 }
 
 pub(crate) fn class_of(request: &FleetRequest) -> &str {
-    request
-        .tags
-        .get(tags::NODE_CLASS)
-        .map_or("", String::as_str)
+    request.tags.get(tags::NODE_CLASS).map_or("", String::as_str)
 }
 
 /// One failure for each code and scope. `zone_has_room` says whether the class has another subnet
@@ -173,10 +166,8 @@ pub(crate) fn classify(
     let class_is_at_fault = launched == 0 && !refusals.iter().any(excuses);
     let (class, capacity_type) = (class_of(request), request.capacity_type);
     let whole_class = Some(Scope::Class(class.to_owned()));
-    let generated = request
-        .templates
-        .iter()
-        .all(|it| it.name.starts_with(crate::templates::PREFIX));
+    let generated =
+        request.templates.iter().all(|it| it.name.starts_with(crate::templates::PREFIX));
     let (mut failures, mut seen) = (Vec::new(), BTreeSet::new());
     for refusal in refusals {
         let kind = refusal.kind();
@@ -188,31 +179,20 @@ pub(crate) fn classify(
                     capacity_type,
                 })
             };
-            let whole_zone = || {
-                Some(Scope::Subnet {
-                    class: class.to_owned(),
-                    zone: zone.to_owned(),
-                })
-            };
+            let whole_zone =
+                || Some(Scope::Subnet { class: class.to_owned(), zone: zone.to_owned() });
             let (outage, retry_after) = match kind {
                 Kind::NoCapacity => (offering(), SHORTAGE),
                 Kind::NotOffered => (offering(), NOT_OFFERED),
                 Kind::SubnetFull if zone_has_room(zone) => (None, Duration::ZERO),
                 Kind::SubnetFull | Kind::PlacementGroupFull => (whole_zone(), SHORTAGE),
                 Kind::FamilyQuota => (
-                    Some(Scope::Quota {
-                        capacity_type,
-                        group: Some(QuotaGroup::of(name)),
-                    }),
+                    Some(Scope::Quota { capacity_type, group: Some(QuotaGroup::of(name)) }),
                     SHORTAGE,
                 ),
-                Kind::PurchaseQuota => (
-                    Some(Scope::Quota {
-                        capacity_type,
-                        group: None,
-                    }),
-                    SHORTAGE,
-                ),
+                Kind::PurchaseQuota => {
+                    (Some(Scope::Quota { capacity_type, group: None }), SHORTAGE)
+                }
                 Kind::Account => (Some(Scope::Everything), MISCONFIGURED),
                 Kind::ProfileNotSeen => (whole_class.clone(), PROPAGATION),
                 Kind::StaleTemplate if !generated => (whole_class.clone(), MISCONFIGURED),
@@ -221,12 +201,7 @@ pub(crate) fn classify(
             };
             if seen.insert((&refusal.code, outage.clone())) {
                 let message = format!("{}{}", refusal.message, advice(refusal, capacity_type));
-                failures.push(Failure {
-                    code: refusal.code.clone(),
-                    message,
-                    outage,
-                    retry_after,
-                });
+                failures.push(Failure { code: refusal.code.clone(), message, outage, retry_after });
             }
         }
     }
@@ -266,15 +241,9 @@ mod tests {
     use super::*;
 
     fn refusal(code: &str, offering: Option<(&str, &str)>) -> Refusal {
-        let (instance_type, zone) = offering
-            .map(|(name, zone)| (name.to_owned(), zone.to_owned()))
-            .unzip();
-        Refusal {
-            code: code.to_owned(),
-            instance_type,
-            zone,
-            ..Refusal::default()
-        }
+        let (instance_type, zone) =
+            offering.map(|(name, zone)| (name.to_owned(), zone.to_owned())).unzip();
+        Refusal { code: code.to_owned(), instance_type, zone, ..Refusal::default() }
     }
 
     /// The outages that follow for a spot request, in words.
@@ -283,18 +252,13 @@ mod tests {
             "token": "t", "count": 2, "capacityType": "spot", "allocationStrategy": "", "subnets": {}, "tags": {tags::NODE_CLASS: "web"},
             "templates": [{"name": "drover-1", "version": 1, "imageID": "ami-1", "offerings": {"m5.large": {"a": 0, "b": 1}, "g5.xlarge": {"a": 2}}}],
         });
-        let failures = classify(
-            &serde_json::from_value(request).unwrap(),
-            refusals,
-            launched,
-            |zone| zone == "b",
-        );
+        let failures =
+            classify(&serde_json::from_value(request).unwrap(), refusals, launched, |zone| {
+                zone == "b"
+            });
         failures
             .into_iter()
-            .map(|it| {
-                it.outage
-                    .map_or("nothing".to_owned(), |scope| scope.to_string())
-            })
+            .map(|it| it.outage.map_or("nothing".to_owned(), |scope| scope.to_string()))
             .collect()
     }
 
@@ -304,15 +268,9 @@ mod tests {
             ("InsufficientInstanceCapacity", "spot m5.large in a"),
             ("Unsupported", "spot m5.large in a"),
             ("InsufficientFreeAddressesInSubnet", "zone a of class web"),
-            (
-                "VcpuLimitExceeded",
-                "spot capacity of the standard families",
-            ),
+            ("VcpuLimitExceeded", "spot capacity of the standard families"),
             ("MaxSpotInstanceCountExceeded", "spot capacity"),
-            (
-                "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
-                "spot capacity",
-            ),
+            ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "spot capacity"),
             ("UnauthorizedOperation", "class web"),
             ("InvalidAMIID.NotFound", "class web"),
             ("SomethingNew", "class web"),
@@ -321,37 +279,21 @@ mod tests {
             ("RequestLimitExceeded", "nothing"),
             ("InternalError", "nothing"),
         ] {
-            assert_eq!(
-                outages(&[refusal(code, Some(("m5.large", "a")))], 0),
-                [expected],
-                "{code}"
-            );
+            assert_eq!(outages(&[refusal(code, Some(("m5.large", "a")))], 0), [expected], "{code}");
         }
     }
 
     #[test]
     fn an_error_that_names_no_offering_is_about_them_all() {
-        assert_eq!(
-            outages(&[refusal("UnfulfillableCapacity", None)], 0).len(),
-            3
-        );
+        assert_eq!(outages(&[refusal("UnfulfillableCapacity", None)], 0).len(), 3);
         assert_eq!(outages(&[refusal("VcpuLimitExceeded", None)], 0).len(), 2);
-        assert_eq!(
-            outages(&[refusal("MaxSpotInstanceCountExceeded", None)], 1),
-            ["spot capacity"]
-        );
+        assert_eq!(outages(&[refusal("MaxSpotInstanceCountExceeded", None)], 1), ["spot capacity"]);
     }
 
     #[test]
     fn a_full_subnet_spares_a_zone_that_has_another() {
         assert_eq!(
-            outages(
-                &[refusal(
-                    "InsufficientFreeAddressesInSubnet",
-                    Some(("m5.large", "b"))
-                )],
-                0
-            ),
+            outages(&[refusal("InsufficientFreeAddressesInSubnet", Some(("m5.large", "b")))], 0),
             ["nothing"]
         );
     }
@@ -361,10 +303,7 @@ mod tests {
         let wrong = refusal("InvalidParameterValue", Some(("g5.xlarge", "a")));
         assert_eq!(outages(std::slice::from_ref(&wrong), 2), ["nothing"]);
         let sold_out = refusal("InsufficientInstanceCapacity", Some(("m5.large", "a")));
-        assert_eq!(
-            outages(&[wrong, sold_out], 0),
-            ["nothing", "spot m5.large in a"]
-        );
+        assert_eq!(outages(&[wrong, sold_out], 0), ["nothing", "spot m5.large in a"]);
     }
 
     #[test]

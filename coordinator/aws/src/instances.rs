@@ -69,6 +69,8 @@ pub struct Identity {
 pub struct Notices {
     /// None if EC2 does not list it.
     pub state: Option<InstanceState>,
+    /// Whether it is stopping or ending. A warm instance is meant to be stopped, even once a claim has it.
+    pub going: bool,
     /// Whether its spot request is marked for interruption.
     pub spot_interruption: bool,
     pub scheduled: Vec<ScheduledEvent>,
@@ -98,11 +100,7 @@ impl Cloud {
             filter(&format!("tag:{}", tags::CLUSTER), [self.cluster_name()]),
             filter("tag-key", [tags::LAUNCH]),
         ];
-        let listed = self
-            .describe(ours)
-            .await?
-            .into_iter()
-            .filter(|it| it.managed);
+        let listed = self.describe(ours).await?.into_iter().filter(|it| it.managed);
         let mut instances: Vec<_> = listed.map(|it| it.instance).collect();
         instances.sort_by(|a, b| a.id.cmp(&b.id));
         instances.dedup_by(|a, b| a.id == b.id);
@@ -111,12 +109,8 @@ impl Cloud {
 
     /// Looks up any instance of the account, drover's or not.
     pub async fn identify(&self, id: &str) -> Result<Option<Identity>, Error> {
-        let Some(Listed {
-            instance,
-            managed,
-            account,
-            profile,
-        }) = self.describe_ids([id]).await?.pop()
+        let Some(Listed { instance, managed, account, profile }) =
+            self.describe_ids([id]).await?.pop()
         else {
             return Ok(None);
         };
@@ -124,12 +118,7 @@ impl Cloud {
             Some(profile) => self.roles_of(&profile).await?,
             None => Vec::new(),
         };
-        Ok(Some(Identity {
-            instance,
-            account,
-            roles,
-            managed,
-        }))
+        Ok(Some(Identity { instance, account, roles, managed }))
     }
 
     /// Asks EC2 about an instance, to confirm an event that came by another route.
@@ -137,43 +126,28 @@ impl Cloud {
         let Some(Listed { instance, .. }) = self.describe_ids([id]).await?.pop() else {
             return Ok(Notices::default());
         };
-        let mut notices = Notices {
-            state: Some(instance.state),
-            ..Notices::default()
+        let going = match instance.state {
+            InstanceState::Pending | InstanceState::Running => false,
+            InstanceState::Stopping | InstanceState::Stopped => instance.warm.is_none(),
+            InstanceState::ShuttingDown | InstanceState::Terminated => true,
         };
-        if matches!(
-            instance.state,
-            InstanceState::ShuttingDown | InstanceState::Terminated
-        ) {
+        let mut notices = Notices { state: Some(instance.state), going, ..Notices::default() };
+        if matches!(instance.state, InstanceState::ShuttingDown | InstanceState::Terminated) {
             return Ok(notices);
         }
         let api = self.api();
         if instance.capacity_type == CapacityType::Spot {
-            let request = api
-                .ec2
-                .describe_spot_instance_requests()
-                .filters(filter("instance-id", [id]));
-            let reply = api
-                .call("ec2:DescribeSpotInstanceRequests", request.send())
-                .await?;
-            let mut codes = reply
-                .spot_instance_requests()
-                .iter()
-                .filter_map(|it| it.status()?.code());
+            let request =
+                api.ec2.describe_spot_instance_requests().filters(filter("instance-id", [id]));
+            let reply = api.call("ec2:DescribeSpotInstanceRequests", request.send()).await?;
+            let mut codes =
+                reply.spot_instance_requests().iter().filter_map(|it| it.status()?.code());
             notices.spot_interruption = codes.any(|code| code.starts_with("marked-for-"));
         }
-        let request = api
-            .ec2
-            .describe_instance_status()
-            .instance_ids(id)
-            .include_all_instances(true);
-        let reply = api
-            .call("ec2:DescribeInstanceStatus", request.send())
-            .await?;
-        let events = reply
-            .instance_statuses()
-            .iter()
-            .flat_map(|status| status.events());
+        let request =
+            api.ec2.describe_instance_status().instance_ids(id).include_all_instances(true);
+        let reply = api.call("ec2:DescribeInstanceStatus", request.send()).await?;
+        let events = reply.instance_statuses().iter().flat_map(|status| status.events());
         notices.scheduled = events.filter_map(read_event).collect();
         Ok(notices)
     }
@@ -187,8 +161,7 @@ impl Cloud {
         let mut found = Vec::new();
         for chunk in Vec::from_iter(&wanted).chunks(IDS_PER_FILTER) {
             found.extend(
-                self.describe(vec![filter("instance-id", chunk.iter().map(|id| **id))])
-                    .await?,
+                self.describe(vec![filter("instance-id", chunk.iter().map(|id| **id))]).await?,
             );
         }
         found.retain(|it| wanted.contains(it.instance.id.as_str()));
@@ -197,22 +170,14 @@ impl Cloud {
 
     async fn describe(&self, filters: Vec<Filter>) -> Result<Vec<Listed>, Error> {
         let api = self.api();
-        let request = api
-            .ec2
-            .describe_instances()
-            .set_filters(Some(filters))
-            .max_results(PAGE);
+        let request = api.ec2.describe_instances().set_filters(Some(filters)).max_results(PAGE);
         let send = |token| request.clone().set_next_token(token).send();
         let reservations = api
-            .list("ec2:DescribeInstances", send, |page| {
-                (page.reservations, page.next_token)
-            })
+            .list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token))
             .await?;
-        let all = reservations.iter().flat_map(|it| {
-            it.instances()
-                .iter()
-                .map(move |instance| (it.owner_id(), instance))
-        });
+        let all = reservations
+            .iter()
+            .flat_map(|it| it.instances().iter().map(move |instance| (it.owner_id(), instance)));
         Ok(all
             .filter_map(|(account, instance)| read(instance, account, self.cluster_name()))
             .collect())
@@ -244,10 +209,7 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
             .and_then(|reason| reason.message.clone())
             .filter(|it| !it.is_empty()),
         instance_type: text(it.instance_type().map(ec2::InstanceType::as_str)),
-        zone: text(
-            it.placement()
-                .and_then(|placement| placement.availability_zone()),
-        ),
+        zone: text(it.placement().and_then(|placement| placement.availability_zone())),
         subnet_id: text(it.subnet_id()),
         security_group_ids: it
             .security_groups()
@@ -271,20 +233,11 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
         private_dns_name: text(it.private_dns_name()),
         pool: tag(tags::NODE_POOL).map(str::to_owned),
         token: tag(tags::LAUNCH).map(str::to_owned),
-        warm: tag(tags::WARM)
-            .filter(|value| *value != USED)
-            .map(str::to_owned),
+        warm: tag(tags::WARM).filter(|value| *value != USED).map(str::to_owned),
     };
-    let profile = it
-        .iam_instance_profile()
-        .and_then(|profile| profile.arn()?.rsplit('/').next());
+    let profile = it.iam_instance_profile().and_then(|profile| profile.arn()?.rsplit('/').next());
     let managed = tag(tags::CLUSTER) == Some(cluster) && instance.token.is_some();
-    Some(Listed {
-        instance,
-        managed,
-        account: text(account),
-        profile: profile.map(str::to_owned),
-    })
+    Some(Listed { instance, managed, account: text(account), profile: profile.map(str::to_owned) })
 }
 
 /// EC2 goes on listing an event that is over, and says so only in its description.
@@ -293,8 +246,5 @@ fn read_event(event: &ec2::InstanceStatusEvent) -> Option<ScheduledEvent> {
         .iter()
         .any(|mark| event.description().is_some_and(|it| it.starts_with(mark)));
     let code = event.code().filter(|_| !over)?.as_str().to_owned();
-    Some(ScheduledEvent {
-        code,
-        not_before: timestamp(event.not_before()),
-    })
+    Some(ScheduledEvent { code, not_before: timestamp(event.not_before()) })
 }

@@ -53,11 +53,7 @@ impl Cloud {
     /// Chooses subnets and images, and makes whichever launch templates are missing.
     pub async fn prepare_launch(&self, launch: &Launch<'_>) -> Result<FleetRequest, Failure> {
         let class = launch.class_name();
-        let status = launch
-            .class
-            .status
-            .as_ref()
-            .filter(|status| status.is_ready());
+        let status = launch.class.status.as_ref().filter(|status| status.is_ready());
         let status = status.ok_or_else(|| {
             Failure::misconfigured(
                 "ClassNotReady",
@@ -118,16 +114,11 @@ impl Cloud {
     ) -> BTreeMap<String, String> {
         let (mut memory, now) = (self.memory(), Instant::now());
         memory.subnets.set_class(class, &status.subnets);
-        let zones = templates
-            .iter()
-            .flat_map(FleetTemplate::each_offering)
-            .map(|(_, zone, _)| zone);
+        let zones =
+            templates.iter().flat_map(FleetTemplate::each_offering).map(|(_, zone, _)| zone);
         zones
             .filter_map(|zone| {
-                Some((
-                    zone.to_owned(),
-                    memory.subnets.best(class, zone, now)?.0.to_owned(),
-                ))
+                Some((zone.to_owned(), memory.subnets.best(class, zone, now)?.0.to_owned()))
             })
             .collect()
     }
@@ -151,11 +142,7 @@ impl Cloud {
         };
         // The class passed this check alone, so it is the pool's labels and taints that broke it.
         let user_data = drover_userdata::render(&node).map_err(|error| {
-            Failure::misconfigured(
-                "InvalidUserData",
-                error,
-                Scope::Pool(launch.pool.to_owned()),
-            )
+            Failure::misconfigured("InvalidUserData", error, Scope::Pool(launch.pool.to_owned()))
         })?;
         let recipe = Recipe {
             spec,
@@ -230,10 +217,7 @@ impl Launch<'_> {
             return None;
         }
         let suits = |image: &&Ami| {
-            image
-                .requirements
-                .iter()
-                .all(|need| need.admits(it.label(&need.key).as_deref()))
+            image.requirements.iter().all(|need| need.admits(it.label(&need.key).as_deref()))
         };
         let planned = self.labels.get(CAPACITY_RESERVATION_ID);
         let reservations = status
@@ -270,9 +254,7 @@ impl Launch<'_> {
         ];
         let warm = self.warm.map(|fingerprint| (tags::WARM, fingerprint));
         all.extend(
-            own.into_iter()
-                .chain(warm)
-                .map(|(key, value)| (key.to_owned(), value.to_owned())),
+            own.into_iter().chain(warm).map(|(key, value)| (key.to_owned(), value.to_owned())),
         );
         all
     }
@@ -281,8 +263,5 @@ impl Launch<'_> {
 fn takes_interfaces(it: &InstanceType, spec: &EC2NodeClassSpec) -> bool {
     let cards = i64::from(it.network_cards.unwrap_or(1));
     spec.efa_interfaces(None) <= it.efas.unwrap_or(0) as usize
-        && spec
-            .network_interfaces
-            .iter()
-            .all(|wanted| i64::from(wanted.network_card_index) < cards)
+        && spec.network_interfaces.iter().all(|wanted| i64::from(wanted.network_card_index) < cards)
 }

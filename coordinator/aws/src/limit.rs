@@ -104,22 +104,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let (mut now, mut sent) = (Duration::ZERO, Vec::new());
         for _ in 0..2000 {
-            now += Duration::from_millis(if random.u8(..) == 0 {
-                30_000
-            } else {
-                random.u64(..100)
-            });
+            now +=
+                Duration::from_millis(if random.u8(..) == 0 { 30_000 } else { random.u64(..100) });
             sent.extend(
-                buckets
-                    .take(FLEETS, 1, start + now)
-                    .map(|wait| (now + wait).as_secs_f64()),
+                buckets.take(FLEETS, 1, start + now).map(|wait| (now + wait).as_secs_f64()),
             );
         }
-        assert!(
-            sent.len() > 500 && sent.len() < 2000,
-            "{} calls were let through",
-            sent.len()
-        );
+        assert!(sent.len() > 500 && sent.len() < 2000, "{} calls were let through", sent.len());
         let (mut tokens, mut last) = (50.0_f64, 0.0);
         for at in sent {
             tokens = (tokens + (at - last) * 5.0).min(50.0) - 1.0;
@@ -132,10 +123,7 @@ mod tests {
     fn a_launch_that_would_wait_too_long_takes_nothing() {
         let (mut buckets, now) = (Buckets::default(), Instant::now());
         assert_eq!(buckets.take(LAUNCHES, 900, now), Ok(Duration::ZERO));
-        assert_eq!(
-            buckets.take(LAUNCHES, 500, now),
-            Err(Duration::from_secs(200))
-        );
+        assert_eq!(buckets.take(LAUNCHES, 500, now), Err(Duration::from_secs(200)));
         assert_eq!(buckets.available(LAUNCHES, now), 100);
         buckets.refund(LAUNCHES, 400, now);
         assert_eq!(buckets.take(LAUNCHES, 504, now), Ok(Duration::from_secs(2)));

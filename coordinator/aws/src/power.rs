@@ -1,4 +1,4 @@
-//! Terminating, rebooting, starting and stopping.
+//! Terminating, rebooting and starting.
 //!
 //! Each first reads the instances' tags afresh and acts only on those that drover launched for
 //! this cluster. Each is safe to repeat, and answers for every id that it was given.
@@ -24,7 +24,6 @@ enum Change {
     Terminate,
     Reboot,
     Start,
-    Stop,
     LeaveWarmPool,
 }
 
@@ -41,10 +40,6 @@ impl Cloud {
         self.change(Change::Start, ids).await
     }
 
-    pub async fn stop(&self, ids: &[String]) -> Outcomes {
-        self.change(Change::Stop, ids).await
-    }
-
     /// Tags warm instances as ordinary ones.
     pub async fn leave_warm_pool(&self, ids: &[String]) -> Outcomes {
         self.change(Change::LeaveWarmPool, ids).await
@@ -54,10 +49,7 @@ impl Cloud {
         let listed = match self.describe_ids(ids.iter().map(String::as_str)).await {
             Ok(listed) => listed,
             Err(error) => {
-                return ids
-                    .iter()
-                    .map(|id| (id.clone(), Err(error.clone())))
-                    .collect();
+                return ids.iter().map(|id| (id.clone(), Err(error.clone()))).collect();
             }
         };
         let (mut results, mut allowed) = (BTreeMap::new(), Vec::new());
@@ -89,10 +81,7 @@ impl Cloud {
             }
         }
         let result = |id: &String| {
-            results
-                .get(id)
-                .cloned()
-                .unwrap_or_else(|| Err(Error::NotVisible(id.clone())))
+            results.get(id).cloned().unwrap_or_else(|| Err(Error::NotVisible(id.clone())))
         };
         ids.iter().map(|id| (id.clone(), result(id))).collect()
     }
@@ -103,7 +92,7 @@ impl Cloud {
             Change::Terminate => "ec2:TerminateInstances",
             Change::Reboot => "ec2:RebootInstances",
             Change::Start => "ec2:StartInstances",
-            Change::Stop => "ec2:StopInstances",
+
             Change::LeaveWarmPool => "ec2:CreateTags",
         };
         let count = ids.len() as u32;
@@ -111,46 +100,26 @@ impl Cloud {
         let ids = Some(ids);
         let result = match change {
             Change::Terminate => api
-                .call(
-                    action,
-                    api.ec2.terminate_instances().set_instance_ids(ids).send(),
-                )
+                .call(action, api.ec2.terminate_instances().set_instance_ids(ids).send())
                 .await
                 .map(drop),
             Change::Reboot => api
-                .call(
-                    action,
-                    api.ec2.reboot_instances().set_instance_ids(ids).send(),
-                )
+                .call(action, api.ec2.reboot_instances().set_instance_ids(ids).send())
                 .await
                 .map(drop),
             Change::Start => api
-                .call(
-                    action,
-                    api.ec2.start_instances().set_instance_ids(ids).send(),
-                )
-                .await
-                .map(drop),
-            Change::Stop => api
-                .call(
-                    action,
-                    api.ec2.stop_instances().set_instance_ids(ids).send(),
-                )
+                .call(action, api.ec2.start_instances().set_instance_ids(ids).send())
                 .await
                 .map(drop),
             Change::LeaveWarmPool => {
                 let used = Tag::builder().key(tags::WARM).value(USED).build();
-                api.call(
-                    action,
-                    api.ec2.create_tags().set_resources(ids).tags(used).send(),
-                )
-                .await
-                .map(drop)
+                api.call(action, api.ec2.create_tags().set_resources(ids).tags(used).send())
+                    .await
+                    .map(drop)
             }
         };
         if result.is_err() {
-            api.buckets()
-                .refund(Meter::Instances(action), count, tokio::time::Instant::now());
+            api.buckets().refund(Meter::Instances(action), count, tokio::time::Instant::now());
         }
         result
     }

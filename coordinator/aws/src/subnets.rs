@@ -40,17 +40,9 @@ impl Subnets {
     /// The class's best subnet in a zone, and whether it is thought to have room.
     pub(crate) fn best(&self, class: &str, zone: &str, now: Instant) -> Option<(&str, bool)> {
         let has_room = |id: &str| self.full_until.get(id).is_none_or(|until| *until <= now);
-        let in_zone = self
-            .of_class
-            .get(class)?
-            .iter()
-            .filter(|subnet| subnet.zone == zone);
+        let in_zone = self.of_class.get(class)?.iter().filter(|subnet| subnet.zone == zone);
         let best = in_zone.max_by_key(|subnet| {
-            (
-                has_room(&subnet.id),
-                self.free.get(&subnet.id),
-                Reverse(&subnet.id),
-            )
+            (has_room(&subnet.id), self.free.get(&subnet.id), Reverse(&subnet.id))
         })?;
         Some((&best.id, has_room(&best.id)))
     }
@@ -64,20 +56,13 @@ mod tests {
 
     #[test]
     fn the_roomiest_subnet_of_the_zone_is_used_until_it_is_spent_or_refused() {
-        let subnet = |id: &str, zone: &str| Subnet {
-            id: id.into(),
-            zone: zone.into(),
-            ..Subnet::default()
-        };
+        let subnet =
+            |id: &str, zone: &str| Subnet { id: id.into(), zone: zone.into(), ..Subnet::default() };
         let (mut subnets, now) = (Subnets::default(), Instant::now());
         let later = now + Duration::from_secs(60);
         subnets.set_class(
             "web",
-            &[
-                subnet("small", "a"),
-                subnet("large", "a"),
-                subnet("elsewhere", "b"),
-            ],
+            &[subnet("small", "a"), subnet("large", "a"), subnet("elsewhere", "b")],
         );
         for (id, free) in [("small", 100), ("large", 150), ("elsewhere", 900)] {
             subnets.observe(id, free);

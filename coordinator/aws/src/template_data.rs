@@ -29,11 +29,8 @@ pub(crate) struct Recipe<'a> {
 impl Recipe<'_> {
     pub(crate) fn data(&self) -> RequestLaunchTemplateData {
         let (spec, status) = (self.spec, self.status);
-        let groups: Vec<String> = status
-            .security_groups
-            .iter()
-            .map(|group| group.id.clone())
-            .collect();
+        let groups: Vec<String> =
+            status.security_groups.iter().map(|group| group.id.clone()).collect();
         let interfaces = self.interfaces(&groups);
         let devices: Vec<_> = spec.block_devices().iter().map(block_device).collect();
         let profile = ec2::LaunchTemplateIamInstanceProfileSpecificationRequest::builder()
@@ -50,16 +47,15 @@ impl Recipe<'_> {
             .set_network_interfaces(interfaces)
             .set_block_device_mappings((!devices.is_empty()).then_some(devices))
             .metadata_options(self.metadata_options())
-            .set_monitoring(spec.detailed_monitoring.map(|on| {
-                ec2::LaunchTemplatesMonitoringRequest::builder()
-                    .enabled(on)
-                    .build()
-            }))
-            .set_placement(status.placement_group.as_ref().map(|it| {
-                ec2::LaunchTemplatePlacementRequest::builder()
-                    .group_id(&it.id)
-                    .build()
-            }))
+            .set_monitoring(
+                spec.detailed_monitoring
+                    .map(|on| ec2::LaunchTemplatesMonitoringRequest::builder().enabled(on).build()),
+            )
+            .set_placement(
+                status.placement_group.as_ref().map(|it| {
+                    ec2::LaunchTemplatePlacementRequest::builder().group_id(&it.id).build()
+                }),
+            )
             .set_capacity_reservation_specification(self.reservation())
             .set_instance_market_options(block.map(|_| {
                 ec2::LaunchTemplateInstanceMarketOptionsRequest::builder()
@@ -114,10 +110,7 @@ impl Recipe<'_> {
             || self.ipv6;
         if !spec.network_interfaces.is_empty() {
             return Some(
-                spec.network_interfaces
-                    .iter()
-                    .map(|it| self.interface(it, groups))
-                    .collect(),
+                spec.network_interfaces.iter().map(|it| self.interface(it, groups)).collect(),
             );
         }
         let on_card = |card: i32| {
@@ -162,9 +155,7 @@ impl Recipe<'_> {
                 .set_udp_timeout(it.udp_timeout)
                 .build()
         });
-        interface
-            .set_connection_tracking_specification(tracking)
-            .build()
+        interface.set_connection_tracking_specification(tracking).build()
     }
 }
 
@@ -207,10 +198,8 @@ mod tests {
     ) -> RequestLaunchTemplateData {
         spec["subnetSelectorTerms"] = json!([]);
         let status = json!({"securityGroups": [{"id": "sg-1"}], "instanceProfile": "node", "placementGroup": {"id": "pg-1"}});
-        let (spec, status) = (
-            serde_json::from_value(spec).unwrap(),
-            serde_json::from_value(status).unwrap(),
-        );
+        let (spec, status) =
+            (serde_json::from_value(spec).unwrap(), serde_json::from_value(status).unwrap());
         Recipe {
             spec: &spec,
             status: &status,
@@ -228,34 +217,17 @@ mod tests {
         let data = data(json!({"amiFamily": "Bottlerocket"}), false, None);
         let metadata = data.metadata_options().unwrap();
         assert_eq!(
-            (
-                metadata.http_tokens().unwrap().as_str(),
-                metadata.http_put_response_hop_limit()
-            ),
+            (metadata.http_tokens().unwrap().as_str(), metadata.http_put_response_hop_limit()),
             ("required", Some(1))
         );
-        let disks = data
-            .block_device_mappings()
-            .iter()
-            .map(|it| it.ebs().unwrap());
-        let disks: Vec<_> = disks
-            .map(|it| (it.volume_size, it.encrypted, it.delete_on_termination))
-            .collect();
-        assert_eq!(
-            disks,
-            [
-                (Some(4), Some(true), Some(true)),
-                (Some(20), Some(true), Some(true))
-            ]
-        );
+        let disks = data.block_device_mappings().iter().map(|it| it.ebs().unwrap());
+        let disks: Vec<_> =
+            disks.map(|it| (it.volume_size, it.encrypted, it.delete_on_termination)).collect();
+        assert_eq!(disks, [(Some(4), Some(true), Some(true)), (Some(20), Some(true), Some(true))]);
         assert_eq!(data.security_group_ids(), ["sg-1"]);
         assert_eq!(data.placement().unwrap().group_id(), Some("pg-1"));
         assert_eq!(
-            (
-                data.network_interfaces,
-                data.user_data,
-                data.capacity_reservation_specification
-            ),
+            (data.network_interfaces, data.user_data, data.capacity_reservation_specification),
             (None, None, None)
         );
     }
@@ -268,10 +240,7 @@ mod tests {
             None,
         );
         let ebs = data.block_device_mappings()[0].ebs().unwrap();
-        assert_eq!(
-            (ebs.volume_size, &ebs.volume_type),
-            (Some(94), &Some(ec2::VolumeType::Io2))
-        );
+        assert_eq!((ebs.volume_size, &ebs.volume_type), (Some(94), &Some(ec2::VolumeType::Io2)));
     }
 
     #[test]
@@ -285,42 +254,24 @@ mod tests {
             true,
             None,
         );
-        let [primary, efa] = data.network_interfaces() else {
-            panic!("{data:?}")
-        };
+        let [primary, efa] = data.network_interfaces() else { panic!("{data:?}") };
         assert_eq!(
-            (
-                primary.ipv6_prefix_count,
-                primary.ipv4_prefix_count,
-                primary.primary_ipv6
-            ),
+            (primary.ipv6_prefix_count, primary.ipv4_prefix_count, primary.primary_ipv6),
             (Some(2), None, Some(true))
         );
-        assert_eq!(
-            primary
-                .connection_tracking_specification()
-                .unwrap()
-                .udp_timeout,
-            Some(45)
-        );
+        assert_eq!(primary.connection_tracking_specification().unwrap().udp_timeout, Some(45));
         assert_eq!(
             (efa.interface_type(), efa.ipv6_prefix_count, efa.groups()),
             (Some("efa-only"), None, primary.groups())
         );
-        assert_eq!(
-            (primary.groups().len(), &data.security_group_ids),
-            (1, &None)
-        );
+        assert_eq!((primary.groups().len(), &data.security_group_ids), (1, &None));
     }
 
     #[test]
     fn only_a_reserved_launch_may_enter_a_reservation() {
         let spec = json!({"capacityReservationSelectorTerms": [{"id": "cr-1"}]});
-        let block = CapacityReservation {
-            id: "cr-1".into(),
-            capacity_block: true,
-            ..Default::default()
-        };
+        let block =
+            CapacityReservation { id: "cr-1".into(), capacity_block: true, ..Default::default() };
         let reserved = data(spec.clone(), false, Some(&block));
         assert_eq!(
             reserved.instance_market_options.unwrap().market_type,
@@ -332,9 +283,7 @@ mod tests {
             .capacity_reservation_target
             .unwrap();
         assert_eq!(target.capacity_reservation_id(), Some("cr-1"));
-        let other = data(spec, false, None)
-            .capacity_reservation_specification
-            .unwrap();
+        let other = data(spec, false, None).capacity_reservation_specification.unwrap();
         assert_eq!(
             other.capacity_reservation_preference,
             Some(CapacityReservationPreference::None)

@@ -38,10 +38,7 @@ impl Cloud {
             // Never eks:eks-cluster-name: Karpenter deletes every template that has it.
             let tags = tag_specification(
                 ResourceType::LaunchTemplate,
-                [
-                    (tags::CLUSTER, self.cluster_name()),
-                    (tags::NODE_CLASS, class),
-                ],
+                [(tags::CLUSTER, self.cluster_name()), (tags::NODE_CLASS, class)],
             );
             let request = api
                 .ec2
@@ -58,9 +55,7 @@ impl Cloud {
                 _ => {}
             }
         }
-        self.memory()
-            .templates
-            .insert(name.clone(), Timestamp::now());
+        self.memory().templates.insert(name.clone(), Timestamp::now());
         Ok(name)
     }
 
@@ -80,11 +75,8 @@ impl Cloud {
         self.memory().templates.retain(|_, used| recent(*used));
         let api = self.api();
         let ours = filter(&format!("tag:{}", tags::CLUSTER), [self.cluster_name()]);
-        let request = api
-            .ec2
-            .describe_launch_templates()
-            .filters(ours)
-            .max_results(TEMPLATES_PER_PAGE);
+        let request =
+            api.ec2.describe_launch_templates().filters(ours).max_results(TEMPLATES_PER_PAGE);
         let send = |token| request.clone().set_next_token(token).send();
         let (mut deleted, mut first_error) = (0, None);
         for template in api
@@ -103,10 +95,7 @@ impl Cloud {
             match api
                 .call(
                     "ec2:DeleteLaunchTemplate",
-                    api.ec2
-                        .delete_launch_template()
-                        .launch_template_name(name)
-                        .send(),
+                    api.ec2.delete_launch_template().launch_template_name(name).send(),
                 )
                 .await
             {

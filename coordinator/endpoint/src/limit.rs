@@ -55,9 +55,7 @@ impl Strangers {
     pub(crate) fn seat(&self, address: IpAddr) -> Option<Seat<'_>> {
         let mut present = lock(&self.present);
         let crowded = present.values().sum::<usize>() >= STRANGERS
-            || present
-                .get(&address)
-                .is_some_and(|count| *count >= STRANGERS_PER_ADDRESS);
+            || present.get(&address).is_some_and(|count| *count >= STRANGERS_PER_ADDRESS);
         if crowded {
             return None;
         }
@@ -67,9 +65,7 @@ impl Strangers {
 
     pub(crate) fn may_try(&self, address: IpAddr) -> bool {
         let limit = Instant::now() + FAILURE_INTERVAL * (FAILURE_BURST - 1);
-        lock(&self.forgiven_at)
-            .get(&address)
-            .is_none_or(|at| *at <= limit)
+        lock(&self.forgiven_at).get(&address).is_none_or(|at| *at <= limit)
     }
 
     pub(crate) fn failed(&self, address: IpAddr) {

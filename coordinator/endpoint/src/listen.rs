@@ -40,17 +40,13 @@ impl<C: Coordinator> Shared<C> {
             let _outcome = timeout(ENROLMENT_TIMEOUT, self.serve_stranger(&connection)).await;
             return hang_up(&connection, "enrol first");
         };
-        let applicant = Applicant {
-            instance_id,
-            caller: None,
-        };
+        let applicant = Applicant { instance_id, caller: None };
         if let Err(reason) = in_time(self.coordinator.admit(&applicant)).await {
             tracing::info!(instance = %applicant.instance_id, "refused an agent: {reason}");
             return hang_up(&connection, &reason);
         }
         drop(seat);
-        self.serve_agent(connection, applicant.instance_id, expires)
-            .await;
+        self.serve_agent(connection, applicant.instance_id, expires).await;
     }
 
     /// A stranger gets one challenge and one attempt to enrol.
@@ -59,18 +55,15 @@ impl<C: Coordinator> Shared<C> {
         for _ in 0..2 {
             let (send, receive) = connection.accept_bi().await.ok()?;
             let (reply, last) = match read_request(receive).await.ok()? {
-                AgentRequest::Challenge => (
-                    CoordinatorReply::Challenge(self.enroller.sts().clone()),
-                    false,
-                ),
+                AgentRequest::Challenge => {
+                    (CoordinatorReply::Challenge(self.enroller.sts().clone()), false)
+                }
                 AgentRequest::Enrol { csr, proof } => {
                     let reply =
-                        self.enrol(address.ip(), &csr, &proof)
-                            .await
-                            .unwrap_or_else(|reason| {
-                                tracing::info!(%address, "refused an enrolment: {reason}");
-                                CoordinatorReply::Refused { reason }
-                            });
+                        self.enrol(address.ip(), &csr, &proof).await.unwrap_or_else(|reason| {
+                            tracing::info!(%address, "refused an enrolment: {reason}");
+                            CoordinatorReply::Refused { reason }
+                        });
                     (reply, true)
                 }
                 _ => return None,
@@ -85,10 +78,7 @@ impl<C: Coordinator> Shared<C> {
 }
 
 fn certified(connection: &Connection) -> Option<(InstanceId, Timestamp)> {
-    let chain = connection
-        .peer_identity()?
-        .downcast::<Vec<CertificateDer<'static>>>()
-        .ok()?;
+    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
     authority::subject(chain.first()?)
 }
 

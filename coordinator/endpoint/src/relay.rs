@@ -35,9 +35,7 @@ impl<C: Coordinator> Shared<C> {
         }
         let agent = self.roster().connection(&claim.instance_id);
         if let Some(agent) = &agent {
-            let request = CoordinatorRequest::Confirm {
-                notice: claim.clone(),
-            };
+            let request = CoordinatorRequest::Confirm { notice: claim.clone() };
             if let Ok(AgentReply::Confirmed { notice }) = ask(agent, &request, AGENT_TIMEOUT).await
                 && (notice.kind, &notice.instance_id) == (claim.kind, &claim.instance_id)
             {
@@ -63,14 +61,11 @@ impl<C: Coordinator> Shared<C> {
         agent: Option<Connection>,
     ) -> Result<Disposition, Reason> {
         let told = async {
-            let request = CoordinatorRequest::Deliver {
-                notice: notice.clone(),
-            };
+            let request = CoordinatorRequest::Deliver { notice: notice.clone() };
             match &agent {
-                Some(agent) => matches!(
-                    ask(agent, &request, AGENT_TIMEOUT).await,
-                    Ok(AgentReply::Accepted)
-                ),
+                Some(agent) => {
+                    matches!(ask(agent, &request, AGENT_TIMEOUT).await, Ok(AgentReply::Accepted))
+                }
                 // The coordinator drains a node with no agent, but only an agent completes a hook.
                 None => notice.hook.is_none(),
             }
@@ -78,11 +73,7 @@ impl<C: Coordinator> Shared<C> {
         let (told, recorded) = tokio::join!(told, in_time(self.coordinator.record(notice)));
         recorded?;
         // This keeps the message on the queue for a while, in case the agent comes back.
-        Ok(if told {
-            Disposition::Recorded
-        } else {
-            Disposition::Unconfirmed
-        })
+        Ok(if told { Disposition::Recorded } else { Disposition::Unconfirmed })
     }
 }
 

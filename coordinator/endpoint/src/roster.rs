@@ -40,22 +40,13 @@ impl Roster {
     pub(crate) fn agents(&self) -> BTreeMap<InstanceId, Agent> {
         let agent = |(instance, member): (&InstanceId, &Member)| {
             let (status, heard) = member.said.clone()?;
-            Some((
-                instance.clone(),
-                Agent {
-                    status,
-                    heard,
-                    reads_queue: member.reads_queue(),
-                },
-            ))
+            Some((instance.clone(), Agent { status, heard, reads_queue: member.reads_queue() }))
         };
         self.members.iter().filter_map(agent).collect()
     }
 
     pub(crate) fn connection(&self, instance: &InstanceId) -> Option<Connection> {
-        self.members
-            .get(instance)
-            .map(|member| member.connection.clone())
+        self.members.get(instance).map(|member| member.connection.clone())
     }
 
     /// A new connection takes the place of the instance's old one. Generations count per connection.
@@ -64,43 +55,23 @@ impl Roster {
         instance: InstanceId,
         connection: Connection,
     ) -> watch::Receiver<Orders> {
-        let node = self
-            .node_orders
-            .as_ref()
-            .map(|all| all.get(&instance).cloned().unwrap_or_default());
-        let mut first = Orders {
-            generation: 1,
-            read_queue: false,
-            node,
-        };
+        let node =
+            self.node_orders.as_ref().map(|all| all.get(&instance).cloned().unwrap_or_default());
+        let mut first = Orders { generation: 1, read_queue: false, node };
         let mut said = None;
         if let Some(old) = self.members.remove(&instance) {
-            hang_up(
-                &old.connection,
-                "another connection speaks for this instance",
-            );
+            hang_up(&old.connection, "another connection speaks for this instance");
             first.read_queue = old.reads_queue();
             said = old.said;
         }
         let (orders, receiver) = watch::channel(first);
-        self.members.insert(
-            instance,
-            Member {
-                connection,
-                said,
-                orders,
-            },
-        );
+        self.members.insert(instance, Member { connection, said, orders });
         receiver
     }
 
     pub(crate) fn leave(&mut self, instance: &InstanceId, connection: &Connection) {
         if self.member(instance, connection).is_some() {
-            if self
-                .members
-                .remove(instance)
-                .is_some_and(|member| member.reads_queue())
-            {
+            if self.members.remove(instance).is_some_and(|member| member.reads_queue()) {
                 self.elect_readers();
             }
             self.changes.send_replace(());
@@ -117,10 +88,8 @@ impl Roster {
             return;
         };
         let status = Arc::new(status);
-        let before = member
-            .said
-            .replace((status.clone(), Timestamp::now()))
-            .map(|(status, _)| status);
+        let before =
+            member.said.replace((status.clone(), Timestamp::now())).map(|(status, _)| status);
         if before.as_deref().map(candidacy) != Some(candidacy(&status)) {
             self.elect_readers();
         }
@@ -149,10 +118,7 @@ impl Roster {
             if let Some((Some(queue), unfit)) =
                 member.said.as_ref().map(|(status, _)| candidacy(status))
             {
-                by_queue
-                    .entry(queue)
-                    .or_default()
-                    .push(((unfit, !member.reads_queue()), member));
+                by_queue.entry(queue).or_default().push(((unfit, !member.reads_queue()), member));
             }
         }
         for mut candidates in by_queue.into_values() {
@@ -169,10 +135,7 @@ impl Roster {
 
 /// The queue that an agent could read, and what speaks against it.
 fn candidacy(status: &AgentStatus) -> (Option<&str>, (bool, bool)) {
-    (
-        status.shared_queue.as_deref(),
-        (status.queue_failing, status.drain.is_some()),
-    )
+    (status.shared_queue.as_deref(), (status.queue_failing, status.drain.is_some()))
 }
 
 impl Member {

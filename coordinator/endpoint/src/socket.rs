@@ -25,17 +25,10 @@ pub(crate) fn bind(
     // saves the agent from waiting out the idle timeout.
     let secret = hmac::Key::new(hmac::HMAC_SHA256, authority.key_pem().as_bytes());
     let derived = hmac::sign(&secret, b"drover stateless reset");
-    let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(
-        hmac::HMAC_SHA256,
-        derived.as_ref(),
-    )));
+    let mut config =
+        EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())));
     config.cid_generator(|| Box::new(RandomIds));
-    quinn::Endpoint::new(
-        config,
-        Some(server),
-        socket.into(),
-        Arc::new(quinn::TokioRuntime),
-    )
+    quinn::Endpoint::new(config, Some(server), socket.into(), Arc::new(quinn::TokioRuntime))
 }
 
 /// quinn's own ids are keyed to one process, which then ignores those of its predecessor.

@@ -210,7 +210,7 @@ pub(crate) fn requirement(
 
 /// A number with a unit, such as `30Gi`. A placeholder gets the unit too.
 pub(crate) fn with_unit(number: Node, unit: &str) -> Node {
-    match number.as_str() {
+    match number.as_i64().map(|it| it.to_string()).as_deref().or(number.as_str()) {
         Some(text) => number.at.node(format!("{}{unit}", text.trim())),
         None => number,
     }

@@ -39,6 +39,7 @@ impl Sources {
                 .text
                 .trim_start_matches('\u{feff}')
                 .replace("\r\n", "\n")
+                .replace('\r', "\n")
                 .replace("\n\u{feff}", "\n");
             if terraform::is_hcl(&file, &text) {
                 hcl.push((file, text));

@@ -59,6 +59,14 @@ fn syntax_fault(at: &Origin, text: &str, cause: &str) -> Remark {
         return too_deep(at);
     }
     let near = text.lines().enumerate().take(at.line as usize + 1);
+    if let Some((index, _)) =
+        near.clone().find(|(_, line)| line.contains(":\u{a0}") || line.starts_with('\u{a0}'))
+    {
+        return Remark::new(
+            &Origin::new(&at.file, index + 1),
+            "YAML does not take a no-break space for a space; retype the spaces of this line",
+        );
+    }
     let marked = near.filter(|(_, line)| TEMPLATE.is_match(line)).last();
     match marked.filter(|(index, _)| index + 4 >= at.line as usize) {
         Some((index, line)) => unrendered(&Origin::new(&at.file, index + 1), line),
@@ -205,7 +213,10 @@ impl Open {
     fn add(&mut self, mut node: Node, report: &mut Report) -> Result<(), Fault> {
         let entries = match &mut self.node.value {
             Value::Map(entries) => entries,
-            Value::List(items) => return Ok(items.push(node)),
+            Value::List(items) => {
+                items.push(node);
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         let Some(key) = self.key.take() else {

@@ -23,26 +23,15 @@ pub struct Backoff(BTreeMap<Scope, (Outage, Duration)>);
 impl Backoff {
     /// Failures during an outage come from launches that began before it, and do not lengthen it.
     pub fn fail(&mut self, scope: Scope, cause: String, first_wait: Duration, now: Timestamp) {
-        self.0
-            .retain(|_, (outage, _)| now < MEMORY.after(outage.until));
+        self.0.retain(|_, (outage, _)| now < MEMORY.after(outage.until));
         let wait = match self.0.get(&scope) {
             Some((outage, _)) if now < outage.until => return,
-            Some((_, last)) => first_wait.max(Duration::from_secs(
-                last.as_secs().saturating_mul(2).min(LONGEST),
-            )),
+            Some((_, last)) => {
+                first_wait.max(Duration::from_secs(last.as_secs().saturating_mul(2).min(LONGEST)))
+            }
             None => first_wait,
         };
-        self.0.insert(
-            scope.clone(),
-            (
-                Outage {
-                    scope,
-                    until: wait.after(now),
-                    cause,
-                },
-                wait,
-            ),
-        );
+        self.0.insert(scope.clone(), (Outage { scope, until: wait.after(now), cause }, wait));
     }
 
     /// Keeps a node's replacement from going the same way. To be called once for each departure.
@@ -55,10 +44,9 @@ impl Backoff {
         };
         let (scope, wait) = match departure.cause.reason.as_str() {
             // Whether the fault is the machine's or the image's, the pool's waits grow if it returns.
-            reason::NEVER_STARTED | reason::FAILED_HARDWARE_CHECK => (
-                Scope::Pool(claim.spec.node_pool.clone()),
-                AFTER_FAILED_START,
-            ),
+            reason::NEVER_STARTED | reason::FAILED_HARDWARE_CHECK => {
+                (Scope::Pool(claim.spec.node_pool.clone()), AFTER_FAILED_START)
+            }
             reason::SPOT_INTERRUPTION | reason::REBALANCE => {
                 let (instance_type, zone) = (instance_type.clone(), zone.clone());
                 (
@@ -86,9 +74,7 @@ impl Backoff {
     }
 
     pub fn holds(&self, scope: &Scope, now: Timestamp) -> bool {
-        self.0
-            .get(scope)
-            .is_some_and(|(outage, _)| now < outage.until)
+        self.0.get(scope).is_some_and(|(outage, _)| now < outage.until)
     }
 
     pub fn outages(&self, now: Timestamp) -> Vec<Outage> {
@@ -108,12 +94,7 @@ mod tests {
     /// Fails at `second`, and returns the second at which launches may resume.
     fn fail(backoff: &mut Backoff, second: i64) -> i64 {
         let now = Timestamp::from_second(second).unwrap();
-        backoff.fail(
-            Scope::Everything,
-            String::new(),
-            Duration::from_secs(100),
-            now,
-        );
+        backoff.fail(Scope::Everything, String::new(), Duration::from_secs(100), now);
         backoff.outages(now)[0].until.as_second()
     }
 

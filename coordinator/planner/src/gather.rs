@@ -23,16 +23,11 @@ impl Gathering {
         last_arrival: Timestamp,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let mut pods = launches
-            .iter()
-            .flat_map(|launch| &launch.pods)
-            .flat_map(|set| &set.pods);
+        let mut pods = launches.iter().flat_map(|launch| &launch.pods).flat_map(|set| &set.pods);
         let replaces_a_node = pods.any(|pod| pod.node.is_some());
         let held_since = self.held_since.take().unwrap_or(now);
-        let until = last_arrival
-            .checked_add(QUIET)
-            .ok()?
-            .min(held_since.checked_add(LONGEST).ok()?);
+        let until =
+            last_arrival.checked_add(QUIET).ok()?.min(held_since.checked_add(LONGEST).ok()?);
         if launches.is_empty() || replaces_a_node || now >= until {
             return None;
         }

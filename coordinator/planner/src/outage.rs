@@ -52,11 +52,7 @@ impl QuotaGroup {
     }
 
     fn name_for(instance_type: &str) -> &str {
-        match instance_type
-            .split(|c: char| !c.is_ascii_alphabetic())
-            .next()
-            .unwrap_or_default()
-        {
+        match instance_type.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default() {
             "a" | "c" | "d" | "h" | "i" | "im" | "is" | "m" | "r" | "t" | "z" => "standard",
             "g" | "gr" | "vt" => "g and vt",
             own => own,
@@ -76,20 +72,13 @@ pub(crate) struct Target<'a> {
 impl Scope {
     pub(crate) fn covers(&self, it: &Target) -> bool {
         match self {
-            Self::Offering {
-                instance_type,
-                zone,
-                capacity_type,
-            } => {
+            Self::Offering { instance_type, zone, capacity_type } => {
                 *capacity_type == it.capacity_type
                     && instance_type == it.instance_type
                     && zone == it.zone
             }
             Self::Subnet { class, zone } => class == it.class && zone == it.zone,
-            Self::Quota {
-                capacity_type,
-                group,
-            } => {
+            Self::Quota { capacity_type, group } => {
                 *capacity_type == it.capacity_type
                     && group
                         .as_ref()
@@ -105,22 +94,12 @@ impl Scope {
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Offering {
-                instance_type,
-                zone,
-                capacity_type,
-            } => {
+            Self::Offering { instance_type, zone, capacity_type } => {
                 write!(f, "{capacity_type} {instance_type} in {zone}")
             }
             Self::Subnet { class, zone } => write!(f, "zone {zone} of class {class}"),
-            Self::Quota {
-                capacity_type,
-                group: None,
-            } => write!(f, "{capacity_type} capacity"),
-            Self::Quota {
-                capacity_type,
-                group: Some(group),
-            } => {
+            Self::Quota { capacity_type, group: None } => write!(f, "{capacity_type} capacity"),
+            Self::Quota { capacity_type, group: Some(group) } => {
                 write!(f, "{capacity_type} capacity of the {} families", group.0)
             }
             Self::Class(class) => write!(f, "class {class}"),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use drover_api::NodeClaim;
 use drover_api::condition::stored_time;
 use drover_api::nodeclaim::{self, NodeClaimStatus};
-use drover_aws::InstanceState;
 use drover_endpoint::{Applicant, Endpoint, Reason};
 use drover_interruption::queue::{Outcome, Recipient};
 use drover_protocol::{Disposition, InstanceId, Notice, NoticeKind};
@@ -31,25 +30,15 @@ impl Agents {
 }
 
 impl drover_endpoint::Coordinator for Agents {
-    async fn admit(
-        &self,
-        Applicant {
-            instance_id,
-            caller,
-        }: &Applicant,
-    ) -> Result<(), Reason> {
+    async fn admit(&self, Applicant { instance_id, caller }: &Applicant) -> Result<(), Reason> {
         self.claim_of(instance_id)?.ok_or_else(|| {
             format!("no NodeClaim of this cluster has the instance {instance_id}")
         })?;
         let Some(caller) = caller else {
             return Ok(());
         };
-        let identity = self
-            .0
-            .cloud
-            .identify(instance_id.as_str())
-            .await
-            .map_err(|error| error.to_string())?;
+        let identity =
+            self.0.cloud.identify(instance_id.as_str()).await.map_err(|error| error.to_string())?;
         let identity = identity.ok_or_else(|| format!("EC2 does not list {instance_id} yet"))?;
         if !identity.managed
             || identity.account != caller.account
@@ -74,16 +63,13 @@ impl drover_endpoint::Coordinator for Agents {
             .notices(notice.instance_id.as_str())
             .await
             .map_err(|error| error.to_string())?;
-        let is_going = known
-            .state
-            .is_some_and(|state| !matches!(state, InstanceState::Pending | InstanceState::Running));
+        let is_going = known.going;
         Ok(match notice.kind {
             NoticeKind::ScheduledMaintenance if notice.withdrawn => known.scheduled.is_empty(),
             _ if notice.withdrawn => false,
-            NoticeKind::ScheduledMaintenance => known
-                .scheduled
-                .iter()
-                .any(|event| event.not_before == notice.deadline),
+            NoticeKind::ScheduledMaintenance => {
+                known.scheduled.iter().any(|event| event.not_before == notice.deadline)
+            }
             NoticeKind::SpotInterruption => known.spot_interruption || is_going,
             kind => kind.is_final() && is_going,
         })
@@ -96,16 +82,12 @@ impl drover_endpoint::Coordinator for Agents {
         };
         let merge =
             |status: &mut NodeClaimStatus| merge(&mut status.notices, &stored, notice.withdrawn);
-        if let Some(claim) = self
-            .0
-            .update_status(claim.name(), merge)
-            .await
-            .map_err(|error| format!("{error:#}"))?
+        if let Some(claim) =
+            self.0.update_status(claim.name(), merge).await.map_err(|error| format!("{error:#}"))?
         {
-            self.0.events.announce(
-                claim.object_ref(&()),
-                Note::warning("Notice", notice.to_string()),
-            );
+            self.0
+                .events
+                .announce(claim.object_ref(&()), Note::warning("Notice", notice.to_string()));
         }
         Ok(())
     }
@@ -123,10 +105,8 @@ fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {
         // drover's instances are in no Auto Scaling group.
         NoticeKind::AsgTerminate | NoticeKind::AsgLaunch | NoticeKind::Unknown => return None,
     };
-    let bounded = |text: &Option<String>| {
-        text.as_ref()
-            .map(|text| text.chars().take(TEXT_LIMIT).collect())
-    };
+    let bounded =
+        |text: &Option<String>| text.as_ref().map(|text| text.chars().take(TEXT_LIMIT).collect());
     let event_id =
         bounded(&notice.event_id).filter(|_| kind == nodeclaim::NoticeKind::ScheduledMaintenance);
     Some(nodeclaim::Notice {
@@ -139,10 +119,7 @@ fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {
 
 fn merge(notices: &mut Vec<nodeclaim::Notice>, new: &nodeclaim::Notice, withdrawn: bool) {
     let is_full = notices.len() >= NOTICES_PER_CLAIM;
-    match notices
-        .iter()
-        .position(|old| old.kind == new.kind && old.event_id == new.event_id)
-    {
+    match notices.iter().position(|old| old.kind == new.kind && old.event_id == new.event_id) {
         Some(index) if withdrawn => drop(notices.remove(index)),
         // Maintenance can be moved either way. Any other deadline only ever comes closer.
         Some(index) if new.kind == nodeclaim::NoticeKind::ScheduledMaintenance => {
@@ -150,10 +127,7 @@ fn merge(notices: &mut Vec<nodeclaim::Notice>, new: &nodeclaim::Notice, withdraw
         }
         Some(index) => {
             let deadline = &mut notices[index].deadline;
-            *deadline = [deadline.take(), new.deadline.clone()]
-                .into_iter()
-                .flatten()
-                .min();
+            *deadline = [deadline.take(), new.deadline.clone()].into_iter().flatten().min();
         }
         None if withdrawn
             || (is_full && new.kind == nodeclaim::NoticeKind::ScheduledMaintenance) => {}
@@ -182,12 +156,7 @@ mod tests {
 
     fn notice(kind: nodeclaim::NoticeKind, second: i64) -> nodeclaim::Notice {
         let deadline = Some(stored_time(Timestamp::from_second(second).unwrap()));
-        nodeclaim::Notice {
-            kind,
-            event_id: None,
-            code: None,
-            deadline,
-        }
+        nodeclaim::Notice { kind, event_id: None, code: None, deadline }
     }
 
     #[test]
@@ -203,13 +172,7 @@ mod tests {
         ] {
             merge(&mut notices, &notice(kind, second), false);
         }
-        assert_eq!(
-            notices,
-            [
-                notice(SpotInterruption, 10),
-                notice(ScheduledMaintenance, 9)
-            ]
-        );
+        assert_eq!(notices, [notice(SpotInterruption, 10), notice(ScheduledMaintenance, 9)]);
         merge(&mut notices, &notice(ScheduledMaintenance, 9), true);
         assert_eq!(notices, [notice(SpotInterruption, 10)]);
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use drover_api::nodeclaim::Phase;
 use drover_api::{EC2NodeClass, NodeClaim};
 use drover_planner::snapshot::{Instance, InstanceListing, InstanceState};
+use drover_planner::warm::WarmInstance;
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::api::PostParams;
@@ -33,15 +34,11 @@ const INSTANCES_SOON: Duration = Duration::from_secs(2);
 pub async fn watch_aws(coordinator: &Coordinator) {
     let Coordinator { cloud, store, .. } = coordinator;
     tokio::join!(
-        repeat(
-            "read the instance types and their prices",
-            CATALOG_EVERY,
-            || async {
-                let catalog = Arc::new(cloud.catalog().await?);
-                store.update(|state| state.catalog = Some(catalog));
-                Ok(())
-            }
-        ),
+        repeat("read the instance types and their prices", CATALOG_EVERY, || async {
+            let catalog = Arc::new(cloud.catalog().await?);
+            store.update(|state| state.catalog = Some(catalog));
+            Ok(())
+        }),
         repeat("read the cluster's settings", CLUSTER_EVERY, || async {
             Ok(cloud.refresh_cluster().await?)
         }),
@@ -55,9 +52,7 @@ pub async fn watch_aws(coordinator: &Coordinator) {
 
 async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run: impl Fn() -> F) {
     loop {
-        let outcome = run()
-            .await
-            .inspect_err(|error| warn!("cannot {what}: {error:#}"));
+        let outcome = run().await.inspect_err(|error| warn!("cannot {what}: {error:#}"));
         sleep(if outcome.is_ok() { every } else { RETRY_AFTER }).await;
     }
 }
@@ -72,14 +67,8 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
         }
         sleep(GLANCE).await;
     };
-    let in_use: Vec<_> = claims
-        .iter()
-        .filter_map(|claim| claim.state().fleet.as_ref())
-        .collect();
-    coordinator
-        .cloud
-        .sweep_launch_templates(in_use, Timestamp::now())
-        .await?;
+    let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
+    coordinator.cloud.sweep_launch_templates(in_use, Timestamp::now()).await?;
     Ok(())
 }
 
@@ -89,12 +78,10 @@ async fn follow_instances(coordinator: &Coordinator) {
         let (asked_at, asked) = (Timestamp::now(), Instant::now());
         match coordinator.cloud.instances().await {
             Ok(instances) => {
+                let warm = instances.iter().filter_map(listed_as_warm).collect();
                 let instances = instances.into_iter().filter_map(listed).collect();
                 coordinator.store.update(|state| {
-                    state.instances = Some(Arc::new(InstanceListing {
-                        asked_at,
-                        instances,
-                    }))
+                    state.instances = Some(Arc::new(InstanceListing { asked_at, instances, warm }))
                 });
             }
             Err(error) => {
@@ -106,10 +93,32 @@ async fn follow_instances(coordinator: &Coordinator) {
         sleep(INSTANCES_SOON).await;
         while asked.elapsed() < INSTANCES_EVERY
             && !coordinator.store.read().claims.iter().any(is_ending)
+            && !is_warming(coordinator)
         {
             sleep(GLANCE).await;
         }
     }
+}
+
+/// Whether a warm instance is on its way into or out of its warm pool.
+fn is_warming(coordinator: &Coordinator) -> bool {
+    let state = coordinator.store.read();
+    let mut warm = state.instances.iter().flat_map(|listing| listing.warm.values());
+    warm.any(|it| !it.stopped)
+}
+
+fn listed_as_warm(it: &drover_aws::Instance) -> Option<(String, WarmInstance)> {
+    use drover_aws::InstanceState::{ShuttingDown, Stopped, Terminated};
+    let warm = WarmInstance {
+        fingerprint: it.warm.clone().filter(|_| !matches!(it.state, ShuttingDown | Terminated))?,
+        pool: it.pool.clone()?,
+        instance_type: it.instance_type.clone(),
+        zone: it.zone.clone(),
+        subnet_id: it.subnet_id.clone(),
+        image_id: it.image_id.clone(),
+        stopped: it.state == Stopped,
+    };
+    Some((it.id.clone(), warm))
 }
 
 fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
@@ -122,11 +131,7 @@ fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
     };
     Some((
         instance.id,
-        Instance {
-            state,
-            launch_token: instance.token?,
-            launched_at: instance.launch_time,
-        },
+        Instance { state, launch_token: instance.token?, launched_at: instance.launch_time },
     ))
 }
 
@@ -138,11 +143,8 @@ async fn follow_classes(coordinator: &Coordinator) {
         let mut classes = coordinator.store.read().classes.to_vec();
         looked_up.retain(|uid, _| classes.iter().any(|class| class.uid() == *uid));
         classes.retain(|class| {
-            let ready = is_resolved(class)
-                && class
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| status.is_ready());
+            let ready =
+                is_resolved(class) && class.status.as_ref().is_some_and(|status| status.is_ready());
             let fresh_for = if ready { CLASS_EVERY } else { RETRY_AFTER };
             let last = looked_up.get(&class.uid());
             last.is_none_or(|(generation, at)| {
@@ -150,49 +152,31 @@ async fn follow_classes(coordinator: &Coordinator) {
             })
         });
         looked_up.extend(
-            classes
-                .iter()
-                .map(|class| (class.uid(), (class.metadata.generation, Instant::now()))),
+            classes.iter().map(|class| (class.uid(), (class.metadata.generation, Instant::now()))),
         );
         for (class, outcome) in classes
             .iter()
             .zip(join_all(classes.iter().map(|class| resolve(coordinator, class))).await)
         {
             if let Err(error) = outcome {
-                warn!(
-                    "cannot update the status of EC2NodeClass {}: {error:#}",
-                    class.name_any()
-                );
+                warn!("cannot update the status of EC2NodeClass {}: {error:#}", class.name_any());
             }
         }
     }
 }
 
 async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> {
-    let status = Some(
-        coordinator
-            .cloud
-            .resolve_class(class, Timestamp::now())
-            .await,
-    );
+    let status = Some(coordinator.cloud.resolve_class(class, Timestamp::now()).await);
     if status == class.status {
         return Ok(());
     }
     let classes = Api::<EC2NodeClass>::all(coordinator.kube.clone());
-    let (name, params, class) = (
-        class.name_any(),
-        PostParams::default(),
-        EC2NodeClass {
-            status,
-            ..class.clone()
-        },
-    );
+    let (name, params, class) =
+        (class.name_any(), PostParams::default(), EC2NodeClass { status, ..class.clone() });
     let reply =
         tokio::time::timeout(RETRY_AFTER, classes.replace_status(&name, &params, &class)).await?;
     if let Reply::Done(class) = classify(reply)? {
-        coordinator
-            .store
-            .update(|state| state.classes.wrote(&class.metadata, class.clone()));
+        coordinator.store.update(|state| state.classes.wrote(&class.metadata, class.clone()));
     }
     Ok(())
 }

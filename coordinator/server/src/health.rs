@@ -4,20 +4,12 @@ use drover_planner::repair::{AgentHealth, Devices, Fault, Remedy};
 use drover_protocol::report::{self, Area, AreaHealth, DeviceKind, Report};
 
 pub(crate) fn agent_health(report: &Report) -> AgentHealth {
-    let devices = |kind| {
-        report
-            .inventory
-            .devices
-            .iter()
-            .flatten()
-            .find(move |count| count.kind == kind)
-    };
+    let devices =
+        |kind| report.inventory.devices.iter().flatten().find(move |count| count.kind == kind);
     let count =
         |kind| devices(kind).map_or(0, |count| count.present.max(count.usable.unwrap_or(0)));
     let has_driver = |area: &&AreaHealth| {
-        device_kind(area.area)
-            .and_then(devices)
-            .is_some_and(|count| count.usable.is_some())
+        device_kind(area.area).and_then(devices).is_some_and(|count| count.usable.is_some())
     };
     AgentHealth {
         boot_id: report.boot_id.clone(),
@@ -81,13 +73,7 @@ mod tests {
             }];
             agent_health(&report)
         };
-        assert_eq!(
-            (
-                health(None).devices.unwrap().nvidia_gpus,
-                health(None).undecided
-            ),
-            (8, None)
-        );
+        assert_eq!((health(None).devices.unwrap().nvidia_gpus, health(None).undecided), (8, None));
         assert_eq!(health(Some(7)).undecided.as_deref(), Some("why"));
     }
 }

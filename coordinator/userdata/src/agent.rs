@@ -26,6 +26,8 @@ EnvironmentFile=-/etc/drover/agent.env
 Restart=always
 RestartSec=1
 WatchdogSec=30
+TimeoutStopSec=45
+KillMode=mixed
 StateDirectory=drover
 OOMScoreAdjust=-999
 [Install]

@@ -12,14 +12,8 @@ pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
     };
     let own: toml::Table = own.parse().map_err(|error| unreadable(&error))?;
     let mut document = toml::Table::new();
-    let dns = node
-        .cluster
-        .dns_address()
-        .map(|address| address.to_string());
-    merge(
-        &mut document,
-        to_table(json!({"settings": {"kubernetes": {"cluster-dns-ip": dns}}})),
-    );
+    let dns = node.cluster.dns_address().map(|address| address.to_string());
+    merge(&mut document, to_table(json!({"settings": {"kubernetes": {"cluster-dns-ip": dns}}})));
     merge(&mut document, own);
     merge(&mut document, to_table(json!({"settings": settings(node)})));
     toml::to_string(&document).map_err(|error| unreadable(&error))
@@ -82,16 +76,13 @@ fn to_table(object: Value) -> toml::Table {
         return toml::Table::new();
     };
     let convert = |value: Value| match value {
-        Value::Object(_) => Some(to_table(value))
-            .filter(|table| !table.is_empty())
-            .map(toml::Value::Table),
+        Value::Object(_) => {
+            Some(to_table(value)).filter(|table| !table.is_empty()).map(toml::Value::Table)
+        }
         Value::Array(items) if items.is_empty() => None,
         value => toml::Value::try_from(value).ok(),
     };
-    fields
-        .into_iter()
-        .filter_map(|(key, value)| Some((key, convert(value)?)))
-        .collect()
+    fields.into_iter().filter_map(|(key, value)| Some((key, convert(value)?))).collect()
 }
 
 /// Tables merge key by key; anything else is replaced.

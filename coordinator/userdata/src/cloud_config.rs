@@ -40,9 +40,6 @@ impl CloudConfig {
         if self.power_off {
             config["power_state"] = json!({"mode": "poweroff"});
         }
-        Some(Part::new(
-            CLOUD_CONFIG,
-            format!("#cloud-config\n{config}\n"),
-        ))
+        Some(Part::new(CLOUD_CONFIG, format!("#cloud-config\n{config}\n")))
     }
 }

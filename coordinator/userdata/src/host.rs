@@ -24,11 +24,8 @@ pub(crate) fn configure(
         );
     }
     if !settings.sysctls.is_empty() {
-        let lines: String = settings
-            .sysctls
-            .iter()
-            .map(|(key, value)| format!("{key} = {value}\n"))
-            .collect();
+        let lines: String =
+            settings.sysctls.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
         config.add_file(SYSCTLS, &lines);
         commands.push(format!("sysctl -p {SYSCTLS}"));
     }
@@ -56,10 +53,7 @@ fn unit_file(hook: &Hook) -> String {
     if hook.use_raw_manifest == Some(true) {
         return manifest;
     }
-    let requires = hook
-        .requires
-        .iter()
-        .map(|unit| format!("Requires={unit}\nAfter={unit}\n"));
+    let requires = hook.requires.iter().map(|unit| format!("Requires={unit}\nAfter={unit}\n"));
     let before = hook.before.iter().map(|unit| format!("Before={unit}\n"));
     let order: String = requires.chain(before).collect();
     // The user's lines come last, where an unfinished one cannot swallow any of these.
@@ -72,11 +66,7 @@ fn unit_file(hook: &Hook) -> String {
 
 fn containerd(settings: &Containerd, config: &mut CloudConfig) -> Result<Option<String>, Error> {
     for (registry, mirrors) in &settings.registry_mirrors {
-        let folder = if registry == "*" {
-            "_default"
-        } else {
-            registry
-        };
+        let folder = if registry == "*" { "_default" } else { registry };
         // containerd tries hosts in the file's order, which a sorted table would lose.
         let host = |url: &String| {
             format!(
@@ -99,11 +89,6 @@ fn containerd(settings: &Containerd, config: &mut CloudConfig) -> Result<Option<
     let command = format!(
         "[Service]\nExecStart=\nExecStart=/usr/bin/env containerd --config {CONTAINERD_CONFIG}\n"
     );
-    config.add_file(
-        &format!("{UNITS}/containerd.service.d/90-drover.conf"),
-        &command,
-    );
-    Ok(Some(
-        "systemctl try-restart --no-block containerd.service".to_owned(),
-    ))
+    config.add_file(&format!("{UNITS}/containerd.service.d/90-drover.conf"), &command);
+    Ok(Some("systemctl try-restart --no-block containerd.service".to_owned()))
 }

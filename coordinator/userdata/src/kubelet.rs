@@ -14,12 +14,7 @@ use crate::{Error, Node};
 pub(crate) fn check_registration(node: &Node<'_>) -> Result<(), Error> {
     let taints = node.taints.iter().map(|taint| (&taint.key, &taint.value));
     let valid = |key: &str, value: &str| is_key(key) && (value.is_empty() || is_name(value));
-    match node
-        .labels
-        .iter()
-        .chain(taints)
-        .find(|(key, value)| !valid(key, value))
-    {
+    match node.labels.iter().chain(taints).find(|(key, value)| !valid(key, value)) {
         Some((key, value)) => Err(Error::Label(format!("{key}={value}"))),
         None => Ok(()),
     }
@@ -30,10 +25,8 @@ fn is_key(key: &str) -> bool {
         let plain = !domain.contains(|c: char| c == '_' || c.is_ascii_uppercase());
         plain && domain.len() <= 253 && domain.split('.').all(is_name)
     };
-    key.split_once('/').map_or_else(
-        || is_name(key),
-        |(domain, name)| is_domain(domain) && is_name(name),
-    )
+    key.split_once('/')
+        .map_or_else(|| is_name(key), |(domain, name)| is_domain(domain) && is_name(name))
 }
 
 fn is_name(name: &str) -> bool {
@@ -52,9 +45,7 @@ pub(crate) fn labels<'a>(
     node.labels.iter().filter(|(key, _)| {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         let under = |parent: &str| {
-            domain
-                .strip_suffix(parent)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+            domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
         under("node.kubernetes.io")
             || under("kubelet.kubernetes.io")
@@ -65,10 +56,7 @@ pub(crate) fn labels<'a>(
 /// The class's settings, with the pod limit that applies.
 pub(crate) fn settings(node: &Node<'_>) -> Kubelet {
     let settings = node.class.kubelet.clone().unwrap_or_default();
-    Kubelet {
-        max_pods: settings.max_pods.or(node.max_pods),
-        ..settings
-    }
+    Kubelet { max_pods: settings.max_pods.or(node.max_pods), ..settings }
 }
 
 /// The value of `--node-labels`.
@@ -100,41 +88,20 @@ pub(crate) fn flags(node: &Node<'_>) -> String {
         ("kube-reserved", pairs(&it.kube_reserved, '=')),
         ("eviction-hard", pairs(&it.eviction_hard, '<')),
         ("eviction-soft", pairs(&it.eviction_soft, '<')),
-        (
-            "eviction-soft-grace-period",
-            pairs(&it.eviction_soft_grace_period, '='),
-        ),
-        (
-            "eviction-max-pod-grace-period",
-            list(it.eviction_max_pod_grace_period),
-        ),
-        (
-            "image-gc-high-threshold",
-            list(it.image_gc_high_threshold_percent),
-        ),
-        (
-            "image-gc-low-threshold",
-            list(it.image_gc_low_threshold_percent),
-        ),
+        ("eviction-soft-grace-period", pairs(&it.eviction_soft_grace_period, '=')),
+        ("eviction-max-pod-grace-period", list(it.eviction_max_pod_grace_period)),
+        ("image-gc-high-threshold", list(it.image_gc_high_threshold_percent)),
+        ("image-gc-low-threshold", list(it.image_gc_low_threshold_percent)),
         ("cpu-cfs-quota", list(it.cpu_cfs_quota)),
     ];
     let set = flags.iter().filter(|(_, value)| !value.is_empty());
-    set.map(|(name, value)| format!("--{name}={value}"))
-        .collect::<Vec<_>>()
-        .join(" ")
+    set.map(|(name, value)| format!("--{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    items
-        .into_iter()
-        .map(|item| item.to_string())
-        .collect::<Vec<_>>()
-        .join(",")
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
 fn pairs(map: &BTreeMap<String, impl Display>, sign: char) -> String {
-    list(
-        map.iter()
-            .map(|(key, value)| format!("{key}{sign}{}", value.to_string().trim())),
-    )
+    list(map.iter().map(|(key, value)| format!("{key}{sign}{}", value.to_string().trim())))
 }

@@ -81,10 +81,7 @@ pub enum Error {
 
 impl Error {
     fn in_field(field: &str, message: impl std::fmt::Display) -> Self {
-        Self::Class(ClassFault {
-            field: format!("spec.{field}"),
-            message: message.to_string(),
-        })
+        Self::Class(ClassFault { field: format!("spec.{field}"), message: message.to_string() })
     }
 }
 
@@ -128,19 +125,12 @@ pub fn check(class: &EC2NodeClassSpec) -> Result<(), Error> {
 }
 
 fn check_size(text: &str) -> Result<(), Error> {
-    if text.len() > MAX_BYTES {
-        Err(Error::TooLarge(text.len()))
-    } else {
-        Ok(())
-    }
+    if text.len() > MAX_BYTES { Err(Error::TooLarge(text.len())) } else { Ok(()) }
 }
 
 /// Undoes what editors do to text: a BOM hides `#!` from the kernel, and CR becomes part of a command.
 fn tidy(text: &str) -> String {
-    text.trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .trim_start()
-        .to_owned()
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_start().to_owned()
 }
 
 impl Cluster {

@@ -34,10 +34,7 @@ pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
     if !commands.is_empty() || node.warm {
         parts.push(Part::new(
             SCRIPT,
-            format!(
-                "#!/bin/bash\nsystemctl daemon-reload\n{}\n",
-                commands.join("\n")
-            ),
+            format!("#!/bin/bash\nsystemctl daemon-reload\n{}\n", commands.join("\n")),
         ));
     }
     parts.extend(own);
@@ -60,11 +57,7 @@ pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
 /// A kubelet that joined while warming up would leave a NotReady Node behind. The first boot does
 /// everything but start it and the agent, then powers off; the next boot is an ordinary one.
 fn hold_back(family: AmiFamily, config: &mut CloudConfig) {
-    let kubelet = if family == AmiFamily::Ubuntu {
-        "snap.kubelet-eks.daemon"
-    } else {
-        "kubelet"
-    };
+    let kubelet = if family == AmiFamily::Ubuntu { "snap.kubelet-eks.daemon" } else { "kubelet" };
     config.add_file(WARMING, "");
     for unit in [kubelet, "drover-agent"] {
         let path = format!("{}/{unit}.service.d/90-drover-warm.conf", host::UNITS);
@@ -114,12 +107,7 @@ fn bootstrap_script(node: &Node<'_>) -> Result<Part, Error> {
         words.extend(["--dns-cluster-ip", dns]);
     }
     if cluster.is_ipv6() {
-        words.extend([
-            "--ip-family",
-            "ipv6",
-            "--service-ipv6-cidr",
-            &cluster.service_cidr,
-        ]);
+        words.extend(["--ip-family", "ipv6", "--service-ipv6-cidr", &cluster.service_cidr]);
     }
     if kubelet::settings(node).max_pods.is_some() {
         words.extend(["--use-max-pods", "false"]);
@@ -128,10 +116,7 @@ fn bootstrap_script(node: &Node<'_>) -> Result<Part, Error> {
         words.extend(["--local-disks", "raid0"]);
     }
     words.extend(["--kubelet-extra-args", &flags]);
-    Ok(Part::new(
-        SCRIPT,
-        format!("#!/bin/bash\n{}\n", shlex::try_join(words)?),
-    ))
+    Ok(Part::new(SCRIPT, format!("#!/bin/bash\n{}\n", shlex::try_join(words)?)))
 }
 
 /// What a `Custom` class's own script needs to join the cluster, as shell assignments.

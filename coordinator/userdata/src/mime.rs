@@ -30,11 +30,7 @@ impl Part {
     }
 
     fn write(&self) -> String {
-        let Self {
-            content_type,
-            other_headers,
-            body,
-        } = self;
+        let Self { content_type, other_headers, body } = self;
         let headers = format!("Content-Type: {content_type}; charset=\"utf-8\"\n{other_headers}");
         match std::str::from_utf8(body) {
             // cloud-init mangles raw 8-bit text, while older nodeadm reads nothing else.
@@ -58,15 +54,9 @@ pub(crate) fn read(text: &str) -> Result<Vec<Part>, Error> {
     if start.starts_with("mime-version:") || start.starts_with("content-type:") {
         let document = mailparse::parse_mail(text.as_bytes()).map_err(malformed)?;
         let leaves = document.parts().filter(|part| part.subparts.is_empty());
-        return leaves
-            .filter_map(|leaf| read_leaf(leaf).transpose())
-            .collect();
+        return leaves.filter_map(|leaf| read_leaf(leaf).transpose()).collect();
     }
-    Ok(if text.is_empty() {
-        Vec::new()
-    } else {
-        vec![read_bare(text)]
-    })
+    Ok(if text.is_empty() { Vec::new() } else { vec![read_bare(text)] })
 }
 
 fn read_bare(text: &str) -> Part {
@@ -90,19 +80,13 @@ fn read_bare(text: &str) -> Part {
 /// cloud-init runs a script as a program, which takes `#!` as the very first bytes.
 fn runnable(script: &str) -> String {
     let script = script.trim_start();
-    if script.starts_with("#!") {
-        script.to_owned()
-    } else {
-        format!("#!/bin/bash\n{script}")
-    }
+    if script.starts_with("#!") { script.to_owned() } else { format!("#!/bin/bash\n{script}") }
 }
 
 fn read_leaf(leaf: &ParsedMail<'_>) -> Result<Option<Part>, Error> {
     let content_type = leaf.ctype.mimetype.clone();
     if content_type.starts_with("multipart/") {
-        return Err(malformed(
-            "no line starts with -- and the boundary named in Content-Type",
-        ));
+        return Err(malformed("no line starts with -- and the boundary named in Content-Type"));
     }
     let mut body = leaf.get_body_raw().map_err(malformed)?;
     // A document that ends in an ordinary boundary, as many do, has an empty last part.
@@ -118,37 +102,22 @@ fn read_leaf(leaf: &ParsedMail<'_>) -> Result<Option<Part>, Error> {
         .iter()
         .filter(|header| !rewritten.contains(&header.get_key().to_lowercase().as_str()));
     let lines = others.map(|header| {
-        format!(
-            "{}: {}\n",
-            header.get_key(),
-            String::from_utf8_lossy(header.get_value_raw())
-        )
+        format!("{}: {}\n", header.get_key(), String::from_utf8_lossy(header.get_value_raw()))
     });
-    Ok(Some(Part {
-        content_type,
-        other_headers: lines.collect(),
-        body,
-    }))
+    Ok(Some(Part { content_type, other_headers: lines.collect(), body }))
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {
-    Error::in_field(
-        "userData",
-        format!("it starts as MIME but cannot be read as that: {cause}"),
-    )
+    Error::in_field("userData", format!("it starts as MIME but cannot be read as that: {cause}"))
 }
 
 /// One multipart document, under a boundary that none of the parts contains.
 pub(crate) fn write(parts: &[Part]) -> String {
     let parts: Vec<String> = parts.iter().map(Part::write).collect();
     let mut candidates = (0_u64..).map(|n| format!("drover-{n}-part"));
-    let boundary = candidates
-        .find(|it| !parts.iter().any(|part| part.contains(it)))
-        .unwrap_or_default();
-    let body: String = parts
-        .iter()
-        .map(|part| format!("--{boundary}\n{part}"))
-        .collect();
+    let boundary =
+        candidates.find(|it| !parts.iter().any(|part| part.contains(it))).unwrap_or_default();
+    let body: String = parts.iter().map(|part| format!("--{boundary}\n{part}")).collect();
     format!(
         "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{boundary}\"\n\n{body}--{boundary}--\n"
     )

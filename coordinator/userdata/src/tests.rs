@@ -16,14 +16,7 @@ use super::*;
 const HOSTILE: &str =
     "a'b\"c $(touch x) `id` \\ %h\n--drover-0-part--\nEOF\n\"\"\"\n- x: {y\r\n\u{85}\u{2028}é😀";
 const DIGEST: &str = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08";
-const FAMILIES: [&str; 6] = [
-    "AL2023",
-    "AL2",
-    "Ubuntu",
-    "Bottlerocket",
-    "Windows2022",
-    "Custom",
-];
+const FAMILIES: [&str; 6] = ["AL2023", "AL2", "Ubuntu", "Bottlerocket", "Windows2022", "Custom"];
 
 struct Input {
     cluster: Cluster,
@@ -49,9 +42,7 @@ fn input(family: &str, mut spec: Value) -> Input {
             service_cidr: "10.100.0.0/16".into(),
         },
         class: serde_json::from_value(spec).unwrap(),
-        labels: labels
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .into(),
+        labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
         warm: false,
     }
 }
@@ -83,13 +74,8 @@ impl Input {
     fn parts(&self, content_type: &str) -> Vec<String> {
         let text = self.render().unwrap();
         let document = mailparse::parse_mail(text.as_bytes()).unwrap();
-        let parts = document
-            .subparts
-            .iter()
-            .filter(|part| part.ctype.mimetype == content_type);
-        parts
-            .map(|part| String::from_utf8(part.get_body_raw().unwrap()).unwrap())
-            .collect()
+        let parts = document.subparts.iter().filter(|part| part.ctype.mimetype == content_type);
+        parts.map(|part| String::from_utf8(part.get_body_raw().unwrap()).unwrap()).collect()
     }
 
     fn last_yaml(&self, content_type: &str) -> Value {
@@ -98,9 +84,7 @@ impl Input {
 
     fn scripts(&self) -> Vec<String> {
         let scripts = self.parts(mime::SCRIPT);
-        scripts
-            .iter()
-            .for_each(|script| drop(pipe("bash", &["-n"], script)));
+        scripts.iter().for_each(|script| drop(pipe("bash", &["-n"], script)));
         scripts
     }
 
@@ -117,17 +101,9 @@ fn files_of(config: &Value) -> BTreeMap<String, String> {
         } else {
             content.into()
         };
-        (
-            file["path"].as_str().unwrap().to_owned(),
-            String::from_utf8(bytes).unwrap(),
-        )
+        (file["path"].as_str().unwrap().to_owned(), String::from_utf8(bytes).unwrap())
     };
-    config["write_files"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(file)
-        .collect()
+    config["write_files"].as_array().unwrap().iter().map(file).collect()
 }
 
 /// What a parser prints for `input`, which it must accept.
@@ -138,12 +114,7 @@ fn pipe(program: &str, arguments: &[&str], input: &str) -> String {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(input.as_bytes())
-        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success(), "{program} refused:\n{input}");
     String::from_utf8(output.stdout).unwrap()
@@ -164,10 +135,8 @@ fn kubelet_settings() -> Value {
 
 #[test]
 fn al2023_gets_a_node_config_with_every_kubelet_setting() {
-    let node = input(
-        "AL2023",
-        json!({"kubelet": kubelet_settings(), "instanceStorePolicy": "RAID0"}),
-    );
+    let node =
+        input("AL2023", json!({"kubelet": kubelet_settings(), "instanceStorePolicy": "RAID0"}));
     let mut config = kubelet_settings();
     config["registerWithTaints"] = json!([{"key": "drover.dev/starting", "effect": "NoSchedule"}]);
     let expected = json!({
@@ -181,10 +150,8 @@ fn al2023_gets_a_node_config_with_every_kubelet_setting() {
 #[test]
 fn al2_and_ubuntu_pass_each_value_to_bootstrap_as_one_word() {
     for family in ["AL2", "Ubuntu"] {
-        let mut node = input(
-            family,
-            json!({"kubelet": kubelet_settings(), "agent": {"enabled": false}}),
-        );
+        let mut node =
+            input(family, json!({"kubelet": kubelet_settings(), "agent": {"enabled": false}}));
         node.cluster.name = "it's $(mine)".into();
         node.cluster.service_cidr = "fd00:1::/108".into();
         let flags = "--node-labels=node.kubernetes.io/lifecycle=1e3,team=no --register-with-taints=drover.dev/starting:NoSchedule \
@@ -195,10 +162,7 @@ fn al2_and_ubuntu_pass_each_value_to_bootstrap_as_one_word() {
             "/etc/eks/bootstrap.sh|it's $(mine)|--apiserver-endpoint|https://api.test|--b64-cluster-ca|Q0E=|--dns-cluster-ip|10.0.0.53|\
              --ip-family|ipv6|--service-ipv6-cidr|fd00:1::/108|--use-max-pods|false|--kubelet-extra-args|{flags}"
         );
-        assert_eq!(
-            shlex::split(&node.scripts().concat()).unwrap().join("|"),
-            expected
-        );
+        assert_eq!(shlex::split(&node.scripts().concat()).unwrap().join("|"), expected);
     }
 }
 
@@ -218,26 +182,18 @@ fn bottlerocket_keeps_the_users_keys_except_where_drover_has_its_own() {
     });
     assert_eq!(settings["kubernetes"], kubernetes);
     assert_eq!(settings["motd"], "a'b\n\"c");
-    assert_eq!(
-        settings["kernel"],
-        json!({"sysctl": {"vm.swappiness": "1"}})
-    );
+    assert_eq!(settings["kernel"], json!({"sysctl": {"vm.swappiness": "1"}}));
     assert_eq!(
         settings["container-registry"]["mirrors"],
         json!([{"registry": "docker.io", "endpoint": ["https://mirror.test"]}])
     );
-    assert_eq!(
-        settings["bootstrap-commands"]["000-instance-store"]["commands"][0][2],
-        "init"
-    );
+    assert_eq!(settings["bootstrap-commands"]["000-instance-store"]["commands"][0][2], "init");
 }
 
 #[test]
 fn windows_runs_the_users_script_and_then_the_bootstrap_in_one_block() {
-    let mut node = input(
-        "Windows2022",
-        json!({"userData": "<powershell>\nWrite-Host hi\n</powershell>\n"}),
-    );
+    let mut node =
+        input("Windows2022", json!({"userData": "<powershell>\nWrite-Host hi\n</powershell>\n"}));
     node.cluster.name = "it's ’$x".into();
     node.labels.clear();
     let expected = "<powershell>\nWrite-Host hi\n\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\" -EKSClusterName 'it''s ’’$x' \
@@ -248,16 +204,8 @@ fn windows_runs_the_users_script_and_then_the_bootstrap_in_one_block() {
 
 #[test]
 fn custom_user_data_is_untouched_until_the_class_asks_for_more() {
-    assert_eq!(
-        input("Custom", json!({"userData": HOSTILE}))
-            .render()
-            .unwrap(),
-        HOSTILE
-    );
-    let node = input(
-        "Custom",
-        json!({"userData": "#!/bin/sh\nkubeadm join\n", "agent": {}}),
-    );
+    assert_eq!(input("Custom", json!({"userData": HOSTILE})).render().unwrap(), HOSTILE);
+    let node = input("Custom", json!({"userData": "#!/bin/sh\nkubeadm join\n", "agent": {}}));
     assert_eq!(node.scripts()[0].trim_end(), "#!/bin/sh\nkubeadm join");
     let files = node.files();
     let variables = shlex::split(&files["/etc/drover/node.env"]).unwrap();
@@ -285,9 +233,7 @@ fn the_agent_config_takes_the_users_settings_but_not_another_cluster_or_ca() {
 fn the_agent_is_installed_only_after_its_digest_is_checked() {
     let url = "https://files.test/agent.rpm?a='$(id)'&b=`x`";
     let packages = json!({"amd64": {"url": url, "sha256": DIGEST}, "arm64": {"url": "https://files.test/agent", "sha256": DIGEST}});
-    let script = input("AL2023", json!({"agent": {"packages": packages}}))
-        .scripts()
-        .concat();
+    let script = input("AL2023", json!({"agent": {"packages": packages}})).scripts().concat();
     let calls: Vec<_> = script
         .lines()
         .filter(|line| line.starts_with("  fetch"))
@@ -310,22 +256,14 @@ fn the_agent_is_installed_only_after_its_digest_is_checked() {
         "systemctl enable",
     ];
     assert!(steps.map(|step| script.find(step).unwrap()).is_sorted());
-    assert!(
-        !input("AL2023", json!({}))
-            .scripts()
-            .concat()
-            .contains("curl")
-    );
+    assert!(!input("AL2023", json!({})).scripts().concat().contains("curl"));
 }
 
 #[test]
 fn a_bare_agent_runs_as_the_packaged_one_does() {
     let packaged = include_str!("../../../systemd/drover-agent.service");
     for line in agent::UNIT.lines() {
-        assert!(
-            packaged.lines().any(|it| it == line),
-            "the packaged unit has no {line}"
-        );
+        assert!(packaged.lines().any(|it| it == line), "the packaged unit has no {line}");
     }
 }
 
@@ -383,33 +321,18 @@ fn the_users_mime_parts_come_first_even_with_no_closing_boundary() {
         Content-Transfer-Encoding: base64\n\ncnVuY21kOiBbXQo=\n--//\n";
     let node = input("AL2023", json!({"userData": own}));
     assert_eq!(node.scripts()[0].trim_end(), "#!/bin/bash\necho one");
-    assert_eq!(
-        node.parts(mime::NODE_CONFIG)[0].trim_end(),
-        "kind: NodeConfig"
-    );
+    assert_eq!(node.parts(mime::NODE_CONFIG)[0].trim_end(), "kind: NodeConfig");
     assert_eq!(node.parts(mime::CLOUD_CONFIG)[0].trim_end(), "runcmd: []");
     let text = node.render().unwrap();
     assert!(text.contains("\nMerge-Type: list(append)\n"));
-    assert_eq!(
-        mailparse::parse_mail(text.as_bytes())
-            .unwrap()
-            .subparts
-            .len(),
-        6
-    );
+    assert_eq!(mailparse::parse_mail(text.as_bytes()).unwrap().subparts.len(), 6);
 }
 
 #[test]
 fn bare_user_data_is_recognised_by_its_content() {
     for (own, content_type) in [
-        (
-            "# tuning\napiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n",
-            mime::NODE_CONFIG,
-        ),
-        (
-            "#!/bin/sh\ncat <<E\napiVersion: node.eks.aws/v1alpha1\nE\n",
-            mime::SCRIPT,
-        ),
+        ("# tuning\napiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n", mime::NODE_CONFIG),
+        ("#!/bin/sh\ncat <<E\napiVersion: node.eks.aws/v1alpha1\nE\n", mime::SCRIPT),
         ("#cloud-config\npackages: [jq]\n", mime::CLOUD_CONFIG),
     ] {
         assert_eq!(
@@ -447,10 +370,7 @@ fn a_label_that_could_smuggle_in_a_flag_is_refused_by_every_family() {
         ] {
             let mut node = input(family, json!({}));
             node.labels.insert(key.into(), value.into());
-            assert!(
-                matches!(node.render(), Err(Error::Label(_))),
-                "{family} took {key}={value}"
-            );
+            assert!(matches!(node.render(), Err(Error::Label(_))), "{family} took {key}={value}");
         }
     }
 }
@@ -483,21 +403,13 @@ fn user_data_that_a_family_cannot_read_is_refused_with_its_field() {
             json!({"node": {"containerd": {"configOverride": "a: b"}}}),
             "spec.node.containerd.configOverride",
         ),
-        (
-            "AL2023",
-            json!({"agent": {"settings": {"queue": "url"}}}),
-            "spec.agent.settings.queue",
-        ),
+        ("AL2023", json!({"agent": {"settings": {"queue": "url"}}}), "spec.agent.settings.queue"),
         (
             "AL2023",
             json!({"agent": {"settings": {"a": null}}}),
             "spec.agent.settings: TOML cannot hold it",
         ),
-        (
-            "AL2023",
-            json!({"node": {"sysctls": {"a": "1\nb = 2"}}}),
-            "spec.node.sysctls.a",
-        ),
+        ("AL2023", json!({"node": {"sysctls": {"a": "1\nb = 2"}}}), "spec.node.sysctls.a"),
     ] {
         let error = input(family, spec).error();
         assert!(error.starts_with(expected), "{error}");
@@ -507,15 +419,8 @@ fn user_data_that_a_family_cannot_read_is_refused_with_its_field() {
 #[test]
 fn the_size_limit_counts_what_drover_adds() {
     let comment = |bytes: usize| json!({"userData": "#".repeat(bytes)});
-    assert_eq!(
-        input("Custom", comment(MAX_BYTES)).render().unwrap().len(),
-        MAX_BYTES
-    );
-    assert!(
-        input("Custom", comment(MAX_BYTES + 1))
-            .error()
-            .contains("16385 bytes")
-    );
+    assert_eq!(input("Custom", comment(MAX_BYTES)).render().unwrap().len(), MAX_BYTES);
+    assert!(input("Custom", comment(MAX_BYTES + 1)).error().contains("16385 bytes"));
     assert!(matches!(
         check(&input("AL2023", comment(MAX_BYTES - 100)).class),
         Err(Error::TooLarge(_))
@@ -527,10 +432,7 @@ fn a_warm_instance_holds_back_the_kubelet_and_agent_and_powers_off() {
     let cold = input("AL2023", json!({}));
     assert_eq!(cold.last_yaml(mime::CLOUD_CONFIG).get("power_state"), None);
     let warm = Input { warm: true, ..cold };
-    assert_eq!(
-        warm.last_yaml(mime::CLOUD_CONFIG)["power_state"]["mode"],
-        "poweroff"
-    );
+    assert_eq!(warm.last_yaml(mime::CLOUD_CONFIG)["power_state"]["mode"], "poweroff");
     let files = warm.files();
     assert!(files.contains_key("/run/drover/warming"));
     for unit in ["kubelet", "drover-agent"] {
@@ -540,11 +442,7 @@ fn a_warm_instance_holds_back_the_kubelet_and_agent_and_powers_off() {
         );
     }
     assert!(matches!(
-        Input {
-            warm: true,
-            ..input("Bottlerocket", json!({}))
-        }
-        .render(),
+        Input { warm: true, ..input("Bottlerocket", json!({})) }.render(),
         Err(Error::Warm(_))
     ));
 }
@@ -570,11 +468,9 @@ proptest! {
 
 #[test]
 fn every_example_class_gives_user_data() {
-    let examples = std::fs::read_dir(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../examples/node-classes"
-    ))
-    .unwrap();
+    let examples =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/node-classes"))
+            .unwrap();
     let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
     assert!(!examples.is_empty());
     for path in examples {

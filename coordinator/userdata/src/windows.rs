@@ -7,15 +7,9 @@ const CLOSE: &str = "</powershell>";
 
 pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
     let own = own.trim_end();
-    let own = own
-        .strip_prefix(OPEN)
-        .and_then(|rest| rest.strip_suffix(CLOSE))
-        .unwrap_or(own)
-        .trim();
-    if [OPEN, CLOSE]
-        .iter()
-        .any(|tag| own.to_lowercase().contains(tag))
-    {
+    let own =
+        own.strip_prefix(OPEN).and_then(|rest| rest.strip_suffix(CLOSE)).unwrap_or(own).trim();
+    if [OPEN, CLOSE].iter().any(|tag| own.to_lowercase().contains(tag)) {
         return Err(Error::in_field(
             "userData",
             format!("give only a PowerShell script; drover adds {OPEN} and {CLOSE}"),
@@ -26,16 +20,11 @@ pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
         ("EKSClusterName", cluster.name.clone()),
         ("APIServerEndpoint", cluster.endpoint.clone()),
         ("Base64ClusterCA", cluster.ca_bundle.clone()),
-        (
-            "DNSClusterIP",
-            kubelet::dns_address(node).unwrap_or_default(),
-        ),
+        ("DNSClusterIP", kubelet::dns_address(node).unwrap_or_default()),
         ("KubeletExtraArgs", kubelet::flags(node)),
     ];
     let set = parameters.iter().filter(|(_, value)| !value.is_empty());
-    let arguments: String = set
-        .map(|(name, value)| format!(" -{name} {}", quote(value)))
-        .collect();
+    let arguments: String = set.map(|(name, value)| format!(" -{name} {}", quote(value))).collect();
     // The empty line ends a last statement of the user's that has a continuation mark.
     Ok(format!(
         "{OPEN}\n{own}\n\n& \"$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1\"{arguments}\n{CLOSE}\n"

@@ -55,9 +55,7 @@ impl Machine {
 
     /// The machine that is already in this folder.
     pub fn open(root: impl AsRef<Path>) -> Self {
-        Self {
-            root: root.as_ref().to_owned(),
-        }
+        Self { root: root.as_ref().to_owned() }
     }
 
     pub fn root(&self) -> &Path {
@@ -73,17 +71,9 @@ impl Machine {
             return Ok(());
         };
         let lasts = |line: &&str| {
-            ["gpus ", "lost ", "remap_failed "]
-                .iter()
-                .any(|key| line.starts_with(key))
+            ["gpus ", "lost ", "remap_failed "].iter().any(|key| line.starts_with(key))
         };
-        self.write(
-            GPU_STATE,
-            state
-                .split_inclusive('\n')
-                .filter(lasts)
-                .collect::<String>(),
-        )
+        self.write(GPU_STATE, state.split_inclusive('\n').filter(lasts).collect::<String>())
     }
 
     /// Writes a file under the root, and the folders above it.
@@ -95,9 +85,7 @@ impl Machine {
 
     /// Adds a record to the kernel log.
     pub fn log(&self, text: &str) -> io::Result<()> {
-        let sequence = fs::read_to_string(self.root.join(KERNEL_LOG))?
-            .lines()
-            .count();
+        let sequence = fs::read_to_string(self.root.join(KERNEL_LOG))?.lines().count();
         self.append(KERNEL_LOG, &format!("3,{sequence},{sequence},-;{text}\n"))
     }
 
@@ -116,10 +104,7 @@ impl Machine {
         self.write(GPU_STATE, format!("gpus 0 {gpus}\n"))?;
         // Renamed into place, because loading half a library crashes.
         self.write("usr/lib64/incoming", STAND_IN)?;
-        fs::rename(
-            self.root.join("usr/lib64/incoming"),
-            self.root.join(LIBRARY),
-        )
+        fs::rename(self.root.join("usr/lib64/incoming"), self.root.join(LIBRARY))
     }
 
     /// Sets one of the keys that `nvml.c` reads.
@@ -141,9 +126,7 @@ impl Machine {
         }
         self.steer_gpu(gpu, "xid", xid)?;
         let bus = FIRST_GPU_BUS + gpu;
-        self.log(&format!(
-            "NVRM: Xid (PCI:0000:{bus:02x}:00): {xid}, pid=4242, name=trainer"
-        ))
+        self.log(&format!("NVRM: Xid (PCI:0000:{bus:02x}:00): {xid}, pid=4242, name=trainer"))
     }
 
     pub fn add_amd_gpus(&self, count: u32) -> io::Result<()> {
@@ -165,10 +148,7 @@ impl Machine {
                 put(&format!("{ecc}/{counter}_uncorrected"), "0\n")?;
             }
             for core in 0..2 {
-                put(
-                    &format!("neuron_core{core}/{status}/hw_nc_ue_error/total"),
-                    "0\n",
-                )?;
+                put(&format!("neuron_core{core}/{status}/hw_nc_ue_error/total"), "0\n")?;
             }
             if layout == NeuronLayout::Current {
                 put("health_status/unhealthy_components", "\n")?;
@@ -179,10 +159,7 @@ impl Machine {
 
     /// Writes a file in one Neuron device's folder.
     pub fn write_neuron(&self, device: u32, path: &str, content: &str) -> io::Result<()> {
-        self.write(
-            &format!("sys/devices/virtual/neuron_device/neuron{device}/{path}"),
-            content,
-        )
+        self.write(&format!("sys/devices/virtual/neuron_device/neuron{device}/{path}"), content)
     }
 
     pub fn add_efa_devices(&self, count: u32) -> io::Result<()> {
@@ -201,20 +178,14 @@ impl Machine {
     }
 
     pub fn add_pci(&self, bus: u32, vendor: u32, device: u32, class: u32) -> io::Result<()> {
-        [("class", class), ("device", device), ("vendor", vendor)]
-            .iter()
-            .try_for_each(|(name, value)| {
-                self.write(
-                    &format!("{PCI}/0000:{bus:02x}:00.0/{name}"),
-                    format!("{value:#06x}\n"),
-                )
-            })
+        [("class", class), ("device", device), ("vendor", vendor)].iter().try_for_each(
+            |(name, value)| {
+                self.write(&format!("{PCI}/0000:{bus:02x}:00.0/{name}"), format!("{value:#06x}\n"))
+            },
+        )
     }
 
     fn append(&self, path: &str, text: &str) -> io::Result<()> {
-        fs::File::options()
-            .append(true)
-            .open(self.root.join(path))?
-            .write_all(text.as_bytes())
+        fs::File::options().append(true).open(self.root.join(path))?.write_all(text.as_bytes())
     }
 }

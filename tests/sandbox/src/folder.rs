@@ -14,16 +14,11 @@ pub(crate) struct Folder {
 impl Folder {
     /// Makes a private folder inside `parent`. It is kept until [`Folder::keep`] says otherwise.
     pub(crate) fn create(parent: &Path) -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("drover-sandbox-")
-            .tempdir_in(parent);
+        let folder = tempfile::Builder::new().prefix("drover-sandbox-").tempdir_in(parent);
         let path = folder.context("cannot make the sandbox's folder")?.keep();
         fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         fs::create_dir(path.join("logs"))?;
-        Ok(Self {
-            path,
-            keep: AtomicBool::new(true),
-        })
+        Ok(Self { path, keep: AtomicBool::new(true) })
     }
 
     pub(crate) fn path(&self) -> &Path {

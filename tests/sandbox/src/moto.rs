@@ -29,11 +29,7 @@ impl Moto {
             ended => Ok(ended),
         })
         .await??;
-        Ok(Self {
-            url: format!("http://127.0.0.1:{port}"),
-            _process: process,
-            _folder: folder,
-        })
+        Ok(Self { url: format!("http://127.0.0.1:{port}"), _process: process, _folder: folder })
     }
 
     /// The endpoint of every service.

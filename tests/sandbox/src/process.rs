@@ -50,10 +50,7 @@ impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
         let output = File::options().create(true).append(true).open(log);
         let output = output.with_context(|| format!("cannot write {}", log.display()))?;
-        command
-            .stdin(Stdio::null())
-            .stdout(output.try_clone()?)
-            .stderr(output);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let mut guard = Command::new("/bin/sh")
             .args(["-c", "read -r _; kill -s KILL 0"])
             .env_clear()
@@ -64,11 +61,7 @@ impl Process {
             .spawn()
             .context("cannot start /bin/sh")?;
         match command.process_group(guard.id().cast_signed()).spawn() {
-            Ok(child) => Ok(Self {
-                child,
-                guard,
-                log: log.to_owned(),
-            }),
+            Ok(child) => Ok(Self { child, guard, log: log.to_owned() }),
             Err(error) => {
                 guard.wait()?;
                 bail!("cannot start {}: {error}", command.get_program().display())
@@ -105,10 +98,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = killpg(
-            Pid::from_raw(self.guard.id().cast_signed()),
-            Signal::SIGKILL,
-        );
+        let _ = killpg(Pid::from_raw(self.guard.id().cast_signed()), Signal::SIGKILL);
         let _ = self.child.kill();
         let _ = self.child.wait();
         let _ = self.guard.wait();
@@ -154,11 +144,7 @@ mod tests {
 
     async fn first_line(folder: &Path) -> String {
         let line = async || {
-            Ok(read_log(&folder.join("log"))
-                .split_once('\n')
-                .context("no line")?
-                .0
-                .to_owned())
+            Ok(read_log(&folder.join("log")).split_once('\n').context("no line")?.0.to_owned())
         };
         wait_for("the child to print", line).await.unwrap()
     }
@@ -194,10 +180,7 @@ mod tests {
     #[tokio::test]
     async fn a_child_inherits_no_variable_but_path() {
         let folder = tempfile::tempdir().unwrap();
-        let _process = shell(
-            "echo ${CARGO_MANIFEST_DIR:-unset} $AWS_ENDPOINT_URL",
-            folder.path(),
-        );
+        let _process = shell("echo ${CARGO_MANIFEST_DIR:-unset} $AWS_ENDPOINT_URL", folder.path());
         assert_eq!(first_line(folder.path()).await, format!("unset {NOWHERE}"));
     }
 }

@@ -44,9 +44,7 @@ pub async fn holds_for(
 ) -> Result<()> {
     let end = Instant::now() + period;
     loop {
-        check()
-            .await
-            .with_context(|| format!("it stopped being true that {what}"))?;
+        check().await.with_context(|| format!("it stopped being true that {what}"))?;
         if Instant::now() >= end {
             return Ok(());
         }

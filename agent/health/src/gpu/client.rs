@@ -32,10 +32,7 @@ pub struct NvmlCommand {
 impl NvmlCommand {
     /// The running program with these arguments, even after an upgrade has replaced its file.
     pub fn this_program(args: &[&str]) -> Self {
-        Self {
-            program: "/proc/self/exe".into(),
-            args: args.iter().map(OsString::from).collect(),
-        }
+        Self { program: "/proc/self/exe".into(), args: args.iter().map(OsString::from).collect() }
     }
 }
 
@@ -67,14 +64,7 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(command: NvmlCommand, deadline: Duration) -> Self {
-        Self {
-            command,
-            deadline,
-            running: None,
-            killed: None,
-            first: 0,
-            xids: BTreeSet::new(),
-        }
+        Self { command, deadline, running: None, killed: None, first: 0, xids: BTreeSet::new() }
     }
 
     pub(super) async fn ask(&mut self, library: &Path) -> Answer {
@@ -119,50 +109,26 @@ impl Client {
         };
         let running = self.running.insert(running);
         // A child that has already left has said why, or `collect` says that it did not.
-        running
-            .requests
-            .write_all(format!("{}\n", self.first).as_bytes())
-            .await
-            .ok();
+        running.requests.write_all(format!("{}\n", self.first).as_bytes()).await.ok();
         Ok(())
     }
 
     fn spawn(&self, library: &Path) -> io::Result<Running> {
         let mut command = Command::new(&self.command.program);
-        command
-            .arg0("drover-agent")
-            .args(&self.command.args)
-            .arg(library);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()?;
-        let (requests, output) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Running {
-            child,
-            requests,
-            messages: BufReader::new(output).lines(),
-        })
+        command.arg0("drover-agent").args(&self.command.args).arg(library);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let (requests, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Running { child, requests, messages: BufReader::new(output).lines() })
     }
 
     async fn collect(&mut self) -> Answer {
         let mut nvidia: Option<Nvidia> = None;
         loop {
-            match (
-                timeout(self.deadline, self.receive_answer()).await,
-                &mut nvidia,
-            ) {
+            match (timeout(self.deadline, self.receive_answer()).await, &mut nvidia) {
                 (Ok(Some(Message::Driver { version, count })), _) => {
-                    nvidia = Some(Nvidia {
-                        driver_version: version,
-                        count,
-                        gpus: Vec::new(),
-                    });
+                    nvidia = Some(Nvidia { driver_version: version, count, gpus: Vec::new() });
                 }
                 (Ok(Some(Message::Gpu(gpu))), Some(nvidia)) => nvidia.gpus.push(*gpu),
                 (Ok(Some(Message::Unavailable(why))), _) => {

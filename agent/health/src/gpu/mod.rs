@@ -72,14 +72,10 @@ impl Gpus {
     /// Looked for anew each time, because a driver can be installed long after boot.
     fn find_library(&self) -> Option<PathBuf> {
         let roots = [self.root.path(OPERATOR_ROOT), self.root.path("/")];
-        let mut places = roots
-            .iter()
-            .flat_map(|root| FOLDERS.map(|folder| root.join(folder).join(LIBRARY)));
+        let mut places =
+            roots.iter().flat_map(|root| FOLDERS.map(|folder| root.join(folder).join(LIBRARY)));
         let by_loader = self.root.is_own().then(|| LIBRARY.into());
-        self.library
-            .clone()
-            .or_else(|| places.find(|path| path.exists()))
-            .or(by_loader)
+        self.library.clone().or_else(|| places.find(|path| path.exists())).or(by_loader)
     }
 
     async fn ask(&mut self, bus: &Bus) -> Observation {
@@ -145,20 +141,12 @@ impl Probe for Gpus {
         let bus = Bus::scan(&self.root).unwrap_or_default();
         let mut seen = self.ask(&bus).await;
         let xids = mem::take(&mut self.client.xids);
-        seen.happened.extend(
-            xids.iter()
-                .map(|(address, code)| xid::sign(address, *code, false)),
-        );
+        seen.happened.extend(xids.iter().map(|(address, code)| xid::sign(address, *code, false)));
         seen
     }
 
     async fn rest(&mut self, interval: Duration) {
         sleep(interval.min(MIN_REST)).await;
-        timeout(
-            interval.saturating_sub(MIN_REST),
-            self.client.wait_for_xid(),
-        )
-        .await
-        .ok();
+        timeout(interval.saturating_sub(MIN_REST), self.client.wait_for_xid()).await.ok();
     }
 }

@@ -23,14 +23,9 @@ use crate::pci;
 
 pub(super) fn read(nvml: &Nvml, index: u32) -> Gpu {
     let mut errors = Gravest(None);
-    let gpu = errors
-        .vital(nvml.device_by_index(index))
-        .map(|device| read_device(&device, &mut errors));
-    Gpu {
-        index,
-        error: errors.0,
-        ..gpu.unwrap_or_default()
-    }
+    let gpu =
+        errors.vital(nvml.device_by_index(index)).map(|device| read_device(&device, &mut errors));
+    Gpu { index, error: errors.0, ..gpu.unwrap_or_default() }
 }
 
 pub(super) fn address(device: &Device) -> Result<String, NvmlError> {
@@ -91,11 +86,7 @@ fn mig(device: &Device) -> Result<Option<Vec<String>>, NvmlError> {
     }
     // The count is of slots, some of them empty.
     let slots = 0..device.mig_device_count()?;
-    Ok(Some(
-        slots
-            .filter_map(|slot| device.mig_device_by_index(slot).ok()?.name().ok())
-            .collect(),
-    ))
+    Ok(Some(slots.filter_map(|slot| device.mig_device_by_index(slot).ok()?.name().ok()).collect()))
 }
 
 fn nvlinks(device: &Device) -> Option<NvLinks> {
@@ -118,12 +109,7 @@ fn nvlinks(device: &Device) -> Option<NvLinks> {
 }
 
 fn field(device: &Device, id: u32) -> Result<u64, NvmlError> {
-    match device
-        .field_values_for(&[FieldId(id)])?
-        .pop()
-        .ok_or(NvmlError::NoData)??
-        .value?
-    {
+    match device.field_values_for(&[FieldId(id)])?.pop().ok_or(NvmlError::NoData)??.value? {
         SampleValue::U32(value) => Ok(value.into()),
         SampleValue::U64(value) => Ok(value),
         SampleValue::I64(_) | SampleValue::F64(_) => Err(NvmlError::NoData),

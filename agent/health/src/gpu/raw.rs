@@ -23,20 +23,9 @@ pub(super) fn remapped_rows(device: &Device) -> Result<Remapping, NvmlError> {
     let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
     // SAFETY: the handle is as live as `device`, and each pointer is to an integer of ours.
     nvml_try(unsafe {
-        query(
-            device.handle(),
-            &mut corrected,
-            &mut uncorrected,
-            &mut pending,
-            &mut failed,
-        )
+        query(device.handle(), &mut corrected, &mut uncorrected, &mut pending, &mut failed)
     })?;
-    Ok(Remapping {
-        corrected,
-        uncorrected,
-        pending: pending != 0,
-        failed: failed != 0,
-    })
+    Ok(Remapping { corrected, uncorrected, pending: pending != 0, failed: failed != 0 })
 }
 
 pub(super) fn sram_threshold_exceeded(device: &Device) -> Result<bool, NvmlError> {

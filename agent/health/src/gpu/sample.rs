@@ -123,9 +123,7 @@ pub(crate) struct Fabric {
 impl Gpu {
     /// What findings about it are filed under. The kernel log knows a GPU only by its address.
     pub(super) fn subject(&self) -> String {
-        self.pci_address
-            .clone()
-            .unwrap_or_else(|| self.index.to_string())
+        self.pci_address.clone().unwrap_or_else(|| self.index.to_string())
     }
 
     pub(super) fn label(&self) -> String {

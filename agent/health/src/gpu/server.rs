@@ -30,10 +30,7 @@ pub fn serve_nvml(library: &Path) -> io::Result<()> {
     };
     let mut listening = false;
     for first in requests {
-        send(&Message::Driver {
-            version: version.clone(),
-            count,
-        })?;
+        send(&Message::Driver { version: version.clone(), count })?;
         for index in (first..count).chain(0..first.min(count)) {
             send(&Message::Gpu(Box::new(query::read(nvml, index))))?;
         }
@@ -64,11 +61,7 @@ fn subscribe(nvml: &Nvml, count: u32) -> Option<EventSet<'_>> {
     let xid = EventTypes::CRITICAL_XID_ERROR;
     let devices = (0..count).filter_map(|index| nvml.device_by_index(index).ok());
     let mut able = devices
-        .filter(|device| {
-            device
-                .supported_event_types()
-                .is_ok_and(|types| types.contains(xid))
-        })
+        .filter(|device| device.supported_event_types().is_ok_and(|types| types.contains(xid)))
         .peekable();
     able.peek()?;
     able.try_fold(nvml.create_event_set().ok()?, |events, device| {

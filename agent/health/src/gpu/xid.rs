@@ -43,10 +43,7 @@ pub(crate) fn sign(address: &str, code: u64, fatal: bool) -> Sign {
         | 96..=105
         | 126..=135
         | 139 => (Action::Event, "a fault of the application"),
-        94 => (
-            Action::Event,
-            "a memory error that was contained to one application",
-        ),
+        94 => (Action::Event, "a memory error that was contained to one application"),
         154 | 171 | 172 => (Action::Event, "a detail of another error"),
         144..=150 if fatal => (Action::Reboot, "a fatal NVLink error"),
         74 | 144..=150 => (Action::Event, "an NVLink error"),

@@ -68,10 +68,7 @@ mod tests {
     #[test]
     fn only_an_error_bound_at_its_ceiling_is_a_fault() {
         assert!(judge(Ok(Duration::from_millis(900))).standing.is_empty());
-        assert_eq!(
-            reasons(&judge(Ok(UNSYNCED)).standing),
-            ["ClockNotSynchronized"]
-        );
+        assert_eq!(reasons(&judge(Ok(UNSYNCED)).standing), ["ClockNotSynchronized"]);
         let refused = judge(Err(io::ErrorKind::PermissionDenied.into()));
         assert!(refused.standing.is_empty() && !refused.blind.is_empty());
     }

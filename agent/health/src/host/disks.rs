@@ -35,9 +35,8 @@ pub(crate) fn disks(config: &Config, root: Root) -> impl FnMut() -> Observation 
     move || {
         let mounts = fs::read(root.path("/proc/self/mountinfo")).unwrap_or_default();
         let mounts = String::from_utf8_lossy(&mounts);
-        let read = paths
-            .iter()
-            .map(|path| (path.display().to_string(), read(path, &root, &mounts)));
+        let read =
+            paths.iter().map(|path| (path.display().to_string(), read(path, &root, &mounts)));
         judge(read, min_free)
     }
 }
@@ -48,9 +47,7 @@ fn read(path: &Path, root: &Root, mounts: &str) -> io::Result<Disk> {
     Ok(Disk {
         path: path.display().to_string(),
         total_bytes: space.blocks().saturating_mul(space.fragment_size()),
-        available_bytes: space
-            .blocks_available()
-            .saturating_mul(space.fragment_size()),
+        available_bytes: space.blocks_available().saturating_mul(space.fragment_size()),
         total_inodes: space.files(),
         available_inodes: space.files_available(),
         read_only: is_read_only(mounts, &format!("{}:{}", major(device), minor(device))),
@@ -60,15 +57,9 @@ fn read(path: &Path, root: &Root, mounts: &str) -> io::Result<Disk> {
 /// By the file system's own options, the last field. The mount's say only how the agent sees it,
 /// and a hardened unit or a container sees most things read-only.
 fn is_read_only(mountinfo: &str, device: &str) -> bool {
-    let mount = mountinfo
-        .lines()
-        .find(|line| line.split(' ').nth(2) == Some(device));
-    let options = mount
-        .and_then(|line| line.rsplit(' ').next())
-        .unwrap_or_default();
-    options
-        .split(',')
-        .any(|option| ["ro", "emergency_ro", "shutdown"].contains(&option))
+    let mount = mountinfo.lines().find(|line| line.split(' ').nth(2) == Some(device));
+    let options = mount.and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+    options.split(',').any(|option| ["ro", "emergency_ro", "shutdown"].contains(&option))
 }
 
 fn judge(
@@ -83,8 +74,7 @@ fn judge(
         };
         match disk {
             Ok(disk) => {
-                seen.standing
-                    .extend(disk.read_only.then(|| sign(DISK_FAILED, "is read-only")));
+                seen.standing.extend(disk.read_only.then(|| sign(DISK_FAILED, "is read-only")));
                 let room = [
                     ("space", disk.available_bytes, disk.total_bytes),
                     ("inodes", disk.available_inodes, disk.total_inodes),
@@ -93,10 +83,7 @@ fn judge(
                     100.0 * (*free as f64) < min_free_percent * (*total as f64)
                 });
                 seen.standing.extend(short.map(|(what, ..)| {
-                    sign(
-                        DISK_FULL,
-                        &format!("has under {min_free_percent}% of its {what} left"),
-                    )
+                    sign(DISK_FULL, &format!("has under {min_free_percent}% of its {what} left"))
                 }));
                 found.push(disk);
             }
@@ -105,10 +92,9 @@ fn judge(
             Err(error) if error.raw_os_error() == Some(EIO) => {
                 seen.standing.push(sign(DISK_FAILED, "gives I/O errors"))
             }
-            Err(error) => seen.blind.push(Blind::new(
-                Some(&path),
-                format!("cannot read {path}: {error}"),
-            )),
+            Err(error) => {
+                seen.blind.push(Blind::new(Some(&path), format!("cannot read {path}: {error}")))
+            }
         }
     }
     seen.absent = found.is_empty() && seen.standing.is_empty() && seen.blind.is_empty();

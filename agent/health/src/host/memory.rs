@@ -8,10 +8,8 @@ use crate::{
 };
 
 pub(crate) fn memory(config: &Config, root: Root) -> impl FnMut() -> Observation + use<> {
-    let (min_available, max_stalled) = (
-        config.min_memory_available_percent.0,
-        config.max_memory_stall_percent.0,
-    );
+    let (min_available, max_stalled) =
+        (config.min_memory_available_percent.0, config.max_memory_stall_percent.0);
     move || {
         let Some(available) =
             text(root.path("/proc/meminfo")).and_then(|meminfo| available_percent(&meminfo))
@@ -52,13 +50,8 @@ fn available_percent(meminfo: &str) -> Option<f64> {
 }
 
 fn stalled_percent(pressure: &str) -> Option<f64> {
-    let full = pressure
-        .lines()
-        .find_map(|line| line.strip_prefix("full "))?;
-    full.split(' ')
-        .find_map(|field| field.strip_prefix("avg60="))?
-        .parse()
-        .ok()
+    let full = pressure.lines().find_map(|line| line.strip_prefix("full "))?;
+    full.split(' ').find_map(|field| field.strip_prefix("avg60="))?.parse().ok()
 }
 
 #[cfg(test)]
@@ -71,15 +64,10 @@ mod tests {
         let rig = Rig::new();
         let mut look = memory(&Config::default(), rig.root());
         rig.machine
-            .write(
-                "proc/meminfo",
-                "MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable:   400 kB\n",
-            )
+            .write("proc/meminfo", "MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable:   400 kB\n")
             .unwrap();
         assert!(look().standing.is_empty() && look().blind.is_empty());
-        rig.machine
-            .write("proc/meminfo", "MemTotal:  1000 kB\nMemAvailable:   5 kB\n")
-            .unwrap();
+        rig.machine.write("proc/meminfo", "MemTotal:  1000 kB\nMemAvailable:   5 kB\n").unwrap();
         rig.machine
             .write(
                 "proc/pressure/memory",

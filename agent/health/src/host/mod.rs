@@ -19,12 +19,8 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use crate::{observation::Observation, pci::Bus, root::Root, status::Reading};
 
-const KINDS: [DeviceKind; 4] = [
-    DeviceKind::NvidiaGpu,
-    DeviceKind::AmdGpu,
-    DeviceKind::Neuron,
-    DeviceKind::Efa,
-];
+const KINDS: [DeviceKind; 4] =
+    [DeviceKind::NvidiaGpu, DeviceKind::AmdGpu, DeviceKind::Neuron, DeviceKind::Efa];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,15 +56,10 @@ pub(crate) fn inventory(root: Root) -> impl FnMut() -> Observation {
                 .map(|load| [load.one, load.five, load.fifteen])
                 .unwrap_or_default(),
             uptime_seconds: System::uptime().unwrap_or_default(),
-            on_bus: Bus::scan(&root)
-                .ok()
-                .map(|bus| KINDS.map(|kind| count(&bus, kind)).into()),
+            on_bus: Bus::scan(&root).ok().map(|bus| KINDS.map(|kind| count(&bus, kind)).into()),
             ..lasting.get_or_insert_with(lasting_facts).clone()
         };
-        Observation {
-            reading: Some(Reading::Host(host)),
-            ..Observation::default()
-        }
+        Observation { reading: Some(Reading::Host(host)), ..Observation::default() }
     }
 }
 
@@ -81,10 +72,7 @@ fn lasting_facts() -> Host {
         os: System::long_os_version().unwrap_or_default(),
         kernel: System::kernel_version().unwrap_or_default(),
         arch: System::cpu_arch(),
-        cpu_model: cpus
-            .first()
-            .map(|cpu| cpu.brand().to_owned())
-            .unwrap_or_default(),
+        cpu_model: cpus.first().map(|cpu| cpu.brand().to_owned()).unwrap_or_default(),
         cpus: u32::try_from(cpus.len()).unwrap_or(u32::MAX),
         ..Host::default()
     }

@@ -19,20 +19,11 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn new(root: &Root, names: &'static [&'static str]) -> Self {
-        Self {
-            proc: root.path("/proc"),
-            names,
-            host_only: false,
-            last_seen: None,
-            misses: 0,
-        }
+        Self { proc: root.path("/proc"), names, host_only: false, last_seen: None, misses: 0 }
     }
 
     pub(crate) fn outside_pods(self) -> Self {
-        Self {
-            host_only: true,
-            ..self
-        }
+        Self { host_only: true, ..self }
     }
 
     /// Its process id, if it runs.
@@ -47,10 +38,8 @@ impl Process {
         {
             return None;
         }
-        let pid = numbered(&self.proc, "")
-            .into_iter()
-            .map(|(pid, _)| pid)
-            .find(|pid| self.is(*pid))?;
+        let pid =
+            numbered(&self.proc, "").into_iter().map(|(pid, _)| pid).find(|pid| self.is(*pid))?;
         self.last_seen = Some(pid);
         Some(pid)
     }

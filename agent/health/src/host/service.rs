@@ -24,10 +24,7 @@ const FREQUENT_RESTARTS: usize = 5;
 const HTTP2_HELLO: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 enum Endpoint {
-    Http {
-        url: String,
-        client: Option<reqwest::Client>,
-    },
+    Http { url: String, client: Option<reqwest::Client> },
     Grpc(PathBuf),
 }
 
@@ -48,10 +45,7 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn kubelet(config: &Config, root: &Root) -> Self {
-        let endpoint = Endpoint::Http {
-            url: config.kubelet_url.0.clone(),
-            client: None,
-        };
+        let endpoint = Endpoint::Http { url: config.kubelet_url.0.clone(), client: None };
         Self::new(
             config,
             root,
@@ -109,10 +103,7 @@ impl Service {
         if self.has_answered {
             return Ok(Some(format!("no longer answers: {silence}")));
         }
-        Err(format!(
-            "cannot reach {}: {silence}; check health.{}",
-            self.name, self.setting
-        ))
+        Err(format!("cannot reach {}: {silence}; check health.{}", self.name, self.setting))
     }
 }
 
@@ -128,13 +119,10 @@ impl Probe for Service {
         self.pid = pid.or(self.pid);
 
         let mut seen = Observation::default();
-        seen.conditions
-            .extend(self.restarting.condition.map(Declared::new));
+        seen.conditions.extend(self.restarting.condition.map(Declared::new));
         if self.restarts.is_frequent(Instant::now()) {
-            let message = format!(
-                "{} has restarted {FREQUENT_RESTARTS} times in 20 minutes",
-                self.name
-            );
+            let message =
+                format!("{} has restarted {FREQUENT_RESTARTS} times in 20 minutes", self.name);
             seen.standing.push(Sign::new(self.restarting, "", message));
         }
         match if pid.is_some() {
@@ -160,9 +148,7 @@ impl Endpoint {
                     None => client.insert(http_client()?),
                 };
                 let status = client.get(&*url).send().await?.status();
-                Ok(status
-                    .is_server_error()
-                    .then(|| format!("answers {status} at {url}")))
+                Ok(status.is_server_error().then(|| format!("answers {status} at {url}")))
             }
             Self::Grpc(socket) => {
                 let mut stream = UnixStream::connect(socket).await?;
@@ -200,18 +186,13 @@ mod tests {
 
     fn restart(rig: &Rig, name: &str, pid: u32) {
         std::fs::remove_dir_all(rig.root().path(format!("/proc/{}", pid - 1))).ok();
-        rig.machine
-            .write(&format!("proc/{pid}/comm"), name)
-            .unwrap();
+        rig.machine.write(&format!("proc/{pid}/comm"), name).unwrap();
     }
 
     #[tokio::test]
     async fn the_kubelet_is_asked_only_once_it_has_been_seen_and_is_believed() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!(
-            "kubelet_url = 'http://{}/healthz'",
-            listener.local_addr().unwrap()
-        );
+        let url = format!("kubelet_url = 'http://{}/healthz'", listener.local_addr().unwrap());
         tokio::spawn(async move {
             for status in ["200 OK", "500 Internal Server Error"] {
                 let (mut stream, _) = listener.accept().await.unwrap();
@@ -233,16 +214,9 @@ mod tests {
         restart(&rig, "kubelet", 100);
         let seen = kubelet.look().await;
         assert!(seen.standing.is_empty() && seen.blind.is_empty() && !seen.absent);
-        assert!(
-            kubelet.look().await.standing[0]
-                .message
-                .contains("answers 500")
-        );
+        assert!(kubelet.look().await.standing[0].message.contains("answers 500"));
         restart(&rig, "other", 101);
-        assert_eq!(
-            kubelet.look().await.standing[0].message,
-            "kubelet is not running"
-        );
+        assert_eq!(kubelet.look().await.standing[0].message, "kubelet is not running");
     }
 
     #[tokio::test]
@@ -259,10 +233,7 @@ mod tests {
         let listener = UnixListener::bind(rig.root().path("/c.sock")).unwrap();
         for pid in 101..=104 {
             restart(&rig, "containerd", pid);
-            assert_eq!(
-                reasons(&containerd.look().await.standing),
-                ["ContainerdUnhealthy"]
-            );
+            assert_eq!(reasons(&containerd.look().await.standing), ["ContainerdUnhealthy"]);
         }
         tokio::spawn(async move {
             while let Ok((mut stream, _)) = listener.accept().await {
@@ -272,24 +243,14 @@ mod tests {
         });
         containerd.deadline = Duration::from_secs(60);
         restart(&rig, "containerd", 105);
-        assert_eq!(
-            reasons(&containerd.look().await.standing),
-            ["FrequentContainerdRestart"]
-        );
+        assert_eq!(reasons(&containerd.look().await.standing), ["FrequentContainerdRestart"]);
     }
 
     #[tokio::test]
     async fn a_containerd_inside_a_pod_is_not_the_nodes() {
         let rig = Rig::new();
         restart(&rig, "containerd", 100);
-        rig.machine
-            .write("proc/100/cgroup", "0::/kubepods.slice/pod1/docker\n")
-            .unwrap();
-        assert!(
-            Service::containerd(&Config::default(), &rig.root())
-                .look()
-                .await
-                .absent
-        );
+        rig.machine.write("proc/100/cgroup", "0::/kubepods.slice/pod1/docker\n").unwrap();
+        assert!(Service::containerd(&Config::default(), &rig.root()).look().await.absent);
     }
 }

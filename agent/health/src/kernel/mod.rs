@@ -73,13 +73,7 @@ impl KernelLog {
             unregisters: Recent::new(3),
             signs: Vec::new(),
         };
-        Self {
-            root,
-            reader: None,
-            caught_up: true,
-            error: None,
-            matcher,
-        }
+        Self { root, reader: None, caught_up: true, error: None, matcher }
     }
 
     async fn catch_up(&mut self) {
@@ -119,16 +113,9 @@ impl Matcher {
         self.next = record.sequence.saturating_add(1);
         self.lost = self.lost.saturating_add(record.lost);
         let overrun = (record.lost > 0).then(|| {
-            Sign::new(
-                LOG_OVERRUN,
-                "",
-                "the kernel overwrote log records before they were read",
-            )
+            Sign::new(LOG_OVERRUN, "", "the kernel overwrote log records before they were read")
         });
-        for sign in overrun
-            .into_iter()
-            .chain(rules::signs(&record.text, &self.rules))
-        {
+        for sign in overrun.into_iter().chain(rules::signs(&record.text, &self.rules)) {
             if sign.reason == UNREGISTER.name {
                 self.unregisters.note(Instant::now());
             }
@@ -142,14 +129,9 @@ impl Probe for KernelLog {
     async fn look(&mut self) -> Observation {
         self.catch_up().await;
         let matcher = &mut self.matcher;
-        let why = self
-            .error
-            .as_ref()
-            .map(|error| format!("cannot read /dev/kmsg: {error}"));
-        let custom = matcher
-            .rules
-            .iter()
-            .filter_map(|rule| Some(rule.condition.as_ref()?.0.clone()));
+        let why = self.error.as_ref().map(|error| format!("cannot read /dev/kmsg: {error}"));
+        let custom =
+            matcher.rules.iter().filter_map(|rule| Some(rule.condition.as_ref()?.0.clone()));
         let names = rules::conditions().map(str::to_owned).chain(custom);
         let frequent = matcher.unregisters.is_frequent(Instant::now());
         let message = "a network device has failed to become free 3 times in 20 minutes";
@@ -157,16 +139,10 @@ impl Probe for KernelLog {
             standing: Vec::from_iter(frequent.then(|| Sign::new(FREQUENT_UNREGISTER, "", message))),
             happened: mem::take(&mut matcher.signs),
             conditions: names
-                .map(|name| Declared {
-                    unknown: why.clone(),
-                    ..Declared::new(&name)
-                })
+                .map(|name| Declared { unknown: why.clone(), ..Declared::new(&name) })
                 .collect(),
             blind: why.iter().map(|why| Blind::new(None, why)).collect(),
-            reading: Some(Reading::KernelLog {
-                lost: matcher.lost,
-                next: matcher.after_last_sign,
-            }),
+            reading: Some(Reading::KernelLog { lost: matcher.lost, next: matcher.after_last_sign }),
             ..Observation::default()
         }
     }
@@ -181,12 +157,6 @@ impl Probe for KernelLog {
 }
 
 fn uptime(root: &Root) -> Option<Duration> {
-    Duration::try_from_secs_f64(
-        text(root.path("/proc/uptime"))?
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()?,
-    )
-    .ok()
+    Duration::try_from_secs_f64(text(root.path("/proc/uptime"))?.split(' ').next()?.parse().ok()?)
+        .ok()
 }

@@ -37,12 +37,7 @@ impl<R: Read> Reader<R> {
     /// Reads at most `lines` lines. Returns whether it has caught up.
     pub(super) fn read(&mut self, lines: usize, mut each: impl FnMut(Record)) -> io::Result<bool> {
         for _ in 0..lines {
-            match self
-                .source
-                .by_ref()
-                .take(MAX_RECORD as u64)
-                .read_until(b'\n', &mut self.line)
-            {
+            match self.source.by_ref().take(MAX_RECORD as u64).read_until(b'\n', &mut self.line) {
                 Ok(_) if self.line.ends_with(b"\n") || self.line.len() >= MAX_RECORD => {}
                 Ok(_) => return Ok(true),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(true),
@@ -51,9 +46,8 @@ impl<R: Read> Reader<R> {
                 Err(error) => return Err(error),
             }
             if let Some(record) = parse(&String::from_utf8_lossy(&mem::take(&mut self.line))) {
-                let lost = self
-                    .expected
-                    .map_or(0, |expected| record.sequence.saturating_sub(expected));
+                let lost =
+                    self.expected.map_or(0, |expected| record.sequence.saturating_sub(expected));
                 self.expected = record.sequence.checked_add(1);
                 each(Record { lost, ..record });
             }
@@ -86,11 +80,7 @@ mod tests {
 
     impl Read for Device {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            self.0
-                .pop_front()
-                .unwrap_or(Err(ErrorKind::WouldBlock))?
-                .as_bytes()
-                .read(buffer)
+            self.0.pop_front().unwrap_or(Err(ErrorKind::WouldBlock))?.as_bytes().read(buffer)
         }
     }
 
@@ -102,27 +92,14 @@ mod tests {
             Ok("2,100041,2000,-,caller=T1;second; and more\n"),
         ])));
         let mut records = Vec::new();
-        assert!(
-            reader
-                .read(100, |record| records.push((record.lost, record.text)))
-                .unwrap()
-        );
-        assert_eq!(
-            records,
-            [
-                (0, "first".to_owned()),
-                (100_000, "second; and more".to_owned())
-            ]
-        );
+        assert!(reader.read(100, |record| records.push((record.lost, record.text))).unwrap());
+        assert_eq!(records, [(0, "first".to_owned()), (100_000, "second; and more".to_owned())]);
     }
 
     #[test]
     fn a_record_that_is_half_written_waits_for_its_end() {
-        let mut reader = Reader::new(Device(VecDeque::from([
-            Ok("6,1,1,-;ha"),
-            Ok(""),
-            Ok("lf\n"),
-        ])));
+        let mut reader =
+            Reader::new(Device(VecDeque::from([Ok("6,1,1,-;ha"), Ok(""), Ok("lf\n")])));
         let mut texts = Vec::new();
         for expected in [0, 1] {
             reader.read(100, |record| texts.push(record.text)).unwrap();

@@ -15,27 +15,11 @@ use crate::{
 
 /// How the line starts, what it goes on to hold, and what that means. The first match counts.
 const RULES: [(&str, &str, Reason); 14] = [
-    (
-        "INFO: task docker:",
-        " blocked for more than ",
-        reason::DOCKER_HUNG,
-    ),
+    ("INFO: task docker:", " blocked for more than ", reason::DOCKER_HUNG),
     ("INFO: task ", " blocked for more than ", reason::TASK_HUNG),
-    (
-        "unregister_netdevice: waiting for ",
-        " to become free",
-        reason::UNREGISTER,
-    ),
-    (
-        "BUG: ",
-        "kernel NULL pointer dereference",
-        reason::KERNEL_OOPS,
-    ),
-    (
-        "Unable to handle kernel ",
-        "NULL pointer dereference",
-        reason::KERNEL_OOPS,
-    ),
+    ("unregister_netdevice: waiting for ", " to become free", reason::UNREGISTER),
+    ("BUG: ", "kernel NULL pointer dereference", reason::KERNEL_OOPS),
+    ("Unable to handle kernel ", "NULL pointer dereference", reason::KERNEL_OOPS),
     ("", "divide error: 0000", reason::KERNEL_OOPS),
     ("watchdog: BUG: soft lockup", "", reason::SOFT_LOCKUP),
     ("", "Remounting filesystem read-only", reason::REMOUNTED),
@@ -48,24 +32,17 @@ const RULES: [(&str, &str, Reason); 14] = [
 ];
 
 pub(super) fn signs(line: &str, custom: &[LogRule]) -> impl Iterator<Item = Sign> {
-    let custom = custom
-        .iter()
-        .filter(|rule| rule.pattern.0.is_match(line))
-        .map(move |rule| Sign {
-            condition: rule.condition.as_ref().map(|name| name.0.clone()),
-            ..Sign::custom(&rule.reason.0, Area::Kernel, rule.action, "", line)
-        });
+    let custom = custom.iter().filter(|rule| rule.pattern.0.is_match(line)).map(move |rule| Sign {
+        condition: rule.condition.as_ref().map(|name| name.0.clone()),
+        ..Sign::custom(&rule.reason.0, Area::Kernel, rule.action, "", line)
+    });
     built_in(line).into_iter().chain(custom)
 }
 
 /// The conditions that the built-in rules can set.
 pub(super) fn conditions() -> impl Iterator<Item = &'static str> {
     let others = [reason::CPER_FATAL, reason::FREQUENT_UNREGISTER];
-    RULES
-        .into_iter()
-        .map(|rule| rule.2)
-        .chain(others)
-        .filter_map(|reason| reason.condition)
+    RULES.into_iter().map(|rule| rule.2).chain(others).filter_map(|reason| reason.condition)
 }
 
 fn built_in(line: &str) -> Option<Sign> {
@@ -81,19 +58,15 @@ fn built_in(line: &str) -> Option<Sign> {
             .find(|(start, rest, _)| line.starts_with(start) && line.contains(rest))
             .map(|rule| rule.2)
     };
-    let reason = nvswitch(line)
-        .or_else(|| neuron(line))
-        .or_else(|| firmware(line))
-        .or_else(by_rule)?;
+    let reason =
+        nvswitch(line).or_else(|| neuron(line)).or_else(|| firmware(line)).or_else(by_rule)?;
     Some(Sign::new(reason, "", line))
 }
 
 /// Whether the line starts `NAME[PID]: `, as the report of a crash does.
 fn starts_with_process(line: &str) -> bool {
     const MAX_NAME: usize = 15;
-    let brackets = line
-        .match_indices('[')
-        .take_while(|(at, _)| *at <= MAX_NAME);
+    let brackets = line.match_indices('[').take_while(|(at, _)| *at <= MAX_NAME);
     brackets
         .filter_map(|(at, _)| line[at + 1..].split_once("]: "))
         .any(|(pid, _)| pid.parse::<u32>().is_ok())
@@ -106,16 +79,11 @@ fn nvidia(line: &str) -> Option<Sign> {
         // The line can hold a process's name, so the milder word wins.
         let fatal =
             rest.split([',', ' ']).any(|word| word == "Fatal") && !rest.contains("Nonfatal");
-        return Some(xid::sign(
-            &pci::address(address.trim_start_matches("PCI:"))?,
-            code,
-            fatal,
-        ));
+        return Some(xid::sign(&pci::address(address.trim_start_matches("PCI:"))?, code, fatal));
     }
     // Both wordings of a GPU that fell off the bus. The longer is one record of three lines.
-    let rest = ["GPU at ", "GPU ", "The NVIDIA GPU "]
-        .iter()
-        .find_map(|start| line.strip_prefix(start))?;
+    let rest =
+        ["GPU at ", "GPU ", "The NVIDIA GPU "].iter().find_map(|start| line.strip_prefix(start))?;
     let address = pci::address(rest).filter(|_| rest.contains("fallen off the bus"))?;
     Some(xid::sign(&address, 79, true))
 }
@@ -123,9 +91,8 @@ fn nvidia(line: &str) -> Option<Sign> {
 /// `nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 20034, Fatal, ...`
 fn nvswitch(line: &str) -> Option<Reason> {
     let (device, rest) = line.split_once("SXid (")?;
-    let number = device
-        .strip_prefix("nvidia-nvswitch")
-        .and_then(|device| device.strip_suffix(": "));
+    let number =
+        device.strip_prefix("nvidia-nvswitch").and_then(|device| device.strip_suffix(": "));
     if !device.is_empty() && number.is_none_or(|number| number.parse::<u32>().is_err()) {
         return None;
     }
@@ -141,10 +108,7 @@ fn neuron(line: &str) -> Option<Reason> {
     if !before.is_empty() && !before.starts_with("neuron") {
         return None;
     }
-    match error
-        .split(|c: char| !c.is_ascii_uppercase() && c != '_')
-        .next()?
-    {
+    match error.split(|c: char| !c.is_ascii_uppercase() && c != '_').next()? {
         "HBM_UNCORRECTABLE_ERROR" => Some(reason::NEURON_MEMORY),
         "SRAM_UNCORRECTABLE_ERROR" | "NC_UNCORRECTABLE_ERROR" | "DMA_ERROR" => {
             Some(reason::NEURON_ERROR)
@@ -180,21 +144,9 @@ mod tests {
                 "Xid79",
                 Replace,
             ),
-            (
-                "NVRM: Xid (0000:03:00): 48, An uncorrectable double bit error",
-                "Xid48",
-                Reboot,
-            ),
-            (
-                "NVRM: Xid (PCI:0000:53:00): 45, pid=7, name=python, Ch 00000010",
-                "Xid45",
-                Ignore,
-            ),
-            (
-                "NVRM: Xid (PCI:0000:53:00): 31, pid=7, name=python, MMU Fault",
-                "Xid31",
-                Event,
-            ),
+            ("NVRM: Xid (0000:03:00): 48, An uncorrectable double bit error", "Xid48", Reboot),
+            ("NVRM: Xid (PCI:0000:53:00): 45, pid=7, name=python, Ch 00000010", "Xid45", Ignore),
+            ("NVRM: Xid (PCI:0000:53:00): 31, pid=7, name=python, MMU Fault", "Xid31", Event),
             ("NVRM: Xid (PCI:0000:53:00): 9001, new", "Xid9001", Event),
             (
                 "NVRM: Xid (PCI:0008:01:00): 149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 08",
@@ -206,11 +158,7 @@ mod tests {
                 "Xid145",
                 Event,
             ),
-            (
-                "NVRM: GPU 0000:53:00.0: GPU has fallen off the bus.",
-                "Xid79",
-                Replace,
-            ),
+            ("NVRM: GPU 0000:53:00.0: GPU has fallen off the bus.", "Xid79", Replace),
             (
                 r"NVRM: The NVIDIA GPU 0000:53:00.0\x0aNVRM: (PCI ID: 10de:2330) installed in this system has\x0aNVRM: fallen off the bus and is not responding to commands.",
                 "Xid79",
@@ -226,56 +174,28 @@ mod tests {
                 "NvSwitchError",
                 Event,
             ),
-            (
-                "NEURON_HW_ERR=HBM_UNCORRECTABLE_ERROR nd-id=3",
-                "NeuronMemoryError",
-                Replace,
-            ),
-            (
-                "neuron:report: NEURON_HW_ERR=DMA_ERROR",
-                "NeuronHardwareError",
-                Reboot,
-            ),
+            ("NEURON_HW_ERR=HBM_UNCORRECTABLE_ERROR nd-id=3", "NeuronMemoryError", Replace),
+            ("neuron:report: NEURON_HW_ERR=DMA_ERROR", "NeuronHardwareError", Reboot),
             (
                 "Memory cgroup out of memory: Killed process 12 (java) total-vm:9kB",
                 "OOMKilling",
                 Event,
             ),
-            (
-                "INFO: task kworker/0:1:33 blocked for more than 120 seconds.",
-                "TaskHung",
-                Event,
-            ),
-            (
-                "INFO: task docker:20744 blocked for more than 120 seconds.",
-                "DockerHung",
-                Report,
-            ),
+            ("INFO: task kworker/0:1:33 blocked for more than 120 seconds.", "TaskHung", Event),
+            ("INFO: task docker:20744 blocked for more than 120 seconds.", "DockerHung", Report),
             (
                 "BUG: kernel NULL pointer dereference, address: 0000000000000008",
                 "KernelOops",
                 Event,
             ),
-            (
-                "EXT4-fs error (device nvme1n1): ext4_lookup:1855: inode #2",
-                "Ext4Error",
-                Event,
-            ),
-            (
-                "EXT4-fs (nvme1n1): Remounting filesystem read-only",
-                "FilesystemIsReadOnly",
-                Report,
-            ),
+            ("EXT4-fs error (device nvme1n1): ext4_lookup:1855: inode #2", "Ext4Error", Event),
+            ("EXT4-fs (nvme1n1): Remounting filesystem read-only", "FilesystemIsReadOnly", Report),
             (
                 "XFS (nvme0n1p1): Log I/O Error (0x2) detected at xlog_ioend_work [xfs].  Shutting down filesystem.",
                 "XfsHasShutdown",
                 Report,
             ),
-            (
-                "{1}[Hardware Error]: event severity: fatal",
-                "CperHardwareErrorFatal",
-                Replace,
-            ),
+            ("{1}[Hardware Error]: event severity: fatal", "CperHardwareErrorFatal", Replace),
             (
                 "{12}[Hardware Error]: event severity: corrected",
                 "CperHardwareErrorCorrected",
@@ -284,11 +204,7 @@ mod tests {
         ];
         for (line, reason, action) in cases {
             let sign = built_in(line).unwrap_or_else(|| panic!("{line}"));
-            assert_eq!(
-                (sign.reason.as_str(), sign.action),
-                (*reason, *action),
-                "{line}"
-            );
+            assert_eq!((sign.reason.as_str(), sign.action), (*reason, *action), "{line}");
         }
     }
 

@@ -86,15 +86,10 @@ impl PluginFile {
         let file: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| error.to_string())?;
         let is_declared = |rule: &Rule| {
-            file.conditions
-                .iter()
-                .flatten()
-                .any(|healthy| healthy.name.0 == rule.condition)
+            file.conditions.iter().flatten().any(|healthy| healthy.name.0 == rule.condition)
         };
-        if let Some(rule) = file
-            .rules
-            .iter()
-            .find(|rule| rule.kind == RuleKind::Permanent && !is_declared(rule))
+        if let Some(rule) =
+            file.rules.iter().find(|rule| rule.kind == RuleKind::Permanent && !is_declared(rule))
         {
             return Err(format!(
                 "the rule {} sets the condition {:?}; add that to \"conditions\"",

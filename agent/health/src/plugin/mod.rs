@@ -27,21 +27,14 @@ pub(crate) struct Plugins {
 
 impl Plugins {
     pub(crate) fn new(plugin: &Plugin, root: Root) -> Self {
-        Self {
-            plugin: plugin.clone(),
-            root,
-            interval: None,
-        }
+        Self { plugin: plugin.clone(), root, interval: None }
     }
 
     fn script(&self, file: &PluginFile, rule: &Rule) -> Script {
         Script {
             path: self.root.path(&rule.path),
             args: rule.args.clone().unwrap_or_default(),
-            limit: rule
-                .timeout
-                .map_or(Duration::MAX, |limit| limit.0)
-                .min(file.settings.timeout.0),
+            limit: rule.timeout.map_or(Duration::MAX, |limit| limit.0).min(file.settings.timeout.0),
             max_chars: file.settings.max_output_length,
         }
     }
@@ -59,15 +52,9 @@ impl Probe for Plugins {
             }
         };
         self.interval = Some(file.settings.invoke_interval.0);
-        let runs: Vec<_> = file
-            .rules
-            .iter()
-            .map(|rule| self.script(&file, rule).run())
-            .collect();
-        let outcomes = futures::stream::iter(runs)
-            .buffered(file.settings.concurrency.get())
-            .collect()
-            .await;
+        let runs: Vec<_> = file.rules.iter().map(|rule| self.script(&file, rule).run()).collect();
+        let outcomes =
+            futures::stream::iter(runs).buffered(file.settings.concurrency.get()).collect().await;
         judge(&self.plugin, &file, outcomes)
     }
 
@@ -79,25 +66,12 @@ impl Probe for Plugins {
 fn judge(plugin: &Plugin, file: &PluginFile, outcomes: Vec<Outcome>) -> Observation {
     let mut seen = Observation::default();
     for healthy in file.conditions.iter().flatten() {
-        let (name, reason, message) = (
-            healthy.name.0.clone(),
-            healthy.reason.0.clone(),
-            healthy.message.clone(),
-        );
-        seen.conditions.push(Declared {
-            name,
-            reason,
-            message,
-            unknown: None,
-        });
+        let (name, reason, message) =
+            (healthy.name.0.clone(), healthy.reason.0.clone(), healthy.message.clone());
+        seen.conditions.push(Declared { name, reason, message, unknown: None });
     }
     for (rule, outcome) in file.rules.iter().zip(outcomes) {
-        let subject = format!(
-            "{} {} {}",
-            plugin.file.display(),
-            rule.condition,
-            rule.reason.0
-        );
+        let subject = format!("{} {} {}", plugin.file.display(), rule.condition, rule.reason.0);
         let sign = |action, said: &str| {
             let message = if said.is_empty() {
                 format!("{} found a problem", rule.path)
@@ -113,17 +87,12 @@ fn judge(plugin: &Plugin, file: &PluginFile, outcomes: Vec<Outcome>) -> Observat
             }
             (Outcome::Problem(said), RuleKind::Permanent) => {
                 let sign = sign(plugin.action.unwrap_or(Action::Report), &said);
-                seen.standing.push(Sign {
-                    condition: Some(rule.condition.clone()),
-                    ..sign
-                });
+                seen.standing.push(Sign { condition: Some(rule.condition.clone()), ..sign });
             }
             (Outcome::Unknown(why), RuleKind::Permanent) => {
                 let blind = Blind::new(Some(&subject), why);
-                if let Some(declared) = seen
-                    .conditions
-                    .iter_mut()
-                    .find(|declared| declared.name == rule.condition)
+                if let Some(declared) =
+                    seen.conditions.iter_mut().find(|declared| declared.name == rule.condition)
                 {
                     declared.unknown = Some(blind.why.clone());
                 }
@@ -154,20 +123,9 @@ mod tests {
             "rules": [{"type": kind, "condition": "LicenceProblem", "reason": "LicenceExpired", "path": "./sh", "args": ["-c", script], "timeout": limit}],
         });
         rig.machine
-            .write(
-                "plugin.json",
-                format!("\u{feff}{file:#}").replace('\n', "\r\n"),
-            )
+            .write("plugin.json", format!("\u{feff}{file:#}").replace('\n', "\r\n"))
             .unwrap();
-        Plugins::new(
-            &Plugin {
-                file: "/plugin.json".into(),
-                action: None,
-            },
-            rig.root(),
-        )
-        .look()
-        .await
+        Plugins::new(&Plugin { file: "/plugin.json".into(), action: None }, rig.root()).look().await
     }
 
     #[tokio::test]
@@ -177,20 +135,12 @@ mod tests {
         assert!(fine.standing.is_empty() && fine.blind.is_empty());
         assert_eq!(fine.conditions[0].reason, "LicenceIsValid");
 
-        let problem = look(
-            &rig,
-            "permanent",
-            "echo '  it ran out on Monday'; seq 100000; exit 1",
-            "60s",
-        )
-        .await;
+        let problem =
+            look(&rig, "permanent", "echo '  it ran out on Monday'; seq 100000; exit 1", "60s")
+                .await;
         let sign = &problem.standing[0];
         assert_eq!(
-            (
-                sign.message.as_str(),
-                sign.action,
-                sign.condition.as_deref()
-            ),
+            (sign.message.as_str(), sign.action, sign.condition.as_deref()),
             ("it ran out o", Action::Report, Some("LicenceProblem"))
         );
 
@@ -212,13 +162,9 @@ mod tests {
     async fn a_script_past_its_limit_is_unknown_and_is_killed_with_its_children() {
         let rig = Rig::new();
         let marker = rig.root().path("marker").display().to_string();
-        let seen = look(
-            &rig,
-            "permanent",
-            &format!("sh -c 'sleep 600; :' {marker} & wait"),
-            "200ms",
-        )
-        .await;
+        let seen =
+            look(&rig, "permanent", &format!("sh -c 'sleep 600; :' {marker} & wait"), "200ms")
+                .await;
         assert!(seen.blind[0].why.contains("did not finish in 200ms"));
         rig.until(|| rig.processes_naming("marker") == 0).await;
     }

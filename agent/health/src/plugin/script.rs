@@ -42,33 +42,17 @@ impl Script {
 
     async fn output(&self) -> io::Result<(Option<i32>, String)> {
         let mut command = Command::new(&self.path);
-        command
-            .args(&self.args)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.args(&self.args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(0).spawn()?;
-        let _group = child
-            .id()
-            .and_then(|id| i32::try_from(id).ok())
-            .map(|id| Group(Pid::from_raw(id)));
+        let _group =
+            child.id().and_then(|id| i32::try_from(id).ok()).map(|id| Group(Pid::from_raw(id)));
         let mut stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut said = Vec::new();
-        (&mut stdout)
-            .take(MAX_OUTPUT)
-            .read_to_end(&mut said)
-            .await?;
+        (&mut stdout).take(MAX_OUTPUT).read_to_end(&mut said).await?;
         // Closing the pipe instead would kill a talkative script, and lose its verdict.
         tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await?;
         let code = child.wait().await?.code();
-        Ok((
-            code,
-            String::from_utf8_lossy(&said)
-                .trim()
-                .chars()
-                .take(self.max_chars)
-                .collect(),
-        ))
+        Ok((code, String::from_utf8_lossy(&said).trim().chars().take(self.max_chars).collect()))
     }
 }
 

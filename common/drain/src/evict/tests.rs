@@ -22,10 +22,7 @@ async fn serve(pods: &[(&str, i32)]) -> (Drainer, Arc<Mutex<Vec<String>>>) {
     let calls = Arc::new(Mutex::new(Vec::new()));
     let (evictions, deletions) = (calls.clone(), calls.clone());
     let evict = async move |Path(name): Path<String>, Json(body): Json<Value>| {
-        assert_eq!(
-            body["deleteOptions"]["preconditions"]["uid"],
-            format!("uid-{name}")
-        );
+        assert_eq!(body["deleteOptions"]["preconditions"]["uid"], format!("uid-{name}"));
         evictions.lock().unwrap().push(format!("evict {name}"));
         let (code, cause) = match &*name {
             "budgeted" => (429, "DisruptionBudget"),
@@ -51,28 +48,19 @@ async fn serve(pods: &[(&str, i32)]) -> (Drainer, Arc<Mutex<Vec<String>>>) {
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, routes).into_future());
     drover_protocol::transport::install_crypto_provider();
-    (
-        Drainer::new(kube::Config::new(url.parse().unwrap())).unwrap(),
-        calls,
-    )
+    (Drainer::new(kube::Config::new(url.parse().unwrap())).unwrap(), calls)
 }
 
 #[tokio::test]
 async fn a_held_pod_is_asked_once_and_holds_up_no_other() {
     let (drainer, calls) = serve(&[("free", 3), ("gone", 2), ("twice", 1), ("budgeted", 0)]).await;
-    let progress = drainer
-        .pass("n", &Policy::default(), Timestamp::now())
-        .await
-        .unwrap();
+    let progress = drainer.pass("n", &Policy::default(), Timestamp::now()).await.unwrap();
     assert_eq!(
         *calls.lock().unwrap(),
         ["evict budgeted", "evict twice", "evict gone", "evict free"]
     );
-    let remaining: Vec<_> = progress
-        .remaining
-        .iter()
-        .map(|(pod, hold)| format!("{pod} {hold}"))
-        .collect();
+    let remaining: Vec<_> =
+        progress.remaining.iter().map(|(pod, hold)| format!("{pod} {hold}")).collect();
     assert_eq!(
         remaining,
         [
@@ -87,14 +75,8 @@ async fn a_held_pod_is_asked_once_and_holds_up_no_other() {
 async fn at_the_last_moment_only_pods_that_cannot_be_evicted_are_deleted() {
     let (drainer, calls) = serve(&[("free", 1), ("budgeted", 0)]).await;
     let now = Timestamp::now();
-    let policy = Policy {
-        deadline: Some(now),
-        ..Policy::default()
-    };
+    let policy = Policy { deadline: Some(now), ..Policy::default() };
     let progress = drainer.pass("n", &policy, now).await.unwrap();
-    assert_eq!(
-        *calls.lock().unwrap(),
-        ["evict budgeted", "delete budgeted", "evict free"]
-    );
+    assert_eq!(*calls.lock().unwrap(), ["evict budgeted", "delete budgeted", "evict free"]);
     assert_eq!((progress.evicted.len(), progress.deleted.len()), (1, 1));
 }

@@ -13,27 +13,15 @@ fn pod(metadata: Value, mut spec: Value) -> Pod {
 }
 
 fn steps(pods: &[Pod], policy: &Policy, second: i64) -> Vec<Step> {
-    plan(pods, policy, at(second))
-        .into_iter()
-        .map(|task| task.step)
-        .collect()
+    plan(pods, policy, at(second)).into_iter().map(|task| task.step).collect()
 }
 
 fn by(second: i64) -> Policy {
-    Policy {
-        deadline: Some(at(second)),
-        ..Policy::default()
-    }
+    Policy { deadline: Some(at(second)), ..Policy::default() }
 }
 
-const EVICT: Step = Step::Evict {
-    grace: None,
-    or_delete: false,
-};
-const FORCE: Step = Step::Evict {
-    grace: None,
-    or_delete: true,
-};
+const EVICT: Step = Step::Evict { grace: None, or_delete: false };
+const FORCE: Step = Step::Evict { grace: None, or_delete: true };
 
 #[test]
 fn pods_that_would_come_back_or_are_done_are_left_alone() {
@@ -53,68 +41,32 @@ fn pods_that_would_come_back_or_are_done_are_left_alone() {
         finished,
         tolerant(95),
     ];
-    let policy = Policy {
-        started: Some(at(90)),
-        ..Policy::default()
-    };
+    let policy = Policy { started: Some(at(90)), ..Policy::default() };
     assert_eq!(steps(&pods, &policy, 100), []);
     assert_eq!(steps(&[tolerant(10)], &policy, 100), [EVICT]);
 }
 
 #[test]
 fn do_not_disrupt_holds_for_ever_or_until_the_last_moment() {
-    let pods = [pod(
-        json!({"annotations": {DO_NOT_DISRUPT: "true"}}),
-        json!({}),
-    )];
-    assert_eq!(
-        steps(&pods, &Policy::default(), 1_000_000),
-        [Step::Wait(Hold::DoNotDisrupt)]
-    );
+    let pods = [pod(json!({"annotations": {DO_NOT_DISRUPT: "true"}}), json!({}))];
+    assert_eq!(steps(&pods, &Policy::default(), 1_000_000), [Step::Wait(Hold::DoNotDisrupt)]);
     assert_eq!(steps(&pods, &by(120), 84), [Step::Wait(Hold::DoNotDisrupt)]);
     assert_eq!(steps(&pods, &by(120), 85), [FORCE]);
-    assert_eq!(
-        steps(
-            &pods,
-            &Policy {
-                respect_do_not_disrupt: false,
-                ..by(120)
-            },
-            0
-        ),
-        [EVICT]
-    );
+    assert_eq!(steps(&pods, &Policy { respect_do_not_disrupt: false, ..by(120) }, 0), [EVICT]);
 }
 
 #[test]
 fn do_not_disrupt_for_a_duration_runs_out() {
-    let pods = [pod(
-        json!({"annotations": {DO_NOT_DISRUPT: "1h30m"}}),
-        json!({}),
-    )];
-    assert_eq!(
-        steps(&pods, &Policy::default(), 5399),
-        [Step::Wait(Hold::DoNotDisrupt)]
-    );
+    let pods = [pod(json!({"annotations": {DO_NOT_DISRUPT: "1h30m"}}), json!({}))];
+    assert_eq!(steps(&pods, &Policy::default(), 5399), [Step::Wait(Hold::DoNotDisrupt)]);
     assert_eq!(steps(&pods, &Policy::default(), 5400), [EVICT]);
 }
 
 #[test]
 fn a_long_grace_period_is_cut_to_the_time_left_without_overriding_the_budget_early() {
-    let pods = [pod(
-        json!({}),
-        json!({"terminationGracePeriodSeconds": 3600}),
-    )];
-    let policy = Policy {
-        max_reserve: Some(SignedDuration::from_secs(60)),
-        ..by(120)
-    };
-    let cut = |grace, or_delete| {
-        [Step::Evict {
-            grace: Some(grace),
-            or_delete,
-        }]
-    };
+    let pods = [pod(json!({}), json!({"terminationGracePeriodSeconds": 3600}))];
+    let policy = Policy { max_reserve: Some(SignedDuration::from_secs(60)), ..by(120) };
+    let cut = |grace, or_delete| [Step::Evict { grace: Some(grace), or_delete }];
     assert_eq!(steps(&pods, &policy, 0), cut(115, false));
     assert_eq!(steps(&pods, &policy, 55), cut(60, true));
     assert_eq!(steps(&pods, &policy, 500), cut(5, true));
@@ -128,24 +80,15 @@ fn a_pod_already_terminating_past_the_deadline_is_hurried_once() {
             json!({"terminationGracePeriodSeconds": 600}),
         )]
     };
-    assert_eq!(
-        steps(&terminating(600), &by(220), 100),
-        [Step::Hurry { grace: 215 }]
-    );
-    assert_eq!(
-        steps(&terminating(215), &by(220), 101),
-        [Step::Wait(Hold::Terminating)]
-    );
+    assert_eq!(steps(&terminating(600), &by(220), 100), [Step::Hurry { grace: 215 }]);
+    assert_eq!(steps(&terminating(215), &by(220), 101), [Step::Wait(Hold::Terminating)]);
 }
 
 #[test]
 fn critical_pods_wait_for_the_others_while_there_is_time() {
     let critical = pod(json!({}), json!({"priority": CRITICAL_PRIORITY}));
     let pods = [critical, pod(json!({}), json!({"priority": 5}))];
-    assert_eq!(
-        steps(&pods, &by(120), 0),
-        [EVICT, Step::Wait(Hold::OthersFirst)]
-    );
+    assert_eq!(steps(&pods, &by(120), 0), [EVICT, Step::Wait(Hold::OthersFirst)]);
     assert_eq!(steps(&pods, &by(120), 70), [EVICT, EVICT]);
     assert_eq!(steps(&pods[..1], &by(120), 0), [EVICT]);
 }

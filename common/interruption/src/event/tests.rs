@@ -14,11 +14,7 @@ fn read(event: &Value) -> Vec<String> {
 }
 
 fn spot(action: &str) -> Value {
-    envelope(
-        "aws.ec2",
-        SPOT,
-        json!({"instance-id": "i-0a", "instance-action": action}),
-    )
+    envelope("aws.ec2", SPOT, json!({"instance-id": "i-0a", "instance-action": action}))
 }
 
 fn health(status: &str, entities: Value) -> Value {
@@ -32,10 +28,7 @@ fn health(status: &str, entities: Value) -> Value {
 
 #[test]
 fn spot_gives_two_minutes_unless_it_hibernates() {
-    assert_eq!(
-        read(&spot("stop")),
-        ["spot-interruption (stop) of i-0a, due 2030-06-01T08:02:00Z"]
-    );
+    assert_eq!(read(&spot("stop")), ["spot-interruption (stop) of i-0a, due 2030-06-01T08:02:00Z"]);
     assert_eq!(
         read(&spot("hibernate")),
         ["spot-interruption (hibernate) of i-0a, due 2030-06-01T08:00:00Z"]
@@ -46,11 +39,7 @@ fn spot_gives_two_minutes_unless_it_hibernates() {
 fn a_reservation_warning_with_no_time_gives_two_minutes() {
     let detail_type = "EC2 Capacity Reservation Instance Interruption Warning";
     assert_eq!(
-        read(&envelope(
-            "aws.ec2",
-            detail_type,
-            json!({"instance-id": "i-0a"})
-        )),
+        read(&envelope("aws.ec2", detail_type, json!({"instance-id": "i-0a"}))),
         ["capacity-reservation-interruption of i-0a, due 2030-06-01T08:02:00Z"]
     );
 }
@@ -59,11 +48,7 @@ fn a_reservation_warning_with_no_time_gives_two_minutes() {
 fn only_states_that_end_service_are_notices() {
     let state = |state| {
         let detail = json!({"instance-id": "i-0a", "state": state});
-        read(&envelope(
-            "aws.ec2",
-            "EC2 Instance State-change Notification",
-            detail,
-        ))
+        read(&envelope("aws.ec2", "EC2 Instance State-change Notification", detail))
     };
     assert_eq!(state("stopping"), ["state-change (stopping) of i-0a"]);
     assert!(state("pending").is_empty());
@@ -84,22 +69,12 @@ fn a_lifecycle_action_keeps_its_hook_with_or_without_an_envelope() {
         "AutoScalingGroupName": "web", "LifecycleHookName": "drain", "LifecycleActionToken": "t",
         "Destination": "WarmPool", "NotificationMetadata": spot("stop").to_string(),
     });
-    let wrapped = envelope(
-        "aws.autoscaling",
-        "EC2 Instance-terminate Lifecycle Action",
-        action.clone(),
-    );
+    let wrapped =
+        envelope("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action", action.clone());
     for event in [action, wrapped] {
         assert_eq!(read(&event), ["asg-terminate of i-0a"]);
-        let hook = parse_event(&event.to_string())
-            .unwrap()
-            .remove(0)
-            .hook
-            .unwrap();
-        assert_eq!(
-            (&*hook.group, &*hook.name, hook.token.as_deref()),
-            ("web", "drain", Some("t"))
-        );
+        let hook = parse_event(&event.to_string()).unwrap().remove(0).hook.unwrap();
+        assert_eq!((&*hook.group, &*hook.name, hook.token.as_deref()), ("web", "drain", Some("t")));
         assert!(hook.to_warm_pool);
     }
 }
@@ -140,12 +115,7 @@ fn json_of_any_other_shape_carries_no_notice() {
 
 #[test]
 fn a_body_that_is_cut_short_too_deep_or_too_large_is_unreadable() {
-    for body in [
-        String::new(),
-        "{\"a\":".into(),
-        "[".repeat(100_000),
-        " ".repeat(MAX_BODY) + "1",
-    ] {
+    for body in [String::new(), "{\"a\":".into(), "[".repeat(100_000), " ".repeat(MAX_BODY) + "1"] {
         assert!(parse_event(&body).is_err());
     }
 }
@@ -159,11 +129,7 @@ fn every_date_format_that_aws_uses_is_read() {
         "08 Jun 2030 03:00:00 GMT",
         "Sat, 08 Jun 2030 03:00:00 GMT",
     ] {
-        assert_eq!(
-            parse_time(text),
-            "2030-06-08T03:00:00Z".parse().ok(),
-            "{text}"
-        );
+        assert_eq!(parse_time(text), "2030-06-08T03:00:00Z".parse().ok(), "{text}");
     }
     assert_eq!(parse_time(""), None);
 }

@@ -39,17 +39,11 @@ async fn serve(mut messages: Vec<Value>) -> (Queue, mpsc::UnboundedReceiver<Stri
     let messages = Arc::new(Mutex::new(messages));
     let (settled, calls) = mpsc::unbounded_channel();
     let sqs = async move |headers: HeaderMap, body: String| {
-        let action = headers["x-amz-target"]
-            .to_str()
-            .unwrap()
-            .replace("AmazonSQS.", "");
+        let action = headers["x-amz-target"].to_str().unwrap().replace("AmazonSQS.", "");
         if action != "ReceiveMessage" {
             let request: Value = serde_json::from_str(&body).unwrap();
             settled
-                .send(format!(
-                    "{action} {}",
-                    request["ReceiptHandle"].as_str().unwrap()
-                ))
+                .send(format!("{action} {}", request["ReceiptHandle"].as_str().unwrap()))
                 .unwrap();
             return "{}".to_owned();
         }
@@ -70,10 +64,7 @@ async fn serve(mut messages: Vec<Value>) -> (Queue, mpsc::UnboundedReceiver<Stri
         )))
         .region(Region::new("eu-west-1"))
         .endpoint_url(&url);
-    (
-        Queue::new(&config.build(), format!("{url}/1/events")),
-        calls,
-    )
+    (Queue::new(&config.build(), format!("{url}/1/events")), calls)
 }
 
 #[tokio::test]
@@ -110,25 +101,10 @@ async fn no_unreadable_foreign_or_stuck_message_holds_up_a_spot_warning() {
             "DeleteMessage test",
         ]
     );
-    let mut counted: Vec<_> = recipient
-        .0
-        .lock()
-        .unwrap()
-        .iter()
-        .map(|outcome| outcome.as_str())
-        .collect();
+    let mut counted: Vec<_> =
+        recipient.0.lock().unwrap().iter().map(|outcome| outcome.as_str()).collect();
     counted.sort();
-    assert_eq!(
-        counted,
-        [
-            "foreign",
-            "irrelevant",
-            "left",
-            "left",
-            "recorded",
-            "unreadable"
-        ]
-    );
+    assert_eq!(counted, ["foreign", "irrelevant", "left", "left", "recorded", "unreadable"]);
 }
 
 #[tokio::test]

@@ -24,10 +24,7 @@ fn assert_golden<T: Serialize + DeserializeOwned + PartialEq + Debug>(message: T
     assert_eq!(ciborium::from_reader::<T, _>(golden).unwrap(), message);
     let frame = encode(&message).unwrap();
     assert_eq!(frame[..4], (golden.len() as u32).to_be_bytes());
-    assert_eq!(
-        frame[4..].escape_ascii().to_string(),
-        golden.escape_ascii().to_string()
-    );
+    assert_eq!(frame[4..].escape_ascii().to_string(), golden.escape_ascii().to_string());
 }
 
 #[test]
@@ -37,16 +34,12 @@ fn a_relay_and_its_reply_keep_their_bytes() {
         ..Notice::new(NoticeKind::SpotInterruption, "i-0abc".parse().unwrap())
     };
     assert_golden(
-        AgentRequest::Relay {
-            notice: Box::new(notice),
-        },
+        AgentRequest::Relay { notice: Box::new(notice) },
         b"\xa2\x64type\x65relay\x66notice\xa3\x64kind\x71spot-interruption\
           \x6ainstanceId\x66i-0abc\x68deadline\x742031-03-04T10:02:00Z",
     );
     assert_golden(
-        CoordinatorReply::Relayed {
-            disposition: Disposition::Recorded,
-        },
+        CoordinatorReply::Relayed { disposition: Disposition::Recorded },
         b"\xa2\x64type\x67relayed\x6bdisposition\x68recorded",
     );
 }
@@ -54,20 +47,11 @@ fn a_relay_and_its_reply_keep_their_bytes() {
 #[test]
 fn orders_keep_their_bytes() {
     let node = NodeOrders {
-        drain: Some(DrainOrder {
-            reason: "repair".into(),
-            deadline: None,
-        }),
-        reboot: Some(RebootOrder {
-            boot_id: "b1".into(),
-        }),
+        drain: Some(DrainOrder { reason: "repair".into(), deadline: None }),
+        reboot: Some(RebootOrder { boot_id: "b1".into() }),
     };
     assert_golden(
-        CoordinatorRequest::Orders(Orders {
-            generation: 7,
-            read_queue: true,
-            node: Some(node),
-        }),
+        CoordinatorRequest::Orders(Orders { generation: 7, read_queue: true, node: Some(node) }),
         b"\xa4\x64type\x66orders\x6ageneration\x07\x69readQueue\xf5\x64node\xa2\
           \x65drain\xa2\x66reason\x66repair\x68deadline\xf6\x66reboot\xa1\x66bootId\x62b1",
     );
@@ -82,10 +66,7 @@ fn an_enrolment_keeps_its_bytes() {
         signature: "S".into(),
     };
     assert_golden(
-        AgentRequest::Enrol {
-            csr: "C".into(),
-            proof,
-        },
+        AgentRequest::Enrol { csr: "C".into(), proof },
         b"\xa3\x64type\x65enrol\x63csr\x61C\x65proof\xa4\x6baccessKeyId\x62AK\x64date\x61D\
           \x6csessionToken\x61T\x69signature\x61S",
     );
@@ -94,14 +75,8 @@ fn an_enrolment_keeps_its_bytes() {
 #[test]
 fn a_message_from_a_newer_peer_is_unknown_and_not_an_error() {
     let body = bytes(cbor!({"type" => "defragment", "depth" => [1, 2]}));
-    assert_eq!(
-        decode::<AgentRequest>(&body).unwrap(),
-        AgentRequest::Unknown
-    );
-    assert_eq!(
-        decode::<CoordinatorRequest>(&body).unwrap(),
-        CoordinatorRequest::Unknown
-    );
+    assert_eq!(decode::<AgentRequest>(&body).unwrap(), AgentRequest::Unknown);
+    assert_eq!(decode::<CoordinatorRequest>(&body).unwrap(), CoordinatorRequest::Unknown);
 }
 
 #[test]
@@ -111,9 +86,7 @@ fn a_status_from_a_newer_agent_keeps_what_is_known() {
         "notices" => [{"kind" => "meteor", "instanceId" => "i-0abc", "size" => 3}],
         "drain" => {"phase" => "evicting", "reason" => "spot", "podsLeft" => 2},
     }));
-    let AgentRequest::Status(status) = decode(&body).unwrap() else {
-        panic!()
-    };
+    let AgentRequest::Status(status) = decode(&body).unwrap() else { panic!() };
     assert_eq!(status.node_name.as_deref().unwrap(), "b1");
     assert_eq!(status.notices[0].kind, NoticeKind::Unknown);
     assert_eq!(status.drain.unwrap().pods_left, 2);
@@ -123,24 +96,13 @@ fn a_status_from_a_newer_agent_keeps_what_is_known() {
 fn an_oversized_frame_is_refused_from_its_length_alone() {
     let outcome = block_on(read::<AgentRequest>(&mut &[0xff; 4][..]));
     assert!(matches!(outcome, Err(ExchangeError::TooLarge(_))));
-    assert!(matches!(
-        encode(&"x".repeat(MAX_FRAME)),
-        Err(ExchangeError::TooLarge(_))
-    ));
+    assert!(matches!(encode(&"x".repeat(MAX_FRAME)), Err(ExchangeError::TooLarge(_))));
 }
 
 #[test]
 fn deep_nesting_is_malformed_and_does_not_overflow_the_stack() {
-    let body = [
-        b"\xa2\x64type\x66status\x61x".as_slice(),
-        &[0x81; 100_000],
-        &[0],
-    ]
-    .concat();
-    assert!(matches!(
-        decode::<AgentRequest>(&body),
-        Err(ExchangeError::Malformed(_))
-    ));
+    let body = [b"\xa2\x64type\x66status\x61x".as_slice(), &[0x81; 100_000], &[0]].concat();
+    assert!(matches!(decode::<AgentRequest>(&body), Err(ExchangeError::Malformed(_))));
 }
 
 proptest! {

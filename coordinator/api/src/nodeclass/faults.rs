@@ -66,10 +66,8 @@ impl Faults {
         message: impl fmt::Display,
     ) {
         if wrong {
-            self.0.push(ClassFault {
-                field: format!("spec.{field}"),
-                message: message.to_string(),
-            });
+            self.0
+                .push(ClassFault { field: format!("spec.{field}"), message: message.to_string() });
         }
     }
 }
@@ -116,18 +114,10 @@ fn selectors(spec: &EC2NodeClassSpec, faults: &mut Faults) {
         );
     };
     for (i, it) in spec.subnet_selector_terms.iter().enumerate() {
-        term(
-            format!("subnetSelectorTerms[{i}]"),
-            &[&it.id, &it.name],
-            &it.tags,
-        );
+        term(format!("subnetSelectorTerms[{i}]"), &[&it.id, &it.name], &it.tags);
     }
     for (i, it) in spec.security_group_selector_terms.iter().enumerate() {
-        term(
-            format!("securityGroupSelectorTerms[{i}]"),
-            &[&it.id, &it.name],
-            &it.tags,
-        );
+        term(format!("securityGroupSelectorTerms[{i}]"), &[&it.id, &it.name], &it.tags);
     }
     for (i, it) in spec.ami_selector_terms.iter().enumerate() {
         term(
@@ -138,11 +128,7 @@ fn selectors(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     }
     for (i, it) in spec.capacity_reservation_selector_terms.iter().enumerate() {
         if it.instance_match_criteria.is_none() {
-            term(
-                format!("capacityReservationSelectorTerms[{i}]"),
-                &[&it.id],
-                &it.tags,
-            );
+            term(format!("capacityReservationSelectorTerms[{i}]"), &[&it.id], &it.tags);
         }
     }
     if let Some(it) = &spec.placement_group_selector {
@@ -171,12 +157,8 @@ fn images(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     }
     for (i, term) in terms.iter().enumerate() {
         let searches = term.name.is_some() || term.owner.is_some() || !term.tags.is_empty();
-        let ways = [
-            term.alias.is_some(),
-            term.id.is_some(),
-            term.ssm_parameter.is_some(),
-            searches,
-        ];
+        let ways =
+            [term.alias.is_some(), term.id.is_some(), term.ssm_parameter.is_some(), searches];
         let mixed = ways.iter().filter(|used| **used).count() > 1;
         faults.when(
             mixed,
@@ -208,10 +190,7 @@ fn images(spec: &EC2NodeClassSpec, faults: &mut Faults) {
         faults.when(
             clash,
             "amiFamily",
-            format!(
-                "the alias is of family {}; remove amiFamily or make them agree",
-                alias.family
-            ),
+            format!("the alias is of family {}; remove amiFamily or make them agree", alias.family),
         );
     }
 }
@@ -222,30 +201,14 @@ fn identity(spec: &EC2NodeClassSpec, faults: &mut Faults) {
         "role",
         "set role or instanceProfile, not both",
     );
-    for (field, name) in [
-        ("role", &spec.role),
-        ("instanceProfile", &spec.instance_profile),
-    ] {
-        let wrong = name
-            .as_ref()
-            .is_some_and(|name| name.is_empty() || name.starts_with("arn:"));
-        faults.when(
-            wrong,
-            field,
-            "give the name, which is what follows the last / of the ARN",
-        );
+    for (field, name) in [("role", &spec.role), ("instanceProfile", &spec.instance_profile)] {
+        let wrong = name.as_ref().is_some_and(|name| name.is_empty() || name.starts_with("arn:"));
+        faults.when(wrong, field, "give the name, which is what follows the last / of the ARN");
     }
-    let closed = spec
-        .metadata_options
-        .as_ref()
-        .and_then(|it| it.http_endpoint)
-        == Some(Switch::Disabled);
+    let closed =
+        spec.metadata_options.as_ref().and_then(|it| it.http_endpoint) == Some(Switch::Disabled);
     let message = "the agent needs the metadata service; enable it, or set agent.enabled to false";
-    faults.when(
-        closed && spec.has_agent(),
-        "metadataOptions.httpEndpoint",
-        message,
-    );
+    faults.when(closed && spec.has_agent(), "metadataOptions.httpEndpoint", message);
 }
 
 /// What only a generated template can carry would be ignored beside the user's own.
@@ -253,50 +216,25 @@ fn own_template(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     let Some(name) = &spec.launch_template else {
         return;
     };
-    faults.when(
-        name.is_empty(),
-        "launchTemplate",
-        "give the template's name",
-    );
+    faults.when(name.is_empty(), "launchTemplate", "give the template's name");
     let agent = spec.agent.as_ref();
     for (set, field) in [
-        (
-            !spec.security_group_selector_terms.is_empty(),
-            "securityGroupSelectorTerms",
-        ),
+        (!spec.security_group_selector_terms.is_empty(), "securityGroupSelectorTerms"),
         (spec.role.is_some(), "role"),
         (spec.instance_profile.is_some(), "instanceProfile"),
         (spec.user_data.is_some(), "userData"),
-        (
-            !spec.block_device_mappings.is_empty(),
-            "blockDeviceMappings",
-        ),
+        (!spec.block_device_mappings.is_empty(), "blockDeviceMappings"),
         (spec.metadata_options.is_some(), "metadataOptions"),
         (spec.detailed_monitoring.is_some(), "detailedMonitoring"),
-        (
-            spec.associate_public_ip_address.is_some(),
-            "associatePublicIPAddress",
-        ),
+        (spec.associate_public_ip_address.is_some(), "associatePublicIPAddress"),
         (spec.ip_prefix_count.is_some(), "ipPrefixCount"),
-        (
-            !spec.capacity_reservation_selector_terms.is_empty(),
-            "capacityReservationSelectorTerms",
-        ),
-        (
-            spec.placement_group_selector.is_some(),
-            "placementGroupSelector",
-        ),
+        (!spec.capacity_reservation_selector_terms.is_empty(), "capacityReservationSelectorTerms"),
+        (spec.placement_group_selector.is_some(), "placementGroupSelector"),
         (!spec.network_interfaces.is_empty(), "networkInterfaces"),
         (spec.connection_tracking.is_some(), "connectionTracking"),
         (spec.node.is_some(), "node"),
-        (
-            agent.is_some_and(|it| it.packages.is_some()),
-            "agent.packages",
-        ),
-        (
-            agent.is_some_and(|it| !it.settings.is_empty()),
-            "agent.settings",
-        ),
+        (agent.is_some_and(|it| it.packages.is_some()), "agent.packages"),
+        (agent.is_some_and(|it| !it.settings.is_empty()), "agent.settings"),
     ] {
         faults.when(
             set,
@@ -315,9 +253,8 @@ fn tags(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     let (max_key, max_value) = MAX_TAG_LENGTHS;
     for (key, value) in &spec.tags {
         let field = format!("tags.{key}");
-        let reserved = RESERVED_TAG_PREFIXES
-            .iter()
-            .any(|prefix| key.to_lowercase().starts_with(prefix));
+        let reserved =
+            RESERVED_TAG_PREFIXES.iter().any(|prefix| key.to_lowercase().starts_with(prefix));
         faults.when(
             reserved,
             &field,
@@ -335,15 +272,8 @@ fn tags(spec: &EC2NodeClassSpec, faults: &mut Faults) {
 
 fn volumes(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     let mappings = &spec.block_device_mappings;
-    let roots = mappings
-        .iter()
-        .filter(|it| it.root_volume == Some(true))
-        .count();
-    faults.when(
-        roots > 1,
-        "blockDeviceMappings",
-        "only one may be the rootVolume",
-    );
+    let roots = mappings.iter().filter(|it| it.root_volume == Some(true)).count();
+    faults.when(roots > 1, "blockDeviceMappings", "only one may be the rootVolume");
     let mut devices = BTreeSet::new();
     for (i, mapping) in mappings.iter().enumerate() {
         let at = |field: &str| format!("blockDeviceMappings[{i}].{field}");
@@ -360,10 +290,7 @@ fn volumes(spec: &EC2NodeClassSpec, faults: &mut Faults) {
             "set volumeSize, snapshotID or both",
         );
         // A bare 100 is 100 bytes, and would otherwise be rounded up to a useless 1 GiB.
-        let tiny = ebs
-            .volume_size
-            .as_ref()
-            .is_some_and(|size| size.units() < 1_000_000_000);
+        let tiny = ebs.volume_size.as_ref().is_some_and(|size| size.units() < 1_000_000_000);
         let huge = ebs.size_gib().is_some_and(|gib| gib > MAX_VOLUME_GIB);
         faults.when(
             tiny || huge,
@@ -371,11 +298,7 @@ fn volumes(spec: &EC2NodeClassSpec, faults: &mut Faults) {
             "give 1Gi to 64Ti, with the unit, as in 100Gi",
         );
         let unfed = ebs.volume_initialization_rate.is_some() && ebs.snapshot_id.is_none();
-        faults.when(
-            unfed,
-            at("ebs.volumeInitializationRate"),
-            "it needs a snapshotID",
-        );
+        faults.when(unfed, at("ebs.volumeInitializationRate"), "it needs a snapshotID");
         let fixed =
             ebs.throughput.is_some() && ebs.volume_type.is_some_and(|it| it != VolumeType::Gp3);
         faults.when(fixed, at("ebs.throughput"), "only gp3 volumes take it");
@@ -415,10 +338,9 @@ fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
             format!("{address:?} is not an IP address"),
         );
     }
-    for (field, reserved) in [
-        ("systemReserved", &kubelet.system_reserved),
-        ("kubeReserved", &kubelet.kube_reserved),
-    ] {
+    for (field, reserved) in
+        [("systemReserved", &kubelet.system_reserved), ("kubeReserved", &kubelet.kube_reserved)]
+    {
         for resource in reserved.keys() {
             let field = format!("kubelet.{field}.{resource}");
             faults.when(
@@ -428,9 +350,8 @@ fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
             );
         }
     }
-    let thresholds = kubelet
-        .image_gc_high_threshold_percent
-        .zip(kubelet.image_gc_low_threshold_percent);
+    let thresholds =
+        kubelet.image_gc_high_threshold_percent.zip(kubelet.image_gc_low_threshold_percent);
     let inverted = thresholds.is_some_and(|(high, low)| high <= low);
     faults.when(
         inverted,
@@ -439,30 +360,19 @@ fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
     );
     let per_core =
         family == AmiFamily::Bottlerocket && kubelet.pods_per_core.is_some_and(|pods| pods > 0);
-    faults.when(
-        per_core,
-        "kubelet.podsPerCore",
-        "Bottlerocket has no such setting; use maxPods",
-    );
+    faults.when(per_core, "kubelet.podsPerCore", "Bottlerocket has no such setting; use maxPods");
 }
 
 fn eviction(kubelet: &Kubelet, faults: &mut Faults) {
-    for (field, thresholds) in [
-        ("evictionHard", &kubelet.eviction_hard),
-        ("evictionSoft", &kubelet.eviction_soft),
-    ] {
+    for (field, thresholds) in
+        [("evictionHard", &kubelet.eviction_hard), ("evictionSoft", &kubelet.eviction_soft)]
+    {
         for (signal, value) in thresholds {
             let field = format!("kubelet.{field}.{signal}");
             let known = EVICTION_SIGNALS.contains(&signal.as_str());
-            faults.when(
-                !known,
-                &field,
-                format!("use one of {}", EVICTION_SIGNALS.join(", ")),
-            );
+            faults.when(!known, &field, format!("use one of {}", EVICTION_SIGNALS.join(", ")));
             let readable = match value.strip_suffix('%') {
-                Some(percent) => percent
-                    .parse::<f64>()
-                    .is_ok_and(|it| (0.0..=100.0).contains(&it)),
+                Some(percent) => percent.parse::<f64>().is_ok_and(|it| (0.0..=100.0).contains(&it)),
                 None => value.parse::<Quantity>().is_ok(),
             };
             faults.when(

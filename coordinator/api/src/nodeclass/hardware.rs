@@ -27,11 +27,7 @@ impl BlockDeviceMapping {
             encrypted: Some(true),
             ..BlockDevice::default()
         };
-        Self {
-            device_name: device.to_owned(),
-            ebs: Some(ebs),
-            root_volume: None,
-        }
+        Self { device_name: device.to_owned(), ebs: Some(ebs), root_volume: None }
     }
 }
 

@@ -8,17 +8,10 @@ use super::faults::Faults;
 use super::{Agent, AmiFamily, Containerd, EC2NodeClassSpec, File, Hook};
 
 /// Units that user data itself sets up or depends on.
-const RESERVED_UNITS: [&str; 3] = [
-    "containerd.service",
-    "drover-agent.service",
-    "kubelet.service",
-];
+const RESERVED_UNITS: [&str; 3] = ["containerd.service", "drover-agent.service", "kubelet.service"];
 
-const RESERVED_FILES: [&str; 3] = [
-    "/etc/drover/agent.toml",
-    "/etc/drover/containerd.toml",
-    "/etc/drover/node.env",
-];
+const RESERVED_FILES: [&str; 3] =
+    ["/etc/drover/agent.toml", "/etc/drover/containerd.toml", "/etc/drover/node.env"];
 
 pub(super) fn check(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     unsupported(spec, faults);
@@ -31,11 +24,7 @@ pub(super) fn check(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     for (key, value) in &node.sysctls {
         let field = format!("node.sysctls.{key}");
         let named = is_word(key, "._-/") && key.starts_with(|c: char| c.is_ascii_alphabetic());
-        faults.when(
-            !named,
-            &field,
-            "this is not a kernel parameter such as net.core.somaxconn",
-        );
+        faults.when(!named, &field, "this is not a kernel parameter such as net.core.somaxconn");
         let one_line = !value.is_empty() && !value.contains(|c: char| c.is_control() && c != '\t');
         faults.when(!one_line, &field, "give a value on one line");
     }
@@ -55,29 +44,12 @@ fn unsupported(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     for (set, field) in [
         (!node.files.is_empty(), "node.files"),
         (!node.hooks.is_empty(), "node.hooks"),
-        (
-            containerd.config_override.is_some(),
-            "node.containerd.configOverride",
-        ),
-        (
-            spec.agent
-                .as_ref()
-                .is_some_and(|it| it.enabled != Some(false)),
-            "agent",
-        ),
+        (containerd.config_override.is_some(), "node.containerd.configOverride"),
+        (spec.agent.as_ref().is_some_and(|it| it.enabled != Some(false)), "agent"),
         (windows && !node.sysctls.is_empty(), "node.sysctls"),
-        (
-            windows && !containerd.registry_mirrors.is_empty(),
-            "node.containerd.registryMirrors",
-        ),
-        (
-            windows && spec.instance_store_policy.is_some(),
-            "instanceStorePolicy",
-        ),
-        (
-            windows && spec.efa_interfaces(None) > 0,
-            "networkInterfaces",
-        ),
+        (windows && !containerd.registry_mirrors.is_empty(), "node.containerd.registryMirrors"),
+        (windows && spec.instance_store_policy.is_some(), "instanceStorePolicy"),
+        (windows && spec.efa_interfaces(None) > 0, "networkInterfaces"),
     ] {
         faults.when(
             set,
@@ -104,11 +76,7 @@ fn files(files: &[File], faults: &mut Faults) {
             &field,
             "drover writes this file itself; use agent.settings or node.containerd",
         );
-        faults.when(
-            !paths.insert(&file.path),
-            &field,
-            "an earlier file has the same path",
-        );
+        faults.when(!paths.insert(&file.path), &field, "an earlier file has the same path");
         let octal = |mode: &String| {
             (3..=4).contains(&mode.len()) && mode.bytes().all(|it| (b'0'..=b'7').contains(&it))
         };
@@ -144,14 +112,8 @@ fn hooks(hooks: &[Hook], faults: &mut Faults) {
             "give at least an ExecStart= line",
         );
         for (field, others) in [("requires", &hook.requires), ("before", &hook.before)] {
-            let named = others
-                .iter()
-                .all(|unit| is_unit(unit) && unit.contains('.'));
-            faults.when(
-                !named,
-                at(field),
-                "give whole unit names, such as kubelet.service",
-            );
+            let named = others.iter().all(|unit| is_unit(unit) && unit.contains('.'));
+            faults.when(!named, at(field), "give whole unit names, such as kubelet.service");
             let raw = hook.use_raw_manifest == Some(true) && !others.is_empty();
             faults.when(
                 raw,
@@ -166,17 +128,9 @@ fn containerd(settings: &Containerd, faults: &mut Faults) {
     for (registry, mirrors) in &settings.registry_mirrors {
         let field = format!("node.containerd.registryMirrors.{registry}");
         let host = registry == "*" || (is_word(registry, ".:-") && !registry.starts_with('.'));
-        faults.when(
-            !host,
-            &field,
-            "the key is a registry's host, such as docker.io, or *",
-        );
+        faults.when(!host, &field, "the key is a registry's host, such as docker.io, or *");
         let urls = !mirrors.is_empty() && mirrors.iter().all(|url| is_url(url));
-        faults.when(
-            !urls,
-            &field,
-            "list URLs that start with https:// or http://",
-        );
+        faults.when(!urls, &field, "list URLs that start with https:// or http://");
     }
 }
 
@@ -204,31 +158,18 @@ fn agent(settings: &Agent, family: AmiFamily, faults: &mut Faults) {
             "give a URL that starts with https:// or http://",
         );
         let unusable = foreign.is_some_and(|extension| package.has_extension(extension));
-        faults.when(
-            unusable,
-            at("url"),
-            format!("{family} cannot install this kind of package"),
-        );
+        faults.when(unusable, at("url"), format!("{family} cannot install this kind of package"));
         let digest =
             package.sha256.len() == 64 && package.sha256.bytes().all(|it| it.is_ascii_hexdigit());
-        faults.when(
-            !digest,
-            at("sha256"),
-            "give the 64 hexadecimal digits that sha256sum prints",
-        );
+        faults.when(!digest, at("sha256"), "give the 64 hexadecimal digits that sha256sum prints");
     }
 }
 
 fn is_word(text: &str, punctuation: &str) -> bool {
-    !text.is_empty()
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
 fn is_url(text: &str) -> bool {
-    let rest = text
-        .strip_prefix("https://")
-        .or_else(|| text.strip_prefix("http://"));
+    let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
     rest.is_some_and(|rest| !rest.is_empty() && rest.chars().all(|c| c.is_ascii_graphic()))
 }

@@ -114,14 +114,8 @@ impl AmiAlias {
 
     /// Reads an alias, if it has a known family and a version.
     pub fn parse(text: &str) -> Option<Self> {
-        let (name, version) = text
-            .split_once('@')
-            .filter(|(_, version)| !version.is_empty())?;
+        let (name, version) = text.split_once('@').filter(|(_, version)| !version.is_empty())?;
         let (name, family) = Self::NAMES.into_iter().find(|(known, _)| *known == name)?;
-        Some(Self {
-            family,
-            name,
-            version: (version != "latest").then(|| version.to_owned()),
-        })
+        Some(Self { family, name, version: (version != "latest").then(|| version.to_owned()) })
     }
 }

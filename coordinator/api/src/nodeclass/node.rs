@@ -59,10 +59,7 @@ pub struct Hook {
 impl Hook {
     /// The name of the unit file.
     pub fn unit(&self) -> String {
-        format!(
-            "{}.service",
-            self.name.strip_suffix(".service").unwrap_or(&self.name)
-        )
+        format!("{}.service", self.name.strip_suffix(".service").unwrap_or(&self.name))
     }
 }
 
@@ -124,9 +121,6 @@ pub struct AgentPackage {
 impl AgentPackage {
     /// Whether the URL's path, without its query, ends in `extension`.
     pub fn has_extension(&self, extension: &str) -> bool {
-        self.url
-            .split(['?', '#'])
-            .next()
-            .is_some_and(|path| path.ends_with(extension))
+        self.url.split(['?', '#']).next().is_some_and(|path| path.ends_with(extension))
     }
 }

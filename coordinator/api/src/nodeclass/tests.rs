@@ -5,9 +5,7 @@ use super::*;
 /// A valid AL2023 class, with these fields set.
 fn class(fields: Value) -> EC2NodeClassSpec {
     let mut spec = json!({"subnetSelectorTerms": [{"tags": {"a": "*"}}], "amiSelectorTerms": [{"alias": "al2023@latest"}]});
-    spec.as_object_mut()
-        .unwrap()
-        .extend(fields.as_object().unwrap().clone());
+    spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     serde_json::from_value(spec).unwrap()
 }
 
@@ -24,63 +22,27 @@ fn each_mistake_is_one_fault_at_its_field() {
     let package = |url: &str, digits| json!({"agent": {"packages": {"amd64": {"url": url, "sha256": "a".repeat(digits)}}}});
     for (fields, field) in [
         (json!({"subnetSelectorTerms": []}), "subnetSelectorTerms"),
-        (
-            json!({"securityGroupSelectorTerms": [{"tags": {}}]}),
-            "securityGroupSelectorTerms[0]",
-        ),
-        (
-            json!({"subnetSelectorTerms": [{"id": ""}]}),
-            "subnetSelectorTerms[0]",
-        ),
+        (json!({"securityGroupSelectorTerms": [{"tags": {}}]}), "securityGroupSelectorTerms[0]"),
+        (json!({"subnetSelectorTerms": [{"id": ""}]}), "subnetSelectorTerms[0]"),
         (
             json!({"amiSelectorTerms": [{"owner": "amazon"}], "amiFamily": "AL2"}),
             "amiSelectorTerms[0]",
         ),
         (json!({"amiSelectorTerms": [{"id": "ami-1"}]}), "amiFamily"),
         (json!({"amiFamily": "AL2"}), "amiFamily"),
-        (
-            json!({"amiSelectorTerms": alias("al2023")}),
-            "amiSelectorTerms[0].alias",
-        ),
-        (
-            json!({"amiSelectorTerms": alias("windows2022@v1")}),
-            "amiSelectorTerms[0].alias",
-        ),
+        (json!({"amiSelectorTerms": alias("al2023")}), "amiSelectorTerms[0].alias"),
+        (json!({"amiSelectorTerms": alias("windows2022@v1")}), "amiSelectorTerms[0].alias"),
         (json!({"role": "a", "instanceProfile": "b"}), "role"),
         (json!({"role": "arn:aws:iam::1:role/a"}), "role"),
-        (
-            json!({"tags": {"karpenter.sh/nodepool": "a"}}),
-            "tags.karpenter.sh/nodepool",
-        ),
-        (
-            json!({"tags": {"drover.dev/cluster": "a"}}),
-            "tags.drover.dev/cluster",
-        ),
-        (
-            json!({"launchTemplate": "mine", "userData": "id"}),
-            "userData",
-        ),
-        (
-            json!({"metadataOptions": {"httpEndpoint": "disabled"}}),
-            "metadataOptions.httpEndpoint",
-        ),
-        (
-            disk(json!({"volumeSize": 100})),
-            "blockDeviceMappings[0].ebs.volumeSize",
-        ),
-        (
-            disk(json!({"volumeSize": "9Ei"})),
-            "blockDeviceMappings[0].ebs.volumeSize",
-        ),
-        (
-            disk(json!({"volumeType": "gp3"})),
-            "blockDeviceMappings[0].ebs",
-        ),
+        (json!({"tags": {"karpenter.sh/nodepool": "a"}}), "tags.karpenter.sh/nodepool"),
+        (json!({"tags": {"drover.dev/cluster": "a"}}), "tags.drover.dev/cluster"),
+        (json!({"launchTemplate": "mine", "userData": "id"}), "userData"),
+        (json!({"metadataOptions": {"httpEndpoint": "disabled"}}), "metadataOptions.httpEndpoint"),
+        (disk(json!({"volumeSize": 100})), "blockDeviceMappings[0].ebs.volumeSize"),
+        (disk(json!({"volumeSize": "9Ei"})), "blockDeviceMappings[0].ebs.volumeSize"),
+        (disk(json!({"volumeType": "gp3"})), "blockDeviceMappings[0].ebs"),
         (json!({"networkInterfaces": [efa]}), "networkInterfaces"),
-        (
-            json!({"kubelet": {"clusterDNS": ["dns --x"]}}),
-            "kubelet.clusterDNS",
-        ),
+        (json!({"kubelet": {"clusterDNS": ["dns --x"]}}), "kubelet.clusterDNS"),
         (
             json!({"kubelet": {"evictionHard": {"memory.available": "5 %"}}}),
             "kubelet.evictionHard.memory.available",
@@ -91,14 +53,8 @@ fn each_mistake_is_one_fault_at_its_field() {
         ),
         (file("etc/a"), "node.files[0].path"),
         (file("/etc/x/../drover/agent.toml"), "node.files[0].path"),
-        (
-            json!({"node": {"hooks": [{"name": "a\nb", "manifest": "x"}]}}),
-            "node.hooks[0].name",
-        ),
-        (
-            json!({"node": {"hooks": [{"name": "kubelet", "manifest": "x"}]}}),
-            "node.hooks[0].name",
-        ),
+        (json!({"node": {"hooks": [{"name": "a\nb", "manifest": "x"}]}}), "node.hooks[0].name"),
+        (json!({"node": {"hooks": [{"name": "kubelet", "manifest": "x"}]}}), "node.hooks[0].name"),
         (
             json!({"node": {"hooks": [{"name": "a", "before": ["kubelet"], "manifest": "x"}]}}),
             "node.hooks[0].before",
@@ -107,29 +63,20 @@ fn each_mistake_is_one_fault_at_its_field() {
             json!({"node": {"containerd": {"registryMirrors": {"..": ["https://a"]}}}}),
             "node.containerd.registryMirrors...",
         ),
-        (
-            package("https://a/b.rpm", 63),
-            "agent.packages.amd64.sha256",
-        ),
+        (package("https://a/b.rpm", 63), "agent.packages.amd64.sha256"),
         (package("https://a/b.deb?c", 64), "agent.packages.amd64.url"),
         (
             json!({"amiSelectorTerms": alias("bottlerocket@latest"), "node": file("/a")["node"]}),
             "node.files",
         ),
-        (
-            json!({"amiSelectorTerms": alias("bottlerocket@latest"), "agent": {}}),
-            "agent",
-        ),
+        (json!({"amiSelectorTerms": alias("bottlerocket@latest"), "agent": {}}), "agent"),
         (
             json!({"amiSelectorTerms": alias("windows2022@latest"), "instanceStorePolicy": "RAID0"}),
             "instanceStorePolicy",
         ),
     ] {
-        let found: Vec<String> = class(fields.clone())
-            .faults()
-            .into_iter()
-            .map(|fault| fault.field)
-            .collect();
+        let found: Vec<String> =
+            class(fields.clone()).faults().into_iter().map(|fault| fault.field).collect();
         assert_eq!(found, [format!("spec.{field}")], "{fields}");
     }
 }
@@ -150,14 +97,8 @@ fn the_agent_is_expected_only_where_it_can_be_and_is_wanted() {
     for (fields, expected) in [
         (json!({}), true),
         (json!({"agent": {"enabled": false}}), false),
-        (
-            json!({"amiSelectorTerms": alias("bottlerocket@latest")}),
-            false,
-        ),
-        (
-            json!({"amiSelectorTerms": alias("windows2022@latest")}),
-            false,
-        ),
+        (json!({"amiSelectorTerms": alias("bottlerocket@latest")}), false),
+        (json!({"amiSelectorTerms": alias("windows2022@latest")}), false),
         (json!({"amiFamily": "Custom"}), false),
         (json!({"amiFamily": "Custom", "agent": {}}), true),
         (json!({"launchTemplate": "mine"}), false),
@@ -183,16 +124,11 @@ fn the_kubelets_volume_is_the_marked_one_or_else_the_familys() {
             json!({"blockDeviceMappings": disks(false), "amiSelectorTerms": alias("bottlerocket@latest")}),
             Some(20),
         ),
-        (
-            json!({"blockDeviceMappings": disks(false), "amiFamily": "Custom"}),
-            Some(70),
-        ),
+        (json!({"blockDeviceMappings": disks(false), "amiFamily": "Custom"}), Some(70)),
         (json!({"amiFamily": "Custom"}), None),
     ] {
         assert_eq!(
-            class(fields.clone())
-                .kubelet_volume_bytes()
-                .map(|bytes| bytes >> 30),
+            class(fields.clone()).kubelet_volume_bytes().map(|bytes| bytes >> 30),
             gib,
             "{fields}"
         );

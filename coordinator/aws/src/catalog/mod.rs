@@ -34,21 +34,14 @@ pub async fn read_catalog(config: &SdkConfig) -> Result<Catalog, Error> {
 }
 
 async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {
-    let request = api
-        .ec2
-        .describe_instance_types()
-        .max_results(TYPES_PER_PAGE);
+    let request = api.ec2.describe_instance_types().max_results(TYPES_PER_PAGE);
     let described = api.list(
         "ec2:DescribeInstanceTypes",
         |token| request.clone().set_next_token(token).send(),
         |page| (page.instance_types, page.next_token),
     );
-    let (described, zones, on_demand, spot) = tokio::join!(
-        described,
-        zones(api),
-        prices::on_demand(api),
-        prices::spot(api)
-    );
+    let (described, zones, on_demand, spot) =
+        tokio::join!(described, zones(api), prices::on_demand(api), prices::spot(api));
     let (described, mut zones) = (described?, zones?);
     let on_demand = on_demand
         .inspect_err(|error| tracing::warn!(%error, "using earlier or built-in on-demand prices"))
@@ -71,9 +64,7 @@ async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {
                 || info.supported_usage_classes().contains(&way)
         };
         if sold(UsageClassType::OnDemand) {
-            let listed = on_demand
-                .as_ref()
-                .and_then(|prices| prices.get(&it.name).copied());
+            let listed = on_demand.as_ref().and_then(|prices| prices.get(&it.name).copied());
             it.on_demand = listed.or(known.map(|known| known.on_demand)).unwrap_or(0.0);
         }
         if sold(UsageClassType::Spot) {
@@ -90,12 +81,7 @@ async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {
     }
     instance_types.sort_by(|a, b| a.name.cmp(&b.name));
     let date = earlier.date.clone().filter(|_| on_demand.is_none());
-    Ok(Catalog {
-        version: Catalog::VERSION,
-        region: api.region.clone(),
-        date,
-        instance_types,
-    })
+    Ok(Catalog { version: Catalog::VERSION, region: api.region.clone(), date, instance_types })
 }
 
 /// The zones that offer each type.
@@ -112,10 +98,7 @@ async fn zones(api: &Api) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
         })
         .await?;
     let mut zones: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for (name, zone) in offerings
-        .into_iter()
-        .filter_map(|it| it.instance_type.zip(it.location))
-    {
+    for (name, zone) in offerings.into_iter().filter_map(|it| it.instance_type.zip(it.location)) {
         zones.entry(name.to_string()).or_default().insert(zone);
     }
     Ok(zones)
@@ -129,16 +112,8 @@ fn spot_prices(
     let price = |zone: &String| match current {
         Some(prices) => prices.get(&(it.name.clone(), zone.clone())).copied(),
         // The built-in zones are another region's.
-        None => known.and_then(|known| {
-            known
-                .spot
-                .get(zone)
-                .or_else(|| known.spot.values().next())
-                .copied()
-        }),
+        None => known
+            .and_then(|known| known.spot.get(zone).or_else(|| known.spot.values().next()).copied()),
     };
-    it.zones
-        .iter()
-        .filter_map(|zone| Some((zone.clone(), price(zone)?)))
-        .collect()
+    it.zones.iter().filter_map(|zone| Some((zone.clone(), price(zone)?))).collect()
 }

@@ -19,10 +19,9 @@ pub(super) async fn on_demand(api: &Api) -> Result<HashMap<String, f64>, Error> 
     const ACTION: &str = "pricing:GetProducts";
     let mut prices = HashMap::new();
     // Metal is filed apart. The ordinary list comes second, and wins for a type that is in both.
-    for (tenancy, family) in [
-        ("Dedicated", "Compute Instance (bare metal)"),
-        ("Shared", "Compute Instance"),
-    ] {
+    for (tenancy, family) in
+        [("Dedicated", "Compute Instance (bare metal)"), ("Shared", "Compute Instance")]
+    {
         let terms = [
             ("regionCode", api.region.as_str()),
             ("operatingSystem", "Linux"),
@@ -33,12 +32,7 @@ pub(super) async fn on_demand(api: &Api) -> Result<HashMap<String, f64>, Error> 
             ("productFamily", family),
         ];
         let filters = terms.iter().filter_map(|(field, value)| {
-            Filter::builder()
-                .r#type(FilterType::TermMatch)
-                .field(*field)
-                .value(*value)
-                .build()
-                .ok()
+            Filter::builder().r#type(FilterType::TermMatch).field(*field).value(*value).build().ok()
         });
         let request = api
             .pricing
@@ -68,31 +62,21 @@ pub(super) async fn on_demand(api: &Api) -> Result<HashMap<String, f64>, Error> 
 
 fn product(text: &str) -> Option<(String, f64)> {
     let product: Value = serde_json::from_str(text).ok()?;
-    let name = product
-        .pointer("/product/attributes/instanceType")?
-        .as_str()?;
+    let name = product.pointer("/product/attributes/instanceType")?.as_str()?;
     let terms = product.pointer("/terms/OnDemand")?.as_object()?.values();
     let dimensions = terms
         .filter_map(|term| term.get("priceDimensions")?.as_object())
         .flat_map(|it| it.values());
     // Each has one currency: yuan in China, dollars elsewhere.
     let price = dimensions
-        .filter_map(|it| {
-            it.get("pricePerUnit")?
-                .as_object()?
-                .values()
-                .next()?
-                .as_str()
-        })
+        .filter_map(|it| it.get("pricePerUnit")?.as_object()?.values().next()?.as_str())
         .find_map(positive)?;
     Some((name.to_owned(), price))
 }
 
 /// A price of zero is a placeholder, and would win every plan.
 fn positive(text: &str) -> Option<f64> {
-    text.parse()
-        .ok()
-        .filter(|price: &f64| price.is_finite() && *price > 0.0)
+    text.parse().ok().filter(|price: &f64| price.is_finite() && *price > 0.0)
 }
 
 pub(super) async fn spot(api: &Api) -> Result<Spot, Error> {
@@ -136,14 +120,8 @@ mod tests {
                     .to_string(),
             )
         };
-        assert_eq!(
-            listed(json!({"USD": "0.0960000000"})),
-            Some(("m5.large".to_owned(), 0.096))
-        );
-        assert_eq!(
-            listed(json!({"CNY": "0.678"})),
-            Some(("m5.large".to_owned(), 0.678))
-        );
+        assert_eq!(listed(json!({"USD": "0.0960000000"})), Some(("m5.large".to_owned(), 0.096)));
+        assert_eq!(listed(json!({"CNY": "0.678"})), Some(("m5.large".to_owned(), 0.678)));
         assert_eq!(listed(json!({"USD": "0.0000000000"})), None);
         assert_eq!(listed(json!({"USD": "inf"})), None);
         assert_eq!(product("<html>"), None);

@@ -6,10 +6,8 @@ use drover_planner::catalog::{Gpu, InstanceType, Neuron};
 /// None for a type that cannot be a node, such as a Mac. Zones and prices are left empty.
 pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
     let (processor, network) = (info.processor_info()?, info.network_info()?);
-    let arch = processor
-        .supported_architectures()
-        .iter()
-        .find_map(|architecture| match architecture {
+    let arch =
+        processor.supported_architectures().iter().find_map(|architecture| match architecture {
             ArchitectureType::X8664 => Some("amd64"),
             ArchitectureType::Arm64 => Some("arm64"),
             _ => None,
@@ -18,11 +16,8 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
         .instance_storage_info()
         .filter(|it| it.nvme_support != Some(EphemeralNvmeSupport::Unsupported));
     let ebs = info.ebs_info();
-    let gbps: f64 = network
-        .network_cards()
-        .iter()
-        .filter_map(|card| card.baseline_bandwidth_in_gbps)
-        .sum();
+    let gbps: f64 =
+        network.network_cards().iter().filter_map(|card| card.baseline_bandwidth_in_gbps).sum();
     Some(InstanceType {
         name: info.instance_type()?.to_string(),
         arch: arch.to_owned(),
@@ -33,9 +28,7 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
         enis: default_card_interfaces(network)?,
         ipv4_per_eni: positive(network.ipv4_addresses_per_interface)?,
         local_nvme_gb: nvme.and_then(|it| positive(it.total_size_in_gb)),
-        efas: network
-            .efa_info()
-            .and_then(|it| positive(it.maximum_efa_interfaces)),
+        efas: network.efa_info().and_then(|it| positive(it.maximum_efa_interfaces)),
         network_cards: positive(network.maximum_network_cards),
         gpu: gpu(info),
         neuron: neuron(info),
@@ -51,10 +44,7 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
 /// The VPC CNI uses only the default card.
 fn default_card_interfaces(network: &NetworkInfo) -> Option<u32> {
     let index = network.default_network_card_index.unwrap_or(0);
-    let card = network
-        .network_cards()
-        .iter()
-        .find(|card| card.network_card_index == Some(index));
+    let card = network.network_cards().iter().find(|card| card.network_card_index == Some(index));
     positive(
         card.and_then(|card| card.maximum_network_interfaces)
             .or(network.maximum_network_interfaces),
@@ -67,13 +57,8 @@ fn gpu(info: &InstanceTypeInfo) -> Option<Gpu> {
         manufacturer: label(gpu.manufacturer()),
         name: label(gpu.name()),
         // A type with a fraction of a GPU has a count of 0, and shows it as one device.
-        count: positive(gpu.count)
-            .or(positive(gpu.logical_gpu_count))
-            .unwrap_or(1),
-        memory_mib: gpu
-            .memory_info()
-            .and_then(|it| positive(it.size_in_mib))
-            .unwrap_or(0),
+        count: positive(gpu.count).or(positive(gpu.logical_gpu_count)).unwrap_or(1),
+        memory_mib: gpu.memory_info().and_then(|it| positive(it.size_in_mib)).unwrap_or(0),
     })
 }
 

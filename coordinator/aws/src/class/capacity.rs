@@ -40,12 +40,9 @@ impl Cloud {
                 (page.capacity_reservations, page.next_token)
             })
             .await?;
-        let selected = active
-            .iter()
-            .filter(|it| terms.iter().any(|term| selects(term, it)));
-        let mut found: Vec<_> = selected
-            .filter_map(|it| read(it, spec.family().is_windows(), now))
-            .collect();
+        let selected = active.iter().filter(|it| terms.iter().any(|term| selects(term, it)));
+        let mut found: Vec<_> =
+            selected.filter_map(|it| read(it, spec.family().is_windows(), now)).collect();
         found.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(found)
     }
@@ -58,14 +55,9 @@ impl Cloud {
             return Ok(None);
         };
         let api = self.api();
-        let request = api
-            .ec2
-            .describe_placement_groups()
-            .filters(filter("state", ["available"]));
-        let groups = api
-            .call("ec2:DescribePlacementGroups", request.send())
-            .await?
-            .placement_groups;
+        let request = api.ec2.describe_placement_groups().filters(filter("state", ["available"]));
+        let groups =
+            api.call("ec2:DescribePlacementGroups", request.send()).await?.placement_groups;
         let is_named = |it: &ec2::PlacementGroup| {
             if selector.id.is_some() {
                 it.group_id == selector.id
@@ -79,10 +71,9 @@ impl Cloud {
             .find(is_named)
             .and_then(|it| it.group_id.zip(it.strategy))
         {
-            Some((id, strategy)) => Ok(Some(PlacementGroup {
-                id,
-                strategy: strategy.as_str().to_owned(),
-            })),
+            Some((id, strategy)) => {
+                Ok(Some(PlacementGroup { id, strategy: strategy.as_str().to_owned() }))
+            }
             None => wrong(
                 "PlacementGroupNotFound",
                 format!(
@@ -111,9 +102,7 @@ fn selects(term: &CapacityReservationSelectorTerm, it: &ec2::CapacityReservation
 
 /// Matches as EC2's filters do: `*` is any run of characters and `?` is any one.
 fn matches(pattern: &str, text: &str) -> bool {
-    let pattern = regex::escape(pattern)
-        .replace(r"\*", ".*")
-        .replace(r"\?", ".");
+    let pattern = regex::escape(pattern).replace(r"\*", ".*").replace(r"\?", ".");
     regex::Regex::new(&format!("(?s)^{pattern}$")).is_ok_and(|pattern| pattern.is_match(text))
 }
 
@@ -181,10 +170,7 @@ mod tests {
             (json!({"instanceMatchCriteria": "targeted"}), false),
         ] {
             assert_eq!(
-                selects(
-                    &serde_json::from_value(term.clone()).unwrap(),
-                    &reservation().build()
-                ),
+                selects(&serde_json::from_value(term.clone()).unwrap(), &reservation().build()),
                 expected,
                 "{term}"
             );

@@ -23,10 +23,7 @@ impl Cloud {
             Err(Problem::Wrong { .. }) => self.groups(spec, None).await,
             Ok((_, vpc)) => self.groups(spec, vpc.clone()).await,
         };
-        Network {
-            subnets: subnets.map(|(subnets, _)| subnets),
-            groups,
-        }
+        Network { subnets: subnets.map(|(subnets, _)| subnets), groups }
     }
 
     /// The subnets, by zone, and their VPC.
@@ -34,20 +31,12 @@ impl Cloud {
         let api = self.api();
         let (mut found, mut vpcs) = (BTreeMap::new(), BTreeSet::new());
         for term in &spec.subnet_selector_terms {
-            let filters = term_filters(
-                &term.tags,
-                &[("subnet-id", &term.id), ("tag:Name", &term.name)],
-            );
-            let request = api
-                .ec2
-                .describe_subnets()
-                .set_filters(Some(filters))
-                .max_results(PAGE);
+            let filters =
+                term_filters(&term.tags, &[("subnet-id", &term.id), ("tag:Name", &term.name)]);
+            let request = api.ec2.describe_subnets().set_filters(Some(filters)).max_results(PAGE);
             let send = |token| request.clone().set_next_token(token).send();
             for subnet in api
-                .list("ec2:DescribeSubnets", send, |page| {
-                    (page.subnets, page.next_token)
-                })
+                .list("ec2:DescribeSubnets", send, |page| (page.subnets, page.next_token))
                 .await?
             {
                 let (Some(id), Some(zone)) = (subnet.subnet_id, subnet.availability_zone) else {
@@ -96,24 +85,13 @@ impl Cloud {
         }];
         let terms = &spec.security_group_selector_terms;
         let mut found = BTreeMap::new();
-        for term in if terms.is_empty() {
-            &default
-        } else {
-            terms.as_slice()
-        } {
+        for term in if terms.is_empty() { &default } else { terms.as_slice() } {
             let filters = term_filters(
                 &term.tags,
-                &[
-                    ("group-id", &term.id),
-                    ("group-name", &term.name),
-                    ("vpc-id", &vpc),
-                ],
+                &[("group-id", &term.id), ("group-name", &term.name), ("vpc-id", &vpc)],
             );
-            let request = api
-                .ec2
-                .describe_security_groups()
-                .set_filters(Some(filters))
-                .max_results(PAGE);
+            let request =
+                api.ec2.describe_security_groups().set_filters(Some(filters)).max_results(PAGE);
             let send = |token| request.clone().set_next_token(token).send();
             let groups = api
                 .list("ec2:DescribeSecurityGroups", send, |page| {
@@ -141,9 +119,6 @@ impl Cloud {
                 },
             );
         }
-        Ok(found
-            .into_iter()
-            .map(|(id, name)| SecurityGroup { id, name })
-            .collect())
+        Ok(found.into_iter().map(|(id, name)| SecurityGroup { id, name }).collect())
     }
 }

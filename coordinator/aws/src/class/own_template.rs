@@ -33,10 +33,7 @@ impl Cloud {
             .launch_template_name(name)
             .versions("$Latest")
             .resolve_alias(true);
-        let latest = match api
-            .call("ec2:DescribeLaunchTemplateVersions", request.send())
-            .await
-        {
+        let latest = match api.call("ec2:DescribeLaunchTemplateVersions", request.send()).await {
             Ok(reply) => reply
                 .launch_template_versions
                 .into_iter()
@@ -57,20 +54,13 @@ impl Cloud {
             );
         };
         if let Some(hazard) = hazard(&data) {
-            return wrong(
-                "LaunchTemplateUnusable",
-                format!("launch template {name:?} {hazard}"),
-            );
+            return wrong("LaunchTemplateUnusable", format!("launch template {name:?} {hazard}"));
         }
-        let profile = data.iam_instance_profile.and_then(|it| {
-            it.name
-                .or_else(|| Some(it.arn?.rsplit('/').next()?.to_owned()))
-        });
+        let profile = data
+            .iam_instance_profile
+            .and_then(|it| it.name.or_else(|| Some(it.arn?.rsplit('/').next()?.to_owned())));
         Ok(Some(OwnTemplate {
-            version: LaunchTemplate {
-                name: name.clone(),
-                version,
-            },
+            version: LaunchTemplate { name: name.clone(), version },
             image_id: data.image_id,
             profile,
         }))
@@ -78,19 +68,14 @@ impl Cloud {
 }
 
 fn hazard(data: &ResponseLaunchTemplateData) -> Option<String> {
-    let mut keys = data
-        .tag_specifications()
-        .iter()
-        .flat_map(|it| it.tags())
-        .filter_map(|tag| tag.key());
+    let mut keys =
+        data.tag_specifications().iter().flat_map(|it| it.tags()).filter_map(|tag| tag.key());
     if let Some(key) = keys.find(|key| KARPENTER_TAGS.contains(key)) {
         return Some(format!(
             "sets the tag {key}, for which Karpenter would terminate the nodes; remove the tag"
         ));
     }
-    let exposed = data
-        .metadata_options()
-        .and_then(|it| it.instance_metadata_tags())
+    let exposed = data.metadata_options().and_then(|it| it.instance_metadata_tags())
         == Some(&LaunchTemplateInstanceMetadataTagsState::Enabled);
     if exposed {
         return Some("exposes tags in instance metadata, and EC2 then refuses keys with a /, as drover's have; turn that off".to_owned());

@@ -27,10 +27,9 @@ impl Cloud {
         }
         let default = self.settings().default_instance_profile.as_ref();
         match (&spec.role, spec.instance_profile.as_ref().or(default)) {
-            (Some(role), _) => self
-                .profile_for_role(role.rsplit('/').next().unwrap_or(role))
-                .await
-                .map(Some),
+            (Some(role), _) => {
+                self.profile_for_role(role.rsplit('/').next().unwrap_or(role)).await.map(Some)
+            }
             (None, Some(name)) => self.check_profile(name).await.map(|()| Some(name.clone())),
             (None, None) => wrong(
                 "NoInstanceProfile",
@@ -69,16 +68,10 @@ impl Cloud {
     async fn profile_for_role(&self, role: &str) -> Lookup<String> {
         let api = self.api();
         // IAM is global, and clusters in two regions may share a name.
-        let name = format!(
-            "drover-{}",
-            digest(&[&api.region, self.cluster_name(), role])
-        );
+        let name = format!("drover-{}", digest(&[&api.region, self.cluster_name(), role]));
         match self.get_profile(&name).await? {
             Some(profile)
-                if profile
-                    .roles
-                    .iter()
-                    .any(|it| it.role_name.eq_ignore_ascii_case(role)) =>
+                if profile.roles.iter().any(|it| it.role_name.eq_ignore_ascii_case(role)) =>
             {
                 return Ok(name);
             }
@@ -93,15 +86,9 @@ impl Cloud {
             Some(_) => {}
             None => self.create_profile(&name).await?,
         }
-        let request = api
-            .iam
-            .add_role_to_instance_profile()
-            .instance_profile_name(&name)
-            .role_name(role);
-        match api
-            .call("iam:AddRoleToInstanceProfile", request.send())
-            .await
-        {
+        let request =
+            api.iam.add_role_to_instance_profile().instance_profile_name(&name).role_name(role);
+        match api.call("iam:AddRoleToInstanceProfile", request.send()).await {
             Err(error) if error.code() == Some("NoSuchEntity") => wrong(
                 "RoleNotFound",
                 format!("IAM has no role {role:?}; create it, or correct the name"),
@@ -114,11 +101,7 @@ impl Cloud {
 
     async fn create_profile(&self, name: &str) -> Result<(), Error> {
         let api = self.api();
-        let tag = Tag::builder()
-            .key(tags::CLUSTER)
-            .value(self.cluster_name())
-            .build()
-            .ok();
+        let tag = Tag::builder().key(tags::CLUSTER).value(self.cluster_name()).build().ok();
         let path = format!("/drover/{}/{}/", api.region, self.cluster_name());
         let request = api
             .iam
@@ -137,10 +120,7 @@ impl Cloud {
         match api
             .call(
                 "iam:GetInstanceProfile",
-                api.iam
-                    .get_instance_profile()
-                    .instance_profile_name(name)
-                    .send(),
+                api.iam.get_instance_profile().instance_profile_name(name).send(),
             )
             .await
         {
@@ -159,11 +139,8 @@ impl Cloud {
             return Ok(roles.clone());
         }
         let found = self.get_profile(profile).await?;
-        let roles: Vec<String> = found
-            .into_iter()
-            .flat_map(|it| it.roles)
-            .map(|role| role.role_name)
-            .collect();
+        let roles: Vec<String> =
+            found.into_iter().flat_map(|it| it.roles).map(|role| role.role_name).collect();
         if !roles.is_empty() {
             known.insert(profile.to_owned(), (roles.clone(), Instant::now()));
         }

@@ -27,18 +27,11 @@ async fn config(url: &str, access_key: String, secret_key: String) -> SdkConfig 
 }
 
 fn settings() -> Settings {
-    Settings {
-        cluster_name: CLUSTER.to_owned(),
-        ..Settings::default()
-    }
+    Settings { cluster_name: CLUSTER.to_owned(), ..Settings::default() }
 }
 
 async fn connect(aws: &Aws, settings: Settings) -> Result<Cloud, drover_aws::Error> {
-    Cloud::connect(
-        &config(aws.url(), aws.access_key(), aws.secret_key()).await,
-        settings,
-    )
-    .await
+    Cloud::connect(&config(aws.url(), aws.access_key(), aws.secret_key()).await, settings).await
 }
 
 async fn start() -> (Aws, Cloud) {
@@ -65,13 +58,7 @@ async fn resolve(cloud: &Cloud, fields: Value) -> EC2NodeClass {
 
 /// `REASON: MESSAGE` of the Ready condition.
 fn readiness(class: &EC2NodeClass) -> String {
-    let ready = class
-        .status
-        .as_ref()
-        .unwrap()
-        .conditions
-        .get("Ready")
-        .unwrap();
+    let ready = class.status.as_ref().unwrap().conditions.get("Ready").unwrap();
     format!("{}: {}", ready.reason, ready.message)
 }
 
@@ -84,12 +71,7 @@ struct Order {
 }
 
 fn order(count: u32, offerings: &'static [(&'static str, char)]) -> Order {
-    Order {
-        offerings,
-        count,
-        capacity_type: CapacityType::OnDemand,
-        labels: BTreeMap::new(),
-    }
+    Order { offerings, count, capacity_type: CapacityType::OnDemand, labels: BTreeMap::new() }
 }
 
 impl Order {
@@ -116,10 +98,7 @@ impl Order {
 
     async fn launch(&self, cloud: &Cloud, class: &EC2NodeClass) -> drover_aws::Fleet {
         assert_eq!(readiness(class), "Ready: ");
-        cloud
-            .create_fleet(&self.prepare(cloud, class).await.unwrap())
-            .await
-            .unwrap()
+        cloud.create_fleet(&self.prepare(cloud, class).await.unwrap()).await.unwrap()
     }
 }
 

@@ -18,52 +18,24 @@ async fn furnish(config: &SdkConfig) -> anyhow::Result<()> {
             .tags(Tag::builder().key(key).value(CLUSTER).build())
             .build()
     };
-    let vpc = ec2
-        .create_vpc()
-        .cidr_block("10.0.0.0/16")
-        .send()
-        .await?
-        .vpc
-        .unwrap()
-        .vpc_id;
-    for (block, zone) in [
-        ("10.0.0.0/24", "us-east-1a"),
-        ("10.0.16.0/20", "us-east-1a"),
-    ] {
-        let subnet = ec2
-            .create_subnet()
-            .set_vpc_id(vpc.clone())
-            .cidr_block(block)
-            .availability_zone(zone);
+    let vpc = ec2.create_vpc().cidr_block("10.0.0.0/16").send().await?.vpc.unwrap().vpc_id;
+    for (block, zone) in [("10.0.0.0/24", "us-east-1a"), ("10.0.16.0/20", "us-east-1a")] {
+        let subnet =
+            ec2.create_subnet().set_vpc_id(vpc.clone()).cidr_block(block).availability_zone(zone);
         subnet
             .tag_specifications(tagged(ResourceType::Subnet, "drover.dev/discovery"))
             .send()
             .await?;
     }
-    let group = ec2
-        .create_security_group()
-        .set_vpc_id(vpc)
-        .group_name("nodes")
-        .description("nodes");
+    let group =
+        ec2.create_security_group().set_vpc_id(vpc).group_name("nodes").description("nodes");
     group
-        .tag_specifications(tagged(
-            ResourceType::SecurityGroup,
-            "kubernetes.io/cluster/sandbox",
-        ))
+        .tag_specifications(tagged(ResourceType::SecurityGroup, "kubernetes.io/cluster/sandbox"))
         .send()
         .await?;
-    let images = ec2
-        .describe_images()
-        .owners("amazon")
-        .send()
-        .await?
-        .images
-        .unwrap();
-    let image = images
-        .into_iter()
-        .find(|it| it.architecture == Some("x86_64".into()))
-        .unwrap()
-        .image_id;
+    let images = ec2.describe_images().owners("amazon").send().await?.images.unwrap();
+    let image =
+        images.into_iter().find(|it| it.architecture == Some("x86_64".into())).unwrap().image_id;
     aws_sdk_ssm::Client::new(config)
         .put_parameter()
         .name("/image")
@@ -108,27 +80,17 @@ async fn an_instance_lives_its_whole_life_on_moto() -> anyhow::Result<()> {
         json!({"amiSelectorTerms": [{"ssmParameter": "/image"}], "amiFamily": "AL2023"}),
     )
     .await;
-    assert_eq!(
-        Some(cloud.resolve_class(&class, Timestamp::now()).await),
-        class.status
-    );
+    assert_eq!(Some(cloud.resolve_class(&class, Timestamp::now()).await), class.status);
 
     let fleet = order(2, &[("m5.large", 'a')]).launch(&cloud, &class).await;
     let (ids, listed) = (ids(&fleet), cloud.instances().await?);
     assert_eq!(
-        listed
-            .iter()
-            .map(|it| (&it.id, it.pool.as_deref()))
-            .collect::<Vec<_>>(),
+        listed.iter().map(|it| (&it.id, it.pool.as_deref())).collect::<Vec<_>>(),
         [(&ids[0], Some("web")), (&ids[1], Some("web"))]
     );
     assert_eq!(fleet.instances[0], listed[0].clone().into());
     let ec2 = aws_sdk_ec2::Client::new(&config);
-    let subnet = ec2
-        .describe_subnets()
-        .subnet_ids(&listed[0].subnet_id)
-        .send()
-        .await?;
+    let subnet = ec2.describe_subnets().subnet_ids(&listed[0].subnet_id).send().await?;
     assert_eq!(subnet.subnets()[0].cidr_block(), Some("10.0.16.0/20"));
     let user_data = ec2
         .describe_instance_attribute()
@@ -144,20 +106,12 @@ async fn an_instance_lives_its_whole_life_on_moto() -> anyhow::Result<()> {
         assert_eq!(outcomes[0].1, Ok(()));
         cloud.notices(&ids[0]).await.unwrap().state.unwrap()
     };
-    assert_eq!(state(cloud.stop(&ids).await).await, InstanceState::Stopped);
+    ec2.stop_instances().instance_ids(&ids[0]).send().await?;
+    assert!(cloud.notices(&ids[0]).await?.going);
     assert_eq!(state(cloud.start(&ids).await).await, InstanceState::Running);
-    assert_eq!(
-        state(cloud.reboot(&ids).await).await,
-        InstanceState::Running
-    );
-    assert_eq!(
-        state(cloud.leave_warm_pool(&ids).await).await,
-        InstanceState::Running
-    );
-    assert_eq!(
-        state(cloud.terminate(&ids).await).await,
-        InstanceState::Terminated
-    );
+    assert_eq!(state(cloud.reboot(&ids).await).await, InstanceState::Running);
+    assert_eq!(state(cloud.leave_warm_pool(&ids).await).await, InstanceState::Running);
+    assert_eq!(state(cloud.terminate(&ids).await).await, InstanceState::Terminated);
     assert_eq!(
         cloud
             .sweep_launch_templates([], Timestamp::now() + std::time::Duration::from_secs(3600))
@@ -174,23 +128,12 @@ async fn motos_instance_types_read_as_the_built_in_table_has_them() -> anyhow::R
         drover_aws::read_catalog(&config(moto.url(), "test".into(), "test".into()).await).await?;
     let table = Catalog::built_in();
     assert!(catalog.instance_types.len() > 1000 && catalog.date == table.date);
-    let hardware = |it: &InstanceType| InstanceType {
-        zones: Vec::new(),
-        spot: BTreeMap::new(),
-        ..it.clone()
-    };
-    for name in [
-        "m5.large",
-        "m6g.xlarge",
-        "i3.metal",
-        "g4dn.12xlarge",
-        "p5.48xlarge",
-        "trn1.32xlarge",
-    ] {
-        assert_eq!(
-            catalog.get(name).map(hardware),
-            table.get(name).map(hardware)
-        );
+    let hardware =
+        |it: &InstanceType| InstanceType { zones: Vec::new(), spot: BTreeMap::new(), ..it.clone() };
+    for name in
+        ["m5.large", "m6g.xlarge", "i3.metal", "g4dn.12xlarge", "p5.48xlarge", "trn1.32xlarge"]
+    {
+        assert_eq!(catalog.get(name).map(hardware), table.get(name).map(hardware));
     }
     assert_eq!(catalog.get("mac1.metal"), None);
     Ok(())

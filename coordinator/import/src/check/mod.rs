@@ -6,7 +6,6 @@ mod schema;
 use std::collections::BTreeSet;
 use std::sync::{LazyLock, OnceLock};
 
-use drover_api::nodeclass::EC2NodeClassSpec;
 use drover_api::{EC2NodeClass, NodePool};
 use kube::CustomResourceExt;
 use kube::core::cel::{CompiledSchema, Validator, compile_schema};
@@ -32,6 +31,9 @@ const DISPENSABLE: [&str; 5] = [
     "spec.kubelet.eviction",
     "spec.instanceStorePolicy",
 ];
+
+/// What the class says of each setting that the user's own launch template makes void.
+const BESIDE_TEMPLATE: &str = "beside launchTemplate";
 
 struct Rules {
     schema: Json,
@@ -101,17 +103,27 @@ pub(crate) fn check(
             walk.report.fault(&manifest.body.nearest(&error.path().to_string()).at, error.inner())
         })
         .ok()?;
+    if matches!(&typed, Checked::Class(it) if manifest.converted && it.spec.agent.is_none() && it.spec.has_agent())
+    {
+        // Its image has no agent, and a node that should have one takes no pods until it reports.
+        manifest.body.set("spec.agent.enabled", false);
+        if knowledge.admission {
+            let fix = "agent.enabled is false, so the coordinator drains these nodes; for health checks, set agent.packages in its place";
+            walk.report.note(&manifest.body.nearest("spec").at, fix);
+        }
+        return check(manifest, knowledge, walk.report);
+    }
     let mut faults = match &typed {
         Checked::Pool(pool) => pool_faults(pool, knowledge),
         Checked::Class(class) => {
             class.spec.faults().into_iter().map(|it| (it.field, it.message)).collect()
         }
     };
-    faults.retain(|(field, _)| !walk.excuses(field));
-    if let Checked::Class(class) = &typed
-        && manifest.converted
-        && shed(&mut manifest.body, &class.spec, &faults, walk.report)
-    {
+    // A tag is faulted for its key, and a setting beside a launch template for being there at all.
+    faults.retain(|(field, message)| {
+        field.starts_with("spec.tags.") || message.contains(BESIDE_TEMPLATE) || !walk.excuses(field)
+    });
+    if manifest.converted && shed(&mut manifest.body, &faults, walk.report) {
         return check(manifest, knowledge, walk.report);
     }
     let mut unsaid = if knowledge.admission { rules.broken_by(&json) } else { Vec::new() };
@@ -168,16 +180,11 @@ fn is_within(path: &str, parent: &str) -> bool {
 }
 
 /// Removes the dispensable settings that are at fault, and says whether there were any.
-fn shed(
-    body: &mut Node,
-    spec: &EC2NodeClassSpec,
-    faults: &[(String, String)],
-    report: &mut Report,
-) -> bool {
+fn shed(body: &mut Node, faults: &[(String, String)], report: &mut Report) -> bool {
     let mut gone = BTreeSet::new();
     // From the end, so that the indexes of the earlier faults hold.
     for (field, message) in faults.iter().rev() {
-        let ignored = spec.launch_template.is_some() && message.contains("beside launchTemplate");
+        let ignored = message.contains(BESIDE_TEMPLATE);
         let dispensable = DISPENSABLE.iter().any(|start| field.starts_with(start))
             && !field.ends_with("GracePeriod");
         let setting = match field.find(']').filter(|_| field.starts_with("spec.node.")) {

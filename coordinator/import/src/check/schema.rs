@@ -32,9 +32,7 @@ impl Walk<'_> {
     pub fn value(&mut self, node: &mut Node, schema: &Json, path: &str) -> Option<Json> {
         let is_script = SCRIPTS.iter().any(|name| path.ends_with(name));
         if node.text().contains("{{") && !is_script {
-            self.faulty = true;
-            self.report.faults.insert(yaml::unrendered(&node.at, node.text()));
-            return None;
+            return self.unrendered(&node.at, node.text());
         }
         if node.is_open() && !is_script {
             return self.open(node, schema, path);
@@ -53,6 +51,12 @@ impl Walk<'_> {
     fn fault(&mut self, at: &Origin, message: impl std::fmt::Display) -> Option<Json> {
         self.faulty = true;
         self.report.fault(at, message);
+        None
+    }
+
+    fn unrendered(&mut self, at: &Origin, text: &str) -> Option<Json> {
+        self.faulty = true;
+        self.report.faults.insert(yaml::unrendered(at, text));
         None
     }
 
@@ -99,6 +103,7 @@ impl Walk<'_> {
             let any_key = Some(&schema["additionalProperties"]).filter(|it| it.is_object());
             match fields.get(key).or(any_key) {
                 _ if value.is_null() => false,
+                _ if key.contains("{{") => self.unrendered(&value.at, key).is_some(),
                 Some(schema) => {
                     json.extend(
                         self.value(value, schema, &join(path, key)).map(|it| (key.clone(), it)),

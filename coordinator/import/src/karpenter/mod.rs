@@ -102,7 +102,8 @@ fn unread(api_version: &Node, kind: &Node, report: &mut Report) {
         (known, _) if KINDS.contains(&known) => report.fault(&api_version.at, "drover reads versions v1 and v1beta1 of this kind; correct the version"),
         (_, Some(meant)) => report.fault(&kind.at, format_args!("there is no such kind; did you mean {meant}?")),
         ("CapacityBuffer", _) => report.dropped(&kind.at, "drover keeps spare room by pool; set headroom on the pool that these pods use"),
-        (other, None) => report.dropped(&kind.at, format_args!("drover has nothing like a {other}")),
+        ("NodeOverlay", _) => report.dropped(&kind.at, "drover takes prices and capacities from AWS, and has no overlay for them"),
+        _ => report.unusable(kind, &format!("one of {}", KINDS.join(", "))),
     }
 }
 

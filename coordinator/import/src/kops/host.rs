@@ -150,7 +150,8 @@ fn hook(mut old: Node, index: usize, class: &mut Node, report: &mut Report) {
     let manifest = match container.or(old.take("manifest")) {
         _ if disabled => return report.dropped(&old.at, "it is disabled"),
         _ if OTHER_UNITS.iter().any(|it| name.text().ends_with(it)) => {
-            return report.dropped(&old.at, "drover's hooks are services; nodeup still installs it");
+            return report
+                .dropped(&old.at, "drover's hooks are services; nodeup still installs it");
         }
         None => return report.dropped(&old.at, "it has nothing to run"),
         manifest => manifest,

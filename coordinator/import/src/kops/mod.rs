@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use self::cluster::Cluster;
 pub(crate) use self::terraform::from_terraform;
 use crate::manifest::{self, CLUSTER_NAME, Group, Manifest};
+use crate::placeholder;
 use crate::remark::{Reasons, Report, suggestion};
 use crate::tree::Node;
 
@@ -81,7 +82,8 @@ pub(crate) fn convert(objects: Vec<Node>, report: &mut Report) -> Vec<Manifest> 
             (_, Some(meant)) => {
                 report.fault(&kind.at, format_args!("there is no such kind; did you mean {meant}?"))
             }
-            (other, None) => report.dropped(&kind.at, format_args!("kOps keeps its {other}")),
+            ("SSHCredential" | "Keyset", _) => report.dropped(&kind.at, "keys stay with kOps"),
+            _ => report.unusable(&kind, "Cluster or InstanceGroup"),
         }
         report.rest(&object, &[]);
     }
@@ -123,7 +125,9 @@ fn convert_group(
     let mut labels = metadata.take("labels").unwrap_or_default();
     let only = clusters.keys().next().filter(|_| clusters.len() == 1).cloned();
     let labelled = labels.remove(CLUSTER_LABEL).map(|it| it.text().to_owned());
-    let cluster_name = labelled.or(only).unwrap_or_else(|| CLUSTER_NAME.to_owned());
+    // In Terraform it is often a reference, such as the cluster's id, that cannot be followed.
+    let known = labelled.clone().filter(|it| !placeholder::is_in(it));
+    let cluster_name = known.or(only).or(labelled).unwrap_or_else(|| CLUSTER_NAME.to_owned());
     let absent = Cluster::default();
     let cluster = clusters.get(&cluster_name).unwrap_or_else(|| {
         report.note(&name.at, format_args!("Cluster {cluster_name} is not in these files, so its subnets and its settings for every node are unknown; import them together"));

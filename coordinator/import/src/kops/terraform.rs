@@ -55,7 +55,7 @@ fn rename(node: &mut Node, from_state: bool) {
     let Value::Map(entries) = &mut node.value else { return };
     // State has 0 or false for whatever was not set, which is why the provider wraps some values.
     let is_unset = |key: &str, value: &Node| {
-        matches!(&value.value, Value::Plain(text) if text == "0" || text == "false")
+        matches!(&value.value, Value::Plain(text) if text == "false" || value.as_i64() == Some(0))
             && !matches!(key, "min_size" | "max_size" | "enabled")
     };
     entries.retain(|(key, value)| !value.is_null() && !(from_state && is_unset(key, value)));

@@ -94,7 +94,7 @@ pub(super) fn from_aws(body: &mut Node, class: &mut Node, report: &mut Report) {
         ),
         ("instance_store_policy.instance_store_policy_type", "instanceStorePolicy"),
     ] {
-        class.put(to, body.take(from).filter(|it| !matches!(it.text(), "" | "0")));
+        class.put(to, body.take(from).filter(is_set));
     }
     if class.get("metadataOptions.httpTokens").is_none() {
         report.changed(
@@ -137,6 +137,10 @@ fn image(body: &mut Node, class: &mut Node, report: &mut Report) {
     }
 }
 
+fn is_set(value: &Node) -> bool {
+    !value.is_blank() && value.as_i64() != Some(0)
+}
+
 /// The provider takes user data as it is, or in base64.
 fn decoded(script: Node) -> Node {
     let bytes = BASE64_STANDARD.decode(script.text().replace('\n', ""));
@@ -147,7 +151,6 @@ fn decoded(script: Node) -> Node {
 }
 
 fn volumes(body: &mut Node, class: &mut Node, report: &mut Report) {
-    let is_set = |it: &Node| !matches!(it.text(), "" | "0");
     let root = body.take("root_volume_size").filter(is_set);
     for mut mapping in
         body.take_items("block_device_mappings").into_iter().filter(|it| !it.is_blank())

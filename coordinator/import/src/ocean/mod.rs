@@ -74,13 +74,15 @@ const REASONS: &Reasons = &[
         &["shutdown_hours", "scheduling_shutdown_hours"],
         "drover has no off hours; scale the workloads to zero and their nodes follow",
     ),
+    (&["suspension_hours"], "use a budget of 0 nodes on a schedule"),
+    (&["reserved_enis"], "set kubelet.maxPods to what the other interfaces can address"),
     (&["scheduling_task"], "headroom has no schedule"),
     (
         &["optimization_windows"],
         "drover has no hours in which it overrides PodDisruptionBudgets or restrict-scale-down",
     ),
     (
-        &["grace_period", "health_check_unhealthy_duration_before_replacement", "health"],
+        &["grace_period", "health_check_unhealthy_duration_before_replacement"],
         "drover's repair has its own timing",
     ),
     (
@@ -200,20 +202,29 @@ fn convert_one(
     let is_azure = matches!(kind.as_str(), AKS_CLUSTER | AKS_GROUP);
     let mut group = Group::new(&body.at);
     body.take("id");
-    launch::labels_and_taints(&mut body, &mut group, report);
-    filters::convert(&mut body, from_state, knowledge, &mut group, report);
-    scaling::convert(&mut body, template_only, &mut group, report);
+    // What becomes of a template's settings is said by each group that inherits them.
+    let mut unheard = Report::default();
+    let remarks = if template_only { &mut unheard } else { &mut *report };
+    launch::labels_and_taints(&mut body, &mut group, remarks);
+    filters::convert(&mut body, from_state, knowledge, &mut group, remarks);
+    scaling::convert(&mut body, template_only, &mut group, remarks);
     if is_azure {
-        launch::from_azure(&mut body, &mut group, report);
+        launch::from_azure(&mut body, &mut group, remarks);
     } else {
-        launch::from_aws(&mut body, &mut group.class, report);
+        launch::from_aws(&mut body, &mut group.class, remarks);
+    }
+    if template_only {
+        report.note(
+            &body.at,
+            "the cluster is only a template, so it becomes no pool; its groups inherit from it",
+        );
     }
     let of_ocean =
         ["controller_id", "controller_cluster_id", "logging", "region", "data_integration_id"];
     report.sum_up(&mut body, |key| of_ocean.contains(&key), "settings of Ocean's own controller");
-    // A switch that is off, or a count of none, asks for nothing.
+    // State has these for whatever was not set.
     body.visit(&mut |node| {
-        if matches!(node.text(), "false" | "0") {
+        if from_state && (node.text() == "false" || node.as_i64() == Some(0)) {
             *node = Node::default();
         }
     });

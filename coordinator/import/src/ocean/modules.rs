@@ -82,12 +82,17 @@ const BLOCKS: [(&str, &[&str]); 9] = [
         ],
     ),
 ];
-const RENAMED: [(&str, &str); 16] = [
+const RENAMED: [(&str, &str); 21] = [
+    ("autoscaler_enable_automatic_and_manual_headroom", "enable_automatic_and_manual_headroom"),
+    ("autoscaler_headroom_automatic_is_enabled", "autoscale_is_auto_config"),
+    ("autoscaler_headroom_automatic_percentage", "autoscaler.auto_headroom_percentage"),
+    ("autoscaler_max_scale_down_percentage", "max_scale_down_percentage"),
+    ("health_should_replace_unhealthy_instances", "health.should_replace_unhealthy_instances"),
+    ("health_grace_period", "grace_period"),
     ("ami_id", "image_id"),
     ("autoscale_auto_headroom_percentage", "auto_headroom_percentage"),
-    ("autoscale_headrooms_automatic_percentage", "auto_headroom_percentage"),
-    ("autoscale_resource_limits_max_memory_gib", "max_memory_gib"),
-    ("autoscale_resource_limits_max_vcpu", "max_vcpu"),
+    ("autoscaler_resource_limits_max_memory_gib", "max_memory_gib"),
+    ("autoscaler_resource_limits_max_vcpu", "max_vcpu"),
     ("autoscaler_is_enabled", "autoscale_is_enabled"),
     ("availability_vs_cost", "orientation"),
     ("initial_nodes", "create_options"),
@@ -153,6 +158,15 @@ pub(super) fn as_resource(mut call: Resource) -> Resource {
 fn aws_group_defaults(body: &mut Node) {
     if body.get("block_device_mappings").is_none_or(Node::is_blank) {
         body.set_default("root_volume_size", 30);
+    }
+    if let Some(base) = body.get("dynamic_volume_size.base_size").cloned()
+        && let Some(mappings) = body.get_mut("block_device_mappings")
+    {
+        mappings.visit(&mut |it| {
+            if it.get("device_name").is_some() && it.get("volume_size").is_none() {
+                it.put("volume_size", base.clone());
+            }
+        });
     }
     if body.get("instance_types_filters").is_some() {
         body.set_default("instance_types_filters.enable", false);

@@ -24,20 +24,16 @@ pub(super) fn convert(
     group: &mut Group,
     report: &mut Report,
 ) {
-    if !template_only {
-        size(body, &mut group.pool, report);
-        headrooms(body, &mut group.pool, report);
-    } else {
-        report.note(
-            &body.at,
-            "the cluster is only a template, so it becomes no pool; its groups inherit from it",
-        );
+    if template_only {
         body.take_any(&[
             "autoscaler.autoscale_is_auto_config",
             "autoscaler.autoscale_is_enabled",
             BOTH_HEADROOMS,
         ]);
         body.take_any(&AUTOMATIC_HEADROOM);
+    } else {
+        size(body, &mut group.pool, report);
+        headrooms(body, &mut group.pool, report);
     }
     let spot = body
         .take_any(&["strategy.spot_percentage", "spot_percentage"])
@@ -56,6 +52,7 @@ pub(super) fn convert(
     let (percentage, at) =
         report.number(at_once.filter(is_some)).unwrap_or((10.0, body.at.clone()));
     group.limit_scale_down(&at, &format!("{}%", percentage.ceil()));
+    group.pool.put("repair.enabled", body.take("health.should_replace_unhealthy_instances"));
     rolls(body, &mut group.pool, report);
 }
 
@@ -189,8 +186,9 @@ fn rolls(body: &mut Node, pool: &mut Node, report: &mut Report) {
 
 /// Says whether outdated nodes are replaced on a schedule.
 fn scheduled_rolls(body: &mut Node, automatic: bool, pool: &mut Node, report: &mut Report) -> bool {
-    for task in body
-        .take_items("scheduled_task.tasks")
+    for task in ["scheduled_task.tasks", "scheduling.tasks"]
+        .map(|it| body.take_items(it))
+        .concat()
         .iter()
         .filter(|it| it.get("is_enabled").and_then(Node::as_bool) != Some(false))
     {

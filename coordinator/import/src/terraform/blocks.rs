@@ -34,9 +34,7 @@ pub(super) fn collect(scope: &Scope<'_>, found: &mut Vec<Resource>, report: &mut
     {
         let (kind, address) = match (block.ident.as_str(), block.labels.first()) {
             ("resource", Some(kind)) => (kind.as_str().to_owned(), labels(block)),
-            ("module", Some(_)) => {
-                (format!("module {}", source(block)), format!("module.{}", labels(block)))
-            }
+            ("module", Some(_)) => (module_kind(block), format!("module.{}", labels(block))),
             _ => continue,
         };
         let at = Origin { field: Some(address.as_str().into()), ..file.origin(&block.ident) };
@@ -58,7 +56,10 @@ pub(super) fn collect(scope: &Scope<'_>, found: &mut Vec<Resource>, report: &mut
         for (address, context) in instances(block, &address, scope, &at, &mut aside) {
             let read = || body(&block.body, file, &at, &context, true);
             if let Some(child) = scope.child(block, &address, read).filter(|_| is_local) {
-                scope.limits.nested(|| Some(collect(&child, found, report)));
+                scope.limits.nested(|| {
+                    collect(&child, found, report);
+                    Some(())
+                });
             } else if is_wanted(&kind) {
                 let mut body = read();
                 let id = if block.has_ident("module") { "ocean_id" } else { "id" };
@@ -81,6 +82,22 @@ pub(super) fn collect(scope: &Scope<'_>, found: &mut Vec<Resource>, report: &mut
         if scope.limits.exceeded() && scope.prefix.is_empty() {
             report.fault(&at, format_args!("its expressions nest more than {MAX_DEPTH} deep or expand to more than {} MiB, which are the limits; import `terraform show -json`", MAX_WORK >> 20));
         }
+    }
+}
+
+/// A copy of one of Spot's modules under another name is told by a variable that only it has.
+fn module_kind(call: &Block) -> String {
+    let kind = format!("module {}", source(call));
+    let marks = [
+        ("ocean_vng_name", "ocean-aks-np-k8s-vng"),
+        ("ocean_cluster_name", "ocean-aks-np-k8s"),
+        ("ocean_id", "ocean-aws-k8s-vng"),
+        ("worker_instance_profile_arn", "ocean-aws-k8s"),
+    ];
+    let is_other_product = ["gcp", "gke", "ecs", "spark"].iter().any(|it| kind.contains(it));
+    match marks.iter().find(|(variable, _)| call.body.has_attribute(variable)) {
+        Some((_, module)) if !is_wanted(&kind) && !is_other_product => format!("module {module}"),
+        _ => kind,
     }
 }
 

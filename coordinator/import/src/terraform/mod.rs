@@ -23,7 +23,7 @@ pub(crate) use self::state::{from_state, is_state};
 use crate::ocean;
 use crate::placeholder::pattern;
 use crate::remark::Report;
-use crate::tree::{Node, Origin};
+use crate::tree::{Node, Origin, Value};
 
 /// Far above any real file. The parser takes about a second for this much.
 const MAX_HCL_BYTES: usize = 8 << 20;
@@ -52,7 +52,8 @@ pub(crate) fn is_hcl(name: &str, text: &str) -> bool {
     static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r#"(?m)^[ \t]*(resource|module|variable)[ \t]+[-"0-9A-Za-z_ \t]+\{"#)
     });
-    match Path::new(name).extension().and_then(|it| it.to_str()) {
+    let extension = Path::new(name).extension().map(|it| it.to_string_lossy().to_lowercase());
+    match extension.as_deref() {
         Some("tf" | "tfvars" | "tofu" | "hcl") => true,
         Some("yaml" | "yml" | "json") => false,
         _ => {
@@ -165,7 +166,9 @@ fn resource(kind: &str, address: &str, mut body: Node, from_state: bool) -> Reso
         body.visit(&mut |node| match node.items() {
             [only] if only.is_map() => *node = only.clone(),
             // Spot's provider writes -1 for a number that is not set.
-            _ if node.text() == "-1" => *node = node.at.node(()),
+            _ if matches!(node.value, Value::Plain(_)) && node.as_i64() == Some(-1) => {
+                *node = node.at.node(())
+            }
             _ => {}
         });
     }

@@ -154,6 +154,7 @@ impl<'a> Scope<'a> {
                     child.blocks.get(&format!("output.{output}"))?.body.get_attribute("value")?;
                 Context::new(&child, words).evaluate(&output.value)
             }
+            ("kops_cluster", [name, "id"]) => self.work_out(root, &[name, "name"], words),
             (_, [name, attribute]) => context.evaluate(
                 &single(format!("resource.{root}.{name}"))?.body.get_attribute(attribute)?.value,
             ),

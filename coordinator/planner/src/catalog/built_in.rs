@@ -36,10 +36,7 @@ fn row(line: &str) -> Option<InstanceType> {
         efas: parsed(cell()),
         gpu: cell().and_then(gpu),
         neuron: cell().and_then(neuron),
-        zones: cell()?
-            .chars()
-            .map(|letter| format!("{REGION}{letter}"))
-            .collect(),
+        zones: cell()?.chars().map(|letter| format!("{REGION}{letter}")).collect(),
         on_demand: parsed(cell())?,
         ..InstanceType::default()
     };
@@ -91,20 +88,8 @@ mod tests {
         let catalog = Catalog::built_in();
         assert_eq!(catalog.instance_types.len(), TABLE.lines().count() - 2);
         let large = catalog.get("m5.large").unwrap();
-        assert_eq!(
-            (large.on_demand, large.spot["us-east-1b"]),
-            (0.096, 0.03264)
-        );
-        assert_eq!(
-            catalog
-                .get("trn1.32xlarge")
-                .unwrap()
-                .neuron
-                .as_ref()
-                .unwrap()
-                .count,
-            16
-        );
+        assert_eq!((large.on_demand, large.spot["us-east-1b"]), (0.096, 0.03264));
+        assert_eq!(catalog.get("trn1.32xlarge").unwrap().neuron.as_ref().unwrap().count, 16);
         assert_eq!(catalog.get("p5.48xlarge").unwrap().network_cards, Some(32));
     }
 }

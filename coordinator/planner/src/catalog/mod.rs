@@ -63,11 +63,7 @@ pub struct InstanceType {
     /// The network interfaces of the default network card.
     pub enis: u32,
     pub ipv4_per_eni: u32,
-    #[serde(
-        default,
-        rename = "localNvmeGB",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(default, rename = "localNvmeGB", skip_serializing_if = "Option::is_none")]
     pub local_nvme_gb: Option<u32>,
     /// The most EFA interfaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,9 +124,7 @@ pub struct Neuron {
 impl InstanceType {
     /// What comes before the dot: `g4dn` for `g4dn.8xlarge`.
     pub fn family(&self) -> &str {
-        self.name
-            .split_once('.')
-            .map_or(&self.name, |(family, _)| family)
+        self.name.split_once('.').map_or(&self.name, |(family, _)| family)
     }
 
     pub(crate) fn size(&self) -> &str {
@@ -140,10 +134,7 @@ impl InstanceType {
     /// The leading letters: `g` for `g4dn.8xlarge`.
     pub(crate) fn category(&self) -> &str {
         let family = self.family();
-        family
-            .split(|c: char| !c.is_ascii_alphabetic())
-            .next()
-            .unwrap_or(family)
+        family.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(family)
     }
 
     pub(crate) fn is_metal(&self) -> bool {

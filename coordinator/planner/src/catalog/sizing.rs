@@ -98,22 +98,14 @@ impl Sizing {
         ];
         let present = || NAMES.into_iter().filter(|name| self.capacity(it, name) > 0);
         NodeSize {
-            capacity: present()
-                .map(|name| (name, self.capacity(it, name)))
-                .collect(),
-            allocatable: present()
-                .map(|name| (name, self.allocatable(it, name)))
-                .collect(),
+            capacity: present().map(|name| (name, self.capacity(it, name))).collect(),
+            allocatable: present().map(|name| (name, self.allocatable(it, name))).collect(),
         }
     }
 
     /// The kubelet's `maxPods`.
     pub fn max_pods(&self, it: &InstanceType) -> i64 {
-        let by_default = if self.family.is_windows() {
-            110
-        } else {
-            self.addressable_pods(it)
-        };
+        let by_default = if self.family.is_windows() { 110 } else { self.addressable_pods(it) };
         let most = self.kubelet.max_pods.map_or(by_default, i64::from);
         match self.kubelet.pods_per_core {
             Some(each) if each > 0 && self.family != AmiFamily::Bottlerocket => {
@@ -132,12 +124,8 @@ impl Sizing {
     }
 
     pub(crate) fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
-        let gpus = |maker| {
-            it.gpu
-                .as_ref()
-                .filter(|gpu| gpu.manufacturer == maker)
-                .map(|gpu| gpu.count)
-        };
+        let gpus =
+            |maker| it.gpu.as_ref().filter(|gpu| gpu.manufacturer == maker).map(|gpu| gpu.count);
         let neuron = it.neuron.as_ref();
         let count = match resource {
             Resources::CPU => return i64::from(it.vcpus) * 1000,
@@ -176,29 +164,15 @@ impl Sizing {
             _ => return capacity,
         };
         let amount = |quantity: &Quantity| Resources::amount(resource, quantity);
-        let kube = self
-            .kubelet
-            .kube_reserved
-            .get(resource)
-            .map_or(by_default, amount);
+        let kube = self.kubelet.kube_reserved.get(resource).map_or(by_default, amount);
         let system = self.kubelet.system_reserved.get(resource).map_or(0, amount);
-        capacity
-            .saturating_sub(kube)
-            .saturating_sub(system)
-            .saturating_sub(threshold)
-            .max(0)
+        capacity.saturating_sub(kube).saturating_sub(system).saturating_sub(threshold).max(0)
     }
 
     fn reserved_memory(&self, it: &InstanceType) -> i64 {
         let follows_max_pods = self.family == AmiFamily::Bottlerocket || self.family.is_windows();
-        let pods = if follows_max_pods {
-            self.max_pods(it)
-        } else {
-            self.addressable_pods(it)
-        };
-        pods.saturating_mul(11)
-            .saturating_add(255)
-            .saturating_mul(MIB)
+        let pods = if follows_max_pods { self.max_pods(it) } else { self.addressable_pods(it) };
+        pods.saturating_mul(11).saturating_add(255).saturating_mul(MIB)
     }
 }
 
@@ -224,15 +198,8 @@ mod tests {
     fn allocatable(name: &str, mut class: Value) -> [i64; 4] {
         class["subnetSelectorTerms"] = json!([]);
         let sizing = Sizing::new(&serde_json::from_value(class).unwrap());
-        let it = sizing
-            .of(Catalog::built_in().get(name).unwrap())
-            .allocatable;
-        [
-            it.get("cpu"),
-            it.get("memory") >> 20,
-            it.get("pods"),
-            it.get("ephemeral-storage") >> 30,
-        ]
+        let it = sizing.of(Catalog::built_in().get(name).unwrap()).allocatable;
+        [it.get("cpu"), it.get("memory") >> 20, it.get("pods"), it.get("ephemeral-storage") >> 30]
     }
 
     #[test]
@@ -245,14 +212,8 @@ mod tests {
     #[test]
     fn max_pods_changes_reserved_memory_only_on_bottlerocket_and_windows() {
         let class = |family| json!({"amiFamily": family, "kubelet": {"maxPods": 110}});
-        assert_eq!(
-            allocatable("m5.large", class("AL2023")),
-            [1930, 6903, 110, 17]
-        );
-        assert_eq!(
-            allocatable("m5.large", class("Bottlerocket")),
-            [1930, 6903 - 11 * 81, 110, 17]
-        );
+        assert_eq!(allocatable("m5.large", class("AL2023")), [1930, 6903, 110, 17]);
+        assert_eq!(allocatable("m5.large", class("Bottlerocket")), [1930, 6903 - 11 * 81, 110, 17]);
     }
 
     #[test]
@@ -263,9 +224,6 @@ mod tests {
             "systemReserved": {"cpu": "100m", "memory": "1Gi"},
             "evictionHard": {"memory.available": "500Mi", "nodefs.available": "100%"},
         }});
-        assert_eq!(
-            allocatable("m5d.large", class),
-            [1700, 6903 - 1024 - 400, 10, 68]
-        );
+        assert_eq!(allocatable("m5d.large", class), [1700, 6903 - 1024 - 400, 10, 68]);
     }
 }

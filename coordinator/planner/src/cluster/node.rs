@@ -76,20 +76,12 @@ impl From<&core::Node> for Node {
         Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
-            provider_id: spec
-                .and_then(|it| it.provider_id.clone())
-                .filter(|it| !it.is_empty()),
+            provider_id: spec.and_then(|it| it.provider_id.clone()).filter(|it| !it.is_empty()),
             labels: meta.labels.clone().unwrap_or_default(),
-            taints: spec
-                .iter()
-                .flat_map(|it| each(&it.taints))
-                .map(taint)
-                .collect(),
+            taints: spec.iter().flat_map(|it| each(&it.taints)).map(taint).collect(),
             capacity: Resources::read(status.and_then(|it| it.capacity.as_ref())),
             allocatable: Resources::read(status.and_then(|it| it.allocatable.as_ref())),
-            ready: conditions
-                .get("Ready")
-                .is_some_and(|it| it.status == "True"),
+            ready: conditions.get("Ready").is_some_and(|it| it.status == "True"),
             cordoned: spec.is_some_and(|it| it.unschedulable == Some(true)),
             deleting: meta.deletion_timestamp.is_some(),
             do_not_disrupt: DoNotDisrupt::read(meta, created) == DoNotDisrupt::Always,

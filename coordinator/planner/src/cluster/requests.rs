@@ -59,9 +59,8 @@ fn of_container(container: &Container, status: Option<&PodStatus>) -> Resources 
         wanted.set(name, amount);
     }
     let Some(status) = status else { return wanted };
-    let mut reports = each(&status.container_statuses)
-        .iter()
-        .chain(each(&status.init_container_statuses));
+    let mut reports =
+        each(&status.container_statuses).iter().chain(each(&status.init_container_statuses));
     let Some(report) = reports.find(|it| it.name == container.name) else {
         return wanted;
     };

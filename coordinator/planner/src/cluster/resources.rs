@@ -38,10 +38,7 @@ impl Resources {
     /// Adds `other`, `times` over.
     pub fn add(&mut self, other: &Self, times: i64) {
         for (name, amount) in other.iter() {
-            self.set(
-                name,
-                self.get(name).saturating_add(amount.saturating_mul(times)),
-            );
+            self.set(name, self.get(name).saturating_add(amount.saturating_mul(times)));
         }
     }
 
@@ -58,11 +55,7 @@ impl Resources {
 
     /// A quantity of the named resource in its unit, rounded up.
     pub(crate) fn amount(name: &str, quantity: &Quantity) -> i64 {
-        let amount = if name == Self::CPU {
-            quantity.millis()
-        } else {
-            quantity.units()
-        };
+        let amount = if name == Self::CPU { quantity.millis() } else { quantity.units() };
         // Far above any machine, and low enough that sums of requests cannot overflow.
         amount.min(1 << 52) as i64
     }
@@ -71,40 +64,25 @@ impl Resources {
     pub(crate) fn read(list: Option<&BTreeMap<String, resource::Quantity>>) -> Self {
         let amount = |name, text: &str| Some(Self::amount(name, &text.parse().ok()?));
         let entries = list.into_iter().flatten();
-        Self(
-            entries
-                .filter_map(|(name, it)| Some((name.clone(), amount(name, &it.0)?)))
-                .collect(),
-        )
+        Self(entries.filter_map(|(name, it)| Some((name.clone(), amount(name, &it.0)?))).collect())
     }
 
     /// The same amounts as a resource list of drover's API.
     pub fn to_quantities(&self) -> BTreeMap<String, Quantity> {
         let quantity = |name, amount| Amount(name, amount).exact().parse().ok();
-        self.iter()
-            .filter_map(|(name, it)| Some((name.to_owned(), quantity(name, it)?)))
-            .collect()
+        self.iter().filter_map(|(name, it)| Some((name.to_owned(), quantity(name, it)?))).collect()
     }
 }
 
 impl From<&BTreeMap<String, Quantity>> for Resources {
     fn from(list: &BTreeMap<String, Quantity>) -> Self {
-        Self(
-            list.iter()
-                .map(|(name, it)| (name.clone(), Self::amount(name, it)))
-                .collect(),
-        )
+        Self(list.iter().map(|(name, it)| (name.clone(), Self::amount(name, it))).collect())
     }
 }
 
 impl<'a> FromIterator<(&'a str, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, i64)>>(amounts: I) -> Self {
-        Self(
-            amounts
-                .into_iter()
-                .map(|(name, amount)| (name.to_owned(), amount))
-                .collect(),
-        )
+        Self(amounts.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect())
     }
 }
 
@@ -123,10 +101,7 @@ impl Amount<'_> {
             _ if self.is_bytes() => &[(1 << 30, "Gi"), (1 << 20, "Mi"), (1 << 10, "Ki")],
             _ => &[],
         };
-        let (size, unit) = units
-            .iter()
-            .find(|(size, _)| amount % size == 0)
-            .unwrap_or(&(1, ""));
+        let (size, unit) = units.iter().find(|(size, _)| amount % size == 0).unwrap_or(&(1, ""));
         format!("{}{unit}", amount / size)
     }
 }

@@ -23,10 +23,7 @@ fn requirement(key: &str, operator: &str, values: &Option<Vec<String>>) -> Requi
         "Lt" => Operator::Lt,
         _ => return Requirement::new(key, Operator::In, &[]),
     };
-    Requirement {
-        values: each(values).into(),
-        ..Requirement::new(key, operator, &[])
-    }
+    Requirement { values: each(values).into(), ..Requirement::new(key, operator, &[]) }
 }
 
 /// A requirement in words, to follow "needs".
@@ -55,45 +52,30 @@ impl Selector {
     pub const NODE_NAME: &str = "metadata.name";
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0
-            .iter()
-            .all(|it| it.admits(labels.get(&it.key).map(String::as_str)))
+        self.0.iter().all(|it| it.admits(labels.get(&it.key).map(String::as_str)))
     }
 
     pub fn of_labels(labels: Option<&Labels>) -> Self {
-        Self(
-            labels
-                .into_iter()
-                .flatten()
-                .map(|(key, value)| equals(key, value))
-                .collect(),
-        )
+        Self(labels.into_iter().flatten().map(|(key, value)| equals(key, value)).collect())
     }
 
     pub fn read(selector: &LabelSelector) -> Self {
         let mut all = Self::of_labels(selector.match_labels.as_ref());
         let expressions = each(&selector.match_expressions).iter();
-        all.0
-            .extend(expressions.map(|it| requirement(&it.key, &it.operator, &it.values)));
+        all.0.extend(expressions.map(|it| requirement(&it.key, &it.operator, &it.values)));
         all
     }
 
     /// A node selector term. Unlike a label selector, an empty one matches nothing and gives none.
     pub fn read_term(term: &NodeSelectorTerm) -> Option<Self> {
         let read = |it: &NodeSelectorRequirement| requirement(&it.key, &it.operator, &it.values);
-        let all = each(&term.match_expressions)
-            .iter()
-            .chain(each(&term.match_fields));
+        let all = each(&term.match_expressions).iter().chain(each(&term.match_fields));
         Some(Self(all.map(read).collect())).filter(|it| !it.0.is_empty())
     }
 
     /// The alternatives of a node selector, of which one must match.
     pub fn read_terms(selector: &NodeSelector) -> Vec<Self> {
-        selector
-            .node_selector_terms
-            .iter()
-            .filter_map(Self::read_term)
-            .collect()
+        selector.node_selector_terms.iter().filter_map(Self::read_term).collect()
     }
 
     /// Adds an expression unless the selector has it.

@@ -22,28 +22,15 @@ pub(super) fn departure(
     now: Timestamp,
 ) -> Option<Departure> {
     let state = machine.claim.state();
-    let due = state
-        .notices
-        .iter()
-        .filter_map(|notice| called_for(notice, machine, snapshot, now));
+    let due = state.notices.iter().filter_map(|notice| called_for(notice, machine, snapshot, now));
     let first = due.min_by_key(urgency)?;
-    state
-        .departure
-        .as_ref()
-        .is_none_or(|stored| urgency(&first) < urgency(stored))
-        .then_some(first)
+    state.departure.as_ref().is_none_or(|stored| urgency(&first) < urgency(stored)).then_some(first)
 }
 
 /// Lower is more pressing.
 fn urgency(departure: &Departure) -> (bool, Timestamp) {
     let is_forced = departure.agent_drains;
-    (
-        !is_forced,
-        departure
-            .deadline
-            .as_ref()
-            .map_or(Timestamp::MAX, |time| time.0),
-    )
+    (!is_forced, departure.deadline.as_ref().map_or(Timestamp::MAX, |time| time.0))
 }
 
 /// Whether the maintenance that the node is leaving for has been cancelled or moved.
@@ -63,9 +50,8 @@ pub(super) fn is_cordoned(machine: &Machine, snapshot: &Snapshot) -> bool {
 }
 
 fn on_rebalance(machine: &Machine, snapshot: &Snapshot) -> OnRebalance {
-    let spot = snapshot
-        .pool(&machine.claim.spec.node_pool)
-        .and_then(|pool| pool.spec.spot.as_ref());
+    let spot =
+        snapshot.pool(&machine.claim.spec.node_pool).and_then(|pool| pool.spec.spot.as_ref());
     spot.and_then(|spot| spot.on_rebalance).unwrap_or_default()
 }
 
@@ -81,44 +67,30 @@ fn called_for(
         ..Departure::new(reason, message, now)
     };
     let forced = |reason, message: &str| {
-        Some(Departure {
-            agent_drains: true,
-            ..base(reason, message.to_owned())
-        })
+        Some(Departure { agent_drains: true, ..base(reason, message.to_owned()) })
     };
-    let planned = |reason, message| {
-        Some(Departure {
-            replace_first: true,
-            ..base(reason, message)
-        })
-    };
+    let planned =
+        |reason, message| Some(Departure { replace_first: true, ..base(reason, message) });
     match notice.kind {
-        NoticeKind::SpotInterruption => forced(
-            reason::SPOT_INTERRUPTION,
-            "EC2 is taking the spot instance back",
-        ),
+        NoticeKind::SpotInterruption => {
+            forced(reason::SPOT_INTERRUPTION, "EC2 is taking the spot instance back")
+        }
         NoticeKind::CapacityReservationInterruption => forced(
             "CapacityReservationInterruption",
             "its capacity reservation is being taken back",
         ),
-        NoticeKind::StateChange => forced(
-            "StateChange",
-            &format!("the instance is {}", code.unwrap_or("going down")),
-        ),
+        NoticeKind::StateChange => {
+            forced("StateChange", &format!("the instance is {}", code.unwrap_or("going down")))
+        }
         NoticeKind::RebalanceRecommendation
             if on_rebalance(machine, snapshot) == OnRebalance::Replace =>
         {
-            planned(
-                reason::REBALANCE,
-                "EC2 expects to take the spot instance back".to_owned(),
-            )
+            planned(reason::REBALANCE, "EC2 expects to take the spot instance back".to_owned())
         }
         NoticeKind::RebalanceRecommendation => None,
         NoticeKind::ScheduledMaintenance => {
-            let is_near = notice
-                .deadline
-                .as_ref()
-                .is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);
+            let is_near =
+                notice.deadline.as_ref().is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);
             let is_due = is_near || (is_degraded(notice) && has_early_turn(machine, snapshot));
             planned(
                 reason::MAINTENANCE,
@@ -130,21 +102,14 @@ fn called_for(
 }
 
 fn is_degraded(notice: &Notice) -> bool {
-    matches!(
-        notice.code.as_deref(),
-        Some("instance-stop" | "instance-retirement")
-    )
+    matches!(notice.code.as_deref(), Some("instance-stop" | "instance-retirement"))
 }
 
 /// Claims take turns in order of name, so that one round cannot start more than the limit.
 fn has_early_turn(machine: &Machine, snapshot: &Snapshot) -> bool {
     let claim = machine.claim;
-    let pool = || {
-        snapshot
-            .claims
-            .iter()
-            .filter(|other| other.spec.node_pool == claim.spec.node_pool)
-    };
+    let pool =
+        || snapshot.claims.iter().filter(|other| other.spec.node_pool == claim.spec.node_pool);
     let ahead = pool().filter(|other| {
         other.is_leaving()
             || (other.name() < claim.name() && other.state().notices.iter().any(is_degraded))

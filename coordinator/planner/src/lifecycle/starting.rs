@@ -23,10 +23,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     let Some(launched_at) = machine.claim.state().conditions.true_since(LAUNCHED) else {
         return launching(machine, snapshot, now);
     };
-    let awaited = room
-        .awaited
-        .get(machine.claim.name())
-        .map_or(&[][..], Vec::as_slice);
+    let awaited = room.awaited.get(machine.claim.name()).map_or(&[][..], Vec::as_slice);
     let step = match machine.node {
         None => Step::at(Phase::Booting).wait(WaitingOn::Join),
         Some(node) => joined(machine, node, snapshot, awaited, now),
@@ -47,21 +44,14 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
 
 fn launching(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Step {
     let step = Step::at(Phase::Launching);
-    let created = machine
-        .claim
-        .metadata
-        .creation_timestamp
-        .as_ref()
-        .map_or(now, |time| time.0);
+    let created = machine.claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
     if now >= LAUNCH_TIMEOUT.after(created.max(snapshot.observer.since)) {
         let message =
             format!("not launched after {LAUNCH_TIMEOUT}; the coordinator's log has EC2's errors");
         return step.retire(machine, Departure::new(reason::LAUNCH_FAILED, message, now));
     }
-    step.act(Action::CallFleet {
-        token: machine.claim.spec.launch_token.clone(),
-    })
-    .wait(WaitingOn::Fleet)
+    step.act(Action::CallFleet { token: machine.claim.spec.launch_token.clone() })
+        .wait(WaitingOn::Fleet)
 }
 
 fn joined(
@@ -83,23 +73,17 @@ fn joined(
     }
     if has_taint(node, labels::STARTING_TAINT) {
         return match gate(machine.claim, snapshot, now) {
-            Gate::Passed => step.act(Action::Open {
-                node: node.name.clone(),
-                nominate: awaited.to_vec(),
-            }),
+            Gate::Passed => {
+                step.act(Action::Open { node: node.name.clone(), nominate: awaited.to_vec() })
+            }
             Gate::Waiting(why) => step.wait(WaitingOn::HardwareCheck(why)),
-            Gate::Failed(why) => step.retire(
-                machine,
-                Departure::new(reason::FAILED_HARDWARE_CHECK, why, now),
-            ),
+            Gate::Failed(why) => {
+                step.retire(machine, Departure::new(reason::FAILED_HARDWARE_CHECK, why, now))
+            }
         };
     }
-    if let Some(taint) = machine
-        .claim
-        .spec
-        .startup_taints
-        .iter()
-        .find(|taint| has_taint(node, &taint.key))
+    if let Some(taint) =
+        machine.claim.spec.startup_taints.iter().find(|taint| has_taint(node, &taint.key))
     {
         return step.wait(WaitingOn::StartupTaint(taint.key.clone()));
     }
@@ -113,10 +97,7 @@ fn joined(
 }
 
 fn initialized(now: Timestamp) -> Step {
-    Step {
-        reached: Some(Condition::met(INITIALIZED, now)),
-        ..Step::at(Phase::Running)
-    }
+    Step { reached: Some(Condition::met(INITIALIZED, now)), ..Step::at(Phase::Running) }
 }
 
 fn register(machine: &Machine, node: &Node, snapshot: &Snapshot) -> Action {

@@ -78,9 +78,7 @@ impl fmt::Display for Reason {
                 f.write_str("there is no NodePool; create one")
             }
             Self::Pools(pools) => {
-                let each = pools
-                    .iter()
-                    .map(|(pool, obstacle)| format!("pool {pool}: {obstacle}"));
+                let each = pools.iter().map(|(pool, obstacle)| format!("pool {pool}: {obstacle}"));
                 f.write_str(&each.collect::<Vec<_>>().join("; "))
             }
         }
@@ -96,21 +94,13 @@ impl fmt::Display for Obstacle {
             Self::Selector(wanted) => {
                 write!(f, "the pod needs {wanted}, which the pool does not offer")
             }
-            Self::TooLarge {
-                resource,
-                most: ..=0,
-                ..
-            } => {
+            Self::TooLarge { resource, most: ..=0, .. } => {
                 write!(
                     f,
                     "the pod requests {resource}, which no allowed instance type has to spare"
                 )
             }
-            Self::TooLarge {
-                resource,
-                wanted,
-                most,
-            } => write!(
+            Self::TooLarge { resource, wanted, most } => write!(
                 f,
                 "the pod requests {} of {resource}, and no allowed instance type has more than {} to spare",
                 Amount(resource, *wanted),
@@ -130,10 +120,7 @@ impl fmt::Display for Obstacle {
                 "the instance types that hold the pod have fewer than {wanted} values of {key}; lower minValues or allow more types"
             ),
             Self::Outage { what, cause, until } => {
-                write!(
-                    f,
-                    "{what} is unavailable ({cause}), and is tried again at {until:.0}"
-                )
+                write!(f, "{what} is unavailable ({cause}), and is tried again at {until:.0}")
             }
             Self::NoFallback => {
                 f.write_str("no spot capacity is available, and spot.fallbackToOnDemand is false")

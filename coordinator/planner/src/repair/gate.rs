@@ -27,11 +27,8 @@ pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
         return Gate::Passed;
     }
     let Some(health) = checked(claim, snapshot) else {
-        let connected = claim
-            .state()
-            .instance_id
-            .as_ref()
-            .is_some_and(|id| snapshot.agents.contains_key(id));
+        let connected =
+            claim.state().instance_id.as_ref().is_some_and(|id| snapshot.agents.contains_key(id));
         return Gate::Waiting(if connected {
             "the agent is checking the hardware".to_owned()
         } else {
@@ -39,22 +36,14 @@ pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
                 .to_owned()
         });
     };
-    let kind = claim
-        .state()
-        .instance_type
-        .as_ref()
-        .and_then(|name| snapshot.catalog.get(name));
+    let kind = claim.state().instance_type.as_ref().and_then(|name| snapshot.catalog.get(name));
     if let Some(fault) = health.worst_fault(kind) {
         return Gate::Failed(fault.to_string());
     }
     if let Some(fault) = health.faults.iter().find(|fault| fault.in_device) {
         return Gate::Waiting(fault.to_string());
     }
-    let launched = claim
-        .metadata
-        .creation_timestamp
-        .as_ref()
-        .map_or(now, |time| time.0);
+    let launched = claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
     match &health.undecided {
         Some(why) if now.duration_since(launched) < VERDICT_WAIT => Gate::Waiting(why.clone()),
         _ => Gate::Passed,

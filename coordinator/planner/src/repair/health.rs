@@ -69,41 +69,28 @@ impl AgentHealth {
     pub(super) fn worst_fault(&self, kind: Option<&InstanceType>) -> Option<Fault> {
         let missing = kind.and_then(|kind| self.missing_devices(kind));
         let repairable = self.faults.iter().filter(|fault| fault.remedy.is_some());
-        repairable
-            .chain(&missing)
-            .min_by_key(|fault| std::cmp::Reverse(fault.remedy))
-            .cloned()
+        repairable.chain(&missing).min_by_key(|fault| std::cmp::Reverse(fault.remedy)).cloned()
     }
 
     fn missing_devices(&self, kind: &InstanceType) -> Option<Fault> {
         let devices = self.devices?;
-        let gpus = kind
-            .gpu
-            .as_ref()
-            .and_then(|gpu| match gpu.manufacturer.as_str() {
-                "nvidia" => Some(("GPUs", gpu.count, devices.nvidia_gpus)),
-                "amd" => Some(("GPUs", gpu.count, devices.amd_gpus)),
-                _ => None,
-            });
+        let gpus = kind.gpu.as_ref().and_then(|gpu| match gpu.manufacturer.as_str() {
+            "nvidia" => Some(("GPUs", gpu.count, devices.nvidia_gpus)),
+            "amd" => Some(("GPUs", gpu.count, devices.amd_gpus)),
+            _ => None,
+        });
         let countable = devices.neuron > 0
-            || NEURON_FAMILIES
-                .iter()
-                .any(|family| kind.name.starts_with(family));
+            || NEURON_FAMILIES.iter().any(|family| kind.name.starts_with(family));
         let neuron = kind
             .neuron
             .as_ref()
             .filter(|_| countable)
             .map(|neuron| ("Neuron devices", neuron.count, devices.neuron));
-        let (what, due, found) = gpus
-            .into_iter()
-            .chain(neuron)
-            .find(|(_, due, found)| found < due)?;
+        let (what, due, found) =
+            gpus.into_iter().chain(neuron).find(|(_, due, found)| found < due)?;
         Some(Fault {
             reason: "DevicesMissing".to_owned(),
-            message: format!(
-                "the machine shows {found} of the {due} {what} of a {}",
-                kind.name
-            ),
+            message: format!("the machine shows {found} of the {due} {what} of a {}", kind.name),
             remedy: Some(Remedy::Replace),
             in_device: true,
         })

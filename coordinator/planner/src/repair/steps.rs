@@ -22,15 +22,10 @@ pub(crate) fn start(usual: Step, machine: &Machine, triage: &Triage, now: Timest
         return usual;
     };
     if let Some(stop) = triage.stop(machine.claim) {
-        return usual.wait(WaitingOn::Repair(format!(
-            "{fault}; it is not repaired, because {stop}"
-        )));
+        return usual
+            .wait(WaitingOn::Repair(format!("{fault}; it is not repaired, because {stop}")));
     }
-    let reason = if fault.remedy == Some(Remedy::Reboot) {
-        REBOOT
-    } else {
-        UNHEALTHY
-    };
+    let reason = if fault.remedy == Some(Remedy::Reboot) { REBOOT } else { UNHEALTHY };
     let departure = Departure {
         replace_first: is_ready(machine),
         ..Departure::new(reason, fault.to_string(), now)
@@ -47,11 +42,7 @@ pub(crate) fn reconsider(
     now: Timestamp,
 ) -> Option<Step> {
     let claim = machine.claim;
-    let departure = claim
-        .state()
-        .departure
-        .as_ref()
-        .filter(|_| is_under_repair(claim))?;
+    let departure = claim.state().departure.as_ref().filter(|_| is_under_repair(claim))?;
     let is_up = snapshot
         .instance(claim.state().instance_id.as_ref()?)
         .is_none_or(|it| it.state == InstanceState::Up);
@@ -73,24 +64,13 @@ pub(crate) fn reconsider(
         return Some(replace(step, machine, departure, fault.to_string()));
     }
     let has_waited = now >= WAIT_FOR_ROOM.after(departure.since.0.max(snapshot.observer.since));
-    (departure.replace_first && (has_waited || !is_ready(machine))).then(|| {
-        step.retire(
-            machine,
-            Departure {
-                replace_first: false,
-                ..departure.clone()
-            },
-        )
-    })
+    (departure.replace_first && (has_waited || !is_ready(machine)))
+        .then(|| step.retire(machine, Departure { replace_first: false, ..departure.clone() }))
 }
 
 /// Whether the claim's departure ends with a reboot in place of termination.
 pub fn is_reboot(claim: &NodeClaim) -> bool {
-    let reason = claim
-        .state()
-        .departure
-        .as_ref()
-        .map(|departure| departure.cause.reason.as_str());
+    let reason = claim.state().departure.as_ref().map(|departure| departure.cause.reason.as_str());
     reason == Some(REBOOT) && claim.metadata.deletion_timestamp.is_none()
 }
 
@@ -108,10 +88,7 @@ pub(crate) fn reboot(
     let Some(departure) = &state.departure else {
         return step;
     };
-    let ordered = state
-        .last_reboot
-        .as_ref()
-        .filter(|reboot| reboot.is_part_of(departure));
+    let ordered = state.last_reboot.as_ref().filter(|reboot| reboot.is_part_of(departure));
     let has_booted =
         |reboot: &Reboot| health.is_some_and(|health| health.boot_id != reboot.boot_id);
 
@@ -145,10 +122,7 @@ pub(crate) fn reboot(
 }
 
 fn keep(step: Step, machine: &Machine, departure: &Departure) -> Step {
-    step.act(Action::Keep {
-        claim: machine.name(),
-        departure: departure.clone(),
-    })
+    step.act(Action::Keep { claim: machine.name(), departure: departure.clone() })
 }
 
 fn replace(step: Step, machine: &Machine, departure: &Departure, message: String) -> Step {

@@ -27,11 +27,7 @@ fn pool_of(names: &[&str]) -> World {
 }
 
 fn boot(world: &mut World, name: &str, boot_id: &str) {
-    let health = AgentHealth {
-        boot_id: boot_id.into(),
-        checked: true,
-        ..AgentHealth::default()
-    };
+    let health = AgentHealth { boot_id: boot_id.into(), checked: true, ..AgentHealth::default() };
     world.snapshot.agents.insert(name.into(), Arc::new(health));
 }
 
@@ -85,29 +81,19 @@ fn room_is_not_awaited_for_ever_nor_for_a_node_that_has_stopped_working() {
     fail(&mut world, "a", Some(Remedy::Replace));
     world.settle();
     assert_eq!(world.after(14 * MINUTE).settle(), NOTHING);
-    assert_eq!(
-        world.after(MINUTE).settle(),
-        ["retire a: Unhealthy", "drain a within 45m"]
-    );
+    assert_eq!(world.after(MINUTE).settle(), ["retire a: Unhealthy", "drain a within 45m"]);
 
     let mut world = pool_of(&["a"]);
     world.room.awaiting_room.insert("a");
     world.node("a").ready = false;
     fail(&mut world, "a", Some(Remedy::Replace));
-    assert_eq!(
-        world.settle(),
-        ["retire a: Unhealthy", "close a", "drain a"]
-    );
+    assert_eq!(world.settle(), ["retire a: Unhealthy", "close a", "drain a"]);
 }
 
 #[test]
 fn a_reboot_is_ordered_once_and_the_node_opens_when_a_new_boot_is_healthy() {
     let mut world = rebooting();
-    assert_eq!(
-        world.after(MINUTE).settle(),
-        NOTHING,
-        "the old boot still reports its fault"
-    );
+    assert_eq!(world.after(MINUTE).settle(), NOTHING, "the old boot still reports its fault");
     boot(&mut world, "a", "second");
     health(&mut world, "a").checked = false;
     assert_eq!(world.after(MINUTE).settle(), NOTHING);
@@ -122,19 +108,9 @@ fn a_fault_that_outlasts_the_reboot_gets_the_node_replaced() {
     let mut world = rebooting();
     boot(&mut world, "a", "second");
     fail(&mut world, "a", Some(Remedy::Reboot));
-    assert_eq!(
-        world.after(MINUTE).settle(),
-        ["retire a: Unhealthy", "terminate a if vacant"]
-    );
+    assert_eq!(world.after(MINUTE).settle(), ["retire a: Unhealthy", "terminate a if vacant"]);
     assert!(
-        world
-            .status("a")
-            .departure
-            .as_ref()
-            .unwrap()
-            .cause
-            .message
-            .contains("despite a reboot")
+        world.status("a").departure.as_ref().unwrap().cause.message.contains("despite a reboot")
     );
 }
 
@@ -159,10 +135,7 @@ fn a_node_that_does_not_come_back_from_its_reboot_is_replaced() {
     let mut world = rebooting();
     world.snapshot.agents.clear();
     assert_eq!(world.after(14 * MINUTE).settle(), NOTHING);
-    assert_eq!(
-        world.after(MINUTE).settle().last().unwrap(),
-        "terminate a if vacant"
-    );
+    assert_eq!(world.after(MINUTE).settle().last().unwrap(), "terminate a if vacant");
 }
 
 #[test]
@@ -176,20 +149,12 @@ fn deleting_a_claim_that_is_being_rebooted_terminates_it() {
 #[test]
 fn silence_doubt_and_faults_with_no_remedy_destroy_nothing() {
     let mut world = pool_of(&["silent", "blind", "reported", "starting"]);
-    world.pool().repair = Some(Repair {
-        max_unhealthy: Some(NodeCount::Percent(100)),
-        enabled: None,
-    });
+    world.pool().repair =
+        Some(Repair { max_unhealthy: Some(NodeCount::Percent(100)), enabled: None });
     world.snapshot.agents.remove("silent");
-    let unknown = NodeCondition {
-        status: "Unknown".into(),
-        reason: String::new(),
-        since: Some(world.now),
-    };
-    world
-        .node("silent")
-        .conditions
-        .insert("Ready".into(), unknown);
+    let unknown =
+        NodeCondition { status: "Unknown".into(), reason: String::new(), since: Some(world.now) };
+    world.node("silent").conditions.insert("Ready".into(), unknown);
     world.node("silent").ready = false;
     health(&mut world, "blind").undecided = Some("no permission".into());
     fail(&mut world, "reported", None);
@@ -209,10 +174,7 @@ fn a_node_whose_kubelet_says_it_is_not_ready_is_replaced_after_half_an_hour() {
     world.node("a").conditions.insert("Ready".into(), not_ready);
     world.node("a").ready = false;
     assert_eq!(world.after(29 * MINUTE).settle(), NOTHING);
-    assert_eq!(
-        world.after(MINUTE).settle(),
-        ["retire a: Unhealthy", "close a", "drain a"]
-    );
+    assert_eq!(world.after(MINUTE).settle(), ["retire a: Unhealthy", "close a", "drain a"]);
 }
 
 #[test]
@@ -221,10 +183,7 @@ fn repair_stops_and_says_so_above_max_unhealthy_and_resumes_below_it() {
     fail(&mut world, "a", Some(Remedy::Replace));
     fail(&mut world, "b", Some(Remedy::Reboot));
     world.node("c").ready = false;
-    assert_eq!(
-        (world.settle(), world.waiting_on("a")),
-        (vec![], "Repair".to_owned())
-    );
+    assert_eq!((world.settle(), world.waiting_on("a")), (vec![], "Repair".to_owned()));
     let condition = Triage::new(&world.snapshot, world.now).condition("pool", world.now);
     assert_eq!(
         (condition.status, condition.reason.as_str()),
@@ -232,27 +191,16 @@ fn repair_stops_and_says_so_above_max_unhealthy_and_resumes_below_it() {
     );
 
     world.node("c").ready = true;
-    assert_eq!(
-        world.settle()[..2],
-        ["retire a: Unhealthy", "retire b: Reboot"]
-    );
+    assert_eq!(world.settle()[..2], ["retire a: Unhealthy", "retire b: Reboot"]);
     fail(&mut world, "d", Some(Remedy::Replace));
-    assert!(
-        world.settle().contains(&"drain a".to_owned()),
-        "repairs under way go on"
-    );
+    assert!(world.settle().contains(&"drain a".to_owned()), "repairs under way go on");
     assert_eq!(world.waiting_on("d"), "Repair", "and they count");
 }
 
 #[test]
 fn switching_repair_off_or_an_early_recovery_calls_a_repair_off() {
     let changes: [fn(&mut World); 2] = [
-        |world| {
-            world.pool().repair = Some(Repair {
-                enabled: Some(false),
-                max_unhealthy: None,
-            })
-        },
+        |world| world.pool().repair = Some(Repair { enabled: Some(false), max_unhealthy: None }),
         |world| health(world, "a").faults.clear(),
     ];
     for change in changes {
@@ -291,23 +239,10 @@ fn a_new_node_waits_for_its_agents_verdict_unless_it_has_no_agent() {
 #[test]
 fn fewer_devices_than_the_type_has_is_a_fault_where_they_can_be_counted() {
     let gpus = |manufacturer: &str| {
-        Some(Gpu {
-            manufacturer: manufacturer.into(),
-            count: 4,
-            ..Gpu::default()
-        })
+        Some(Gpu { manufacturer: manufacturer.into(), count: 4, ..Gpu::default() })
     };
-    let neuron = Some(Neuron {
-        count: 1,
-        ..Neuron::default()
-    });
-    let seen = |nvidia_gpus, amd_gpus| {
-        Some(Devices {
-            nvidia_gpus,
-            amd_gpus,
-            neuron: 0,
-        })
-    };
+    let neuron = Some(Neuron { count: 1, ..Neuron::default() });
+    let seen = |nvidia_gpus, amd_gpus| Some(Devices { nvidia_gpus, amd_gpus, neuron: 0 });
     for (name, gpu, neuron, devices, passes) in [
         ("g5.12xlarge", gpus("nvidia"), None, seen(4, 0), true),
         ("g5.12xlarge", gpus("nvidia"), None, seen(3, 0), false),
@@ -318,12 +253,8 @@ fn fewer_devices_than_the_type_has_is_a_fault_where_they_can_be_counted() {
         ("trn9.xlarge", None, neuron, seen(0, 0), true),
     ] {
         let mut world = pool_of(&["a"]);
-        Arc::make_mut(&mut world.snapshot.catalog).instance_types = vec![InstanceType {
-            name: name.into(),
-            gpu,
-            neuron,
-            ..InstanceType::default()
-        }];
+        Arc::make_mut(&mut world.snapshot.catalog).instance_types =
+            vec![InstanceType { name: name.into(), gpu, neuron, ..InstanceType::default() }];
         world.claim("a").spec.agent = true;
         world.status("a").instance_type = Some(name.into());
         health(&mut world, "a").devices = devices;

@@ -39,17 +39,10 @@ pub(super) enum Stop {
 
 impl<'a> Triage<'a> {
     pub fn new(snapshot: &'a Snapshot, now: Timestamp) -> Self {
-        let nodes: HashMap<&str, &Node> = snapshot
-            .cluster
-            .nodes
-            .iter()
-            .map(|node| (node.name.as_str(), &**node))
-            .collect();
-        let accelerated = snapshot
-            .catalog
-            .instance_types
-            .iter()
-            .filter(|kind| kind.has_accelerator());
+        let nodes: HashMap<&str, &Node> =
+            snapshot.cluster.nodes.iter().map(|node| (node.name.as_str(), &**node)).collect();
+        let accelerated =
+            snapshot.catalog.instance_types.iter().filter(|kind| kind.has_accelerator());
         let kinds: HashMap<_, _> = accelerated.map(|kind| (&kind.name, kind)).collect();
         let mut triage = Self::default();
         let mut tallies: HashMap<&str, (usize, usize)> = HashMap::new();
@@ -58,16 +51,8 @@ impl<'a> Triage<'a> {
             claim.is_initialized() && (!claim.is_leaving() || is_under_repair(claim))
         }) {
             let state = claim.state();
-            let node = state
-                .node_name
-                .as_deref()
-                .and_then(|name| nodes.get(name))
-                .copied();
-            let kind = state
-                .instance_type
-                .as_ref()
-                .and_then(|name| kinds.get(name))
-                .copied();
+            let node = state.node_name.as_deref().and_then(|name| nodes.get(name)).copied();
+            let kind = state.instance_type.as_ref().and_then(|name| kinds.get(name)).copied();
             let reported = checked(claim, snapshot).and_then(|health| health.worst_fault(kind));
             let fault = reported
                 .map(|fault| escalate(fault, claim, snapshot, now))
@@ -77,9 +62,7 @@ impl<'a> Triage<'a> {
             *bad += usize::from(
                 fault.is_some() || is_under_repair(claim) || !node.is_some_and(|node| node.ready),
             );
-            triage
-                .faults
-                .extend(fault.map(|fault| (claim.name(), fault)));
+            triage.faults.extend(fault.map(|fault| (claim.name(), fault)));
         }
         for pool in &snapshot.pools {
             let name = pool.metadata.name.as_deref().unwrap_or_default();
@@ -137,25 +120,15 @@ fn escalate(fault: Fault, claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp
         None if boot_id.is_empty() => fault.message,
         None => return fault,
     };
-    Fault {
-        remedy: Some(Remedy::Replace),
-        message,
-        ..fault
-    }
+    Fault { remedy: Some(Remedy::Replace), message, ..fault }
 }
 
 /// Only `False` counts, which is the kubelet's own word. `Unknown` is silence.
 fn not_ready(node: &Node, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
-    let ready = node
-        .conditions
-        .get("Ready")
-        .filter(|ready| ready.status == "False")?;
+    let ready = node.conditions.get("Ready").filter(|ready| ready.status == "False")?;
     (now >= NOT_READY_FOR.after(ready.since?.max(snapshot.observer.since))).then(|| Fault {
         reason: "NodeNotReady".to_owned(),
-        message: format!(
-            "the kubelet has reported {} for {NOT_READY_FOR}",
-            ready.reason
-        ),
+        message: format!("the kubelet has reported {} for {NOT_READY_FOR}", ready.reason),
         remedy: Some(Remedy::Replace),
         in_device: false,
     })

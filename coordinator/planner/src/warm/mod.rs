@@ -15,10 +15,11 @@ mod stock;
 mod tests;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use drover_api::nodeclaim::Offering;
+use drover_api::nodeclaim::{Offering, Origin};
 use drover_api::warm_pool::WARM_POOL_READY;
-use drover_api::{CapacityType, Condition, NodeClaim, NodePool, Taint, labels};
+use drover_api::{CapacityType, Condition, EC2NodeClass, NodeClaim, NodePool, Taint, labels};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +67,8 @@ pub enum WarmAction {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fill {
     pub pool: String,
-    pub class: String,
+    /// The class that the pool launches from, which during a roll is not the one written.
+    pub class: Arc<EC2NodeClass>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// Best first.
@@ -80,6 +82,11 @@ impl WarmInstance {
     fn is(&self, offering: &Offering) -> bool {
         self.instance_type == offering.instance_type && self.zone == offering.zone
     }
+}
+
+/// Of all that a first boot fixes.
+fn fingerprint_of(origin: &Origin) -> String {
+    format!("{}-{}", origin.template, origin.class_revision)
 }
 
 /// This cluster's warm instances that nothing has asked to terminate.
@@ -167,20 +174,20 @@ fn hand_over(snapshot: &Snapshot, fleet: &Fleet) -> Vec<WarmAction> {
 pub fn candidates<'a>(
     claim: &NodeClaim,
     snapshot: &'a Snapshot,
-    now: Timestamp,
 ) -> Vec<(&'a str, &'a WarmInstance)> {
     let spec = &claim.spec;
     // EFA interfaces are attached at launch.
     let eligible = spec.capacity_type == CapacityType::OnDemand
         && !spec.labels.contains_key(labels::EFA_INTERFACES);
-    let pool = snapshot.pool(&spec.node_pool).filter(|_| eligible);
-    let stock =
-        pool.and_then(|pool| Stock::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now).ok());
-    let rank = |(_, it): &(&str, &WarmInstance)| {
-        spec.offerings.iter().position(|offering| it.stopped && it.is(offering))
+    let Some(wanted) = spec.built_from.as_ref().filter(|_| eligible).map(fingerprint_of) else {
+        return Vec::new();
     };
-    let mut found: Vec<_> =
-        stock.into_iter().flat_map(|it| it.kept).filter(|it| rank(it).is_some()).collect();
+    let alike = unclaimed(snapshot)
+        .filter(|(_, it)| it.stopped && it.pool == spec.node_pool && it.fingerprint == wanted);
+    let rank = |(_, it): &(&str, &WarmInstance)| {
+        spec.offerings.iter().position(|offering| it.is(offering))
+    };
+    let mut found: Vec<_> = alike.filter(|it| rank(it).is_some()).collect();
     found.sort_by_key(rank);
     found
 }

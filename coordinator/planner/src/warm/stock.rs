@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::nodeclass::EC2NodeClassStatus;
@@ -10,7 +11,8 @@ use drover_api::warm_pool::WarmPool;
 use drover_api::{CapacityType, Duration, EC2NodeClass, NodePool, Taint, labels};
 use jiff::Timestamp;
 
-use super::{Fill, WarmInstance, unclaimed};
+use super::{Fill, WarmInstance, fingerprint_of, unclaimed};
+use crate::disruption::origin;
 use crate::outage::Target;
 use crate::provision::{fingerprint, on_demand_offerings};
 use crate::snapshot::{InstanceState, Snapshot};
@@ -76,7 +78,7 @@ impl<'a> Stock<'a> {
             pool,
             class,
             offerings: wanted_offerings(pool, wish, snapshot, now).map_err(Blocked::Unsuitable)?,
-            fingerprint: settings_fingerprint(pool, class, status),
+            fingerprint: fingerprint_of(&origin(pool, class)),
             size: wish.size(nodes.count()),
             kept: Vec::new(),
             unfit: Vec::new(),
@@ -110,9 +112,7 @@ impl<'a> Stock<'a> {
         let observer = &self.snapshot.observer;
         let launched = self.snapshot.instance(id).map_or(now, |it| it.launched_at);
         let flaw = if it.fingerprint != self.fingerprint {
-            "its pool's or class's settings have changed"
-        } else if status.amis.iter().all(|image| image.id != it.image_id) {
-            "its class has a different image now"
+            "its pool's or class's settings or images have changed"
         } else if status.subnets.iter().all(|subnet| subnet.id != it.subnet_id) {
             "its class no longer selects its subnet"
         } else if !self.offerings.iter().any(|offering| it.is(offering)) {
@@ -169,7 +169,7 @@ impl<'a> Stock<'a> {
         ));
         Ok(Some(Fill {
             pool: self.name.to_owned(),
-            class: self.class_name().to_owned(),
+            class: Arc::new(self.class.clone()),
             labels: self.pool.spec.template.metadata.labels.clone(),
             taints: taints(self.pool),
             offerings,
@@ -243,22 +243,4 @@ fn taints(pool: &NodePool) -> Vec<Taint> {
     let template = &pool.spec.template.spec;
     let own = template.taints.iter().chain(&template.startup_taints).cloned();
     own.chain([Taint::no_schedule(labels::STARTING_TAINT)]).collect()
-}
-
-/// Of all that a first boot fixes. Images and subnets are compared by what the selectors resolve to.
-fn settings_fingerprint(
-    pool: &NodePool,
-    class: &EC2NodeClass,
-    status: &EC2NodeClassStatus,
-) -> String {
-    let mut spec = class.spec.clone();
-    spec.ami_family = Some(spec.family());
-    spec.ami_selector_terms.clear();
-    spec.ami_minimum_age = None;
-    spec.subnet_selector_terms.clear();
-    spec.security_group_selector_terms.clear();
-    let resolved = (&status.security_groups, &status.instance_profile, &status.placement_group);
-    let settings =
-        serde_json::to_string(&(spec, resolved, &pool.spec.template.metadata.labels, taints(pool)));
-    format!("{:016x}", fingerprint(&settings.unwrap_or_default()))
 }

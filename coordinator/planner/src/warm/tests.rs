@@ -1,6 +1,3 @@
-use std::sync::Arc;
-
-use drover_api::EC2NodeClass;
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -182,20 +179,23 @@ fn a_refill_keeps_its_token_until_its_instances_are_listed_and_never_returns_to_
 }
 
 #[test]
-fn a_claim_is_offered_only_stopped_instances_among_its_own_offerings() {
+fn a_claim_is_offered_only_stopped_instances_of_its_own_build_and_offerings() {
     let mut world = World::filled(json!({"minSize": 2, "instanceTypes": ["m5.large"]}));
     let both = [("m5.large", "us-east-1b"), ("m5.large", "us-east-1a")];
-    let offered = |world: &World, claim| {
-        candidates(&claim, &world.snapshot, world.now)
-            .iter()
-            .map(|(id, _)| id.to_string())
-            .collect::<Vec<_>>()
+    let built_from =
+        crate::disruption::origin(&world.snapshot.pools[0], &world.snapshot.classes[0]);
+    let offered = |world: &World, mut claim: NodeClaim| {
+        claim.spec.built_from.get_or_insert(built_from.clone());
+        candidates(&claim, &world.snapshot).iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>()
     };
     assert_eq!(offered(&world, claim(CapacityType::OnDemand, &both)), ["i-1", "i-0"]);
     assert!(offered(&world, claim(CapacityType::Spot, &both)).is_empty());
     assert!(
         offered(&world, claim(CapacityType::OnDemand, &[("c5.large", "us-east-1a")])).is_empty()
     );
+    let mut canary = claim(CapacityType::OnDemand, &both);
+    canary.spec.built_from = Some(Origin { class_revision: "newer".into(), ..built_from.clone() });
+    assert!(offered(&world, canary).is_empty());
     world.give("i-1");
     world.listing().warm.get_mut("i-0").unwrap().stopped = false;
     assert!(offered(&world, claim(CapacityType::OnDemand, &both)).is_empty());
@@ -230,14 +230,14 @@ fn min_size_is_refilled_whatever_the_number_of_nodes() {
 fn a_change_that_matters_replaces_warm_instances_and_no_other_does() {
     type Change = fn(&mut World);
     let changes: [(Change, Option<&str>); 9] = [
-        (|it| it.class().spec.user_data = Some("id".into()), Some("settings have changed")),
+        (|it| it.class().spec.user_data = Some("id".into()), Some("have changed")),
         (
             |it| it.pool().spec.template.spec.taints.push(Taint::no_schedule("a")),
-            Some("settings have changed"),
+            Some("have changed"),
         ),
         (
             |it| it.class().status.as_mut().unwrap().amis[0].id = "ami-2".into(),
-            Some("different image"),
+            Some("have changed"),
         ),
         (
             |it| it.pool().spec.warm_pool.as_mut().unwrap().instance_types.push("m5.large".into()),

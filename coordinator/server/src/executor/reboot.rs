@@ -39,18 +39,12 @@ impl Coordinator {
             return Ok(());
         }
         if let Some((_, Err(error))) = self.cloud.reboot(&[instance.to_owned()]).await.pop() {
-            self.events.tell(
-                claim.object_ref(&()),
-                Note::warning("RebootFailed", error.to_string()),
-            );
+            self.events
+                .tell(claim.object_ref(&()), Note::warning("RebootFailed", error.to_string()));
             return Err(error.into());
         }
-        let reboot = Reboot {
-            at: stored_time(Timestamp::now()),
-            boot_id: boot_id.to_owned(),
-        };
-        self.update_status(name, |status| status.last_reboot = Some(reboot.clone()))
-            .await?;
+        let reboot = Reboot { at: stored_time(Timestamp::now()), boot_id: boot_id.to_owned() };
+        self.update_status(name, |status| status.last_reboot = Some(reboot.clone())).await?;
         self.events.announce(
             claim.object_ref(&()),
             Note::normal("Rebooting", format!("rebooted instance {instance}")),

@@ -59,10 +59,10 @@ impl Coordinator {
             return Ok(open);
         };
         let _only_one = self.warm_lock.lock().await;
-        let (claims, now) = (self.claims_of_pool(&pool).await?, Timestamp::now());
-        let snapshot = Snapshot { claims, ..self.store.read().snapshot(now) };
+        let claims = self.claims_of_pool(&pool).await?;
+        let snapshot = Snapshot { claims, ..self.store.read().snapshot(Timestamp::now()) };
         // The claims of one launch have the same offerings.
-        let warm = open.first().map(|claim| candidates(claim, &snapshot, now)).unwrap_or_default();
+        let warm = open.first().map(|claim| candidates(claim, &snapshot)).unwrap_or_default();
         let cold = open.split_off(warm.len().min(open.len()));
         for (claim, (id, it)) in open.iter().zip(warm) {
             let WarmInstance { instance_type, zone, subnet_id, image_id, .. } = it.clone();
@@ -101,12 +101,8 @@ impl Coordinator {
     }
 
     async fn fill(&self, fill: &Fill) -> Result<()> {
-        let class = self.store.read().classes.named(&fill.class).cloned();
-        let class = class
-            .filter(|class| crate::store::is_resolved(class))
-            .context("its class has just changed")?;
         let launch = Launch {
-            class: &class,
+            class: &fill.class,
             pool: &fill.pool,
             labels: &fill.labels,
             taints: &fill.taints,

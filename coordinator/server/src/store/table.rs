@@ -26,27 +26,16 @@ struct Row<V> {
 }
 
 fn key(meta: &ObjectMeta) -> Key {
-    (
-        meta.namespace.clone().unwrap_or_default(),
-        meta.name.clone().unwrap_or_default(),
-    )
+    (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
 }
 
 fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version
-        .as_deref()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(0)
+    meta.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self {
-            rows: BTreeMap::new(),
-            watched: 0,
-            listing: None,
-            listed: false,
-        }
+        Self { rows: BTreeMap::new(), watched: 0, listing: None, listed: false }
     }
 }
 
@@ -83,11 +72,7 @@ impl<V: PartialEq> Table<V> {
     /// Takes a deletion from the watch. A later object of the same name stays.
     pub fn observe_deletion(&mut self, meta: &ObjectMeta) {
         self.watched = self.watched.max(version(meta));
-        if self
-            .rows
-            .get(&key(meta))
-            .is_some_and(|row| row.version <= version(meta))
-        {
+        if self.rows.get(&key(meta)).is_some_and(|row| row.version <= version(meta)) {
             self.rows.remove(&key(meta));
         }
     }
@@ -103,13 +88,7 @@ impl<V: PartialEq> Table<V> {
             rows if rows.get(&key).is_some_and(|row| row.version > version) => false,
             rows => {
                 let changed = rows.get(&key).is_none_or(|row| *row.view != view);
-                rows.insert(
-                    key,
-                    Row {
-                        version,
-                        view: Arc::new(view),
-                    },
-                );
+                rows.insert(key, Row { version, view: Arc::new(view) });
                 changed
             }
         }
@@ -121,9 +100,7 @@ impl<V: PartialEq> Table<V> {
 
     /// A cluster-scoped object.
     pub fn named(&self, name: &str) -> Option<&Arc<V>> {
-        self.rows
-            .get(&(String::new(), name.to_owned()))
-            .map(|row| &row.view)
+        self.rows.get(&(String::new(), name.to_owned())).map(|row| &row.view)
     }
 
     /// In order of namespace and name.
@@ -173,13 +150,7 @@ mod tests {
     #[test]
     fn a_new_listing_drops_what_is_gone_and_keeps_what_was_written_meanwhile() {
         let mut table = Table::default();
-        table.observe(
-            &ObjectMeta {
-                name: Some("gone".into()),
-                ..at(1)
-            },
-            "old",
-        );
+        table.observe(&ObjectMeta { name: Some("gone".into()), ..at(1) }, "old");
         table.begin_listing();
         table.wrote(&at(20), "written");
         assert!(!table.is_current());

@@ -54,9 +54,6 @@ impl Account {
     }
 
     pub(super) fn role_of(&self, instance: &Instance) -> Option<&str> {
-        self.profiles
-            .get(instance.instance_profile.as_ref()?)?
-            .role
-            .as_deref()
+        self.profiles.get(instance.instance_profile.as_ref()?)?.role.as_deref()
     }
 }

@@ -35,9 +35,7 @@ impl Aws {
 
     /// The instance's latest lifecycle action.
     pub fn hook(&self, id: &str) -> anyhow::Result<Hook> {
-        self.instance(id)?
-            .hook
-            .ok_or_else(|| anyhow::anyhow!("{id} has had no lifecycle action"))
+        self.instance(id)?.hook.ok_or_else(|| anyhow::anyhow!("{id} has had no lifecycle action"))
     }
 
     fn start_hook(&self, id: &str, name: &'static str, via: Via) -> anyhow::Result<()> {
@@ -48,16 +46,9 @@ impl Aws {
         };
         let instance = account.instance(id)?;
         instance.tags.insert(GROUP_TAG.into(), GROUP.into());
-        instance.hook = Some(Hook {
-            name,
-            heartbeats: 0,
-            result: None,
-            token: token.clone(),
-        });
+        instance.hook = Some(Hook { name, heartbeats: 0, result: None, token: token.clone() });
         if via.imds() {
-            instance
-                .metadata
-                .insert("autoscaling/target-lifecycle-state", "Terminated".into());
+            instance.metadata.insert("autoscaling/target-lifecycle-state", "Terminated".into());
         }
         let detail = json!({
             "LifecycleActionToken": token,
@@ -96,19 +87,12 @@ fn waiting<'a>(
     account: &'a mut Account,
     params: &Value,
 ) -> Result<(String, &'a mut Hook), Refusal> {
-    let (group, name) = (
-        params.required("AutoScalingGroupName")?,
-        params.required("LifecycleHookName")?,
-    );
-    let (token, id) = (
-        params["LifecycleActionToken"].as_str(),
-        params["InstanceId"].as_str(),
-    );
+    let (group, name) =
+        (params.required("AutoScalingGroupName")?, params.required("LifecycleHookName")?);
+    let (token, id) = (params["LifecycleActionToken"].as_str(), params["InstanceId"].as_str());
     let found = account.instances.iter_mut().find_map(|instance| {
-        let hook = instance
-            .hook
-            .as_mut()
-            .filter(|hook| hook.result.is_none() && hook.name == name)?;
+        let hook =
+            instance.hook.as_mut().filter(|hook| hook.result.is_none() && hook.name == name)?;
         let named = token.or(id).is_some()
             && token.is_none_or(|token| token == hook.token)
             && id.is_none_or(|id| id == instance.id);
@@ -119,31 +103,23 @@ fn waiting<'a>(
 
 fn describe_members(account: &Account, params: &Value) -> Value {
     let ids = params["InstanceIds"]["member"].texts();
-    let members = account
-        .instances
-        .iter()
-        .filter(|it| it.is_live() && it.tags.contains_key(GROUP_TAG));
-    let members = members
-        .filter(|it| ids.is_empty() || ids.contains(&it.id.as_str()))
-        .map(|it| {
-            let state = match it
-                .hook
-                .as_ref()
-                .filter(|hook| hook.result.is_none())
-                .map(|hook| hook.name)
-            {
+    let members =
+        account.instances.iter().filter(|it| it.is_live() && it.tags.contains_key(GROUP_TAG));
+    let members = members.filter(|it| ids.is_empty() || ids.contains(&it.id.as_str())).map(|it| {
+        let state =
+            match it.hook.as_ref().filter(|hook| hook.result.is_none()).map(|hook| hook.name) {
                 Some(LAUNCH_HOOK) => "Pending:Wait",
                 Some(_) => "Terminating:Wait",
                 None => "InService",
             };
-            json!({
-                "InstanceId": it.id,
-                "AutoScalingGroupName": GROUP,
-                "AvailabilityZone": it.zone,
-                "LifecycleState": state,
-                "HealthStatus": "HEALTHY",
-                "ProtectedFromScaleIn": false,
-            })
-        });
+        json!({
+            "InstanceId": it.id,
+            "AutoScalingGroupName": GROUP,
+            "AvailabilityZone": it.zone,
+            "LifecycleState": state,
+            "HealthStatus": "HEALTHY",
+            "ProtectedFromScaleIn": false,
+        })
+    });
     json!({"AutoScalingInstances": members.collect::<Value>()})
 }

@@ -24,10 +24,7 @@ pub(super) fn route(request: &Parts) -> (String, Value) {
         Some(name) if request.method == Method::GET => {
             ("DescribeCluster".into(), json!({"name": name}))
         }
-        _ => (
-            format!("{} {}", request.method, request.uri.path()),
-            Value::Null,
-        ),
+        _ => (format!("{} {}", request.method, request.uri.path()), Value::Null),
     }
 }
 

@@ -52,18 +52,10 @@ impl Profile {
 
 pub(super) fn handle(account: &mut Account, action: &str, params: &Value) -> Reply {
     let name = params["InstanceProfileName"].text();
-    let missing = || {
-        Refusal::new(
-            "NoSuchEntity",
-            format!("Instance Profile {name} cannot be found."),
-        )
-    };
+    let missing =
+        || Refusal::new("NoSuchEntity", format!("Instance Profile {name} cannot be found."));
     match action {
-        "GetInstanceProfile" => Ok(account
-            .profiles
-            .get(name)
-            .ok_or_else(missing)?
-            .describe(name)),
+        "GetInstanceProfile" => Ok(account.profiles.get(name).ok_or_else(missing)?.describe(name)),
         "CreateInstanceProfile" => create(account, name, params),
         "AddRoleToInstanceProfile" => add_role(
             account.profiles.get_mut(name).ok_or_else(missing)?,
@@ -87,11 +79,7 @@ fn create(account: &mut Account, name: &str, params: &Value) -> Reply {
         tags: params["Tags"]["member"].clone(),
         created: Timestamp::now(),
     };
-    Ok(account
-        .profiles
-        .entry(name.to_owned())
-        .or_insert(profile)
-        .describe(name))
+    Ok(account.profiles.entry(name.to_owned()).or_insert(profile).describe(name))
 }
 
 fn add_role(profile: &mut Profile, role: &str) -> Reply {
@@ -102,10 +90,7 @@ fn add_role(profile: &mut Profile, role: &str) -> Reply {
         ));
     }
     match profile.role.replace(role.to_owned()) {
-        Some(_) => Err(Refusal::new(
-            "LimitExceeded",
-            "An instance profile holds only one role.",
-        )),
+        Some(_) => Err(Refusal::new("LimitExceeded", "An instance profile holds only one role.")),
         None => Ok(Value::Null),
     }
 }

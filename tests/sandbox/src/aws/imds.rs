@@ -49,14 +49,10 @@ impl Aws {
     pub async fn serve_imds(&self, id: &str) -> Result<Imds> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
-        let router = Router::new()
-            .fallback(handle)
-            .with_state((self.clone(), self.instance(id)?.id));
+        let router =
+            Router::new().fallback(handle).with_state((self.clone(), self.instance(id)?.id));
         let server = tokio::spawn(axum::serve(listener, router).into_future());
-        Ok(Imds {
-            url,
-            _server: AbortOnDropHandle::new(server),
-        })
+        Ok(Imds { url, _server: AbortOnDropHandle::new(server) })
     }
 
     /// Makes the instance's metadata service answer 401 to every token that it has given out.
@@ -77,40 +73,26 @@ async fn handle(
     request: Parts,
 ) -> Result<Response, StatusCode> {
     let account = &mut *aws.lock();
-    let session = &mut account
-        .instance(&id)
-        .map_err(|_| StatusCode::NOT_FOUND)?
-        .imds;
+    let session = &mut account.instance(&id).map_err(|_| StatusCode::NOT_FOUND)?.imds;
     if let Some((status, left @ 1..)) = &mut session.failures {
         *left -= 1;
         return Err(*status);
     }
-    let (prefix, now) = (
-        format!("{id}.{}.", session.generation),
-        Timestamp::now().as_second(),
-    );
+    let (prefix, now) = (format!("{id}.{}.", session.generation), Timestamp::now().as_second());
     if (&request.method, request.uri.path()) == (&Method::PUT, "/latest/api/token") {
         let ttl = header(&request, TTL_HEADER).and_then(|ttl| ttl.parse::<i64>().ok());
-        let ttl = ttl
-            .filter(|ttl| (1..=LONGEST_TTL).contains(ttl))
-            .ok_or(StatusCode::BAD_REQUEST)?;
-        return Ok((
-            [(TTL_HEADER, ttl.to_string())],
-            format!("{prefix}{}", now + ttl),
-        )
-            .into_response());
+        let ttl =
+            ttl.filter(|ttl| (1..=LONGEST_TTL).contains(ttl)).ok_or(StatusCode::BAD_REQUEST)?;
+        return Ok(
+            ([(TTL_HEADER, ttl.to_string())], format!("{prefix}{}", now + ttl)).into_response()
+        );
     }
     let token = header(&request, "x-aws-ec2-metadata-token").unwrap_or_default();
-    let expiry = token
-        .strip_prefix(&prefix)
-        .and_then(|expiry| expiry.parse::<i64>().ok());
-    expiry
-        .filter(|expiry| now <= *expiry)
-        .ok_or(StatusCode::UNAUTHORIZED)?;
+    let expiry = token.strip_prefix(&prefix).and_then(|expiry| expiry.parse::<i64>().ok());
+    expiry.filter(|expiry| now <= *expiry).ok_or(StatusCode::UNAUTHORIZED)?;
     let instance = account.instances.iter().find(|it| it.id == id);
     let body = instance.and_then(|instance| item(account, instance, request.uri.path()));
-    body.map(IntoResponse::into_response)
-        .ok_or(StatusCode::NOT_FOUND)
+    body.map(IntoResponse::into_response).ok_or(StatusCode::NOT_FOUND)
 }
 
 fn item(account: &Account, instance: &Instance, path: &str) -> Option<String> {
@@ -145,10 +127,7 @@ fn item(account: &Account, instance: &Instance, path: &str) -> Option<String> {
 }
 
 fn identity(account: &Account, instance: &Instance) -> String {
-    let image = account
-        .images
-        .iter()
-        .find(|image| image.id == instance.image_id);
+    let image = account.images.iter().find(|image| image.id == instance.image_id);
     let document = json!({
         "accountId": ACCOUNT,
         "architecture": image.map(|image| &image.architecture),

@@ -83,14 +83,7 @@ impl Instance {
 
 impl std::fmt::Debug for Instance {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self {
-            id,
-            instance_type,
-            capacity_type,
-            zone,
-            node_name,
-            ..
-        } = self;
+        let Self { id, instance_type, capacity_type, zone, node_name, .. } = self;
         write!(
             f,
             "{id} ({instance_type}, {capacity_type}, {zone}, {node_name}, {})",
@@ -102,10 +95,7 @@ impl std::fmt::Debug for Instance {
 impl Account {
     /// Finds an instance by its id or its node's name.
     pub(super) fn instance(&mut self, id: &str) -> Result<&mut Instance> {
-        let found = self
-            .instances
-            .iter_mut()
-            .find(|it| it.id == id || it.node_name == id);
+        let found = self.instances.iter_mut().find(|it| it.id == id || it.node_name == id);
         found.with_context(|| format!("there is no instance or node called {id}"))
     }
 
@@ -155,12 +145,7 @@ impl Aws {
 
     /// The instances that are neither shutting down nor terminated, oldest first.
     pub fn live_instances(&self) -> Vec<Instance> {
-        self.lock()
-            .instances
-            .iter()
-            .filter(|it| it.is_live())
-            .cloned()
-            .collect()
+        self.lock().instances.iter().filter(|it| it.is_live()).cloned().collect()
     }
 
     /// One instance. Here and elsewhere, its node's name serves as well as its id.
@@ -171,10 +156,7 @@ impl Aws {
     pub fn reboot(&self, id: &str) -> Result<()> {
         let account = &mut *self.lock();
         let instance = account.instance(id)?;
-        ensure!(
-            instance.state == State::Running,
-            "{instance:?} is not running"
-        );
+        ensure!(instance.state == State::Running, "{instance:?} is not running");
         instance.boots += 1;
         Ok(())
     }
@@ -183,15 +165,8 @@ impl Aws {
     pub fn stop(&self, id: &str) -> Result<()> {
         let account = &mut *self.lock();
         let instance = account.instance(id)?;
-        ensure!(
-            instance.state == State::Running,
-            "{instance:?} is not running"
-        );
-        account.set_state(
-            id,
-            State::Stopping,
-            Some("Client.InstanceInitiatedShutdown"),
-        );
+        ensure!(instance.state == State::Running, "{instance:?} is not running");
+        account.set_state(id, State::Stopping, Some("Client.InstanceInitiatedShutdown"));
         Ok(())
     }
 
@@ -206,10 +181,7 @@ impl Aws {
     /// The id of each running instance, and which boot it is on.
     pub(crate) fn running(&self) -> BTreeMap<String, u32> {
         let account = self.lock();
-        let running = account
-            .instances
-            .iter()
-            .filter(|it| it.state == State::Running);
+        let running = account.instances.iter().filter(|it| it.state == State::Running);
         running.map(|it| (it.id.clone(), it.boots)).collect()
     }
 }

@@ -81,9 +81,7 @@ struct Shared {
 impl Aws {
     /// Serves, with no cluster behind it, until the current runtime stops.
     pub async fn start() -> Result<Self> {
-        let ca_pem = rcgen::generate_simple_self_signed([CLUSTER.to_owned()])?
-            .cert
-            .pem();
+        let ca_pem = rcgen::generate_simple_self_signed([CLUSTER.to_owned()])?.cert.pem();
         Self::start_for(ClusterFacts {
             endpoint: "https://127.0.0.1:0".into(),
             ca_pem,
@@ -103,14 +101,9 @@ impl Aws {
                 fleet_replies_held: watch::Sender::new(false),
             }),
         };
-        aws.release_images(
-            FIRST_RELEASE,
-            Timestamp::now() - SignedDuration::from_hours(30 * 24),
-        );
+        aws.release_images(FIRST_RELEASE, Timestamp::now() - SignedDuration::from_hours(30 * 24));
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let router = Router::new()
-            .fallback(server::handle)
-            .with_state(aws.clone());
+        let router = Router::new().fallback(server::handle).with_state(aws.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         let clock = aws.clone();
         tokio::spawn(async move {
@@ -147,19 +140,10 @@ impl Aws {
     }
 
     fn lock(&self) -> MutexGuard<'_, Account> {
-        self.shared
-            .account
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.shared.account.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub(crate) fn zone_id(zone: &str) -> String {
-    format!(
-        "use1-az{}",
-        ZONES
-            .iter()
-            .position(|known| *known == zone)
-            .map_or(0, |index| index + 1)
-    )
+    format!("use1-az{}", ZONES.iter().position(|known| *known == zone).map_or(0, |index| index + 1))
 }

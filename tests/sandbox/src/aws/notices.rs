@@ -59,10 +59,7 @@ impl Maintenance {
             "instance-reboot" => "AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED".to_owned(),
             "system-reboot" => "AWS_EC2_SYSTEM_REBOOT_MAINTENANCE_SCHEDULED".to_owned(),
             "system-maintenance" => "AWS_EC2_MAINTENANCE_SCHEDULED".to_owned(),
-            other => format!(
-                "AWS_EC2_{}_SCHEDULED",
-                other.to_uppercase().replace('-', "_")
-            ),
+            other => format!("AWS_EC2_{}_SCHEDULED", other.to_uppercase().replace('-', "_")),
         };
         let detail = json!({
             "eventArn": format!("arn:aws:health:{REGION}::event/EC2/{code}/{}", self.id),
@@ -119,9 +116,7 @@ impl Aws {
         instance.reclaim_at = Some(deadline);
         if via.imds() {
             let action = json!({"action": "terminate", "time": date(deadline)});
-            instance
-                .metadata
-                .insert("spot/instance-action", action.to_string());
+            instance.metadata.insert("spot/instance-action", action.to_string());
         }
         let detail = json!({"instance-id": instance.id, "instance-action": "terminate"});
         let mut event = envelope("aws.ec2", "EC2 Spot Instance Interruption Warning", detail);
@@ -135,15 +130,10 @@ impl Aws {
         let instance = account.instance(id)?;
         if via.imds() {
             let notice = json!({"noticeTime": date(Timestamp::now())});
-            instance
-                .metadata
-                .insert("events/recommendations/rebalance", notice.to_string());
+            instance.metadata.insert("events/recommendations/rebalance", notice.to_string());
         }
         let detail = json!({"instance-id": instance.id});
-        account.notify(
-            via,
-            envelope("aws.ec2", "EC2 Instance Rebalance Recommendation", detail),
-        );
+        account.notify(via, envelope("aws.ec2", "EC2 Instance Rebalance Recommendation", detail));
         Ok(())
     }
 
@@ -151,17 +141,12 @@ impl Aws {
     pub fn maintenance(&self, id: &str, via: Via, code: &str, starts_in: Duration) -> Result<()> {
         let (account, start) = (&mut *self.lock(), Timestamp::now().checked_add(starts_in)?);
         start.checked_add(MAINTENANCE_WINDOW)?;
-        let event = Maintenance {
-            id: new_id("instance-event"),
-            code: code.to_owned(),
-            start,
-        };
+        let event = Maintenance { id: new_id("instance-event"), code: code.to_owned(), start };
         let instance = account.instance(id)?;
         if via.imds() {
-            instance.metadata.insert(
-                SCHEDULED,
-                event.in_metadata("active", "Scheduled maintenance"),
-            );
+            instance
+                .metadata
+                .insert(SCHEDULED, event.in_metadata("active", "Scheduled maintenance"));
         }
         let message = event.on_queue(&instance.id, "upcoming");
         instance.maintenance = Some(event);
@@ -178,10 +163,9 @@ impl Aws {
             .ok_or_else(|| anyhow::anyhow!("{id} has no scheduled event"))?;
         if via.imds() {
             instance.metadata.remove(SCHEDULED);
-            instance.metadata.insert(
-                HISTORY,
-                event.in_metadata("canceled", "[Canceled] Scheduled maintenance"),
-            );
+            instance
+                .metadata
+                .insert(HISTORY, event.in_metadata("canceled", "[Canceled] Scheduled maintenance"));
         }
         let message = event.on_queue(&instance.id, "closed");
         account.notify(via, message);

@@ -22,9 +22,7 @@ pub(super) fn handle(action: &str, params: &Value) -> Reply {
     }
     let passes = |it: &InstanceType| {
         params["Filters"].items().iter().all(|filter| {
-            let mut fields = attributes(it)
-                .into_iter()
-                .chain([("productFamily", family(it))]);
+            let mut fields = attributes(it).into_iter().chain([("productFamily", family(it))]);
             let (field, value) = (filter["Field"].text(), filter["Value"].text());
             fields.any(|(name, own)| {
                 name.eq_ignore_ascii_case(field) && own.eq_ignore_ascii_case(value)
@@ -37,21 +35,14 @@ pub(super) fn handle(action: &str, params: &Value) -> Reply {
         .enumerate()
         .skip(start)
         .filter(|(_, it)| it.on_demand > 0.0 && passes(it));
-    let page: Vec<_> = found
-        .by_ref()
-        .take(size as usize)
-        .map(|(_, it)| product(it).to_string())
-        .collect();
+    let page: Vec<_> =
+        found.by_ref().take(size as usize).map(|(_, it)| product(it).to_string()).collect();
     let next = found.next().map(|(position, _)| position.to_string());
     Ok(json!({"FormatVersion": "aws_v1", "PriceList": page, "NextToken": next}))
 }
 
 fn family(it: &InstanceType) -> &'static str {
-    if it.hypervisor.is_empty() {
-        "Compute Instance (bare metal)"
-    } else {
-        "Compute Instance"
-    }
+    if it.hypervisor.is_empty() { "Compute Instance (bare metal)" } else { "Compute Instance" }
 }
 
 fn attributes(it: &InstanceType) -> [(&'static str, &str); 8] {
@@ -63,14 +54,7 @@ fn attributes(it: &InstanceType) -> [(&'static str, &str); 8] {
         ("preInstalledSw", "NA"),
         ("capacitystatus", "Used"),
         ("marketoption", "OnDemand"),
-        (
-            "tenancy",
-            if it.hypervisor.is_empty() {
-                "Dedicated"
-            } else {
-                "Shared"
-            },
-        ),
+        ("tenancy", if it.hypervisor.is_empty() { "Dedicated" } else { "Shared" }),
     ]
 }
 

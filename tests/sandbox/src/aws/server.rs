@@ -42,23 +42,9 @@ pub(super) async fn handle(State(aws): State<Aws>, request: Parts, body: Bytes) 
     };
     let instance = caller.ok().and_then(|caller| caller.instance);
     let error = reply.as_ref().err().map(|refusal| refusal.code.clone());
-    record(
-        &aws,
-        Call {
-            time: Timestamp::now(),
-            action: action.clone(),
-            instance,
-            params,
-            error,
-        },
-    );
+    record(&aws, Call { time: Timestamp::now(), action: action.clone(), instance, params, error });
     if action == "CreateFleet" {
-        let _ = aws
-            .shared
-            .fleet_replies_held
-            .subscribe()
-            .wait_for(|held| !held)
-            .await;
+        let _ = aws.shared.fleet_replies_held.subscribe().wait_for(|held| !held).await;
     }
     respond(protocol, &action, reply)
 }
@@ -66,11 +52,7 @@ pub(super) async fn handle(State(aws): State<Aws>, request: Parts, body: Bytes) 
 fn decode(service: &str, request: &Parts, body: &[u8]) -> (Protocol, String, Value) {
     if let Some(target) = header(request, "x-amz-target") {
         let action = target.rsplit('.').next().unwrap_or_default().to_owned();
-        return (
-            Protocol::Json,
-            action,
-            serde_json::from_slice(body).unwrap_or_default(),
-        );
+        return (Protocol::Json, action, serde_json::from_slice(body).unwrap_or_default());
     }
     if service == "eks" {
         let (action, params) = eks::route(request);
@@ -78,11 +60,7 @@ fn decode(service: &str, request: &Parts, body: &[u8]) -> (Protocol, String, Val
     }
     let query = request.uri.query().unwrap_or_default().as_bytes();
     let params = parse_form(&[query, b"&", body].concat());
-    let protocol = if service == "ec2" {
-        Protocol::Ec2
-    } else {
-        Protocol::Query
-    };
+    let protocol = if service == "ec2" { Protocol::Ec2 } else { Protocol::Query };
     (protocol, params["Action"].text().to_owned(), params)
 }
 
@@ -125,12 +103,7 @@ fn respond(protocol: Protocol, action: &str, reply: Reply) -> Response {
         (status, [(CONTENT_TYPE, "text/xml;charset=UTF-8")], text).into_response()
     };
     let json = |value: Value| {
-        (
-            status,
-            [(CONTENT_TYPE, "application/x-amz-json-1.1")],
-            value.to_string(),
-        )
-            .into_response()
+        (status, [(CONTENT_TYPE, "application/x-amz-json-1.1")], value.to_string()).into_response()
     };
     match (protocol, reply) {
         (Protocol::Json, Ok(value)) => json(value),
@@ -143,31 +116,18 @@ fn respond(protocol: Protocol, action: &str, reply: Reply) -> Response {
         }
         (Protocol::Ec2, Err(Refusal { code, message })) => {
             let errors = json!({"Error": {"Code": code, "Message": message}});
-            xml(
-                "Response",
-                json!({"Errors": errors, "RequestID": id}),
-                "item",
-            )
+            xml("Response", json!({"Errors": errors, "RequestID": id}), "item")
         }
         (Protocol::Query, Ok(value)) => {
             // The SDK wants the result before the metadata, whatever order a map keeps.
             let mut text = format!("<{root}>");
             write_xml(&mut text, &format!("{action}Result"), &value, "member");
-            write_xml(
-                &mut text,
-                "ResponseMetadata",
-                &json!({"RequestId": id}),
-                "member",
-            );
+            write_xml(&mut text, "ResponseMetadata", &json!({"RequestId": id}), "member");
             ([(CONTENT_TYPE, "text/xml")], format!("{text}</{root}>")).into_response()
         }
         (Protocol::Query, Err(Refusal { code, message })) => {
             let error = json!({"Type": "Sender", "Code": code, "Message": message});
-            xml(
-                "ErrorResponse",
-                json!({"Error": error, "RequestId": id}),
-                "member",
-            )
+            xml("ErrorResponse", json!({"Error": error, "RequestId": id}), "member")
         }
     }
 }

@@ -65,20 +65,11 @@ impl Signed {
             return refuse("Credential should be scoped to a valid region.");
         }
         let canonical = sha256(self.canonical_request(request, body).as_bytes());
-        let text = format!(
-            "AWS4-HMAC-SHA256\n{}\n{}\n{canonical}",
-            self.time, self.scope
-        );
+        let text = format!("AWS4-HMAC-SHA256\n{}\n{}\n{canonical}", self.time, self.scope);
         let first_key = format!("AWS4{secret}").into_bytes();
-        let expected = self
-            .scope
-            .split('/')
-            .chain([text.as_str()])
-            .fold(first_key, |key, part| {
-                hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes())
-                    .as_ref()
-                    .to_vec()
-            });
+        let expected = self.scope.split('/').chain([text.as_str()]).fold(first_key, |key, part| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
+        });
         if hex::encode(expected) != self.signature {
             return refuse(
                 "The request signature we calculated does not match the one you provided.",
@@ -89,28 +80,16 @@ impl Signed {
 
     fn canonical_request(&self, request: &Parts, body: &[u8]) -> String {
         let unsigned = query(request).filter(|(key, _)| key != "X-Amz-Signature");
-        let mut pairs: Vec<_> = unsigned
-            .map(|(key, value)| (encode(&key), encode(&value)))
-            .collect();
+        let mut pairs: Vec<_> =
+            unsigned.map(|(key, value)| (encode(&key), encode(&value))).collect();
         pairs.sort();
-        let pairs: Vec<_> = pairs
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
+        let pairs: Vec<_> = pairs.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let path: Vec<_> = request.uri.path().split('/').map(encode).collect();
-        let mut text = format!(
-            "{}\n{}\n{}\n",
-            request.method,
-            path.join("/"),
-            pairs.join("&")
-        );
+        let mut text = format!("{}\n{}\n{}\n", request.method, path.join("/"), pairs.join("&"));
         for name in self.headers.split(';') {
             let value = header(request, name).unwrap_or_default();
-            let _ = writeln!(
-                text,
-                "{name}:{}",
-                value.split_whitespace().collect::<Vec<_>>().join(" ")
-            );
+            let _ =
+                writeln!(text, "{name}:{}", value.split_whitespace().collect::<Vec<_>>().join(" "));
         }
         format!("{text}\n{}\n{}", self.headers, sha256(body))
     }
@@ -121,21 +100,15 @@ fn query(request: &Parts) -> impl Iterator<Item = (String, String)> {
 }
 
 pub(super) fn header(request: &Parts, name: &str) -> Option<String> {
-    let values: Vec<_> = request
-        .headers
-        .get_all(name)
-        .iter()
-        .filter_map(|v| v.to_str().ok())
-        .collect();
+    let values: Vec<_> =
+        request.headers.get_all(name).iter().filter_map(|v| v.to_str().ok()).collect();
     (!values.is_empty()).then(|| values.join(","))
 }
 
 /// Percent-encodes all but the unreserved characters of RFC 3986, from which forms differ in three.
 fn encode(text: &str) -> String {
     let form: String = form_urlencoded::byte_serialize(text.as_bytes()).collect();
-    form.replace('+', "%20")
-        .replace('*', "%2A")
-        .replace("%7E", "~")
+    form.replace('+', "%20").replace('*', "%2A").replace("%7E", "~")
 }
 
 fn sha256(bytes: &[u8]) -> String {
@@ -156,17 +129,12 @@ mod tests {
             .header("x-amz-date", "20150830T123600Z")
             .header("authorization", authorization);
         let (request, ()) = request.body(()).unwrap().into_parts();
-        Signed::read(&request)
-            .unwrap()
-            .verify(&request, b"", secret, now.parse().unwrap())
+        Signed::read(&request).unwrap().verify(&request, b"", secret, now.parse().unwrap())
     }
 
     #[test]
     fn only_the_right_secret_host_and_time_pass() {
-        let (host, secret) = (
-            "example.amazonaws.com",
-            "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY",
-        );
+        let (host, secret) = ("example.amazonaws.com", "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY");
         assert_eq!(verify(host, secret, "2015-08-30T12:40:00Z"), Ok(()));
         assert!(verify(host, "another", "2015-08-30T12:40:00Z").is_err());
         assert!(verify("another", secret, "2015-08-30T12:40:00Z").is_err());

@@ -65,11 +65,7 @@ impl Account {
     }
 
     fn queue(&mut self, params: &Value) -> Result<&mut Vec<Message>, Refusal> {
-        let name = params
-            .required("QueueUrl")?
-            .rsplit('/')
-            .next()
-            .unwrap_or_default();
+        let name = params.required("QueueUrl")?.rsplit('/').next().unwrap_or_default();
         let missing = || Refusal::new("QueueDoesNotExist", "The specified queue does not exist.");
         self.queues.get_mut(name).ok_or_else(missing)
     }
@@ -106,22 +102,12 @@ pub(super) async fn handle(aws: &Aws, action: &str, params: &Value) -> Reply {
     let handle = params["ReceiptHandle"].text();
     match action {
         "ReceiveMessage" => return receive(aws, params).await,
-        "DeleteMessage" => aws
-            .lock()
-            .queue(params)?
-            .retain(|it| it.receipt_handle() != handle),
+        "DeleteMessage" => aws.lock().queue(params)?.retain(|it| it.receipt_handle() != handle),
         "ChangeMessageVisibility" => {
-            let seconds = within(
-                params,
-                "VisibilityTimeout",
-                0,
-                0..=LONGEST_VISIBILITY_SECONDS,
-            )?;
+            let seconds = within(params, "VisibilityTimeout", 0, 0..=LONGEST_VISIBILITY_SECONDS)?;
             let account = &mut *aws.lock();
-            let message = account
-                .queue(params)?
-                .iter_mut()
-                .find(|it| it.receipt_handle() == handle);
+            let message =
+                account.queue(params)?.iter_mut().find(|it| it.receipt_handle() == handle);
             let stale =
                 || Refusal::new("ReceiptHandleIsInvalid", "The receipt handle has expired.");
             message.ok_or_else(stale)?.visible_at = Instant::now() + Duration::from_secs(seconds);
@@ -149,20 +135,13 @@ async fn receive(aws: &Aws, params: &Value) -> Reply {
         let wake_at = {
             let account = &mut *aws.lock();
             let queue = account.queue(params)?;
-            let visible = queue
-                .iter_mut()
-                .filter(|it| it.visible_at <= now)
-                .take(most as usize);
-            let messages: Vec<_> = visible
-                .map(|it| it.deliver(now + Duration::from_secs(hidden)))
-                .collect();
+            let visible = queue.iter_mut().filter(|it| it.visible_at <= now).take(most as usize);
+            let messages: Vec<_> =
+                visible.map(|it| it.deliver(now + Duration::from_secs(hidden))).collect();
             if !messages.is_empty() {
                 return Ok(json!({"Messages": messages}));
             }
-            queue
-                .iter()
-                .map(|it| it.visible_at)
-                .fold(deadline, Instant::min)
+            queue.iter().map(|it| it.visible_at).fold(deadline, Instant::min)
         };
         if now >= deadline {
             return Ok(json!({}));
@@ -177,18 +156,8 @@ fn within(
     default: u64,
     range: std::ops::RangeInclusive<u64>,
 ) -> Result<u64, Refusal> {
-    let value = if params[key].is_null() {
-        Some(default)
-    } else {
-        params[key].number()
-    };
-    let refusal = || {
-        Refusal::invalid(format!(
-            "Value {} for parameter {key} is invalid.",
-            params[key]
-        ))
-    };
-    value
-        .filter(|value| range.contains(value))
-        .ok_or_else(refusal)
+    let value = if params[key].is_null() { Some(default) } else { params[key].number() };
+    let refusal =
+        || Refusal::invalid(format!("Value {} for parameter {key} is invalid.", params[key]));
+    value.filter(|value| range.contains(value)).ok_or_else(refusal)
 }

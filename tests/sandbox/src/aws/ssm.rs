@@ -13,10 +13,8 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
         return Err(Refusal::unknown_action(action));
     }
     let name = params.required("Name")?;
-    let value = account
-        .parameters
-        .get(name)
-        .ok_or_else(|| Refusal::new("ParameterNotFound", ""))?;
+    let value =
+        account.parameters.get(name).ok_or_else(|| Refusal::new("ParameterNotFound", ""))?;
     Ok(json!({"Parameter": {
         "ARN": format!("arn:aws:ssm:{REGION}::parameter{name}"),
         "Name": name,
@@ -29,9 +27,7 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
 
 impl Aws {
     pub fn put_parameter(&self, name: &str, value: &str) {
-        self.lock()
-            .parameters
-            .insert(name.to_owned(), value.to_owned());
+        self.lock().parameters.insert(name.to_owned(), value.to_owned());
     }
 
     /// Publishes a release, such as `v20260101`, of every public image and makes it the latest.
@@ -41,9 +37,7 @@ impl Aws {
         let mut ids = Vec::new();
         for (name, arch, parameters) in public_images(&account.cluster.version, release) {
             let image = Image::public(name, arch, created);
-            account
-                .parameters
-                .extend(parameters.into_iter().map(|name| (name, image.id.clone())));
+            account.parameters.extend(parameters.into_iter().map(|name| (name, image.id.clone())));
             ids.push(image.id.clone());
             account.images.push(image);
         }

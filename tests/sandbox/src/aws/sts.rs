@@ -29,10 +29,7 @@ impl Keys {
     }
 
     pub(super) fn for_session() -> Self {
-        Self {
-            session_token: Some(random()),
-            ..Self::for_user()
-        }
+        Self { session_token: Some(random()), ..Self::for_user() }
     }
 }
 
@@ -55,17 +52,10 @@ impl Caller {
         if self.instance.is_none() || nodes_may {
             return Ok(());
         }
-        let code = if service == "ec2" {
-            "UnauthorizedOperation"
-        } else {
-            "AccessDenied"
-        };
+        let code = if service == "ec2" { "UnauthorizedOperation" } else { "AccessDenied" };
         Err(Refusal::new(
             code,
-            format!(
-                "{} is not authorized to perform {service}:{action}",
-                self.arn
-            ),
+            format!("{} is not authorized to perform {service}:{action}", self.arn),
         ))
     }
 }
@@ -93,27 +83,16 @@ fn find<'a>(account: &'a Account, access_key: &str) -> Option<(&'a Keys, Caller)
         let arn = format!("arn:aws:iam::{ACCOUNT}:user/sandbox");
         return Some((
             &account.user,
-            Caller {
-                instance: None,
-                arn,
-                user_id: "AIDASANDBOX".into(),
-            },
+            Caller { instance: None, arn, user_id: "AIDASANDBOX".into() },
         ));
     }
-    let mut instances = account
-        .instances
-        .iter()
-        .filter(|it| it.state != State::Terminated);
+    let mut instances = account.instances.iter().filter(|it| it.state != State::Terminated);
     let instance = instances.find(|it| it.keys.access == access_key)?;
     let (id, role) = (&instance.id, account.role_of(instance)?);
     let arn = format!("arn:aws:sts::{ACCOUNT}:assumed-role/{role}/{id}");
     Some((
         &instance.keys,
-        Caller {
-            instance: Some(id.clone()),
-            arn,
-            user_id: format!("AROASANDBOX:{id}"),
-        },
+        Caller { instance: Some(id.clone()), arn, user_id: format!("AROASANDBOX:{id}") },
     ))
 }
 

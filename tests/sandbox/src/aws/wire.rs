@@ -22,10 +22,7 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub(super) fn new(code: &str, message: impl Into<String>) -> Self {
-        Self {
-            code: code.to_owned(),
-            message: message.into(),
-        }
+        Self { code: code.to_owned(), message: message.into() }
     }
 
     pub(super) fn invalid(message: impl Into<String>) -> Self {
@@ -33,10 +30,7 @@ impl Refusal {
     }
 
     pub(super) fn unknown_action(action: &str) -> Self {
-        Self::new(
-            "InvalidAction",
-            format!("The sandbox does not serve the action {action}."),
-        )
+        Self::new("InvalidAction", format!("The sandbox does not serve the action {action}."))
     }
 
     pub(super) fn status(&self) -> u16 {
@@ -75,13 +69,10 @@ fn number_keys_to_lists(value: Value) -> Value {
         return value;
     };
     let is_list = !fields.is_empty() && fields.keys().all(|key| key.parse::<u32>().is_ok());
-    let fields = fields
-        .into_iter()
-        .map(|(key, value)| (key, number_keys_to_lists(value)));
+    let fields = fields.into_iter().map(|(key, value)| (key, number_keys_to_lists(value)));
     if is_list {
-        let by_number: BTreeMap<_, _> = fields
-            .map(|(key, v)| (key.parse::<u32>().ok(), v))
-            .collect();
+        let by_number: BTreeMap<_, _> =
+            fields.map(|(key, v)| (key.parse::<u32>().ok(), v)).collect();
         by_number.into_values().collect()
     } else {
         fields.collect::<Map<_, _>>().into()
@@ -117,12 +108,8 @@ impl Params for Value {
     }
 
     fn required(&self, key: &str) -> Result<&str, Refusal> {
-        let missing = || {
-            Refusal::new(
-                "MissingParameter",
-                format!("The request must contain {key}."),
-            )
-        };
+        let missing =
+            || Refusal::new("MissingParameter", format!("The request must contain {key}."));
         self[key].as_str().ok_or_else(missing)
     }
 }
@@ -134,12 +121,8 @@ pub(super) fn write_xml(out: &mut String, name: &str, value: &Value, entry: &str
     }
     let _ = write!(out, "<{name}>");
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, v)| write_xml(out, key, v, entry)),
-        Value::Array(items) => items
-            .iter()
-            .for_each(|item| write_xml(out, entry, item, entry)),
+        Value::Object(fields) => fields.iter().for_each(|(key, v)| write_xml(out, key, v, entry)),
+        Value::Array(items) => items.iter().for_each(|item| write_xml(out, entry, item, entry)),
         Value::String(text) => out.push_str(&escape(text)),
         other => out.push_str(&other.to_string()),
     }
@@ -147,9 +130,7 @@ pub(super) fn write_xml(out: &mut String, name: &str, value: &Value, entry: &str
 }
 
 pub(super) fn tag_set(tags: &Tags) -> Value {
-    tags.iter()
-        .map(|(key, value)| json!({"key": key, "value": value}))
-        .collect()
+    tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
 }
 
 /// RFC 3339 in whole seconds.
@@ -164,14 +145,7 @@ pub(super) fn new_id(prefix: &str) -> String {
 
 pub(crate) fn new_uuid() -> String {
     let hex = format!("{:032x}", fastrand::u128(..));
-    [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ]
-    .join("-")
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
 #[cfg(test)]
@@ -181,24 +155,13 @@ mod tests {
     #[test]
     fn numbered_parameters_become_lists_in_numeric_order() {
         let params = parse_form(b"F.10.Name=c&F.2.Name=b+%26&F.1.Value.1=a");
-        assert_eq!(
-            params,
-            json!({"F": [{"Value": ["a"]}, {"Name": "b &"}, {"Name": "c"}]})
-        );
+        assert_eq!(params, json!({"F": [{"Value": ["a"]}, {"Name": "b &"}, {"Name": "c"}]}));
     }
 
     #[test]
     fn text_is_escaped_and_nulls_are_left_out() {
         let mut xml = String::new();
-        write_xml(
-            &mut xml,
-            "set",
-            &json!([{"a": "<&>", "b": null}, 2]),
-            "item",
-        );
-        assert_eq!(
-            xml,
-            "<set><item><a>&lt;&amp;&gt;</a></item><item>2</item></set>"
-        );
+        write_xml(&mut xml, "set", &json!([{"a": "<&>", "b": null}, 2]), "item");
+        assert_eq!(xml, "<set><item><a>&lt;&amp;&gt;</a></item><item>2</item></set>");
     }
 }

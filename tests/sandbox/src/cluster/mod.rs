@@ -49,13 +49,7 @@ impl ControlPlane {
         let client = pki::connect(&admin).await?;
         let folder = Arc::new(Folder::create(parent)?);
         let kubeconfig = folder.write("kubeconfig", &admin)?;
-        let mut plane = Self {
-            authority,
-            folder,
-            client,
-            kubeconfig,
-            processes: Vec::new(),
-        };
+        let mut plane = Self { authority, folder, client, kubeconfig, processes: Vec::new() };
         let etcd_port = plane.start_etcd().await?;
         plane.start_api_server(port, etcd_port).await?;
         // Before the controllers: the garbage collector looks for new kinds only every 30 s.
@@ -112,11 +106,7 @@ impl ControlPlane {
     /// Waits for `check`, but not for a program that has already ended.
     async fn wait_until(&mut self, what: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
         wait_for(what, async || {
-            match self
-                .processes
-                .iter_mut()
-                .try_for_each(Process::ensure_running)
-            {
+            match self.processes.iter_mut().try_for_each(Process::ensure_running) {
                 Ok(()) => check().await.map(Ok),
                 ended => Ok(ended),
             }
@@ -126,10 +116,8 @@ impl ControlPlane {
 
     async fn start_etcd(&mut self) -> Result<u16> {
         let (port, peer_port) = (free_port()?, free_port()?);
-        let (clients, peers) = (
-            format!("http://127.0.0.1:{port}"),
-            format!("http://127.0.0.1:{peer_port}"),
-        );
+        let (clients, peers) =
+            (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{peer_port}"));
         self.spawn(
             "etcd",
             &[
@@ -158,10 +146,8 @@ impl ControlPlane {
         self.folder.write("ca.crt", &self.authority.pem())?;
         self.folder.write("server.crt", &server.certificate)?;
         self.folder.write("server.key", &server.key)?;
-        self.folder
-            .write("accounts.key", &signing_key.serialize_pem())?;
-        self.folder
-            .write("accounts.pub", &signing_key.public_key_pem())?;
+        self.folder.write("accounts.key", &signing_key.serialize_pem())?;
+        self.folder.write("accounts.pub", &signing_key.public_key_pem())?;
         self.spawn(
             "kube-apiserver",
             &[
@@ -187,9 +173,7 @@ impl ControlPlane {
         )?;
         let client = self.client();
         self.wait_until("kube-apiserver to be ready", async || {
-            client
-                .request_text(Request::get("/readyz").body(Vec::new())?)
-                .await?;
+            client.request_text(Request::get("/readyz").body(Vec::new())?).await?;
             Ok(())
         })
         .await

@@ -29,10 +29,7 @@ impl ControlPlane {
     /// Asks for every object that `yaml` names to be deleted, and does not wait for it.
     pub async fn delete(&self, yaml: &str) -> Result<()> {
         for object in documents(yaml)? {
-            self.api_for(&object)
-                .await?
-                .delete(&object.name_any(), &Default::default())
-                .await?;
+            self.api_for(&object).await?.delete(&object.name_any(), &Default::default()).await?;
         }
         Ok(())
     }
@@ -41,8 +38,7 @@ impl ControlPlane {
     pub async fn scale(&self, deployment: &str, replicas: u32) -> Result<()> {
         let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
         let api = Api::<Deployment>::default_namespaced(self.client());
-        api.patch_scale(deployment, &Default::default(), &patch)
-            .await?;
+        api.patch_scale(deployment, &Default::default(), &patch).await?;
         Ok(())
     }
 
@@ -51,10 +47,7 @@ impl ControlPlane {
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
     {
-        Ok(Api::all(self.client())
-            .list(&ListParams::default())
-            .await?
-            .items)
+        Ok(Api::all(self.client()).list(&ListParams::default()).await?.items)
     }
 
     /// One cluster-scoped object: a Node, NodePool, EC2NodeClass or NodeClaim.
@@ -71,9 +64,7 @@ impl ControlPlane {
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
     {
         let params = PatchParams::default().validation_strict();
-        Ok(Api::all(self.client())
-            .patch(name, &params, &Patch::Merge(patch))
-            .await?)
+        Ok(Api::all(self.client()).patch(name, &params, &Patch::Merge(patch)).await?)
     }
 
     pub async fn node(&self, name: &str) -> Result<Node> {
@@ -104,28 +95,20 @@ impl ControlPlane {
     pub async fn events_from(&self, source: &str, name: &str) -> Result<Vec<String>> {
         let mut events = self.list::<Event>().await?;
         events.sort_by_key(|event| {
-            event
-                .resource_version()
-                .and_then(|version| version.parse::<u64>().ok())
+            event.resource_version().and_then(|version| version.parse::<u64>().ok())
         });
         Ok(events
             .into_iter()
             .filter(|event| {
-                let old_style = event
-                    .source
-                    .as_ref()
-                    .and_then(|source| source.component.as_deref());
+                let old_style =
+                    event.source.as_ref().and_then(|source| source.component.as_deref());
                 old_style
                     .or(event.reporting_component.as_deref())
                     .unwrap_or_default()
                     .starts_with(source)
             })
             .filter(|event| {
-                event
-                    .involved_object
-                    .name
-                    .as_ref()
-                    .is_some_and(|n| n.starts_with(name))
+                event.involved_object.name.as_ref().is_some_and(|n| n.starts_with(name))
             })
             .map(|event| {
                 format!(
@@ -138,10 +121,7 @@ impl ControlPlane {
     }
 
     async fn api_for(&self, object: &DynamicObject) -> Result<Api<DynamicObject>> {
-        let types = object
-            .types
-            .as_ref()
-            .context("a document lacks apiVersion or kind")?;
+        let types = object.types.as_ref().context("a document lacks apiVersion or kind")?;
         let found = pinned_kind(&self.client, &GroupVersionKind::try_from(types)?).await;
         let (resource, abilities) =
             found.with_context(|| format!("unknown kind {}", types.kind))?;
@@ -157,17 +137,12 @@ fn documents(yaml: &str) -> Result<Vec<DynamicObject>> {
     let values: Vec<Value> =
         serde_saphyr::from_multiple(yaml).context("the manifest is not YAML")?;
     let objects = values.into_iter().filter(|value| !value.is_null());
-    Ok(objects
-        .map(serde_json::from_value)
-        .collect::<Result<_, _>>()?)
+    Ok(objects.map(serde_json::from_value).collect::<Result<_, _>>()?)
 }
 
 /// Whether a pod is Ready and not being deleted.
 pub fn is_running(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }

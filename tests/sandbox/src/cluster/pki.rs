@@ -23,9 +23,7 @@ pub(super) struct Identity {
 impl Authority {
     pub(super) fn new(server_url: String) -> Result<Self> {
         let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::CommonName, "kubernetes");
+        params.distinguished_name.push(DnType::CommonName, "kubernetes");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
         Ok(Self { issuer, server_url })
@@ -41,11 +39,7 @@ impl Authority {
 
     pub(super) fn server_identity(&self) -> Result<Identity> {
         let params = CertificateParams::new(["127.0.0.1".to_owned()])?;
-        self.issue(
-            params,
-            "kube-apiserver",
-            ExtendedKeyUsagePurpose::ServerAuth,
-        )
+        self.issue(params, "kube-apiserver", ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     pub(crate) fn node_kubeconfig(&self, node: &str) -> Result<String> {
@@ -58,9 +52,7 @@ impl Authority {
 
     pub(crate) fn kubeconfig(&self, user: &str, group: &str) -> Result<String> {
         let mut params = CertificateParams::default();
-        params
-            .distinguished_name
-            .push(DnType::OrganizationName, group);
+        params.distinguished_name.push(DnType::OrganizationName, group);
         let identity = self.issue(params, user, ExtendedKeyUsagePurpose::ClientAuth)?;
         let config = json!({
             "apiVersion": "v1",
@@ -89,10 +81,7 @@ impl Authority {
         params.extended_key_usages.push(usage);
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &self.issuer)?.pem();
-        Ok(Identity {
-            certificate,
-            key: key.serialize_pem(),
-        })
+        Ok(Identity { certificate, key: key.serialize_pem() })
     }
 }
 

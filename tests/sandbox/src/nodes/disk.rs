@@ -13,10 +13,8 @@ use super::user_data::Boot;
 
 pub(super) const AGENT_CONFIG: &str = "/etc/drover/agent.toml";
 /// `systemctl reboot` leaves a file beside itself, which [`reboot_requested`] finds.
-const SYSTEMCTL: (&str, &str) = (
-    "usr/bin/systemctl",
-    "#!/bin/sh\ntest \"$1\" = reboot && : >\"$0.reboot\"\n",
-);
+const SYSTEMCTL: (&str, &str) =
+    ("usr/bin/systemctl", "#!/bin/sh\ntest \"$1\" = reboot && : >\"$0.reboot\"\n");
 
 /// What is wrong with an instance's NVIDIA GPUs from the moment that it first boots.
 #[derive(Clone, Copy, Debug)]
@@ -40,18 +38,11 @@ pub(super) fn create(
     fs::set_permissions(root.join(SYSTEMCTL.0), fs::Permissions::from_mode(0o755))?;
     for (path, content) in &boot.files {
         let inside = path.trim_start_matches('/');
-        let plain = Path::new(inside)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)));
+        let plain = Path::new(inside).components().all(|part| matches!(part, Component::Normal(_)));
         ensure!(plain, "the path {path} leads out of the instance's folder");
         if path == AGENT_CONFIG && !settings.is_empty() {
             let mut config = toml::from_slice(content).context("the agent's config is not TOML")?;
-            merge(
-                &mut config,
-                settings
-                    .parse()
-                    .context("Settings::agent_config is not TOML")?,
-            );
+            merge(&mut config, settings.parse().context("Settings::agent_config is not TOML")?);
             machine.write(inside, config.to_string())?;
         } else {
             machine.write(inside, content)?;
@@ -89,11 +80,7 @@ pub(super) fn add_devices(
     if let Some(neuron) = &kind.neuron {
         machine.add_neuron_devices(neuron.count, NeuronLayout::Current)?;
     }
-    match kind
-        .gpu
-        .as_ref()
-        .map(|gpu| (gpu.manufacturer.as_str(), gpu.count))
-    {
+    match kind.gpu.as_ref().map(|gpu| (gpu.manufacturer.as_str(), gpu.count)) {
         Some(("amd", count)) => machine.add_amd_gpus(count)?,
         Some(("nvidia", count)) => {
             let defect = defect();
@@ -116,10 +103,8 @@ mod tests {
     #[test]
     fn user_data_cannot_write_outside_its_instance() {
         let folder = tempfile::tempdir().unwrap();
-        let boot = Boot {
-            files: [("/etc/../../escaped".into(), Vec::new())].into(),
-            ..Boot::default()
-        };
+        let boot =
+            Boot { files: [("/etc/../../escaped".into(), Vec::new())].into(), ..Boot::default() };
         assert!(create(&folder.path().join("root"), &boot, "", "").is_err());
         assert!(!folder.path().join("escaped").exists());
     }

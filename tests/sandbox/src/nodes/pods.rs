@@ -25,14 +25,11 @@ const RETRY: Duration = Duration::from_secs(1);
 const WRITES_AT_ONCE: u16 = 16;
 
 pub(super) async fn run(nodes: Arc<Nodes>, client: Client) {
-    Controller::new(
-        Api::<Pod>::all(client),
-        watcher::Config::default().fields("spec.nodeName!="),
-    )
-    .with_config(controller::Config::default().concurrency(WRITES_AT_ONCE))
-    .run(reconcile, |_, _, _| Action::requeue(RETRY), nodes)
-    .for_each(async |_| {})
-    .await;
+    Controller::new(Api::<Pod>::all(client), watcher::Config::default().fields("spec.nodeName!="))
+        .with_config(controller::Config::default().concurrency(WRITES_AT_ONCE))
+        .run(reconcile, |_, _, _| Action::requeue(RETRY), nodes)
+        .for_each(async |_| {})
+        .await;
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,15 +56,8 @@ fn next_step(pod: &Pod, now: Timestamp) -> Step {
             _ => Step::Remove,
         };
     }
-    let ready = pod
-        .annotations()
-        .get(NEVER_READY)
-        .is_none_or(|value| value != "true");
-    match pod
-        .status
-        .as_ref()
-        .and_then(|status| status.phase.as_deref())
-    {
+    let ready = pod.annotations().get(NEVER_READY).is_none_or(|value| value != "true");
+    match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
         Some("Succeeded" | "Failed") => Step::Nothing,
         Some("Running") if is_running(pod) == ready => Step::Nothing,
         _ => Step::Start { ready },
@@ -75,11 +65,7 @@ fn next_step(pod: &Pod, now: Timestamp) -> Step {
 }
 
 async fn reconcile(pod: Arc<Pod>, nodes: Arc<Nodes>) -> Result<Action, kube::Error> {
-    let node = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.node_name.as_deref())
-        .unwrap_or_default();
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
     let api = nodes
         .client_of(node)
         .map(|client| Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default()));
@@ -97,15 +83,10 @@ async fn reconcile(pod: Arc<Pod>, nodes: Arc<Nodes>) -> Result<Action, kube::Err
             .await?;
         }
         (Step::Remove, Some(api)) => {
-            let same_pod = Preconditions {
-                uid: pod.uid(),
-                resource_version: None,
-            };
+            let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
             api.delete(
                 &pod.name_any(),
-                &DeleteParams::default()
-                    .grace_period(0)
-                    .preconditions(same_pod),
+                &DeleteParams::default().grace_period(0).preconditions(same_pod),
             )
             .await?;
         }
@@ -118,20 +99,16 @@ fn running(pod: &Pod, ready: bool) -> Value {
     let conditions = [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)].map(|(kind, holds)| {
         json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
     });
-    let containers = pod
-        .spec
-        .iter()
-        .flat_map(|spec| &spec.containers)
-        .map(|container| {
-            json!({
-                "name": container.name,
-                "image": container.image,
-                "imageID": "",
-                "ready": ready,
-                "restartCount": 0,
-                "state": {"running": {"startedAt": now}},
-            })
-        });
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers).map(|container| {
+        json!({
+            "name": container.name,
+            "image": container.image,
+            "imageID": "",
+            "ready": ready,
+            "restartCount": 0,
+            "state": {"running": {"startedAt": now}},
+        })
+    });
     json!({
         "metadata": {"uid": pod.uid()},
         "status": {"phase": "Running", "startTime": now, "conditions": conditions, "containerStatuses": containers.collect::<Value>()},
@@ -156,13 +133,7 @@ mod tests {
             )
         };
         assert_eq!(step("0", "2030-01-01T00:00:00Z"), Step::Remove);
-        assert_eq!(
-            step("10", "2030-01-01T00:00:04Z"),
-            Step::Wait(Duration::from_secs(6))
-        );
-        assert_eq!(
-            step("600", "2030-01-01T00:00:04Z"),
-            Step::Wait(Duration::from_secs(26))
-        );
+        assert_eq!(step("10", "2030-01-01T00:00:04Z"), Step::Wait(Duration::from_secs(6)));
+        assert_eq!(step("600", "2030-01-01T00:00:04Z"), Step::Wait(Duration::from_secs(26)));
     }
 }

@@ -23,11 +23,8 @@ pub(super) fn of(
     memory_overhead: f64,
 ) -> Result<(Resources, Resources)> {
     let addressable = u64::from(kind.enis * kind.ipv4_per_eni.saturating_sub(1) + 2);
-    let pods = boot.max_pods.unwrap_or(if boot.system == System::Windows {
-        110
-    } else {
-        addressable
-    });
+    let pods =
+        boot.max_pods.unwrap_or(if boot.system == System::Windows { 110 } else { addressable });
     let pods = boot
         .pods_per_core
         .filter(|each| *each > 0)
@@ -39,23 +36,11 @@ pub(super) fn of(
     let disk = local_disk.map_or(disk_gib * GIB, |gb| u64::from(gb) * 1_000_000_000);
     let millicores = u64::from(kind.vcpus) * 1000;
 
-    let pods_reserved_for = if boot.system == System::Linux {
-        addressable
-    } else {
-        pods
-    };
-    let cpu_kept = reserved(
-        boot,
-        "cpu",
-        reserved_millicores(kind.vcpus),
-        Quantity::millis,
-    )?;
-    let memory_kept = reserved(
-        boot,
-        "memory",
-        (255 + 11 * pods_reserved_for) * MIB,
-        Quantity::units,
-    )? + threshold(boot, "memory.available", "100Mi", memory)?;
+    let pods_reserved_for = if boot.system == System::Linux { addressable } else { pods };
+    let cpu_kept = reserved(boot, "cpu", reserved_millicores(kind.vcpus), Quantity::millis)?;
+    let memory_kept =
+        reserved(boot, "memory", (255 + 11 * pods_reserved_for) * MIB, Quantity::units)?
+            + threshold(boot, "memory.available", "100Mi", memory)?;
     let disk_kept = reserved(boot, "ephemeral-storage", GIB, Quantity::units)?
         + threshold(boot, "nodefs.available", "10%", disk)?;
 
@@ -77,41 +62,25 @@ pub(super) fn of(
 
 /// What device plugins would add.
 fn devices(kind: &InstanceType) -> Resources {
-    let gpus = |maker| {
-        kind.gpu
-            .as_ref()
-            .filter(|gpu| gpu.manufacturer == maker)
-            .map(|gpu| gpu.count)
-    };
+    let gpus =
+        |maker| kind.gpu.as_ref().filter(|gpu| gpu.manufacturer == maker).map(|gpu| gpu.count);
     let counts = [
         ("nvidia.com/gpu", gpus("nvidia")),
         ("amd.com/gpu", gpus("amd")),
         ("habana.ai/gaudi", gpus("habana")),
-        (
-            "aws.amazon.com/neuron",
-            kind.neuron.as_ref().map(|it| it.count),
-        ),
+        ("aws.amazon.com/neuron", kind.neuron.as_ref().map(|it| it.count)),
         (
             "aws.amazon.com/neuroncore",
-            kind.neuron
-                .as_ref()
-                .map(|it| it.count * it.cores_per_device),
+            kind.neuron.as_ref().map(|it| it.count * it.cores_per_device),
         ),
         ("vpc.amazonaws.com/efa", kind.efas),
     ];
-    counts
-        .into_iter()
-        .filter_map(|(name, count)| Some((name, count?.to_string())))
-        .collect()
+    counts.into_iter().filter_map(|(name, count)| Some((name, count?.to_string()))).collect()
 }
 
 /// The EKS images' default, in tenths of a millicore for each core.
 fn reserved_millicores(vcpus: u32) -> u64 {
-    [600, 100, 50, 50]
-        .into_iter()
-        .chain(std::iter::repeat(25))
-        .take(vcpus as usize)
-        .sum::<u64>()
+    [600, 100, 50, 50].into_iter().chain(std::iter::repeat(25)).take(vcpus as usize).sum::<u64>()
         / 10
 }
 
@@ -129,10 +98,7 @@ fn reserved(
 }
 
 fn threshold(boot: &Boot, signal: &str, default: &str, capacity: u64) -> Result<u64> {
-    let text = boot
-        .eviction_hard
-        .get(signal)
-        .map_or(default, String::as_str);
+    let text = boot.eviction_hard.get(signal).map_or(default, String::as_str);
     Ok(match text.strip_suffix('%') {
         Some("100") => 0,
         Some(percent) => {
@@ -150,19 +116,10 @@ mod tests {
 
     #[test]
     fn an_m5_large_has_the_published_cpu_pods_and_disk() {
-        let (_, allocatable) = of(
-            instance_type("m5.large").unwrap(),
-            &Boot::default(),
-            20,
-            0.0,
-        )
-        .unwrap();
-        let expected = [
-            "1930m",
-            &(17 * GIB).to_string(),
-            &format!("{}Ki", (8192 - 574 - 100) * 1024),
-            "29",
-        ];
+        let (_, allocatable) =
+            of(instance_type("m5.large").unwrap(), &Boot::default(), 20, 0.0).unwrap();
+        let expected =
+            ["1930m", &(17 * GIB).to_string(), &format!("{}Ki", (8192 - 574 - 100) * 1024), "29"];
         assert_eq!(allocatable.values().collect::<Vec<_>>(), expected);
     }
 }

@@ -87,11 +87,7 @@ impl Boot {
             let encoded = file["encoding"] == "b64" || file["encoding"] == "base64";
             self.files.insert(
                 path,
-                if encoded {
-                    BASE64_STANDARD.decode(content)?
-                } else {
-                    content.into()
-                },
+                if encoded { BASE64_STANDARD.decode(content)? } else { content.into() },
             );
         }
         Ok(())
@@ -112,10 +108,8 @@ impl Boot {
         let (cluster, config) = (&spec["cluster"], &spec["kubelet"]["config"]);
         // nodeadm stops without the service CIDR.
         if cluster["cidr"].is_string() {
-            (self.endpoint, self.ca) = (
-                text(&cluster["apiServerEndpoint"]),
-                text(&cluster["certificateAuthority"]),
-            );
+            (self.endpoint, self.ca) =
+                (text(&cluster["apiServerEndpoint"]), text(&cluster["certificateAuthority"]));
         }
         if let Some(taints) = config["registerWithTaints"].as_array() {
             self.taints = taints.clone();
@@ -123,8 +117,7 @@ impl Boot {
         self.max_pods = config["maxPods"].as_u64().or(self.max_pods);
         self.pods_per_core = config["podsPerCore"].as_u64().or(self.pods_per_core);
         self.kube_reserved.extend(pairs(&config["kubeReserved"]));
-        self.system_reserved
-            .extend(pairs(&config["systemReserved"]));
+        self.system_reserved.extend(pairs(&config["systemReserved"]));
         self.eviction_hard.extend(pairs(&config["evictionHard"]));
         self.raid |= spec["instance"]["localStorage"]["strategy"] == "RAID0";
         list(&spec["kubelet"]["flags"]).for_each(|flag| self.read_flags(&text(flag)));
@@ -135,11 +128,7 @@ impl Boot {
         let is_bootstrap = |line: &&str| {
             line.contains("/etc/eks/bootstrap.sh") || line.contains("Start-EKSBootstrap.ps1")
         };
-        let words = script
-            .lines()
-            .rfind(is_bootstrap)
-            .and_then(shlex::split)
-            .unwrap_or_default();
+        let words = script.lines().rfind(is_bootstrap).and_then(shlex::split).unwrap_or_default();
         for (option, value) in words.iter().zip(words.iter().skip(1)) {
             match option.as_str() {
                 "--apiserver-endpoint" | "-APIServerEndpoint" => self.endpoint = value.clone(),
@@ -152,10 +141,7 @@ impl Boot {
     }
 
     fn read_flags(&mut self, flags: &str) {
-        for (flag, value) in flags
-            .split_whitespace()
-            .filter_map(|flag| flag.split_once('='))
-        {
+        for (flag, value) in flags.split_whitespace().filter_map(|flag| flag.split_once('=')) {
             let split = |sign| {
                 value
                     .split(',')
@@ -178,10 +164,8 @@ impl Boot {
     fn read_bottlerocket(&mut self, document: &Value) {
         let kubernetes = &document["settings"]["kubernetes"];
         self.system = System::Bottlerocket;
-        (self.endpoint, self.ca) = (
-            text(&kubernetes["api-server"]),
-            text(&kubernetes["cluster-certificate"]),
-        );
+        (self.endpoint, self.ca) =
+            (text(&kubernetes["api-server"]), text(&kubernetes["cluster-certificate"]));
         self.labels = pairs(&kubernetes["node-labels"]);
         for (key, effects) in kubernetes["node-taints"].as_object().into_iter().flatten() {
             self.taints
@@ -191,9 +175,8 @@ impl Boot {
         self.kube_reserved = pairs(&kubernetes["kube-reserved"]);
         self.system_reserved = pairs(&kubernetes["system-reserved"]);
         self.eviction_hard = pairs(&kubernetes["eviction-hard"]);
-        self.raid = document["settings"]["bootstrap-commands"]
-            .to_string()
-            .contains("ephemeral-storage");
+        self.raid =
+            document["settings"]["bootstrap-commands"].to_string().contains("ephemeral-storage");
     }
 }
 

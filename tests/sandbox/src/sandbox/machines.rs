@@ -62,8 +62,7 @@ impl Sandbox {
     /// The instance that a pod is bound to.
     pub fn instance_of(&self, pod: &Pod) -> Result<Instance> {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-        self.aws
-            .instance(node.context("the pod is not bound to a node")?)
+        self.aws.instance(node.context("the pod is not bound to a node")?)
     }
 
     /// Sends the instance's agent SIGKILL. It stays down until it is started or the instance reboots.

@@ -34,13 +34,7 @@ fn busy_nodes(names: &[&'static str]) -> World {
 fn a_spot_drain_is_left_to_the_agent_only_while_it_is_connected() {
     let mut world = busy_nodes(&["a"]);
     world.snapshot.agents.insert("a".into(), Default::default());
-    announce(
-        &mut world,
-        "a",
-        NoticeKind::SpotInterruption,
-        "terminate",
-        Some(120),
-    );
+    announce(&mut world, "a", NoticeKind::SpotInterruption, "terminate", Some(120));
     assert_eq!(world.settle(), ["retire a: SpotInterruption", "close a"]);
     world.snapshot.agents.clear();
     assert_eq!(world.settle(), ["drain a within 2m"]);
@@ -51,23 +45,11 @@ fn a_rebalance_recommendation_does_what_the_pool_says() {
     for (policy, expected) in [
         (OnRebalance::Ignore, &[][..]),
         (OnRebalance::Cordon, &["close a"]),
-        (
-            OnRebalance::Replace,
-            &["retire a: RebalanceRecommendation", "close a"],
-        ),
+        (OnRebalance::Replace, &["retire a: RebalanceRecommendation", "close a"]),
     ] {
         let mut world = busy_nodes(&["a"]);
-        world.pool().spot = Some(Spot {
-            on_rebalance: Some(policy),
-            ..Spot::default()
-        });
-        announce(
-            &mut world,
-            "a",
-            NoticeKind::RebalanceRecommendation,
-            "",
-            None,
-        );
+        world.pool().spot = Some(Spot { on_rebalance: Some(policy), ..Spot::default() });
+        announce(&mut world, "a", NoticeKind::RebalanceRecommendation, "", None);
         assert_eq!(world.settle(), expected);
     }
 }
@@ -75,42 +57,18 @@ fn a_rebalance_recommendation_does_what_the_pool_says() {
 #[test]
 fn a_spot_notice_overtakes_a_replacement_that_is_waiting_for_room() {
     let mut world = busy_nodes(&["a"]);
-    world.pool().spot = Some(Spot {
-        on_rebalance: Some(OnRebalance::Replace),
-        ..Spot::default()
-    });
-    announce(
-        &mut world,
-        "a",
-        NoticeKind::RebalanceRecommendation,
-        "",
-        None,
-    );
+    world.pool().spot = Some(Spot { on_rebalance: Some(OnRebalance::Replace), ..Spot::default() });
+    announce(&mut world, "a", NoticeKind::RebalanceRecommendation, "", None);
     world.settle();
     assert_eq!(world.waiting_on("a"), "Replacement");
-    announce(
-        &mut world,
-        "a",
-        NoticeKind::SpotInterruption,
-        "terminate",
-        Some(120),
-    );
-    assert_eq!(
-        world.settle(),
-        ["retire a: SpotInterruption", "drain a within 2m"]
-    );
+    announce(&mut world, "a", NoticeKind::SpotInterruption, "terminate", Some(120));
+    assert_eq!(world.settle(), ["retire a: SpotInterruption", "drain a within 2m"]);
 }
 
 #[test]
 fn a_routine_reboot_waits_until_it_is_near_and_is_drained_in_time_even_with_no_room() {
     let mut world = busy_nodes(&["a"]);
-    announce(
-        &mut world,
-        "a",
-        NoticeKind::ScheduledMaintenance,
-        "system-reboot",
-        Some(14 * DAY),
-    );
+    announce(&mut world, "a", NoticeKind::ScheduledMaintenance, "system-reboot", Some(14 * DAY));
     assert_eq!(world.settle(), NOTHING);
     assert_eq!(
         world.after(14 * DAY - 3600).settle(),
@@ -131,18 +89,7 @@ fn degraded_hardware_is_left_soon_but_not_by_the_whole_pool_at_once() {
             Some(14 * DAY),
         );
     }
-    assert_eq!(
-        world.settle(),
-        ["retire a: ScheduledMaintenance", "close a"]
-    );
+    assert_eq!(world.settle(), ["retire a: ScheduledMaintenance", "close a"]);
     world.status("a").notices.clear();
-    assert_eq!(
-        world.settle(),
-        [
-            "keep a",
-            "reopen a",
-            "retire b: ScheduledMaintenance",
-            "close b"
-        ]
-    );
+    assert_eq!(world.settle(), ["keep a", "reopen a", "retire b: ScheduledMaintenance", "close b"]);
 }

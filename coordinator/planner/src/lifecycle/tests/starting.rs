@@ -21,24 +21,15 @@ fn a_launch_with_no_answer_is_given_up_and_a_late_instance_is_not_leaked() {
     world.add_claim("a");
     world.add_instance("late", "ours-1");
     assert_eq!(world.after(299).settle(), ["call fleet ours-1"]);
-    assert_eq!(
-        world.after(1).settle(),
-        ["retire a: LaunchFailed", "release a", "terminate late"]
-    );
+    assert_eq!(world.after(1).settle(), ["retire a: LaunchFailed", "release a", "terminate late"]);
 }
 
 #[test]
 fn a_node_is_labelled_when_it_joins_and_opened_for_its_pods_when_ready() {
     let mut world = World::new();
     world.add_booting("a");
-    world
-        .room
-        .awaited
-        .insert("a", vec![Arc::new(Pod::default())]);
-    assert_eq!(
-        (world.settle().len(), world.waiting_on("a").as_str()),
-        (0, "Join")
-    );
+    world.room.awaited.insert("a", vec![Arc::new(Pod::default())]);
+    assert_eq!((world.settle().len(), world.waiting_on("a").as_str()), (0, "Join"));
     world.join("a");
     assert_eq!(world.settle(), ["register a"]);
     world.node("a").ready = true;
@@ -77,10 +68,7 @@ fn an_instance_that_never_joins_is_terminated() {
     let mut world = World::new();
     world.add_booting("a");
     assert_eq!(world.after(899).settle(), NOTHING);
-    assert_eq!(
-        world.after(1).settle(),
-        ["retire a: NeverStarted", "terminate a"]
-    );
+    assert_eq!(world.after(1).settle(), ["retire a: NeverStarted", "terminate a"]);
 }
 
 #[test]
@@ -97,8 +85,5 @@ fn a_new_instance_that_is_not_listed_yet_is_not_taken_as_gone() {
     world.add_booting("a");
     world.listing().instances.clear();
     assert_eq!(world.after(299).settle(), NOTHING);
-    assert_eq!(
-        world.after(1).settle(),
-        ["retire a: InstanceTerminated", "release a"]
-    );
+    assert_eq!(world.after(1).settle(), ["retire a: InstanceTerminated", "release a"]);
 }

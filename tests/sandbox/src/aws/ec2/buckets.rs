@@ -39,11 +39,7 @@ impl Buckets {
             "TerminateInstances" | "StopInstances" => (1000.0, 20.0),
             _ => return Ok(()),
         };
-        self.take(
-            &format!("{action} instances"),
-            instances,
-            params["InstanceId"].items().len(),
-        )
+        self.take(&format!("{action} instances"), instances, params["InstanceId"].items().len())
     }
 
     /// Fleets are taken to draw on RunInstances' bucket of instances, which AWS does not confirm.
@@ -56,10 +52,7 @@ impl Buckets {
         let (level, since) = self.levels.entry(bucket.to_owned()).or_insert((size, now));
         (*level, *since) = (size.min(*level + rate * (now - *since).as_secs_f64()), now);
         if *level < tokens as f64 {
-            return Err(Refusal::new(
-                "RequestLimitExceeded",
-                "Request limit exceeded.",
-            ));
+            return Err(Refusal::new("RequestLimitExceeded", "Request limit exceeded."));
         }
         *level -= tokens as f64;
         Ok(())
@@ -73,11 +66,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn fifty_fleets_pass_at_once_and_then_five_a_second() {
         let mut buckets = Buckets::default();
-        let mut admitted = || {
-            (0..100)
-                .filter(|_| buckets.admit("CreateFleet", &Value::Null).is_ok())
-                .count()
-        };
+        let mut admitted =
+            || (0..100).filter(|_| buckets.admit("CreateFleet", &Value::Null).is_ok()).count();
         assert_eq!(admitted(), 50);
         tokio::time::advance(std::time::Duration::from_secs(2)).await;
         assert_eq!(admitted(), 10);

@@ -36,9 +36,7 @@ pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
         return launch(account, params);
     };
     if token.len() > LONGEST_TOKEN || !token.is_ascii() {
-        return Err(Refusal::invalid(
-            "A client token is at most 64 ASCII characters.",
-        ));
+        return Err(Refusal::invalid("A client token is at most 64 ASCII characters."));
     }
     match account.fleets.get(token) {
         Some(fleet) if fleet.request == *params => Ok(fleet.reply.clone()),
@@ -48,13 +46,9 @@ pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
         )),
         None => {
             let reply = launch(account, params)?;
-            account.fleets.insert(
-                token.to_owned(),
-                Fleet {
-                    request: params.clone(),
-                    reply: reply.clone(),
-                },
-            );
+            account
+                .fleets
+                .insert(token.to_owned(), Fleet { request: params.clone(), reply: reply.clone() });
             Ok(reply)
         }
     }
@@ -63,10 +57,8 @@ pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
 fn launch(account: &mut Account, params: &Value) -> Reply {
     let (mut wanted, capacity_type) = target(params)?;
     let configs = params["LaunchTemplateConfigs"].items();
-    let templates = configs
-        .iter()
-        .map(|config| template(account, config))
-        .collect::<Result<Vec<_>, _>>()?;
+    let templates =
+        configs.iter().map(|config| template(account, config)).collect::<Result<Vec<_>, _>>()?;
     let choices = choices(account, params, &templates, capacity_type)?;
     let fleet_id = format!("fleet-{}", new_uuid());
     let mut fleet_tags = tags::specified(account, params, "instance")?;
@@ -103,27 +95,20 @@ fn launch(account: &mut Account, params: &Value) -> Reply {
 
 fn target(params: &Value) -> Result<(u64, CapacityType), Refusal> {
     if params["Type"] != "instant" {
-        return Err(Refusal::invalid(
-            "The sandbox serves only fleets of Type instant.",
-        ));
+        return Err(Refusal::invalid("The sandbox serves only fleets of Type instant."));
     }
     if !(1..=MOST_TEMPLATES).contains(&params["LaunchTemplateConfigs"].items().len()) {
-        return Err(Refusal::invalid(
-            "A fleet takes from 1 to 50 launch template configurations.",
-        ));
+        return Err(Refusal::invalid("A fleet takes from 1 to 50 launch template configurations."));
     }
     let target = &params["TargetCapacitySpecification"];
-    let count = target["TotalTargetCapacity"]
-        .number()
-        .filter(|count| (1..=LARGEST_FLEET).contains(count));
+    let count =
+        target["TotalTargetCapacity"].number().filter(|count| (1..=LARGEST_FLEET).contains(count));
     let count =
         count.ok_or_else(|| Refusal::invalid("TotalTargetCapacity must be from 1 to 10000."))?;
     match target.required("DefaultTargetCapacityType")? {
         "spot" => Ok((count, CapacityType::Spot)),
         "on-demand" | "capacity-block" => Ok((count, CapacityType::OnDemand)),
-        other => Err(Refusal::invalid(format!(
-            "There is no capacity type {other}."
-        ))),
+        other => Err(Refusal::invalid(format!("There is no capacity type {other}."))),
     }
 }
 
@@ -154,17 +139,9 @@ fn choices<'a>(
 ) -> Result<Vec<Choice<'a>>, Refusal> {
     let by_priority = is_prioritized(params, capacity_type)?;
     let mut choices = Vec::new();
-    for (config, template) in params["LaunchTemplateConfigs"]
-        .items()
-        .iter()
-        .zip(templates)
-    {
+    for (config, template) in params["LaunchTemplateConfigs"].items().iter().zip(templates) {
         for overrides in config["Overrides"].items() {
-            let field = |name| {
-                overrides[name]
-                    .as_str()
-                    .unwrap_or(template.data[name].text())
-            };
+            let field = |name| overrides[name].as_str().unwrap_or(template.data[name].text());
             let (instance_type, subnet_id, image_id) =
                 (field("InstanceType"), field("SubnetId"), field("ImageId"));
             let zone = account
@@ -177,18 +154,8 @@ fn choices<'a>(
                 true => overrides["Priority"].text().parse().ok(),
                 false => types::price(instance_type, zone, capacity_type),
             };
-            let offer = Offer {
-                template,
-                instance_type,
-                subnet_id,
-                image_id,
-                capacity_type,
-            };
-            choices.push(Choice {
-                offer,
-                overrides,
-                rank: rank.unwrap_or(f64::MAX),
-            });
+            let offer = Offer { template, instance_type, subnet_id, image_id, capacity_type };
+            choices.push(Choice { offer, overrides, rank: rank.unwrap_or(f64::MAX) });
         }
     }
     choices.sort_by(|a, b| a.rank.total_cmp(&b.rank));
@@ -198,12 +165,8 @@ fn choices<'a>(
 /// Every other strategy takes the cheapest offering, as all pools here are equally deep.
 fn is_prioritized(params: &Value, capacity_type: CapacityType) -> Result<bool, Refusal> {
     let spot = capacity_type == CapacityType::Spot;
-    let strategy = params[if spot {
-        "SpotOptions"
-    } else {
-        "OnDemandOptions"
-    }]["AllocationStrategy"]
-        .as_str();
+    let strategy =
+        params[if spot { "SpotOptions" } else { "OnDemandOptions" }]["AllocationStrategy"].as_str();
     match (spot, strategy.unwrap_or("lowest-price")) {
         (false, "prioritized") | (true, "capacity-optimized-prioritized") => Ok(true),
         (_, "lowest-price")

@@ -73,19 +73,11 @@ pub(super) fn describe(account: &Account, params: &Value) -> Reply {
             ("architecture", "/architecture"),
             ("owner-id", "/imageOwnerId"),
         ],
-        ids: Some(Ids {
-            parameter: "ImageId",
-            field: "imageId",
-            missing: "InvalidAMIID.NotFound",
-        }),
+        ids: Some(Ids { parameter: "ImageId", field: "imageId", missing: "InvalidAMIID.NotFound" }),
     };
     let owners = params["Owner"].texts();
     IMAGES.page(params, &account.images, |image| {
-        let alias = if image.owner == AMAZON {
-            "amazon"
-        } else {
-            "self"
-        };
+        let alias = if image.owner == AMAZON { "amazon" } else { "self" };
         (owners.is_empty() || owners.contains(&alias) || owners.contains(&image.owner))
             .then(|| image.describe())
     })

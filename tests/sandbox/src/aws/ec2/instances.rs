@@ -24,13 +24,8 @@ fn state(state: State) -> Value {
 /// Whether the API knows of the instance, and the request could be about it. Ruling most out here
 /// saves describing a whole fleet to find one member.
 fn may_list(instance: &Instance, params: &Value, now: Timestamp) -> bool {
-    let by_filter = params["Filter"]
-        .items()
-        .iter()
-        .find(|filter| filter["Name"] == "instance-id");
-    let ids = by_filter
-        .map_or(&params["InstanceId"], |filter| &filter["Value"])
-        .items();
+    let by_filter = params["Filter"].items().iter().find(|filter| filter["Name"] == "instance-id");
+    let ids = by_filter.map_or(&params["InstanceId"], |filter| &filter["Value"]).items();
     instance.visible_at <= now
         && (ids.is_empty() || ids.iter().any(|id| super::matches(id.text(), &instance.id)))
 }
@@ -61,11 +56,8 @@ pub(super) fn describe(account: &Account, params: &Value) -> Reply {
 fn describe_one(account: &Account, instance: &Instance) -> Value {
     // A terminated instance has given up its network interface and its profile.
     let attached = Some(instance).filter(|it| it.state != State::Terminated);
-    let profile = attached.and_then(|it| {
-        account
-            .profiles
-            .get_key_value(it.instance_profile.as_ref()?)
-    });
+    let profile =
+        attached.and_then(|it| account.profiles.get_key_value(it.instance_profile.as_ref()?));
     let spot = instance.capacity_type == CapacityType::Spot;
     json!({
         "instanceId": instance.id,
@@ -88,12 +80,8 @@ fn describe_one(account: &Account, instance: &Instance) -> Value {
 }
 
 pub(super) fn describe_status(account: &Account, params: &Value) -> Reply {
-    const STATUSES: Listing = Listing {
-        set: "instanceStatusSet",
-        page: 1000,
-        filters: &[],
-        ids: BY_ID,
-    };
+    const STATUSES: Listing =
+        Listing { set: "instanceStatusSet", page: 1000, filters: &[], ids: BY_ID };
     if params["InstanceId"].items().len() > MOST_STATUS_IDS {
         return Err(Refusal::invalid("At most 100 instance ids can be given."));
     }
@@ -131,10 +119,7 @@ pub(super) fn describe_spot_requests(account: &Account, params: &Value) -> Reply
     const REQUESTS: Listing = Listing {
         set: "spotInstanceRequestSet",
         page: 1000,
-        filters: &[
-            ("instance-id", "/instanceId"),
-            ("status-code", "/status/code"),
-        ],
+        filters: &[("instance-id", "/instanceId"), ("status-code", "/status/code")],
         ids: None,
     };
     let now = Timestamp::now();
@@ -160,16 +145,11 @@ pub(super) fn describe_spot_requests(account: &Account, params: &Value) -> Reply
 /// The positions of the instances in a list of ids. One unknown id fails the whole call.
 pub(super) fn named(account: &Account, ids: &Value) -> Result<Vec<usize>, Refusal> {
     if !(1..=MOST_IDS).contains(&ids.items().len()) {
-        return Err(Refusal::invalid(
-            "From 1 to 1000 instance ids must be given.",
-        ));
+        return Err(Refusal::invalid("From 1 to 1000 instance ids must be given."));
     }
     let now = Timestamp::now();
     let position = |id: &str| {
-        let found = account
-            .instances
-            .iter()
-            .position(|it| it.id == id && it.visible_at <= now);
+        let found = account.instances.iter().position(|it| it.id == id && it.visible_at <= now);
         found.ok_or_else(|| {
             Refusal::new(
                 "InvalidInstanceID.NotFound",
@@ -189,14 +169,8 @@ pub(super) fn change_state(account: &mut Account, action: &str, params: &Value) 
         .collect::<Result<Vec<_>, _>>()?;
     let mut changes = Vec::new();
     for (position, next) in positions.into_iter().zip(next) {
-        let Instance {
-            id,
-            state: previous,
-            instance_type,
-            zone,
-            capacity_type,
-            ..
-        } = account.instances[position].clone();
+        let Instance { id, state: previous, instance_type, zone, capacity_type, .. } =
+            account.instances[position].clone();
         if action == "RebootInstances" {
             account.instances[position].boots += 1;
         } else if next == State::Pending && previous != next {
@@ -220,10 +194,9 @@ fn next_state(instance: &Instance, action: &str) -> Result<State, Refusal> {
     match (action, instance.state) {
         ("TerminateInstances", Terminated) => Ok(Terminated),
         ("TerminateInstances", _) => Ok(ShuttingDown),
-        ("StopInstances", _) if instance.capacity_type == CapacityType::Spot => Err(Refusal::new(
-            "UnsupportedOperation",
-            "A one-time Spot Instance cannot be stopped.",
-        )),
+        ("StopInstances", _) if instance.capacity_type == CapacityType::Spot => {
+            Err(Refusal::new("UnsupportedOperation", "A one-time Spot Instance cannot be stopped."))
+        }
         ("StopInstances", Running) => Ok(Stopping),
         ("StartInstances", Stopped) => Ok(Pending),
         ("StopInstances", same @ (Stopping | Stopped))

@@ -60,12 +60,8 @@ impl Aws {
                 .is_some_and(|it| it.zones.iter().any(|z| z == zone))
         };
         let zone = ZONES.into_iter().find(offered);
-        let subnet = account
-            .network
-            .subnets
-            .iter()
-            .find(|it| Some(it.zone) == zone)
-            .map(|it| it.id.clone());
+        let subnet =
+            account.network.subnets.iter().find(|it| Some(it.zone) == zone).map(|it| it.id.clone());
         let image_id = account.image_for(&launch.instance_type);
         let offer = Offer {
             template: &Template::by_hand("by-hand", &image_id, launch),
@@ -76,9 +72,8 @@ impl Aws {
         };
         let mut tags = launch.tags.clone();
         tags.extend(launch.in_group.then(|| (GROUP_TAG.into(), GROUP.into())));
-        let id = account
-            .launch(&offer, tags)
-            .map_err(|refusal| anyhow::anyhow!(refusal.message))?;
+        let id =
+            account.launch(&offer, tags).map_err(|refusal| anyhow::anyhow!(refusal.message))?;
         let instance = account.instance(&id)?;
         instance.launched_at = instance.launched_at.checked_sub(launch.age)?;
         Ok(instance.clone())
@@ -89,28 +84,19 @@ impl Account {
     /// The first image that a type can boot.
     pub(super) fn image_for(&self, name: &str) -> String {
         let wanted = instance_type(name).map(architecture);
-        let image = self
-            .images
-            .iter()
-            .find(|image| Some(image.architecture.as_str()) == wanted);
+        let image = self.images.iter().find(|image| Some(image.architecture.as_str()) == wanted);
         image.map(|image| image.id.clone()).unwrap_or_default()
     }
 
     /// Launches one instance and returns its id.
     pub(super) fn launch(&mut self, offer: &Offer, tags: Tags) -> Result<String, Refusal> {
         self.check_configuration(offer)?;
-        let subnet = self
-            .network
-            .subnets
-            .iter()
-            .find(|subnet| subnet.id == offer.subnet_id);
+        let subnet = self.network.subnets.iter().find(|subnet| subnet.id == offer.subnet_id);
         let subnet = subnet.ok_or_else(|| not_found("InvalidSubnetID", offer.subnet_id))?;
         let (zone, private_ip) = (subnet.zone, subnet.address(self.instances.len()));
         if self.faults.full_zones.contains(zone) {
-            let message = format!(
-                "There are not enough free addresses in subnet '{}'.",
-                offer.subnet_id
-            );
+            let message =
+                format!("There are not enough free addresses in subnet '{}'.", offer.subnet_id);
             return Err(Refusal::new("InsufficientFreeAddressesInSubnet", message));
         }
         let reservation_id = offer.template.reservation_id();
@@ -122,10 +108,7 @@ impl Account {
         let (id, now) = (new_id("i"), Timestamp::now());
         self.instances.push(Instance {
             id: id.clone(),
-            node_name: format!(
-                "ip-{}.ec2.internal",
-                private_ip.to_string().replace('.', "-")
-            ),
+            node_name: format!("ip-{}.ec2.internal", private_ip.to_string().replace('.', "-")),
             instance_type: offer.instance_type.to_owned(),
             zone: zone.to_owned(),
             subnet_id: offer.subnet_id.to_owned(),
@@ -142,9 +125,7 @@ impl Account {
             disk_gib: offer.template.disk_gib().unwrap_or(DEFAULT_DISK_GIB),
             state_since: now,
             state_reason: None,
-            visible_at: now
-                .checked_add(self.faults.describe_lag)
-                .unwrap_or(Timestamp::MAX),
+            visible_at: now.checked_add(self.faults.describe_lag).unwrap_or(Timestamp::MAX),
             reclaim_at: None,
             maintenance: None,
             hook: None,
@@ -168,10 +149,8 @@ impl Account {
                 image.id
             )));
         }
-        if let Some(profile) = offer
-            .template
-            .profile()
-            .filter(|name| !self.profiles.contains_key(*name))
+        if let Some(profile) =
+            offer.template.profile().filter(|name| !self.profiles.contains_key(*name))
         {
             let message =
                 format!("Value ({profile}) for parameter iamInstanceProfile.name is invalid.");
@@ -211,10 +190,7 @@ impl Account {
     ) -> Result<(), Refusal> {
         if !instance_type(name).is_some_and(|kind| kind.zones.iter().any(|offered| offered == zone))
         {
-            return Err(Refusal::new(
-                "Unsupported",
-                format!("{name} is not supported in {zone}."),
-            ));
+            return Err(Refusal::new("Unsupported", format!("{name} is not supported in {zone}.")));
         }
         if let Some(quota) = self.faults.vcpu_quotas.get(&capacity_type) {
             let running = self
@@ -222,17 +198,11 @@ impl Account {
                 .iter()
                 .filter(|it| matches!(it.state, State::Pending | State::Running));
             let alike = running.filter(|it| it.capacity_type == capacity_type);
-            let (used, wanted): (u32, _) = (
-                alike.map(|it| standard_vcpus(&it.instance_type)).sum(),
-                standard_vcpus(name),
-            );
+            let (used, wanted): (u32, _) =
+                (alike.map(|it| standard_vcpus(&it.instance_type)).sum(), standard_vcpus(name));
             if wanted > 0 && used + wanted > *quota {
                 let spot = capacity_type == CapacityType::Spot;
-                let code = if spot {
-                    "MaxSpotInstanceCountExceeded"
-                } else {
-                    "VcpuLimitExceeded"
-                };
+                let code = if spot { "MaxSpotInstanceCountExceeded" } else { "VcpuLimitExceeded" };
                 return Err(Refusal::new(
                     code,
                     format!("The request exceeds your vCPU limit of {quota}."),
@@ -254,8 +224,5 @@ fn standard_vcpus(name: &str) -> u32 {
 }
 
 fn not_found(kind: &str, id: &str) -> Refusal {
-    Refusal::new(
-        &format!("{kind}.NotFound"),
-        format!("The ID '{id}' does not exist"),
-    )
+    Refusal::new(&format!("{kind}.NotFound"), format!("The ID '{id}' does not exist"))
 }

@@ -48,32 +48,17 @@ impl Network {
             );
             tags
         };
-        let subnet = |zone, octet, tags| Subnet {
-            id: new_id("subnet"),
-            zone,
-            octet,
-            tags,
-        };
+        let subnet = |zone, octet, tags| Subnet { id: new_id("subnet"), zone, octet, tags };
         let private = ZONES
             .into_iter()
             .zip(1..)
             .map(|(zone, octet)| subnet(zone, octet, of_cluster(&format!("private-{zone}"))));
         Self {
             vpc_id: new_id("vpc"),
-            subnets: private
-                .chain([subnet(ZONES[0], 10, named("public"))])
-                .collect(),
+            subnets: private.chain([subnet(ZONES[0], 10, named("public"))]).collect(),
             groups: vec![
-                Group {
-                    id: new_id("sg"),
-                    name: "nodes",
-                    tags: of_cluster("nodes"),
-                },
-                Group {
-                    id: new_id("sg"),
-                    name: "default",
-                    tags: Tags::new(),
-                },
+                Group { id: new_id("sg"), name: "nodes", tags: of_cluster("nodes") },
+                Group { id: new_id("sg"), name: "default", tags: Tags::new() },
             ],
             placement_groups: ["cluster", "partition", "spread"]
                 .map(|strategy| (new_id("pg"), strategy))
@@ -137,16 +122,8 @@ pub(super) fn describe_security_groups(account: &Account, params: &Value) -> Rep
     const GROUPS: Listing = Listing {
         set: "securityGroupInfo",
         page: 1000,
-        filters: &[
-            ("group-id", "/groupId"),
-            ("group-name", "/groupName"),
-            ("vpc-id", "/vpcId"),
-        ],
-        ids: Some(Ids {
-            parameter: "GroupId",
-            field: "groupId",
-            missing: "InvalidGroup.NotFound",
-        }),
+        filters: &[("group-id", "/groupId"), ("group-name", "/groupName"), ("vpc-id", "/vpcId")],
+        ids: Some(Ids { parameter: "GroupId", field: "groupId", missing: "InvalidGroup.NotFound" }),
     };
     GROUPS.page(params, &account.network.groups, |group| {
         Some(json!({

@@ -17,12 +17,9 @@ pub(in crate::aws) struct Reservation {
 
 impl Reservation {
     pub(super) fn available(&self, account: &Account) -> usize {
-        let inside = account
-            .instances
-            .iter()
-            .filter(|it| it.reservation_id.as_ref() == Some(&self.id));
-        self.size
-            .saturating_sub(inside.filter(|it| it.is_live()).count())
+        let inside =
+            account.instances.iter().filter(|it| it.reservation_id.as_ref() == Some(&self.id));
+        self.size.saturating_sub(inside.filter(|it| it.is_live()).count())
     }
 }
 

@@ -33,31 +33,23 @@ impl Listing {
         let ids = self.named(params, resources, &describe)?;
         let size = self.page_size(params, !ids.is_empty())?;
         let start = match params["NextToken"].as_str() {
-            Some(token) => token
-                .parse()
-                .map_err(|_| Refusal::new("InvalidPaginationToken", token))?,
+            Some(token) => {
+                token.parse().map_err(|_| Refusal::new("InvalidPaginationToken", token))?
+            }
             None => 0,
         };
         let filters = params["Filter"].items();
-        filters
-            .iter()
-            .try_for_each(|filter| self.passes(&Value::Null, filter).map(drop))?;
+        filters.iter().try_for_each(|filter| self.passes(&Value::Null, filter).map(drop))?;
         let mut found =
-            resources
-                .iter()
-                .enumerate()
-                .skip(start)
-                .filter_map(|(position, resource)| {
-                    let item = describe(resource)?;
-                    let named = self
-                        .ids
-                        .as_ref()
-                        .is_none_or(|by| ids.is_empty() || ids.contains(&item[by.field].text()));
-                    let passes = filters
-                        .iter()
-                        .all(|filter| self.passes(&item, filter) == Ok(true));
-                    (named && passes).then_some((position, item))
-                });
+            resources.iter().enumerate().skip(start).filter_map(|(position, resource)| {
+                let item = describe(resource)?;
+                let named = self
+                    .ids
+                    .as_ref()
+                    .is_none_or(|by| ids.is_empty() || ids.contains(&item[by.field].text()));
+                let passes = filters.iter().all(|filter| self.passes(&item, filter) == Ok(true));
+                (named && passes).then_some((position, item))
+            });
         let items: Value = found.by_ref().take(size).map(|(_, item)| item).collect();
         let next = found.next().map(|(position, _)| position.to_string());
         Ok(json!({self.set: items, "nextToken": next}))
@@ -69,26 +61,14 @@ impl Listing {
         resources: &[T],
         describe: impl Fn(&T) -> Option<Value>,
     ) -> Result<Vec<&'a str>, Refusal> {
-        let Some(by) = self
-            .ids
-            .as_ref()
-            .filter(|by| !params[by.parameter].is_null())
-        else {
+        let Some(by) = self.ids.as_ref().filter(|by| !params[by.parameter].is_null()) else {
             return Ok(Vec::new());
         };
         let ids = params[by.parameter].texts();
-        let known: Vec<_> = resources
-            .iter()
-            .filter_map(|it| Some(describe(it)?[by.field].take()))
-            .collect();
-        match ids
-            .iter()
-            .find(|id| !known.iter().any(|known| known == **id))
-        {
-            Some(id) => Err(Refusal::new(
-                by.missing,
-                format!("The ID '{id}' does not exist"),
-            )),
+        let known: Vec<_> =
+            resources.iter().filter_map(|it| Some(describe(it)?[by.field].take())).collect();
+        match ids.iter().find(|id| !known.iter().any(|known| known == **id)) {
+            Some(id) => Err(Refusal::new(by.missing, format!("The ID '{id}' does not exist"))),
             None => Ok(ids),
         }
     }
@@ -113,15 +93,10 @@ impl Listing {
         const MOST_VALUES: usize = 200;
         let (name, patterns) = (filter["Name"].text(), filter["Value"].items());
         if patterns.len() > MOST_VALUES {
-            return Err(Refusal::new(
-                "FilterLimitExceeded",
-                "A filter takes at most 200 values.",
-            ));
+            return Err(Refusal::new("FilterLimitExceeded", "A filter takes at most 200 values."));
         }
         let wanted = |value: &Value| {
-            value
-                .as_str()
-                .is_some_and(|v| patterns.iter().any(|it| matches(it.text(), v)))
+            value.as_str().is_some_and(|v| patterns.iter().any(|it| matches(it.text(), v)))
         };
         let mut tags = item["tagSet"].items().iter();
         if let Some(key) = name.strip_prefix("tag:") {
@@ -149,15 +124,10 @@ pub(in crate::aws) fn matches(pattern: &str, text: &str) -> bool {
     while let Some(symbol) = symbols.next() {
         match symbol {
             '*' => (1..=text.len()).for_each(|n| reached[n] |= reached[n - 1]),
-            '?' => (1..=text.len())
-                .rev()
-                .for_each(|n| reached[n] |= reached[n - 1]),
+            '?' => (1..=text.len()).rev().for_each(|n| reached[n] |= reached[n - 1]),
             _ => {
-                let literal = if symbol == '\\' {
-                    symbols.next().unwrap_or(symbol)
-                } else {
-                    symbol
-                };
+                let literal =
+                    if symbol == '\\' { symbols.next().unwrap_or(symbol) } else { symbol };
                 for n in (0..=text.len()).rev() {
                     reached[n] = n > 0 && reached[n - 1] && text[n - 1] == literal;
                 }
@@ -171,22 +141,14 @@ pub(in crate::aws) fn matches(pattern: &str, text: &str) -> bool {
 mod tests {
     use super::*;
 
-    const THINGS: Listing = Listing {
-        set: "set",
-        page: 5,
-        filters: &[("name", "/name")],
-        ids: None,
-    };
+    const THINGS: Listing =
+        Listing { set: "set", page: 5, filters: &[("name", "/name")], ids: None };
 
     #[test]
     fn wildcards_match_as_ec2_documents_them() {
-        for (pattern, text) in [
-            ("*", ""),
-            ("a*c", "abbc"),
-            ("a?c", "abc"),
-            ("a?c", "ac"),
-            (r"a\*", "a*"),
-        ] {
+        for (pattern, text) in
+            [("*", ""), ("a*c", "abbc"), ("a?c", "abc"), ("a?c", "ac"), (r"a\*", "a*")]
+        {
             assert!(matches(pattern, text), "{pattern} {text}");
         }
         for (pattern, text) in [("a", "A"), ("a*c", "abcd"), ("a?c", "abbc"), (r"a\*", "ab")] {
@@ -200,9 +162,8 @@ mod tests {
         let mut params = json!({"Filter": [{"Name": "name", "Value": ["1*"]}]});
         let mut pages = Vec::new();
         loop {
-            let page = THINGS
-                .page(&params, &numbers, |n| Some(json!({"name": n.to_string()})))
-                .unwrap();
+            let page =
+                THINGS.page(&params, &numbers, |n| Some(json!({"name": n.to_string()}))).unwrap();
             pages.push(page["set"].items().len());
             params["NextToken"] = page["nextToken"].clone();
             if params["NextToken"].is_null() {

@@ -25,10 +25,7 @@ fn read(account: &Account, list: &Value) -> Result<Tags, Refusal> {
         }
     }
     if tags.len() > MOST_TAGS {
-        return Err(Refusal::new(
-            "TagLimitExceeded",
-            "A resource takes at most 50 tags.",
-        ));
+        return Err(Refusal::new("TagLimitExceeded", "A resource takes at most 50 tags."));
     }
     Ok(tags)
 }

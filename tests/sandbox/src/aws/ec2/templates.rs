@@ -28,24 +28,17 @@ pub(in crate::aws) struct Template {
 impl Template {
     pub(super) fn profile(&self) -> Option<&str> {
         let profile = &self.data["IamInstanceProfile"];
-        profile["Name"]
-            .as_str()
-            .or_else(|| profile["Arn"].as_str()?.rsplit('/').next())
+        profile["Name"].as_str().or_else(|| profile["Arn"].as_str()?.rsplit('/').next())
     }
 
     pub(super) fn security_groups(&self) -> impl Iterator<Item = &str> {
-        let holders = self.data["NetworkInterface"]
-            .items()
-            .iter()
-            .chain([&self.data]);
+        let holders = self.data["NetworkInterface"].items().iter().chain([&self.data]);
         holders.flat_map(|holder| holder["SecurityGroupId"].texts())
     }
 
     pub(super) fn disk_gib(&self) -> Option<u64> {
         let mappings = self.data["BlockDeviceMapping"].items().iter();
-        mappings
-            .filter_map(|mapping| mapping["Ebs"]["VolumeSize"].number())
-            .max()
+        mappings.filter_map(|mapping| mapping["Ebs"]["VolumeSize"].number()).max()
     }
 
     pub(super) fn reservation_id(&self) -> Option<&str> {
@@ -81,19 +74,12 @@ impl Aws {
     pub fn add_launch_template(&self, name: &str, launch: &Launch, created: Timestamp) {
         let account = &mut *self.lock();
         let image = account.image_for(&launch.instance_type);
-        account.templates.push(Template {
-            created,
-            ..Template::by_hand(name, &image, launch)
-        });
+        account.templates.push(Template { created, ..Template::by_hand(name, &image, launch) });
     }
 
     /// The name of each launch template, with its `LaunchTemplateData` as it was sent.
     pub fn launch_templates(&self) -> Vec<(String, Value)> {
-        self.lock()
-            .templates
-            .iter()
-            .map(|it| (it.name.clone(), it.data.clone()))
-            .collect()
+        self.lock().templates.iter().map(|it| (it.name.clone(), it.data.clone())).collect()
     }
 
     /// Deletes a launch template, as someone at the console would.
@@ -108,15 +94,9 @@ pub(super) fn find<'a>(account: &'a Account, params: &Value) -> Result<&'a Templ
         Some(id) => (id, "InvalidLaunchTemplateId.NotFound"),
         None => (params.required("LaunchTemplateName")?, NAME_NOT_FOUND),
     };
-    let found = account
-        .templates
-        .iter()
-        .find(|it| it.id == wanted || it.name == wanted);
+    let found = account.templates.iter().find(|it| it.id == wanted || it.name == wanted);
     found.ok_or_else(|| {
-        Refusal::new(
-            code,
-            format!("The specified launch template, {wanted}, does not exist."),
-        )
+        Refusal::new(code, format!("The specified launch template, {wanted}, does not exist."))
     })
 }
 
@@ -127,30 +107,18 @@ pub(super) fn check_version(version: &str) -> Result<(), Refusal> {
             format!("There is no version {version}."),
         )
     };
-    ["1", "$Latest", "$Default"]
-        .contains(&version)
-        .then_some(())
-        .ok_or_else(missing)
+    ["1", "$Latest", "$Default"].contains(&version).then_some(()).ok_or_else(missing)
 }
 
 pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
-    let (name, data) = (
-        params.required("LaunchTemplateName")?,
-        &params["LaunchTemplateData"],
-    );
+    let (name, data) = (params.required("LaunchTemplateName")?, &params["LaunchTemplateData"]);
     let legal = |c: char| c.is_ascii_alphanumeric() || "().-/_".contains(c);
     if !(3..=128).contains(&name.len()) || !name.chars().all(legal) {
-        return Err(Refusal::new(
-            "InvalidLaunchTemplateName.MalformedException",
-            name,
-        ));
+        return Err(Refusal::new("InvalidLaunchTemplateName.MalformedException", name));
     }
     if account.templates.iter().any(|it| it.name == name) {
         let message = "Launch template name already in use.";
-        return Err(Refusal::new(
-            "InvalidLaunchTemplateName.AlreadyExistsException",
-            message,
-        ));
+        return Err(Refusal::new("InvalidLaunchTemplateName.AlreadyExistsException", message));
     }
     let malformed = |message| Refusal::new("InvalidUserData.Malformed", message);
     let user_data = BASE64_STANDARD.decode(data["UserData"].text());
@@ -174,9 +142,7 @@ pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
 
 pub(super) fn delete(account: &mut Account, params: &Value) -> Reply {
     let template = find(account, params)?.describe();
-    account
-        .templates
-        .retain(|it| template["launchTemplateId"] != it.id);
+    account.templates.retain(|it| template["launchTemplateId"] != it.id);
     Ok(json!({"launchTemplate": template}))
 }
 
@@ -191,17 +157,12 @@ pub(super) fn describe(account: &Account, params: &Value) -> Reply {
             missing: NAME_NOT_FOUND,
         }),
     };
-    TEMPLATES.page(params, &account.templates, |template| {
-        Some(template.describe())
-    })
+    TEMPLATES.page(params, &account.templates, |template| Some(template.describe()))
 }
 
 pub(super) fn describe_versions(account: &Account, params: &Value) -> Reply {
     let template = find(account, params)?;
-    params["LaunchTemplateVersion"]
-        .texts()
-        .into_iter()
-        .try_for_each(check_version)?;
+    params["LaunchTemplateVersion"].texts().into_iter().try_for_each(check_version)?;
     Ok(json!({"launchTemplateVersionSet": [{
         "launchTemplateId": template.id,
         "launchTemplateName": template.name,

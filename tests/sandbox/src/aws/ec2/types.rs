@@ -12,17 +12,10 @@ use super::select::{Ids, Listing};
 use crate::aws::wire::{Params, Refusal, Reply, date};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
-static BY_NAME: LazyLock<BTreeMap<&str, &InstanceType>> = LazyLock::new(|| {
-    instance_types()
-        .iter()
-        .map(|it| (it.name.as_str(), it))
-        .collect()
-});
+static BY_NAME: LazyLock<BTreeMap<&str, &InstanceType>> =
+    LazyLock::new(|| instance_types().iter().map(|it| (it.name.as_str(), it)).collect());
 static OFFERINGS: LazyLock<Vec<(&InstanceType, &String)>> = LazyLock::new(|| {
-    instance_types()
-        .iter()
-        .flat_map(|it| it.zones.iter().map(move |zone| (it, zone)))
-        .collect()
+    instance_types().iter().flat_map(|it| it.zones.iter().map(move |zone| (it, zone))).collect()
 });
 
 pub(in crate::aws) fn instance_types() -> &'static [InstanceType] {
@@ -35,11 +28,7 @@ pub(crate) fn instance_type(name: &str) -> Option<&'static InstanceType> {
 
 /// The architecture as EC2 spells it.
 pub(super) fn architecture(it: &InstanceType) -> &'static str {
-    if it.arch == "arm64" {
-        "arm64"
-    } else {
-        "x86_64"
-    }
+    if it.arch == "arm64" { "arm64" } else { "x86_64" }
 }
 
 pub(super) fn price(name: &str, zone: &str, capacity_type: CapacityType) -> Option<f64> {
@@ -67,9 +56,7 @@ pub(super) fn describe(params: &Value) -> Reply {
 
 /// Vendors' names are given in capitals, as many are by EC2, so that a reader must normalise them.
 fn describe_one(it: &InstanceType) -> Value {
-    let usage = ["on-demand"]
-        .into_iter()
-        .chain((!it.spot.is_empty()).then_some("spot"));
+    let usage = ["on-demand"].into_iter().chain((!it.spot.is_empty()).then_some("spot"));
     let gpus = it.gpu.as_ref().map(|gpu| {
         let (name, maker) = (gpu.name.to_uppercase(), gpu.manufacturer.to_uppercase());
         json!({
@@ -136,10 +123,7 @@ pub(super) fn describe_offerings(params: &Value) -> Reply {
     const BY_ZONE: Listing = Listing {
         set: "instanceTypeOfferingSet",
         page: 1000,
-        filters: &[
-            ("instance-type", "/instanceType"),
-            ("location", "/location"),
-        ],
+        filters: &[("instance-type", "/instanceType"), ("location", "/location")],
         ids: None,
     };
     if params["LocationType"] != "availability-zone" {
@@ -165,10 +149,8 @@ pub(super) fn describe_spot_prices(params: &Value) -> Reply {
     let products = params["ProductDescription"].texts();
     let since = date(Timestamp::now() - SignedDuration::from_hours(1));
     PRICES.page(params, &OFFERINGS, |(it, zone)| {
-        let price = it
-            .spot
-            .get(*zone)
-            .filter(|_| products.is_empty() || products.contains(&PRODUCT))?;
+        let price =
+            it.spot.get(*zone).filter(|_| products.is_empty() || products.contains(&PRODUCT))?;
         Some(json!({
             "instanceType": it.name,
             "availabilityZone": zone,

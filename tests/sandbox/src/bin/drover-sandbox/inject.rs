@@ -141,14 +141,7 @@ pub struct Notice {
 
 impl Target {
     fn id(&self, aws: &Aws) -> Result<String> {
-        let oldest = || {
-            Some(
-                aws.instances()
-                    .into_iter()
-                    .find(|it| it.state == State::Running)?
-                    .id,
-            )
-        };
+        let oldest = || Some(aws.instances().into_iter().find(|it| it.state == State::Running)?.id);
         self.instance
             .clone()
             .or_else(oldest)
@@ -164,11 +157,9 @@ impl Fault {
                 aws.spot_notice(&notice.target.id(aws)?, notice.via, seconds)?
             }
             Self::Rebalance(Notice { target, via }) => aws.rebalance(&target.id(aws)?, via)?,
-            Self::Maintenance {
-                notice,
-                code,
-                seconds,
-            } => aws.maintenance(&notice.target.id(aws)?, notice.via, &code, seconds)?,
+            Self::Maintenance { notice, code, seconds } => {
+                aws.maintenance(&notice.target.id(aws)?, notice.via, &code, seconds)?
+            }
             Self::CancelMaintenance(Notice { target, via }) => {
                 aws.cancel_maintenance(&target.id(aws)?, via)?
             }
@@ -179,32 +170,15 @@ impl Fault {
             Self::Terminate(target) => aws.terminate(&target.id(aws)?)?,
             Self::Reboot(target) => aws.reboot(&target.id(aws)?)?,
             Self::Message { body } => aws.send_message(&body),
-            Self::Imds {
-                target,
-                status,
-                requests,
-            } => aws.fail_imds(&target.id(aws)?, status, requests)?,
+            Self::Imds { target, status, requests } => {
+                aws.fail_imds(&target.id(aws)?, status, requests)?
+            }
             Self::Gpu { target, fault } => sandbox.fail_gpu(&target.id(aws)?, fault)?,
-            Self::NoCapacity {
-                instance_type,
-                zone,
-                capacity_type,
-                after,
-            } => {
-                aws.limit_capacity(
-                    Offerings {
-                        instance_type,
-                        zone,
-                        capacity_type,
-                    },
-                    after,
-                );
+            Self::NoCapacity { instance_type, zone, capacity_type, after } => {
+                aws.limit_capacity(Offerings { instance_type, zone, capacity_type }, after);
             }
             Self::SubnetFull { zone } => aws.fill_subnet(&zone),
-            Self::Quota {
-                capacity_type,
-                vcpus,
-            } => aws.set_quota(capacity_type, vcpus),
+            Self::Quota { capacity_type, vcpus } => aws.set_quota(capacity_type, vcpus),
             Self::Deny { action } => aws.fail_calls(&action, "UnauthorizedOperation", ALWAYS),
             Self::Throttle { action, calls } => {
                 aws.fail_calls(&action, "RequestLimitExceeded", calls)
@@ -225,10 +199,7 @@ impl Fault {
 
 fn capacity_type(text: &str) -> Result<CapacityType> {
     let known = [CapacityType::Spot, CapacityType::OnDemand];
-    known
-        .into_iter()
-        .find(|it| it.as_str() == text)
-        .context("it must be spot or on-demand")
+    known.into_iter().find(|it| it.as_str() == text).context("it must be spot or on-demand")
 }
 
 fn gpu_fault(text: &str) -> Result<GpuFault> {
@@ -238,8 +209,7 @@ fn gpu_fault(text: &str) -> Result<GpuFault> {
         "remap-failed" => GpuFault::RemapFailed,
         "hang" => GpuFault::Hang,
         xid => GpuFault::Xid(
-            xid.parse()
-                .context("it must be ecc, lost, remap-failed, hang or a number")?,
+            xid.parse().context("it must be ecc, lost, remap-failed, hang or a number")?,
         ),
     })
 }
