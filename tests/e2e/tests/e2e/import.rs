@@ -11,7 +11,10 @@ use serde_json::Value;
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/import");
 
 async fn drover(cluster: &ControlPlane, command: &str, file: &Path) -> Result<Output> {
-    let mut drover = isolated_command(&drover_binary("drover")?, cluster.folder());
+    let mut drover = tokio::process::Command::from(isolated_command(
+        &drover_binary("drover")?,
+        cluster.folder(),
+    ));
     Ok(drover.args([command, "-f"]).arg(file).output().await?)
 }
 
