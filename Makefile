@@ -32,17 +32,17 @@ PROFILE ?= release
 ARCHES ?= $(shell uname -m)
 DIST ?= dist
 TARGETS := $(ARCHES:%=%-unknown-linux-gnu)
-packages: export PATH := $(DROVER_CACHE_DIR)/tools/chart/bin:$(DROVER_CACHE_DIR)/tools/zig/bin:$(PATH)
+WITH_TOOLS := PATH="$(DROVER_CACHE_DIR)/tools/chart/bin:$(DROVER_CACHE_DIR)/tools/zig/bin:$$PATH"
 ifeq ($(PROFILE),debug)
 packages: build
 	python3 tests/sandbox/install.py chart
-	packaging/build.sh "$(DIST)" "$(BIN)"
+	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(BIN)"
 else
 packages:
 	python3 tests/sandbox/install.py chart zig
 	cargo build --locked --release -p drover-coordinator -p drover-agent -p drover
-	cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
-	packaging/build.sh "$(DIST)" "$(CARGO_TARGET_DIR)/release" $(TARGETS:%="$(CARGO_TARGET_DIR)/%/release")
+	$(WITH_TOOLS) cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
+	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(CARGO_TARGET_DIR)/release" $(TARGETS:%="$(CARGO_TARGET_DIR)/%/release")
 endif
 
 # The packages under real systemd and a real kubelet.
@@ -70,3 +70,4 @@ bench: build
 	python3 tests/sandbox/install.py kubernetes
 	cargo build --locked --release -p drover-agent
 	"$(BIN)/agent-bench" "$(CARGO_TARGET_DIR)/release/drover-agent"
+	"$(BIN)/launch-bench"
