@@ -169,7 +169,8 @@ async fn on_queues_of_their_own_a_state_change_and_a_reservation_warning_drain()
             Timestamp::now(),
         ))
     };
-    let events: [(&dyn Fn(&str) -> Result<String>, _); 2] =
+    type Message<'a> = &'a dyn Fn(&str) -> Result<String>;
+    let events: [(Message<'_>, _); 2] =
         [(&state_change, "StateChange:"), (&reservation, "CapacityReservationInterruption:")];
     for (event, reason) in events {
         let node = busy_node(&sandbox).await?;
