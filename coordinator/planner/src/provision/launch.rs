@@ -30,11 +30,14 @@ pub(super) fn offering(market: &Market, offer: usize) -> Offering {
     }
 }
 
+/// All that decides a purchase's offerings: its offer, allowed offers, load and witnesses.
+type Likeness = (usize, *const Bits, Vector, Rc<[usize]>);
+
 pub(super) struct Launcher<'m, 'a> {
     model: &'m Model<'a>,
     /// By budget: how much more than planned each launch may take, were EC2 to choose otherwise.
     slack: Vec<i64>,
-    known: HashMap<(usize, *const Bits, Vector, Rc<[usize]>), Arc<[Offering]>>,
+    known: HashMap<Likeness, Arc<[Offering]>>,
 }
 
 impl<'m, 'a> Launcher<'m, 'a> {

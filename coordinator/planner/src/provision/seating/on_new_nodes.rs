@@ -221,7 +221,7 @@ impl<'m> Seating<'m, '_> {
         let ties: Vec<Vec<Tie>> =
             self.lots.iter().map(|lot| self.ties(&lot.members).collect()).collect();
         // By tally: whether anything limits it, and its only user if it has just one.
-        let mut uses: BTreeMap<usize, (bool, Option<&[(usize, u32)]>)> = BTreeMap::new();
+        let mut uses: BTreeMap<usize, (bool, Option<&[_]>)> = BTreeMap::new();
         for (lot, tie) in self
             .lots
             .iter()
