@@ -55,7 +55,8 @@ fn convert_one(mut object: Node, report: &mut Report) -> Vec<Manifest> {
             Kind::Pool
         }
         ("Provisioner", "v1alpha5") => {
-            let name = metadata.as_ref().and_then(|it| it.get("name")).cloned().unwrap_or_default();
+            let name = metadata.as_ref().and_then(|it| it.get("name")).cloned();
+            let name = name.unwrap_or_else(|| object.at.node(()));
             inline = spec.take("provider").map(|provider| {
                 let metadata = name.at.object([("name", Some(name.clone()))]);
                 Manifest::new(

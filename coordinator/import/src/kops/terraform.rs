@@ -58,7 +58,7 @@ fn rename(node: &mut Node, from_state: bool) {
         matches!(&value.value, Value::Plain(text) if text == "false" || value.as_i64() == Some(0))
             && !matches!(key, "min_size" | "max_size" | "enabled")
     };
-    entries.retain(|(key, value)| !value.is_null() && !(from_state && is_unset(key, value)));
+    entries.retain(|(key, value)| !(value.is_null() || (from_state && is_unset(key, value))));
     for (key, value) in entries {
         if OWN_KEYS.contains(&key.as_str()) {
             // Left as written.

@@ -214,6 +214,8 @@ fn convert_one(
         launch::from_aws(&mut body, &mut group.class, remarks);
     }
     if template_only {
+        let is_size = |key: &str| matches!(key, "min_size" | "max_size");
+        report.sum_up(&mut body, is_size, "limits on the whole cluster, as drover's are by pool");
         report.note(
             &body.at,
             "the cluster is only a template, so it becomes no pool; its groups inherit from it",

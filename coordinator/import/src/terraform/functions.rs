@@ -111,7 +111,7 @@ fn texts(name: &str, arguments: &[Node]) -> Option<Node> {
         ("upper", [text]) if !is_open => of(text.to_uppercase()),
         // Between slashes, the text to replace is a regular expression.
         ("replace", [text, from, to])
-            if !is_open && !(from.len() > 1 && from.starts_with('/')) && fits(text.len(), to) =>
+            if !(is_open || (from.len() > 1 && from.starts_with('/'))) && fits(text.len(), to) =>
         {
             of(text.replace(from, to))
         }

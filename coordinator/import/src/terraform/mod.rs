@@ -82,7 +82,8 @@ impl File {
             );
             return None;
         }
-        let body = hcl_edit::parser::parse_body(text).map_err(|error| {
+        let text = without_idle_dedents(text);
+        let body = hcl_edit::parser::parse_body(&text).map_err(|error| {
             let at = Origin::new(name, error.location().line());
             report.fault(
                 &at,
@@ -100,6 +101,35 @@ impl File {
         let offset = item.span().map_or(0, |span| span.start);
         Origin::new(&self.name, 1 + self.line_starts.partition_point(|start| *start <= offset))
     }
+}
+
+/// Writes `<<` for each `<<-` whose text has a line with no indentation, and so loses none. If such
+/// a heredoc also has an interpolation, hcl-edit 0.10 cuts characters off its lines.
+fn without_idle_dedents(text: &str) -> String {
+    let mut mended = String::with_capacity(text.len());
+    // The marker that ends the heredoc, and the place of its dash while that may have to go.
+    let mut open: Option<(&str, Option<usize>)> = None;
+    for line in text.split_inclusive('\n') {
+        match open {
+            Some((marker, _)) if line.trim() == marker => open = None,
+            Some((marker, Some(dash))) if !line.starts_with(char::is_whitespace) => {
+                mended.remove(dash);
+                open = Some((marker, None));
+            }
+            Some(_) => {}
+            None if line.trim_start().starts_with(['#', '/']) => {}
+            None => {
+                open = line.trim_end().rsplit_once("<<").and_then(|(before, after)| {
+                    let marker = after.strip_prefix('-').unwrap_or(after);
+                    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+                    let dash = after.starts_with('-').then_some(mended.len() + before.len() + 2);
+                    (!marker.is_empty() && marker.chars().all(is_word)).then_some((marker, dash))
+                });
+            }
+        }
+        mended.push_str(line);
+    }
+    mended
 }
 
 /// The files of each folder, which make one module.

@@ -59,6 +59,20 @@ fn a_local_module_is_read_with_the_values_of_its_caller() {
 }
 
 #[test]
+fn a_heredoc_loses_only_the_indentation_that_all_its_lines_have() {
+    for (heredoc, script) in [
+        ("<<-END\n#!/bin/sh\nif ${var.a}\n  then b\n  END", "#!/bin/sh\nif ${A}\n  then b\n"),
+        ("<<-END\n  if ${var.a}\n\n    then b\n  END", "if ${A}\n\n  then b\n"),
+        ("<<END\ncat <<-X\na\nX\nEND", "cat <<-X\na\nX\n"),
+    ] {
+        let text = format!(
+            "resource \"spotinst_ocean_aws_launch_spec\" \"a\" {{\nuser_data = {heredoc}\n}}\n"
+        );
+        assert_eq!(import("a.tf", &text).class("a")["userData"], script);
+    }
+}
+
+#[test]
 fn what_cannot_be_expanded_is_said() {
     let text = "resource \"spotinst_ocean_aws_launch_spec\" \"a\" {\nfor_each = var.groups\ndynamic \"taints\" {\nfor_each = var.taints\ncontent {}\n}\n}\n";
     let imported = import("a.tf", text);
