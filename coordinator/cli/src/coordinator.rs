@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::connect::{REQUEST_TIMEOUT, Target, root_cause};
 
-const LEASE: &str = "drover-coordinator";
+pub(crate) const LEASE: &str = "drover-coordinator";
 const USUAL_NAMESPACE: &str = "drover";
 /// Long enough for a credential plugin. A command that can do without the coordinator waits this out.
 const REACH_TIMEOUT: Duration = Duration::from_secs(20);

@@ -12,6 +12,8 @@ use drover_planner::Snapshot;
 use drover_planner::cluster::Interner;
 use futures::stream::{LocalBoxStream, SelectAll};
 use futures::{StreamExt, future};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::{
     apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
 };
@@ -22,6 +24,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::connect::{REQUEST_TIMEOUT, root_cause};
+use crate::coordinator::LEASE;
 use crate::terminal::remark;
 
 /// What has been read. The snapshot lacks what only a coordinator knows, such as prices.
@@ -29,6 +32,8 @@ use crate::terminal::remark;
 pub(crate) struct Observed {
     pub snapshot: Snapshot,
     pub decisions: Vec<Decision>,
+    /// When a coordinator last renewed its Lease.
+    pub last_heartbeat: Option<Timestamp>,
 }
 
 /// One object, reduced to what it adds to the whole.
@@ -45,6 +50,8 @@ struct Kind {
     items: Option<Items>,
     /// A listing under way, which takes the place of `items` once it is whole.
     listing: Items,
+    is_drovers: bool,
+    /// The cluster has no such kind.
     absent: bool,
 }
 
@@ -94,6 +101,14 @@ impl Mirror {
         self.add(&fields, true, |event: core::Event| {
             let decision = decision(event);
             Box::new(move |all| all.decisions.push(decision.clone()))
+        });
+        self
+    }
+
+    pub(crate) fn with_heartbeat(mut self) -> Self {
+        self.add(&format!("metadata.name={LEASE}"), true, |lease: Lease| {
+            let renewed = lease.spec.and_then(|it| it.renew_time).map(|it| it.0);
+            Box::new(move |all| all.last_heartbeat = all.last_heartbeat.max(renewed))
         });
         self
     }
@@ -153,11 +168,19 @@ impl Mirror {
         });
         let changes = changes.map(move |change| (index, change.map(&convert)));
         self.changes.push(changes.boxed_local());
-        self.kinds.push(Kind { plural: K::plural(&()).into_owned(), optional, ..Kind::default() });
+        self.kinds.push(Kind {
+            plural: K::plural(&()).into_owned(),
+            optional,
+            is_drovers: K::api_version(&()) == NodePool::api_version(&()),
+            ..Kind::default()
+        });
     }
 
     /// Waits until every kind has been listed.
     pub(crate) async fn read(&mut self) -> Result<Observed> {
+        if self.kinds.iter().all(|it| it.items.is_none()) {
+            self.look_for_drover().await;
+        }
         while let Some(kind) = self.kinds.iter().find(|it| it.items.is_none()) {
             let silent = format!("the API server does not answer a request for {}", kind.plural);
             let change = tokio::time::timeout(REQUEST_TIMEOUT, self.next_change()).await;
@@ -167,6 +190,20 @@ impl Mirror {
         let items = self.kinds.iter().flat_map(|it| &it.items).flatten();
         items.for_each(|(_, item)| item(&mut observed));
         Ok(observed)
+    }
+
+    /// A user with narrow rights is refused even a kind that does not exist, but anyone may ask
+    /// which do. If this fails in another way, the listings say why.
+    async fn look_for_drover(&mut self) {
+        let version = NodePool::api_version(&());
+        let served =
+            tokio::time::timeout(REQUEST_TIMEOUT, self.client.list_api_group_resources(&version))
+                .await;
+        if matches!(served, Ok(Err(kube::Error::Api(status))) if status.code == 404) {
+            for kind in self.kinds.iter_mut().filter(|it| it.is_drovers) {
+                (kind.absent, kind.items) = (true, Some(Items::new()));
+            }
+        }
     }
 
     /// Takes in one change. After an error it can be called again, and retries with back-off.
@@ -192,6 +229,7 @@ impl Mirror {
 impl Kind {
     fn take(&mut self, change: Change) -> Result<()> {
         match change {
+            Err(_) if self.absent => {}
             Ok(Event::Init) => self.listing.clear(),
             Ok(Event::InitApply((key, item))) => drop(self.listing.insert(key, item)),
             Ok(Event::InitDone) => self.items = Some(std::mem::take(&mut self.listing)),

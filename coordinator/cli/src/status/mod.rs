@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use drover_explain::{Decision, Status};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout_at};
 
 use crate::connect::{Target, block_on};
@@ -17,6 +17,8 @@ use crate::terminal::{print_json, print_verbatim, remark};
 
 /// How often `--watch` sums up the changes.
 const REFRESH: Duration = Duration::from_secs(1);
+/// Longer than a failover takes, with room for two clocks that disagree.
+const SILENT_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -40,23 +42,40 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
     block_on(async {
         let client = target.connect().await?;
         let notices = format!("reason={}", Decision::NOTICE);
-        let mut mirror = Mirror::new(&client, options.watch).with_fleet().with_decisions(&notices);
-        let status = read(&mut mirror).await?;
+        let mut mirror = Mirror::new(&client, options.watch)
+            .with_fleet()
+            .with_decisions(&notices)
+            .with_heartbeat();
+        let (status, warning) = read(&mut mirror).await?;
         mirror.require_drover()?;
+        if options.watch {
+            return watch(mirror, (status, warning), options.output).await;
+        }
+        warning.iter().for_each(remark);
         match options.output {
-            format if options.watch => watch(mirror, status, format).await,
             Format::Json => print_json(&status),
             format => text::render(&status, format == Format::Wide).print(),
         }
     })
 }
 
-async fn read(mirror: &mut Mirror) -> Result<Status> {
-    let observed = mirror.read().await?;
-    Ok(Status::of(&observed.snapshot, &observed.decisions, Timestamp::now()))
+/// The status, and a warning if no coordinator is keeping it up to date.
+type View = (Status, Option<String>);
+
+async fn read(mirror: &mut Mirror) -> Result<View> {
+    let (observed, now) = (mirror.read().await?, Timestamp::now());
+    let warning = silence(observed.last_heartbeat, now);
+    Ok((Status::of(&observed.snapshot, &observed.decisions, now), warning))
 }
 
-async fn watch(mut mirror: Mirror, mut status: Status, format: Format) -> Result<()> {
+fn silence(last_heartbeat: Option<Timestamp>, now: Timestamp) -> Option<String> {
+    let last = last_heartbeat.filter(|it| now.duration_since(*it) > SILENT_AFTER)?;
+    Some(format!(
+        "No coordinator has led since {last:.0}, so no node is launched or removed; check its pods."
+    ))
+}
+
+async fn watch(mut mirror: Mirror, (mut status, mut warning): View, format: Format) -> Result<()> {
     let redraws = format != Format::Json && std::io::stdout().is_terminal();
     let mut changed = true;
     loop {
@@ -70,11 +89,12 @@ async fn watch(mut mirror: Mirror, mut status: Status, format: Format) -> Result
                 text().print()?;
             }
         }
+        warning.iter().filter(|_| redraws || changed).for_each(remark);
         follow(&mut mirror).await;
         let next = read(&mut mirror).await?;
-        status.at = next.at;
-        changed = next != status;
-        status = next;
+        status.at = next.0.at;
+        changed = next.0 != status || next.1 != warning;
+        (status, warning) = next;
     }
 }
 
@@ -94,5 +114,17 @@ async fn follow(mirror: &mut Mirror) {
         if Instant::now() >= until {
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failover_is_no_silence_but_a_dead_coordinator_is() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert_eq!((silence(Some(at(0)), at(20)), silence(None, at(90))), (None, None));
+        assert!(silence(Some(at(0)), at(90)).unwrap().contains("since 1970-01-01T00:00:00Z"));
     }
 }

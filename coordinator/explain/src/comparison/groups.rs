@@ -41,6 +41,9 @@ const GIVEN_LABELS: [&str; 8] = [
     labels::WINDOWS_BUILD,
 ];
 const CATEGORY: &str = "karpenter.k8s.aws/instance-category";
+const FAMILY: &str = "karpenter.k8s.aws/instance-family";
+/// What the names of types with GPUs or other accelerators start with.
+const ACCELERATED: [&str; 7] = ["g", "p", "inf", "trn", "dl", "f", "vt"];
 const GENERATION: &str = "karpenter.k8s.aws/instance-generation";
 /// Burstable and specialised types are cheap for a reason, so only a group that has them gets them.
 const GENERAL_CATEGORIES: [&str; 3] = ["c", "m", "r"];
@@ -138,6 +141,11 @@ fn requirements(nodes: &[&Node]) -> Vec<Requirement> {
         requirement(labels::ARCH, Operator::In, values(labels::ARCH)),
         requirement(labels::OS, Operator::In, values(labels::OS)),
     ];
+    // One GPU is not as good as another.
+    if types().any(|it| ACCELERATED.iter().any(|start| it.starts_with(*start))) {
+        let families = types().filter_map(|it| it.split('.').next());
+        all.push(requirement(FAMILY, Operator::In, families));
+    }
     all.retain(|it| !it.values.is_empty());
     all
 }

@@ -85,3 +85,12 @@ fn a_static_pod_takes_room_on_the_new_nodes_too() {
     );
     assert_eq!(compare(&mut world).proposed.vcpus, 4);
 }
+
+#[test]
+fn without_pools_a_gpu_is_not_swapped_for_a_cheaper_model() {
+    let mut world = World::without_drover();
+    world.node("a", labelled(json!({"node.kubernetes.io/instance-type": "g5.2xlarge"})));
+    let container = json!({"name": "main", "resources": {"requests": {"nvidia.com/gpu": "1"}}});
+    world.pod("model", Some("a"), "1", json!({"spec": {"containers": [container]}}));
+    assert_eq!(compare(&mut world).plan.launches[0].offerings[0].instance_type, "g5.xlarge");
+}

@@ -207,7 +207,9 @@ async fn a_cluster_without_drover_is_priced_with_the_right_to_list_or_from_a_dum
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"nodeName": name, "containers": [container]}});
         wait_for("the pod to be admitted", async || cluster.apply(&pod.to_string()).await).await?;
     }
-    cluster.apply(include_str!("../../../../examples/viewer.yaml")).await?;
+    // Nobody has rights to the kinds of a program that was never installed.
+    let role = include_str!("../../../../examples/viewer.yaml");
+    cluster.apply(&role.replace("[drover.dev]", "[example.invalid]")).await?;
     let kubectl = async |arguments: &str| run(cluster.kubectl()?, arguments).await;
     kubectl("delete customresourcedefinitions --all").await?;
     kubectl("create clusterrolebinding viewer --clusterrole=drover-viewer --user=viewer").await?;
