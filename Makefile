@@ -71,3 +71,5 @@ bench: build
 	cargo build --locked --release -p drover-agent
 	"$(BIN)/agent-bench" "$(CARGO_TARGET_DIR)/release/drover-agent"
 	"$(BIN)/launch-bench"
+	cargo bench --locked -p drover-planner --bench consolidation
+	"$(BIN)/fleet-bench"

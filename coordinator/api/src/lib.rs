@@ -7,6 +7,8 @@
 //! Fields are only ever added, and a field is here only when it works. Doc comments become the
 //! descriptions in the CRDs, so they are written for the people who run `kubectl explain`.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns rightly repeat their type")]
+
 pub mod condition;
 pub mod disruption;
 pub mod duration;

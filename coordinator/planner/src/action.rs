@@ -117,7 +117,7 @@ pub enum Action {
     },
     SetPoolStatus {
         pool: String,
-        status: NodePoolStatus,
+        status: Box<NodePoolStatus>,
     },
     Warm(crate::warm::WarmAction),
 }

@@ -46,7 +46,7 @@ pub(crate) fn plan(snapshot: &Snapshot, disruptions: &Disruptions, now: Timestam
             status.conditions.set(condition.for_generation(pool.metadata.generation));
         }
         (pool.status.as_ref() != Some(&status))
-            .then(|| Action::SetPoolStatus { pool: name.to_owned(), status })
+            .then(|| Action::SetPoolStatus { pool: name.to_owned(), status: Box::new(status) })
     };
     snapshot.pools.iter().filter_map(|pool| update(pool)).collect()
 }

@@ -80,6 +80,10 @@ impl drover_endpoint::Coordinator for Agents {
         else {
             return Ok(());
         };
+        // EC2 also announces the terminations that drover itself asked for.
+        if claim.state().phase == nodeclaim::Phase::Terminating {
+            return Ok(());
+        }
         let merge =
             |status: &mut NodeClaimStatus| merge(&mut status.notices, &stored, notice.withdrawn);
         if let Some(claim) =

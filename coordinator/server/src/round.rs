@@ -26,9 +26,9 @@ const BUSY_GAP: Duration = Duration::from_secs(1);
 const SETTLED_GAP: Duration = Duration::from_secs(10);
 /// Planning rests for this many times as long as it took, to leave the watches most of a core.
 const REST_FACTOR: u32 = 3;
-/// The search for savings is spaced out further, so that it takes at most 2% of a core.
+/// The search for savings is spaced out further, so that it takes at most a tenth of a core.
 const SEARCH_GAP: Duration = Duration::from_secs(10);
-const SEARCH_REST_FACTOR: u32 = 50;
+const SEARCH_REST_FACTOR: u32 = 10;
 
 pub async fn run(coordinator: Arc<Coordinator>, endpoint: Endpoint<Agents>) -> anyhow::Result<()> {
     let mut executor = Executor::new(Arc::clone(&coordinator));

@@ -19,6 +19,8 @@ pub enum WaitingOn {
     NodeReady,
     #[error("{0}")]
     HardwareCheck(String),
+    #[error("DaemonSet {0} has no pod on the node yet")]
+    Daemon(String),
     #[error("the start-up taint {0} is still on the node; check whatever is meant to remove it")]
     StartupTaint(String),
     #[error("the node does not offer {0} yet; check that its device plugin runs there")]
@@ -73,6 +75,7 @@ impl WaitingOn {
             Self::LatePods => "LatePods",
             Self::Replacement => "Replacement",
             Self::Pods { .. } => "Pods",
+            Self::Daemon(_) => "Daemon",
             Self::Volumes => "Volumes",
             Self::Disruption(..) => "Disruption",
             Self::Surge(_) => "Surge",

@@ -199,7 +199,7 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         Action::Record { claim, progress } => {
             c.update_status(&claim, |status| progress.apply(status)).await.map(drop)
         }
-        Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, status).await,
+        Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, *status).await,
         Action::Warm(action) => c.tend_warm_pool(action).await,
     }
 }

@@ -49,7 +49,7 @@ pub struct State {
     pub backoff: Backoff,
     pub observed_sizes: ObservedSizes,
     pub observer: Observer,
-    /// When a pod was last created or found unschedulable.
+    /// When a pod was last created, found unschedulable, or placed after that.
     pub last_arrival: Timestamp,
     /// Until when a watch that has just failed is presumed to be failing.
     blind_until: Timestamp,

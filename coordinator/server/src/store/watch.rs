@@ -166,9 +166,12 @@ fn take_pod(state: &mut State, object: &core::Pod) -> cluster::Pod {
     if let Some(node) = pod.node.clone().filter(|_| has_moved && pod.is_workload()) {
         note_pod_change(state, node);
     }
-    let is_news =
-        state.pods.get(&object.metadata).is_none_or(|old| old.unschedulable != pod.unschedulable);
-    if is_news && pod.node.is_none() && pod.is_workload() {
+    let is_news = state
+        .pods
+        .get(&object.metadata)
+        .map_or(pod.node.is_none(), |old| old.unschedulable != pod.unschedulable);
+    // While the scheduler is still placing a burst, it is too early to say what will be left over.
+    if is_news && pod.is_workload() {
         state.last_arrival = Timestamp::now();
     }
     pod

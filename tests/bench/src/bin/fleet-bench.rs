@@ -17,7 +17,7 @@ use drover_bench::scenario::Scenario;
 use drover_planner::catalog::Catalog;
 use drover_sandbox::{Sandbox, Settings};
 use futures::StreamExt;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
@@ -82,13 +82,21 @@ async fn look(sandbox: &Sandbox) -> Result<Look> {
     let missing = |it: &Deployment| {
         Some(it.spec.as_ref()?.replicas? - it.status.as_ref()?.ready_replicas.unwrap_or(0))
     };
+    let daemon_sets = sandbox.cluster.list::<DaemonSet>().await?;
+    let daemons_missing =
+        |it: &DaemonSet| it.status.as_ref().map(|it| it.desired_number_scheduled - it.number_ready);
     let (claims, nodes) =
         (sandbox.cluster.list::<NodeClaim>().await?, sandbox.cluster.list::<Node>().await?);
     let mut taints = nodes.iter().filter_map(|node| node.spec.as_ref()?.taints.as_ref()).flatten();
     Ok(Look {
         nodes: claims.len(),
         cost: claims.iter().filter_map(|claim| claim.state().price_per_hour).sum(),
-        pods_missing: deployments.iter().map(|it| missing(it).unwrap_or(1).abs()).sum(),
+        pods_missing: deployments
+            .iter()
+            .map(missing)
+            .chain(daemon_sets.iter().map(daemons_missing))
+            .map(|it| it.unwrap_or(1).abs())
+            .sum(),
         is_changing: claims.iter().any(|it| it.is_leaving() || it.state().phase != Phase::Running)
             || taints.any(|it| it.key == labels::NEXT_TAINT),
     })
@@ -113,7 +121,7 @@ async fn follow_pods(sandbox: &Sandbox, churn: &RefCell<Churn>) {
             Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod))
                 if is_workload(&pod) && churn.known.insert(pod.name_any()) =>
             {
-                drop(churn.made.insert(pod.name_any()))
+                churn.made.insert(pod.name_any());
             }
             Ok(watcher::Event::Delete(pod)) => {
                 churn.deleted_again += usize::from(churn.made.contains(&pod.name_any()))

@@ -9,7 +9,7 @@ use super::balance::{self, Unit};
 use super::candidates::Candidate;
 use super::price;
 use crate::disruption::Context;
-use crate::provision::{Provisioning, provision_without};
+use crate::provision::{Launch, Provisioning, provision_without};
 use crate::snapshot::Snapshot;
 
 const USUAL_MIN_SAVING: u32 = 5;
@@ -109,9 +109,10 @@ impl<'r, 'a> Judge<'r, 'a> {
             .is_some_and(|retry| self.context.now < retry.0);
         let stays_on_demand = node.claim.spec.capacity_type == CapacityType::OnDemand
             && node.pool.spec.spot.as_ref().and_then(|spot| spot.return_to_spot) == Some(false);
-        outcome.launches.iter().all(|launch| {
-            !is_backing_off && !(stays_on_demand && launch.capacity_type == CapacityType::Spot)
-        })
+        let is_barred = |launch: &Launch| {
+            is_backing_off || (stays_on_demand && launch.capacity_type == CapacityType::Spot)
+        };
+        !outcome.launches.iter().any(is_barred)
     }
 
     /// What removing this node has to save.

@@ -126,13 +126,14 @@ impl Roll<'_, '_> {
             .filter(|claim| claim.metadata.creation_timestamp.as_ref() >= Some(&batch.started_at))
         {
             let failure = failure_of(claim).or_else(|| self.fault_of(claim));
-            if batch.old_claims().any(|name| name == claim.name())
+            let is_old = batch.old_claims().any(|name| name == claim.name());
+            if is_old
                 || batch.replacements.contains_key(claim.name())
+                || (failure.is_none() && claim.is_leaving())
             {
                 continue;
-            } else if failure.is_none() && claim.is_leaving() {
-                continue;
-            } else if failure.is_none() {
+            }
+            if failure.is_none() {
                 present.push(self.context.fleet.machine(claim));
             }
             batch.replacements.insert(claim.name().to_owned(), failure.unwrap_or_default());

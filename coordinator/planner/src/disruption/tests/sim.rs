@@ -424,7 +424,7 @@ impl Sim {
             Action::RemoveNode { node } => self.snapshot.cluster.nodes.retain(|it| it.name != node),
             Action::Release { claim } => self.snapshot.claims.retain(|it| it.name() != claim),
             Action::SetPoolStatus { status, .. } => {
-                Arc::make_mut(&mut self.snapshot.pools[0]).status = Some(status)
+                Arc::make_mut(&mut self.snapshot.pools[0]).status = Some(*status)
             }
             Action::CreateRollout { name, spec } => {
                 let mut rollout = NodeRollout::new(&name, spec);

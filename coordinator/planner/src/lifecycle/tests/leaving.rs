@@ -47,7 +47,8 @@ fn a_pod_that_arrives_as_an_empty_node_is_closed_keeps_the_node() {
 
 #[test]
 fn an_empty_node_stays_for_each_reason_that_it_has_to() {
-    let reasons: [(&str, fn(&mut World)); 4] = [
+    type Arrange = fn(&mut World);
+    let reasons: [(&str, Arrange); 4] = [
         ("ConsolidationOff", |world| {
             world.pool().disruption.consolidate_after = Some(DurationOrNever::Never)
         }),

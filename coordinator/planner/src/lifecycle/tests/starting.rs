@@ -5,7 +5,7 @@ use drover_api::nodeclaim::Phase;
 
 use super::NOTHING;
 use super::world::World;
-use crate::cluster::Pod;
+use crate::cluster::{DaemonSet, Owner, Pod};
 
 #[test]
 fn claims_with_one_token_share_one_call() {
@@ -86,4 +86,23 @@ fn a_new_instance_that_is_not_listed_yet_is_not_taken_as_gone() {
     world.listing().instances.clear();
     assert_eq!(world.after(299).settle(), NOTHING);
     assert_eq!(world.after(1).settle(), ["retire a: InstanceTerminated", "release a"]);
+}
+
+#[test]
+fn a_node_stays_closed_for_a_while_until_its_daemons_have_their_room() {
+    let spec =
+        serde_json::json!({"spec": {"containers": [], "tolerations": [{"operator": "Exists"}]}});
+    let owner = Owner { kind: "DaemonSet".into(), name: "logs".into() };
+    let template = Pod::from_template("ns", owner, &serde_json::from_value(spec).unwrap());
+    let mut world = World::new();
+    world.snapshot.cluster.daemon_sets.push(Arc::new(DaemonSet { template: template.clone() }));
+    for name in ["a", "b"] {
+        world.add_booting(name);
+        world.join(name);
+        world.node(name).ready = true;
+    }
+    assert_eq!(world.settle(), ["register a", "register b"]);
+    *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
+    assert_eq!(world.settle(), ["open a for 0"]);
+    assert_eq!(world.after(30).settle(), ["open b for 0"]);
 }
