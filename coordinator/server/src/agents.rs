@@ -80,8 +80,7 @@ impl drover_endpoint::Coordinator for Agents {
         else {
             return Ok(());
         };
-        // EC2 also announces the terminations that drover itself asked for.
-        if claim.state().phase == nodeclaim::Phase::Terminating {
+        if is_own_doing(notice, claim.state()) {
             return Ok(());
         }
         let merge =
@@ -95,6 +94,17 @@ impl drover_endpoint::Coordinator for Agents {
         }
         Ok(())
     }
+}
+
+/// EC2 also announces what drover itself asked for: a termination, or the stop of an instance that
+/// went into a warm pool and has since been given to this claim.
+fn is_own_doing(notice: &Notice, claim: &NodeClaimStatus) -> bool {
+    let is_stop = notice.kind == NoticeKind::StateChange
+        && matches!(notice.code.as_deref(), Some("stopping" | "stopped"));
+    let joined = claim.conditions.true_since(nodeclaim::REGISTERED);
+    let is_from_before =
+        joined.is_none_or(|joined| notice.issued.is_some_and(|issued| issued < joined));
+    claim.phase == nodeclaim::Phase::Terminating || (is_stop && is_from_before)
 }
 
 fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {

@@ -104,5 +104,6 @@ fn a_node_stays_closed_for_a_while_until_its_daemons_have_their_room() {
     assert_eq!(world.settle(), ["register a", "register b"]);
     *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
     assert_eq!(world.settle(), ["open a for 0"]);
+    world.room.needed.insert("a");
     assert_eq!(world.after(30).settle(), ["open b for 0"]);
 }
