@@ -232,7 +232,7 @@ fn own_template(spec: &EC2NodeClassSpec, faults: &mut Faults) {
         (spec.placement_group_selector.is_some(), "placementGroupSelector"),
         (!spec.network_interfaces.is_empty(), "networkInterfaces"),
         (spec.connection_tracking.is_some(), "connectionTracking"),
-        (spec.node.is_some(), "node"),
+        (spec.node.as_ref().is_some_and(|node| !node.is_empty()), "node"),
         (agent.is_some_and(|it| it.packages.is_some()), "agent.packages"),
         (agent.is_some_and(|it| !it.settings.is_empty()), "agent.settings"),
     ] {

@@ -24,6 +24,14 @@ pub struct NodeSettings {
     pub containerd: Option<Containerd>,
 }
 
+impl NodeSettings {
+    /// Whether it asks for nothing, as when every list in it is written and left empty.
+    pub(super) fn is_empty(&self) -> bool {
+        let containerd = self.containerd.clone().filter(|it| *it != Containerd::default());
+        Self { containerd, ..self.clone() } == Self::default()
+    }
+}
+
 /// A file on the host, owned by root.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -31,7 +31,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 impl Coordinator {
     pub(super) async fn call_fleet(&self, token: &str) -> Result<()> {
         let (open, settled): (Vec<_>, Vec<_>) =
-            self.claims_of_launch(token).await?.into_iter().partition(is_open);
+            self.claims_to_settle(token).await?.into_iter().partition(is_open);
         let mut open = self.serve_warm(open).await?;
         open.sort_by_key(|claim| claim.state().fleet.is_none());
         let Some(bearer) = open.first() else {
@@ -64,6 +64,25 @@ impl Coordinator {
             .try_collect::<()>()
             .await?;
         settle(0).await
+    }
+
+    /// Listing claims costs the API server a pass over all of them, so it is done only before a
+    /// repeat, when the store may lack a result whose write was never answered.
+    async fn claims_to_settle(&self, token: &str) -> Result<Vec<NodeClaim>> {
+        let stored: Vec<_> = {
+            let state = self.store.read();
+            state
+                .claims
+                .iter()
+                .filter(|claim| claim.spec.launch_token == token)
+                .map(|claim| NodeClaim::clone(claim))
+                .collect()
+        };
+        if stored.iter().any(|claim| claim.state().fleet.is_some()) {
+            self.claims_of_launch(token).await
+        } else {
+            Ok(stored)
+        }
     }
 
     async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<FleetRequest, Failure> {
