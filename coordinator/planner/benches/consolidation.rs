@@ -1,7 +1,7 @@
 //! Times one round, with and without a search for savings, on 5,000 nodes with 100,000 pods.
 //!
-//! The nodes are 60% used in one case, where the search finds work. In the other they are nearly
-//! full, where it spends all its trials and finds little.
+//! The nodes are 60% used in one case. In the other they are nearly full, so that only cheaper
+//! types can save anything.
 
 use std::error::Error;
 use std::sync::Arc;
