@@ -2,8 +2,9 @@
 export DROVER_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/drover
 export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
+RELEASE := $(CARGO_TARGET_DIR)/release
 
-.PHONY: bench test-browser packages test-root test-install crds demo test build lint
+.PHONY: sim sim-guards fuzz deny bench test-browser packages test-root test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -45,13 +46,13 @@ packages:
 	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(CARGO_TARGET_DIR)/release" $(TARGETS:%="$(CARGO_TARGET_DIR)/%/release")
 endif
 
-# The packages under real systemd and a real kubelet.
+# The packages under real systemd and a real kubelet, and the tests of bad disks and networks.
 test-root: export DROVER_PACKAGES := $(CARGO_TARGET_DIR)/dist
 test-root:
 	tests/packaging/prepare.sh
 	python3 tests/sandbox/install.py kubernetes
 	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
-	cargo test --locked --workspace --test packaging \
+	cargo test --locked --workspace --test packaging --test e2e \
 		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --test-threads=1
 
 # The CLI of the last commit, installed outside the checkout.
@@ -63,13 +64,31 @@ lint:
 	cargo fmt --all --check
 	CARGO_TARGET_DIR="$(CARGO_TARGET_DIR)/lint" cargo clippy --locked --workspace --all-targets -- -D warnings
 
-# Holds plans to their cost and speed targets. SEEDS="2 3" tries other generated scenarios.
-bench: build
-	cargo build --locked --release -p drover
-	"$(BIN)/planning-bench" "$(CARGO_TARGET_DIR)/release/drover" $(SEEDS)
+# Licences, sources and banned crates. Advisories need a database from the network, and are left out.
+deny:
+	python3 tests/sandbox/install.py deny
+	"$(DROVER_CACHE_DIR)/tools/deny/bin/cargo-deny" --locked check bans licenses sources
+
+# 10,000 seeds of the simulation, or with REPLAY=SEED the story of one. See docs/reliability.md.
+sim:
+	cargo build --locked --release --workspace --bin drover-sim
+	"$(RELEASE)/drover-sim" $(REPLAY:%=--replay %)
+
+# Breaks each guard in turn, and fails unless the simulation notices.
+sim-guards:
+	tests/sim/break_guards.py
+
+# The fuzz tests of `make test`, with many times the cases.
+fuzz:
+	DROVER_FUZZ_TIMES=100 cargo test --locked --workspace --lib fuzz_ -- --nocapture
+
+# Every figure of docs/performance.md. SEEDS="2 3" plans other generated scenarios.
+bench:
 	python3 tests/sandbox/install.py kubernetes
-	cargo build --locked --release -p drover-agent
-	"$(BIN)/agent-bench" "$(CARGO_TARGET_DIR)/release/drover-agent"
-	"$(BIN)/launch-bench"
-	cargo bench --locked -p drover-planner --bench consolidation
-	"$(BIN)/fleet-bench"
+	cargo build --locked --release --workspace
+	"$(RELEASE)/planning-bench" "$(RELEASE)/drover" $(SEEDS)
+	cargo bench --locked --workspace --bench consolidation
+	"$(RELEASE)/fleet-bench"
+	"$(RELEASE)/launch-bench"
+	"$(RELEASE)/agent-bench" "$(RELEASE)/drover-agent"
+	"$(RELEASE)/scale-bench"

@@ -149,7 +149,7 @@ impl Agent {
         } else {
             spawn!(|agent| Responder::new(&agent).run());
             spawn!(|agent| agent.tend_hooks());
-            spawn!(|agent| agent.reboot_when_ordered());
+
             tokio::spawn(self.health.clone().publish(self.node.clone()));
         }
         if let Some(coordinator) = config.coordinator.clone() {

@@ -16,7 +16,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize, Serializer};
 use url::Url;
 
-pub(crate) use self::period::Period;
+pub use self::period::Period;
 use crate::webhook::Webhook;
 
 const DEFAULT_FILE: &str = "/etc/drover/agent.toml";
@@ -25,7 +25,7 @@ const MAX_FILE: u64 = 1024 * 1024;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Config {
+pub struct Config {
     pub cluster: Option<String>,
     pub dry_run: bool,
     /// Absent in standalone mode.
@@ -37,7 +37,6 @@ pub(crate) struct Config {
     pub maintenance: Maintenance,
     pub lifecycle: Lifecycle,
     pub drain: Drain,
-    pub reboot: Reboot,
     pub webhook: Option<WebhookConfig>,
     pub http: Http,
     pub log: Log,
@@ -47,7 +46,7 @@ pub(crate) struct Config {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Coordinator {
+pub struct Coordinator {
     pub address: String,
     #[serde(serialize_with = "hidden")]
     pub ca: String,
@@ -55,7 +54,7 @@ pub(crate) struct Coordinator {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Kubernetes {
+pub struct Kubernetes {
     pub kubeconfig: PathBuf,
     /// Use the pod's service account instead of `kubeconfig`.
     pub in_cluster: bool,
@@ -65,7 +64,7 @@ pub(crate) struct Kubernetes {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Aws {
+pub struct Aws {
     pub region: Option<String>,
     pub endpoint: Option<Url>,
     pub metadata_endpoint: Option<Url>,
@@ -73,13 +72,13 @@ pub(crate) struct Aws {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Queue {
+pub struct Queue {
     pub url: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Notices {
+pub struct Notices {
     /// Kinds that are reported but not acted on.
     pub ignore: Vec<NoticeKind>,
     pub rebalance: OnRebalance,
@@ -87,7 +86,7 @@ pub(crate) struct Notices {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum OnRebalance {
+pub enum OnRebalance {
     #[default]
     #[serde(alias = "Ignore")]
     Ignore,
@@ -99,7 +98,7 @@ pub(crate) enum OnRebalance {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Maintenance {
+pub struct Maintenance {
     pub lead_time: Period,
     pub lead_times: BTreeMap<String, Period>,
     /// Drains that are due at once on many nodes are scattered over this long.
@@ -108,7 +107,7 @@ pub(crate) struct Maintenance {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Lifecycle {
+pub struct Lifecycle {
     /// The hooks to complete. Empty: any that the queue tells of.
     pub hook_names: Vec<String>,
     pub heartbeat_interval: Period,
@@ -118,7 +117,7 @@ pub(crate) struct Lifecycle {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Drain {
+pub struct Drain {
     pub cordon_only: bool,
     /// Whether to drain when systemd shuts the machine down.
     pub on_shutdown: bool,
@@ -129,16 +128,9 @@ pub(crate) struct Drain {
     pub command_timeout: Period,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Reboot {
-    /// Empty: the host's `systemctl reboot`.
-    pub command: Vec<String>,
-}
-
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct WebhookConfig {
+pub struct WebhookConfig {
     #[serde(serialize_with = "hidden")]
     pub url: Url,
     #[serde(default, serialize_with = "hidden")]
@@ -150,7 +142,7 @@ pub(crate) struct WebhookConfig {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Http {
+pub struct Http {
     pub listen: Option<SocketAddr>,
     /// A second address, for `/healthz` alone.
     pub health_listen: Option<SocketAddr>,
@@ -158,14 +150,14 @@ pub(crate) struct Http {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Log {
+pub struct Log {
     pub level: Level,
     pub json: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Level {
+pub enum Level {
     Error,
     Warn,
     #[default]

@@ -106,11 +106,14 @@ impl Journal {
 }
 
 fn read(path: &Path) -> Result<Option<State>> {
-    let bytes = match std::fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        bytes => bytes?,
-    };
-    let Stored::<serde_json::Value> { format, state } = serde_json::from_slice(&bytes)?;
+    match std::fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => parse(&bytes?).map(Some),
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<State> {
+    let Stored::<serde_json::Value> { format, state } = serde_json::from_slice(bytes)?;
     ensure!(format == FORMAT, "it has format {format}, and this version reads format {FORMAT}");
     serde_json::from_value(state).context("its content is malformed")
 }

@@ -192,9 +192,6 @@ impl Agent {
         if self.link.send_replace(Some(link)).is_none() {
             tracing::info!("connected to the coordinator");
         }
-        if let Some(node) = orders.node {
-            self.journal.update(|state| state.orders = node);
-        }
         self.report(|status| status.generation = orders.generation);
     }
 }

@@ -7,13 +7,14 @@
 mod hooks;
 mod response;
 
-use drover_protocol::{InstanceId, NodeOrders, Notice, NoticeKind};
+use drover_protocol::{InstanceId, Notice, NoticeKind};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::response::{Stage, Step};
 pub(crate) use self::{
     hooks::{HeldHook, HookStep},
-    response::{Intent, Response, SHUTDOWN_PERIOD, Stage, Step},
+    response::{Intent, Response, SHUTDOWN_PERIOD},
 };
 
 /// An instance that is alive this long after it was to go is evidently staying.
@@ -30,13 +31,12 @@ const MAX_ENTRIES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct State {
+pub struct State {
     pub instance_id: InstanceId,
     pub boot_id: String,
     booted: Option<Timestamp>,
     entries: Vec<Entry>,
     hooks: Vec<HeldHook>,
-    pub orders: NodeOrders,
     pub response: Option<Response>,
     /// Since when the machine has been shutting down. An agent that starts has outlived that.
     #[serde(skip)]
@@ -55,25 +55,24 @@ struct Entry {
 }
 
 impl State {
-    pub(crate) fn new(instance_id: InstanceId) -> Self {
+    pub fn new(instance_id: InstanceId) -> Self {
         Self {
             instance_id,
             boot_id: String::new(),
             booted: None,
             entries: Vec::new(),
             hooks: Vec::new(),
-            orders: NodeOrders::default(),
             response: None,
             shutting_down: None,
         }
     }
 
-    pub(crate) fn notices(&self) -> impl Iterator<Item = &Notice> {
+    pub fn notices(&self) -> impl Iterator<Item = &Notice> {
         self.entries.iter().map(|entry| &entry.notice)
     }
 
     /// Tells which boot this is, and when it began if that is known.
-    pub(crate) fn boot(&mut self, boot_id: &str, booted: Option<Timestamp>, now: Timestamp) {
+    pub fn boot(&mut self, boot_id: &str, booted: Option<Timestamp>, now: Timestamp) {
         if self.boot_id != boot_id {
             let rebooted = !self.boot_id.is_empty();
             self.booted = booted.or(rebooted.then_some(now));
@@ -91,7 +90,7 @@ impl State {
     }
 
     /// Takes a notice from the queue, where it may be late, repeated or out of order.
-    pub(crate) fn hear(&mut self, mut notice: Notice, now: Timestamp) {
+    pub fn hear(&mut self, mut notice: Notice, now: Timestamp) {
         if notice.instance_id != self.instance_id || notice.kind == NoticeKind::Unknown {
             return;
         }
@@ -108,7 +107,7 @@ impl State {
     }
 
     /// Takes all that the metadata service now shows of one kind. What it no longer shows is over.
-    pub(crate) fn observe(&mut self, kind: NoticeKind, shown: &[Notice], now: Timestamp) {
+    pub fn observe(&mut self, kind: NoticeKind, shown: &[Notice], now: Timestamp) {
         let mut moves = Vec::new();
         for entry in
             self.entries.iter_mut().filter(|entry| entry.notice.kind == kind && entry.on_imds)
@@ -149,7 +148,7 @@ impl State {
     }
 
     /// Lets time pass.
-    pub(crate) fn tick(&mut self, now: Timestamp) {
+    pub fn tick(&mut self, now: Timestamp) {
         for entry in &mut self.entries {
             if entry.is_over(self.booted, now) {
                 entry.close(now);

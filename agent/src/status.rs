@@ -69,7 +69,6 @@ impl Agent {
             let now = Timestamp::now();
             self.journal.update(|state| state.tick(now));
             let plan = self.journal.read(|state| match state.intent(&self.config, now) {
-                _ if state.orders.reboot.is_some() => Some("reboot the node".to_owned()),
                 Some(intent) if intent.evict => {
                     Some(format!("cordon and drain the node for {}", intent.reason))
                 }

@@ -178,7 +178,8 @@ Resources:
             Resource: "*"
           - Sid: ReadImageParameters
             Effect: Allow
-            Action: [ssm:GetParameter]
+            # EC2 checks the second for a launch template whose image is an SSM alias.
+            Action: [ssm:GetParameter, ssm:GetParameters]
             Resource:
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${ImageParameterPath}*
@@ -190,7 +191,8 @@ Resources:
             Effect: Allow
             Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:ReceiveMessage]
             Resource: !GetAtt Queue.Arn
-          # CreateFleet also checks RunInstances. A launch uses these resources, and tags none of them.
+          # CreateFleet also checks RunInstances. A launch uses these resources. AWS does not say that
+          # a fleet's tags for interfaces reach that check, so none is asked of them.
           - Sid: LaunchWith
             Effect: Allow
             Action: [ec2:CreateFleet, ec2:RunInstances]
@@ -200,6 +202,7 @@ Resources:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:key-pair/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
@@ -211,7 +214,6 @@ Resources:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*
-              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*
             Condition:
               StringEquals:

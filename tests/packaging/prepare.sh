@@ -6,7 +6,7 @@ if [[ $EUID != 0 ]]; then
     echo "these tests need root, on Debian 12: they boot systemd and run a kubelet in namespaces" >&2
     exit 1
 fi
-packages=(binutils buildah busybox-static containerd debootstrap iproute2 lintian rpm rpmlint runc systemd-container)
+packages=(binutils buildah busybox-static containerd debootstrap iproute2 lintian nftables rpm rpmlint runc systemd-container)
 if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed) != "${#packages[@]}" ]]; then
     export DEBIAN_FRONTEND=noninteractive
     # A source that these packages do not come from may be out of reach.

@@ -4,6 +4,7 @@
     install.py kubernetes    etcd, kube-apiserver, the controllers, the scheduler and kubectl
     install.py moto          moto, for the tests that compare against it
     install.py chart         Helm
+    install.py deny          cargo-deny
     install.py zig           the linker with which `make packages` builds for an old glibc
     install.py cfn-lint      the checker of CloudFormation templates
 
@@ -26,7 +27,11 @@ from pathlib import Path
 
 KUBERNETES = ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16"]
 CONTROL_PLANE = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
-CONDA = {"kubernetes": KUBERNETES, "chart": ["kubernetes-helm==4.2.0"]}
+CONDA = {
+    "kubernetes": KUBERNETES,
+    "chart": ["kubernetes-helm==4.2.0"],
+    "deny": ["cargo-deny==0.19.0"],
+}
 RATTLER = ["py-rattler==0.30.0"]
 # moto's "server" extra is several times the size, for services that drover never calls.
 MOTO = ["moto[ec2,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
@@ -121,14 +126,15 @@ def main() -> None:
     tools.mkdir(parents=True, exist_ok=True)
     with (tools / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        kubernetes, chart = tools / "kubernetes", tools / "chart"
+        kubernetes = tools / "kubernetes"
         if "kubernetes" in arguments.tools:
             if not kubernetes.exists() and all(map(shutil.which, CONTROL_PLANE)):
                 say("using the etcd and Kubernetes binaries on PATH")
             else:
                 ensure(kubernetes, KUBERNETES, lambda: install_conda(kubernetes, CONTROL_PLANE))
-        if "chart" in arguments.tools:
-            ensure(chart, CONDA["chart"], lambda: install_conda(chart, ["helm"]))
+        for name, program in [("chart", "helm"), ("deny", "cargo-deny")]:
+            if name in arguments.tools:
+                ensure(tools / name, CONDA[name], partial(install_conda, tools / name, [program]))
         for name, pins in PYPI.items():
             if name in arguments.tools:
                 ensure(tools / name, pins, partial(make_virtualenv, tools / name, pins))

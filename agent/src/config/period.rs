@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Period(pub SignedDuration);
+pub struct Period(pub SignedDuration);
 
 impl Period {
     pub(super) const fn minutes(minutes: i64) -> Self {

@@ -93,3 +93,28 @@ fn a_variable_that_cannot_be_read_is_an_error_and_not_a_default() {
     let error = with_variables(&[("DRY_RUN", "yes")]).unwrap_err();
     assert_eq!(error.to_string(), r#"DRY_RUN is "yes"; make it true or false"#);
 }
+
+#[test]
+fn fuzz_configs() {
+    drover_fuzz::fuzz_text(1000, &[RELEASED], |text| parse(text).is_ok());
+}
+
+/// Every key of version 0.1. Later versions add to it, and change nothing in it.
+const RELEASED: &str = include_str!("../../tests/frozen/agent.toml");
+
+#[test]
+fn every_released_key_is_still_read_with_its_value() {
+    let (written, read): (toml::Table, _) = (RELEASED.parse().unwrap(), parse(RELEASED).unwrap());
+    let shown = toml::Table::try_from(&read).unwrap();
+    // These are not shown, as they may be secret, or are another crate's.
+    for (section, value) in
+        written.iter().filter(|(it, _)| !["webhook", "health"].contains(&it.as_str()))
+    {
+        match value.as_table() {
+            Some(keys) => keys.iter().filter(|(key, _)| *key != "ca").for_each(|(key, value)| {
+                assert_eq!(shown[section][key], *value, "{section}.{key}")
+            }),
+            None => assert_eq!(shown[section], *value),
+        }
+    }
+}

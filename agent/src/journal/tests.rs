@@ -11,7 +11,6 @@ const FORMAT_1: &str = r#"{"format": 1, "state": {
                "seen": "2030-06-01T08:00:01Z", "onImds": true, "closed": null}],
   "hooks": [{"kind": "asg-terminate", "hook": {"group": "g", "name": "h", "token": "t"},
              "seen": "2030-06-01T08:00:01Z", "done": false}],
-  "orders": {"drain": null, "reboot": null},
   "response": {"started": "2030-06-01T08:00:01Z", "stage": "evicting"}}}"#;
 
 fn open(folder: &Path, instance: &str) -> Journal {
@@ -75,4 +74,23 @@ async fn a_disk_that_cannot_be_written_loses_nothing_from_memory_and_is_not_call
         saved = journal.saved() => assert!(!saved),
     }
     assert_eq!(journal.read(|state| state.notices().count()), 1);
+}
+
+#[test]
+fn fuzz_journals() {
+    let (config, now) = (crate::Config::default(), "2030-06-01T08:00:30Z".parse().unwrap());
+    let kinds = ["asg-terminate", "spot-interruption", "scheduled-maintenance"];
+    let samples = kinds.map(|kind| FORMAT_1.replace("asg-terminate", kind));
+    let with_deadlines = samples.clone().map(|it| it.replace("issued", "deadline"));
+    drover_fuzz::fuzz(3000, &[samples, with_deadlines].concat(), |bytes| {
+        let Ok(mut state) = parse(bytes) else { return false };
+        state.boot("b1", None, now);
+        if let crate::Step::Run(_, intent) = state.step(&config, now) {
+            intent.policy(&config, state.response.as_ref().unwrap().started);
+        }
+        state.hook_steps(&config, now);
+        let again = serde_json::to_vec(&Stored { format: FORMAT, state: &state }).unwrap();
+        assert_eq!(parse(&again).unwrap(), state);
+        true
+    });
 }

@@ -12,7 +12,7 @@ const MAX_HOOKS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct HeldHook {
+pub struct HeldHook {
     pub kind: NoticeKind,
     pub hook: LifecycleHook,
     pub seen: Timestamp,
@@ -20,7 +20,7 @@ pub(crate) struct HeldHook {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum HookStep {
+pub enum HookStep {
     Heartbeat,
     Complete,
     /// Heartbeat until the Node is Ready, then complete.

@@ -1,4 +1,4 @@
-//! From notices and orders to what should be done to the node, and how far that has come.
+//! From notices to what should be done to the node, and how far that has come.
 
 use drover_drain::Policy;
 use drover_interruption::WARNING_PERIOD;
@@ -16,20 +16,20 @@ const GIVE_UP: SignedDuration = SignedDuration::from_secs(10);
 /// What a drain gets once a shutdown has begun. The unit's stop timeout must be longer.
 pub(crate) const SHUTDOWN_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 
-/// What the open notices and orders ask for, taken together.
+/// What the open notices ask for, taken together.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Intent {
+pub struct Intent {
     /// False to cordon only.
     pub evict: bool,
     pub deadline: Option<Timestamp>,
-    /// The most pressing notice. Absent if that is an order or a shutdown.
+    /// The most pressing notice. Absent if that is a shutdown.
     pub notice: Option<Box<Notice>>,
     pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Response {
+pub struct Response {
     pub started: Timestamp,
     pub stage: Stage,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Response {
 /// The stages of a response, in order. Each is safe to run again after a crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Stage {
+pub enum Stage {
     Cordoning,
     /// Cordoned, with no call to evict.
     Cordoned,
@@ -49,7 +49,7 @@ pub(crate) enum Stage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub enum Step {
     Idle,
     /// Carry out this stage, then call [`State::complete`].
     Run(Stage, Intent),
@@ -59,7 +59,7 @@ pub(crate) enum Step {
 
 impl State {
     /// Brings the response in line with the intent, and says what to do now.
-    pub(crate) fn step(&mut self, config: &Config, now: Timestamp) -> Step {
+    pub fn step(&mut self, config: &Config, now: Timestamp) -> Step {
         let Some(intent) = self.intent(config, now) else {
             return if self.response.is_some() { Step::Release } else { Step::Idle };
         };
@@ -91,7 +91,7 @@ impl State {
         Step::Run(response.stage, intent)
     }
 
-    pub(crate) fn complete(&mut self, stage: Stage, intent: &Intent) {
+    pub fn complete(&mut self, stage: Stage, intent: &Intent) {
         let hook_waits = self.open().any(|entry| entry.notice.kind == NoticeKind::AsgTerminate);
         let Some(response) = self.response.as_mut().filter(|response| response.stage == stage)
         else {
@@ -108,31 +108,14 @@ impl State {
     }
 
     pub(crate) fn intent(&self, config: &Config, now: Timestamp) -> Option<Intent> {
-        let ordered = self.orders.drain.as_ref().map(|order| Intent {
-            evict: true,
-            deadline: order.deadline,
-            notice: None,
-            reason: format!("an order from the coordinator ({})", order.reason),
-        });
         let shutdown = self.shutting_down.map(|since| Intent {
             evict: true,
             deadline: since.checked_add(SHUTDOWN_PERIOD).ok(),
             notice: None,
             reason: "the machine's shutdown".to_owned(),
         });
-        let all = self
-            .open()
-            .filter_map(|entry| entry.intent(config, now))
-            .chain(ordered)
-            .chain(shutdown);
+        let all = self.open().filter_map(|entry| entry.intent(config, now)).chain(shutdown);
         all.min_by_key(|intent| (!intent.evict, intent.deadline.unwrap_or(Timestamp::MAX)))
-    }
-
-    /// Whether the coordinator wants this boot ended, and any drain is over.
-    pub(crate) fn reboot_due(&self) -> bool {
-        let ordered =
-            self.orders.reboot.as_ref().is_some_and(|order| order.boot_id == self.boot_id);
-        ordered && !self.boot_id.is_empty() && (self.orders.drain.is_none() || self.is_drained())
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -189,7 +172,7 @@ impl Entry {
 }
 
 impl Intent {
-    pub(crate) fn policy(&self, config: &Config, started: Timestamp) -> Policy {
+    pub fn policy(&self, config: &Config, started: Timestamp) -> Policy {
         let kind = self.notice.as_ref().map(|notice| notice.kind);
         // With two minutes left, holding a pod back only delays its successor.
         let urgent = kind.is_some_and(|kind| kind.is_final() && kind != NoticeKind::AsgTerminate);
@@ -199,8 +182,8 @@ impl Intent {
             max_reserve: self.deadline.map(|deadline| deadline.duration_since(started) / 2),
             max_grace: config.drain.max_grace_period.map(|period| period.0),
             respect_do_not_disrupt: !urgent,
-            respect_budgets: true,
             started: Some(started),
+            ..Policy::default()
         }
     }
 }

@@ -1,4 +1,4 @@
-use drover_protocol::{DrainOrder, LifecycleHook, NoticeKind::*, RebootOrder};
+use drover_protocol::{LifecycleHook, NoticeKind::*};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -246,20 +246,6 @@ fn hooks_of_other_owners_are_left_alone() {
         hook_steps(&state, &config("lifecycle.hook_names = ['warm']"), 0),
         [HookStep::Complete]
     );
-}
-
-#[test]
-fn an_ordered_reboot_waits_for_the_drain_and_happens_once() {
-    let (mut state, config) = (booted(), Config::default());
-    state.orders = NodeOrders {
-        drain: Some(DrainOrder { reason: "repair".into(), deadline: None }),
-        reboot: Some(RebootOrder { boot_id: "first".into() }),
-    };
-    assert!(!state.reboot_due());
-    respond(&mut state, &config, 0);
-    assert!(state.reboot_due());
-    state.boot("second", None, at(60));
-    assert!(!state.reboot_due() && drains(&mut state, &config, 60));
 }
 
 proptest! {

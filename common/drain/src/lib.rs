@@ -57,6 +57,11 @@ impl Drainer {
         Ok(Self { client: config.try_into()? })
     }
 
+    /// For a client that does not retry.
+    pub fn with_client(client: kube::Client) -> Self {
+        Self { client }
+    }
+
     pub fn client(&self) -> &kube::Client {
         &self.client
     }

@@ -7,6 +7,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// The annotations and labels that keep a pod in place. The planner reads the same.
+const PROTECTIONS: [(&str, &str); 4] = [
+    (DO_NOT_DISRUPT, "true"),
+    ("drover.dev/do-not-disrupt", "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("spotinst.io/restrict-scale-down", "true"),
+];
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// `system-cluster-critical`. Such pods serve the others, so they leave last.
@@ -39,6 +46,8 @@ pub struct Policy {
     /// When the drain began. A pod made since then that tolerates the cordon is left alone, as
     /// its successor would land here too.
     pub started: Option<Timestamp>,
+    /// The key of the taint that keeps pods off the node.
+    pub cordon: &'static str,
 }
 
 impl Default for Policy {
@@ -50,6 +59,7 @@ impl Default for Policy {
             respect_do_not_disrupt: true,
             respect_budgets: true,
             started: None,
+            cordon: UNSCHEDULABLE,
         }
     }
 }
@@ -84,7 +94,7 @@ impl fmt::Display for Hold {
         match self {
             Self::Refused(why) => write!(f, "could not be evicted: {why}"),
             Self::Budget(why) => write!(f, "is held by a PodDisruptionBudget: {why}"),
-            Self::DoNotDisrupt => write!(f, "is annotated {DO_NOT_DISRUPT}"),
+            Self::DoNotDisrupt => write!(f, "is marked do-not-disrupt"),
             Self::Terminating => write!(f, "is shutting down"),
             Self::OthersFirst => write!(f, "is critical, and leaves after the other pods"),
         }
@@ -181,20 +191,24 @@ fn must_leave(pod: &Pod, policy: &Policy, now: Timestamp) -> bool {
     let created = pod.creation_timestamp().map(|created| created.0.as_second());
     let arrived_since =
         created.zip(policy.started).is_some_and(|(at, start)| at >= start.as_second());
-    !(finished || comes_back || stuck || (arrived_since && tolerates_cordon(pod)))
+    !(finished || comes_back || stuck || (arrived_since && tolerates(pod, policy.cordon)))
 }
 
-fn tolerates_cordon(pod: &Pod) -> bool {
+fn tolerates(pod: &Pod, taint: &str) -> bool {
     let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
     tolerations.any(|toleration| {
-        matches!(toleration.key.as_deref(), None | Some("" | UNSCHEDULABLE))
+        toleration.key.as_deref().is_none_or(|key| key.is_empty() || key == taint)
             && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
     })
 }
 
-/// The annotation is `true`, or a duration counted from the pod's start.
+/// Karpenter's mark can also be a duration, counted from the pod's start.
 fn is_protected(pod: &Pod, now: Timestamp) -> bool {
-    let Some(value) = pod.annotations().get(DO_NOT_DISRUPT) else {
+    let mark = |key: &str| pod.annotations().get(key).or_else(|| pod.labels().get(key));
+    if PROTECTIONS.iter().any(|(key, value)| mark(key).is_some_and(|it| it == value)) {
+        return true;
+    }
+    let Some(value) = mark(DO_NOT_DISRUPT) else {
         return false;
     };
     let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
@@ -202,7 +216,7 @@ fn is_protected(pod: &Pod, now: Timestamp) -> bool {
     let period = value
         .parse::<Span>()
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    value == "true" || period.is_ok_and(|period| age < period)
+    period.is_ok_and(|period| age < period)
 }
 
 fn priority(pod: &Pod) -> i32 {

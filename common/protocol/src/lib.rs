@@ -16,7 +16,7 @@ pub use frame::{ExchangeError, MAX_FRAME, answer, ask, read_request};
 pub use id::{InstanceId, InvalidInstanceId};
 pub use message::{
     AgentReply, AgentRequest, AgentStatus, CoordinatorReply, CoordinatorRequest, Disposition,
-    DrainOrder, DrainPhase, DrainStatus, NodeOrders, Orders, RebootOrder,
+    DrainPhase, DrainStatus, Orders,
 };
 pub use notice::{LifecycleHook, Notice, NoticeKind};
 

@@ -144,31 +144,4 @@ pub struct Orders {
     /// Grows with every change. Streams overtake each other, so an older one is ignored.
     pub generation: u64,
     pub read_queue: bool,
-    /// Absent while a new coordinator has yet to decide; the agent keeps what it had.
-    pub node: Option<NodeOrders>,
-}
-
-/// What the coordinator wants done to the node. Taking an order out calls it off.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeOrders {
-    pub drain: Option<DrainOrder>,
-    /// Waits for `drain`, if there is one.
-    pub reboot: Option<RebootOrder>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct DrainOrder {
-    pub reason: String,
-    /// Without one, disruption budgets and do-not-disrupt can hold the drain for ever.
-    #[serde(default)]
-    pub deadline: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RebootOrder {
-    /// The boot to end, from the agent's report. The order means nothing to a later one, so it cannot loop.
-    pub boot_id: String,
 }

@@ -19,8 +19,10 @@ pub enum ConditionStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
+    /// What the condition is about.
     #[serde(rename = "type")]
     pub kind: String,
+    /// Whether it holds.
     pub status: ConditionStatus,
     /// One word in CamelCase, for programs.
     pub reason: String,

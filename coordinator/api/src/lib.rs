@@ -13,6 +13,8 @@ pub mod condition;
 pub mod disruption;
 pub mod duration;
 pub mod fleet;
+#[cfg(test)]
+mod fuzz;
 pub mod labels;
 pub mod nodeclaim;
 pub mod nodeclass;

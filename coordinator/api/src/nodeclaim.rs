@@ -60,7 +60,9 @@ pub const INITIALIZED: &str = "Initialized";
     "message": "a claim cannot change; delete it to have its node replaced"
 }]))]
 pub struct NodeClaimSpec {
+    /// The pool that it belongs to.
     pub node_pool: String,
+    /// The class that it is built from.
     pub node_class: String,
     pub capacity_type: CapacityType,
     /// What EC2 may choose from, best first.
@@ -72,6 +74,7 @@ pub struct NodeClaimSpec {
     /// The node's labels, apart from those that follow from the offering that EC2 chooses.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// Annotations for its Node.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -112,6 +115,7 @@ pub struct Origin {
     pub settings: String,
     /// The class's revision: its settings, and what its selectors resolved to.
     pub class_revision: String,
+    /// The ids of its security groups.
     #[serde(default)]
     pub security_groups: Vec<String>,
 }
@@ -143,7 +147,9 @@ pub enum CapacityType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Offering {
+    /// The instance type.
     pub instance_type: String,
+    /// The availability zone.
     pub zone: String,
     /// In US dollars, when the launch was planned.
     pub price_per_hour: f64,
@@ -161,19 +167,25 @@ pub struct NodeClaimStatus {
     /// until its result is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<FleetRequest>,
+    /// Its instance, once launched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<String>,
+    /// The type that EC2 chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_type: Option<String>,
+    /// The zone that EC2 chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// The image that the instance booted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
+    /// The instance's subnet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subnet_id: Option<String>,
     /// In US dollars, when the launch was planned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price_per_hour: Option<f64>,
+    /// Its Node, once that has joined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
     /// As the node reports it.
@@ -223,6 +235,7 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
+    /// What AWS has announced.
     pub kind: NoticeKind,
     /// Tells one maintenance event from another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -249,6 +262,7 @@ pub enum NoticeKind {
 pub struct Explanation {
     /// One word in CamelCase.
     pub reason: String,
+    /// The same, for people.
     pub message: String,
 }
 

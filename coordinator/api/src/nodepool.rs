@@ -138,8 +138,10 @@ pub struct Headroom {
 /// What every node of the pool has in common.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeTemplate {
+    /// Labels and annotations for its nodes.
     #[serde(default)]
     pub metadata: NodeMetadata,
+    /// How its nodes are built and which instances they may be.
     pub spec: NodeTemplateSpec,
 }
 
@@ -186,6 +188,7 @@ pub struct NodeClassRef {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == 'EC2NodeClass'", "message": "set kind to EC2NodeClass"}]))]
     pub kind: Option<String>,
+    /// The EC2NodeClass's name.
     #[schemars(length(min = 1))]
     pub name: String,
 }

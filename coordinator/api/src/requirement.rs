@@ -23,9 +23,12 @@ use serde::{Deserialize, Serialize};
     }
 ]))]
 pub struct Requirement {
+    /// A node label.
     #[schemars(length(min = 1, max = 317))]
     pub key: String,
+    /// How the label's value is compared with `values`.
     pub operator: Operator,
+    /// None for `Exists` and `DoesNotExist`, and one whole number for a comparison.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(length(max = 63)))]
     pub values: Vec<String>,

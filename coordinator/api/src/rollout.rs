@@ -64,10 +64,14 @@ pub enum OnFailure {
 /// A copy of a node class, as it resolved when it built nodes that worked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProvenClass {
+    /// A hash of all in it that matters to a node.
     pub revision: String,
+    /// The class's name.
     pub name: String,
+    /// Its spec at the time.
     #[schemars(schema_with = "any_object")]
     pub spec: EC2NodeClassSpec,
+    /// What its selectors resolved to.
     #[schemars(schema_with = "any_object")]
     pub status: EC2NodeClassStatus,
 }
@@ -136,6 +140,7 @@ pub enum DesiredState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeRolloutStatus {
+    /// Where the roll stands.
     pub phase: RolloutPhase,
     /// What it is doing or waiting for, or why it ended.
     pub message: String,
@@ -152,7 +157,9 @@ pub struct NodeRolloutStatus {
     pub failure: Option<String>,
     /// The `spec.attempt` that this status is about.
     pub attempt: u32,
+    /// How many it has replaced.
     pub replaced: u32,
+    /// How many nodes it has yet to replace.
     pub remaining: u32,
     /// How many batches have begun.
     pub batches: u32,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 pub struct Taint {
+    /// The taint's key.
     #[schemars(
         length(max = 317),
         regex(
@@ -17,9 +18,11 @@ pub struct Taint {
         )
     )]
     pub key: String,
+    /// The taint's value.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(regex(pattern = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"))]
     pub value: String,
+    /// What it does to pods that do not tolerate it.
     pub effect: TaintEffect,
 }
 

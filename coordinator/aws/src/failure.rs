@@ -107,11 +107,13 @@ impl Refusal {
             | "ReservationCapacityExceeded"
             | "SpotMaxPriceTooLow" => Kind::NoCapacity,
             code if code.starts_with("InvalidCapacityReservation") => Kind::NoCapacity,
-            "Unsupported" => Kind::NotOffered,
+            // Both codes are also given for a setting that is wrong in every zone.
+            "Unsupported" | "InvalidFleetConfiguration" if mentions("availability zone") => {
+                Kind::NotOffered
+            }
             "InsufficientFreeAddressesInSubnet" | "InsufficientCidrBlocks" => Kind::SubnetFull,
-            "VcpuLimitExceeded" => Kind::FamilyQuota,
-            "MaxSpotInstanceCountExceeded"
-            | "MaxFleetCountExceeded"
+            "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" => Kind::FamilyQuota,
+            "MaxFleetCountExceeded"
             | "InstanceLimitExceeded"
             | "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => Kind::PurchaseQuota,
             // UnauthorizedOperation is not here: a policy can deny one class its role, image or tags.
@@ -266,10 +268,10 @@ mod tests {
     fn each_code_rules_out_what_it_is_about_and_no_more() {
         for (code, expected) in [
             ("InsufficientInstanceCapacity", "spot m5.large in a"),
-            ("Unsupported", "spot m5.large in a"),
+            ("Unsupported", "class web"),
             ("InsufficientFreeAddressesInSubnet", "zone a of class web"),
             ("VcpuLimitExceeded", "spot capacity of the standard families"),
-            ("MaxSpotInstanceCountExceeded", "spot capacity"),
+            ("MaxSpotInstanceCountExceeded", "spot capacity of the standard families"),
             ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "spot capacity"),
             ("UnauthorizedOperation", "class web"),
             ("InvalidAMIID.NotFound", "class web"),
@@ -287,7 +289,18 @@ mod tests {
     fn an_error_that_names_no_offering_is_about_them_all() {
         assert_eq!(outages(&[refusal("UnfulfillableCapacity", None)], 0).len(), 3);
         assert_eq!(outages(&[refusal("VcpuLimitExceeded", None)], 0).len(), 2);
-        assert_eq!(outages(&[refusal("MaxSpotInstanceCountExceeded", None)], 1), ["spot capacity"]);
+        assert_eq!(outages(&[refusal("MaxFleetCountExceeded", None)], 1), ["spot capacity"]);
+    }
+
+    #[test]
+    fn a_type_that_a_zone_lacks_is_set_aside_under_either_code() {
+        for code in ["Unsupported", "InvalidFleetConfiguration"] {
+            let message =
+                "Your requested instance type is not supported in your requested Availability Zone"
+                    .to_owned();
+            let lacking = Refusal { message, ..refusal(code, Some(("m5.large", "a"))) };
+            assert_eq!(outages(&[lacking], 0), ["spot m5.large in a"]);
+        }
     }
 
     #[test]

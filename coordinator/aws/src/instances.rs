@@ -28,7 +28,6 @@ pub enum InstanceState {
 
 /// An instance as EC2 lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Instance {
     pub id: String,
     pub state: InstanceState,
@@ -53,7 +52,6 @@ pub struct Instance {
 
 /// What an agent's proof of identity is checked against.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Identity {
     pub instance: Instance,
     pub account: String,
@@ -65,7 +63,6 @@ pub struct Identity {
 
 /// What EC2 says is about to happen to an instance.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Notices {
     /// None if EC2 does not list it.
     pub state: Option<InstanceState>,
@@ -77,7 +74,6 @@ pub struct Notices {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ScheduledEvent {
     /// Such as `instance-retirement` or `system-reboot`.
     pub code: String,

@@ -1,6 +1,6 @@
 //! The coordinator's end of the link to its agents.
 //!
-//! It enrols agents, keeps what each last said, gives them their orders, and carries notices from
+//! It enrols agents, keeps what each last said, chooses who reads the queue, and carries notices from
 //! whoever read them off the queue to the instance they concern. It knows nothing of EC2 or
 //! Kubernetes: what it needs of them it asks of a [`Coordinator`].
 //!
@@ -24,9 +24,7 @@ use std::{
 };
 
 pub use authority::{Authority, AuthorityError};
-use drover_protocol::{
-    AgentStatus, Disposition, InstanceId, NodeOrders, Notice, enrolment::Sts, transport,
-};
+use drover_protocol::{AgentStatus, Disposition, InstanceId, Notice, enrolment::Sts, transport};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -169,12 +167,6 @@ impl<C: Coordinator> Endpoint<C> {
     /// Changes when an agent comes, goes or says something new; not on a heartbeat.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.roster().changes()
-    }
-
-    /// Replaces the orders of all nodes, connected or not: one that is left out has none. Only
-    /// differences are sent. Until the first call, agents keep the orders that they had.
-    pub fn set_orders(&self, orders: BTreeMap<InstanceId, NodeOrders>) {
-        self.0.roster().set_orders(orders);
     }
 
     /// Takes a notice that the coordinator itself read from the queue, and so needs no

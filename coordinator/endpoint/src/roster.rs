@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use drover_protocol::{AgentStatus, InstanceId, NodeOrders, Orders};
+use drover_protocol::{AgentStatus, InstanceId, Orders};
 use jiff::Timestamp;
 use quinn::Connection;
 use tokio::sync::watch;
@@ -11,8 +11,6 @@ use crate::{Agent, listen::hang_up};
 
 pub(crate) struct Roster {
     members: BTreeMap<InstanceId, Member>,
-    /// `None` until the coordinator has first decided.
-    node_orders: Option<BTreeMap<InstanceId, NodeOrders>>,
     queue_readers: usize,
     changes: watch::Sender<()>,
 }
@@ -25,12 +23,7 @@ struct Member {
 
 impl Roster {
     pub(crate) fn new(queue_readers: usize) -> Self {
-        Self {
-            members: BTreeMap::new(),
-            node_orders: None,
-            queue_readers,
-            changes: watch::Sender::new(()),
-        }
+        Self { members: BTreeMap::new(), queue_readers, changes: watch::Sender::new(()) }
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
@@ -55,9 +48,7 @@ impl Roster {
         instance: InstanceId,
         connection: Connection,
     ) -> watch::Receiver<Orders> {
-        let node =
-            self.node_orders.as_ref().map(|all| all.get(&instance).cloned().unwrap_or_default());
-        let mut first = Orders { generation: 1, read_queue: false, node };
+        let mut first = Orders { generation: 1, read_queue: false };
         let mut said = None;
         if let Some(old) = self.members.remove(&instance) {
             hang_up(&old.connection, "another connection speaks for this instance");
@@ -96,14 +87,6 @@ impl Roster {
         if before != Some(status) {
             self.changes.send_replace(());
         }
-    }
-
-    pub(crate) fn set_orders(&mut self, all: BTreeMap<InstanceId, NodeOrders>) {
-        for (instance, member) in &self.members {
-            member
-                .order(|orders| orders.node = Some(all.get(instance).cloned().unwrap_or_default()));
-        }
-        self.node_orders = Some(all);
     }
 
     fn member(&mut self, instance: &InstanceId, connection: &Connection) -> Option<&mut Member> {

@@ -6,8 +6,8 @@ use axum::{
     routing::post,
 };
 use drover_protocol::{
-    AgentReply, AgentRequest, CoordinatorReply, CoordinatorRequest, DrainOrder, NoticeKind, Orders,
-    answer, ask,
+    AgentReply, AgentRequest, CoordinatorReply, CoordinatorRequest, NoticeKind, Orders, answer,
+    ask,
     enrolment::{self, Proof},
     read_request,
     transport::Identity,
@@ -286,22 +286,6 @@ async fn a_few_agents_read_the_queue_and_one_that_leaves_is_replaced() {
     agents[0].connection.close(0u32.into(), b"");
     agents[4].orders_when(|orders| orders.read_queue).await;
     assert_eq!(rig.readers(), ["i-a", "i-c", "i-d"]);
-}
-
-#[tokio::test]
-async fn orders_are_left_open_until_decided_and_reach_an_agent_that_connects_later() {
-    let rig = Rig::start().await;
-    let mut early = rig.agent("i-early").await;
-    let first = early.orders_when(|orders| orders.generation > 0).await;
-    assert_eq!(first.node, None);
-    let drain = NodeOrders {
-        drain: Some(DrainOrder { reason: "repair".into(), deadline: None }),
-        reboot: None,
-    };
-    rig.endpoint.set_orders([("i-late".parse().unwrap(), drain.clone())].into());
-    let second = early.orders_when(|orders| orders.node == Some(NodeOrders::default())).await;
-    assert!(second.generation > first.generation);
-    rig.agent("i-late").await.orders_when(|orders| orders.node.as_ref() == Some(&drain)).await;
 }
 
 #[tokio::test]

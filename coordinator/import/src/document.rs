@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Vi
 use serde::forward_to_deserialize_any;
 
 use crate::remark::{Remark, found, suggestion};
-use crate::tree::{Node, Origin, Value, join};
+use crate::tree::{Node, Origin, Value};
 
 /// One object of a file.
 #[derive(Clone, Debug)]
@@ -28,19 +28,9 @@ impl Document {
 
     /// The whole object. Unknown fields are skipped, unless one looks like a slip for a known one.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Remark> {
-        self.decode_node("", &self.0)
-    }
-
-    /// The value at a dotted path. A missing one decodes as null does: to `None`, or as empty.
-    pub fn decode_at<T: DeserializeOwned>(&self, path: &str) -> Result<T, Remark> {
-        self.decode_node(path, self.0.get(path).unwrap_or(&Node::default()))
-    }
-
-    fn decode_node<T: DeserializeOwned>(&self, path: &str, node: &Node) -> Result<T, Remark> {
-        serde_path_to_error::deserialize(Reader(node)).map_err(|error| {
-            let inner = error.path().to_string();
-            let field = if inner == "." { path.to_owned() } else { join(path, &inner) };
-            self.fault(&field, error.inner())
+        serde_path_to_error::deserialize(Reader(&self.0)).map_err(|error| {
+            let path = error.path().to_string();
+            self.fault(if path == "." { "" } else { &path }, error.inner())
         })
     }
 

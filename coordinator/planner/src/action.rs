@@ -58,6 +58,7 @@ pub enum Action {
     /// A `voluntary` drain evicts nothing if a fresh look finds a pod that it has to respect.
     Drain {
         node: String,
+        since: Option<Timestamp>,
         deadline: Option<Timestamp>,
         voluntary: Option<Force>,
     },

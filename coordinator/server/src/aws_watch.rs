@@ -10,7 +10,6 @@ use drover_api::{EC2NodeClass, NodeClaim};
 use drover_planner::snapshot::{Instance, InstanceListing, InstanceState};
 use drover_planner::warm::WarmInstance;
 use futures::future::join_all;
-use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
@@ -68,14 +67,14 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
         sleep(GLANCE).await;
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
-    coordinator.cloud.sweep_launch_templates(in_use, Timestamp::now()).await?;
+    coordinator.cloud.sweep_launch_templates(&in_use, coordinator.now()).await?;
     Ok(())
 }
 
 async fn follow_instances(coordinator: &Coordinator) {
     let is_ending = |claim: &Arc<NodeClaim>| claim.state().phase == Phase::Terminating;
     loop {
-        let (asked_at, asked) = (Timestamp::now(), Instant::now());
+        let (asked_at, asked) = (coordinator.now(), Instant::now());
         match coordinator.cloud.instances().await {
             Ok(instances) => {
                 let warm = instances.iter().filter_map(listed_as_warm).collect();
@@ -166,7 +165,7 @@ async fn follow_classes(coordinator: &Coordinator) {
 }
 
 async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> {
-    let status = Some(coordinator.cloud.resolve_class(class, Timestamp::now()).await);
+    let status = Some(coordinator.cloud.resolve_class(class, coordinator.now()).await);
     if status == class.status {
         return Ok(());
     }

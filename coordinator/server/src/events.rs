@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use drover_dashboard::Dashboard;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 const QUEUE: usize = 1024;
 /// The API server keeps an Event for an hour, so what is still true is told again within that.
 const RETELL_AFTER: Duration = Duration::from_secs(30 * 60);
-/// The API server refuses a longer note.
+/// The API server refuses a longer note, or a longer name for who reports it.
 const NOTE_BYTES: usize = 1024;
+const INSTANCE_BYTES: usize = 128;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -55,8 +57,8 @@ impl Events {
         dashboard: Dashboard,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, receiver) = mpsc::channel(QUEUE);
-        let reporter =
-            Reporter { controller: "drover".to_owned(), instance: Some(identity.to_owned()) };
+        let instance = Some(identity[..identity.floor_char_boundary(INSTANCE_BYTES)].to_owned());
+        let reporter = Reporter { controller: "drover".to_owned(), instance };
         (
             Self { queue, told: Mutex::default(), dashboard },
             write_all(Recorder::new(client, reporter), receiver),

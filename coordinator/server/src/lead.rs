@@ -1,6 +1,8 @@
 //! Starts everything that only the leader does, and runs until one part of it fails.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use aws_config::SdkConfig;
@@ -9,19 +11,23 @@ use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_endpoint::Endpoint;
 use drover_interruption::{queue::Queue, sdk};
+use drover_planner::repair::AgentHealth;
 use drover_planner::snapshot::Observer;
+use drover_planner::{Snapshot, plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
-use tokio::task::JoinSet;
+use tokio::task::spawn_blocking;
 
 use crate::agents::{Agents, QueueReader};
-use crate::aws_watch::watch_aws;
-use crate::events::Events;
-use crate::executor::Terminator;
 use crate::flags::Run;
-use crate::store::{Store, watch_cluster};
-use crate::{Coordinator, authority, round, service};
+use crate::health::agent_health;
+use crate::store::Store;
+use crate::{Coordinator, Surroundings, authority, service};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a quiet watch lasts.
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What a coordinator sets up before it leads, so that a mistake shows at once and not at failover.
 pub struct Clients {
@@ -36,9 +42,12 @@ pub struct Clients {
 impl Clients {
     pub async fn connect(flags: &Run) -> Result<Self> {
         let aws = sdk::load().await;
-        let config = kube::Config::infer()
+        let mut config = kube::Config::infer()
             .await
             .context("cannot find the cluster; set KUBECONFIG, or run in a pod")?;
+        // Without these, a list on a connection that has died would wait for ever.
+        (config.connect_timeout, config.read_timeout) = (Some(CONNECT_TIMEOUT), Some(READ_TIMEOUT));
+        config.reset_reader_on_write = true;
         let kube = Client::try_from(config.clone())?;
         let system = Api::<Namespace>::all(kube.clone()).get("kube-system").await;
         let system = system.with_context(|| {
@@ -72,14 +81,12 @@ pub async fn lead(
     dashboard: Dashboard,
 ) -> Result<()> {
     let Clients { kube, drainer, aws, cloud, token_prefix, agent_address } = clients;
-    store.update(|state| {
-        state.observer = Observer {
-            since: Timestamp::now(),
-            token_prefix,
-            start_timeout: flags.start_timeout,
-            seeks_savings: false,
-        }
-    });
+    let observer = Observer {
+        since: Timestamp::now(),
+        token_prefix,
+        start_timeout: flags.start_timeout,
+        seeks_savings: false,
+    };
     let authority =
         authority::load_or_create(kube.clone(), &flags.namespace, &flags.cluster_name).await?;
     let agent_settings = AgentSettings {
@@ -87,27 +94,20 @@ pub async fn lead(
         ca: authority.certificate_pem().to_owned(),
         queue_url: flags.queue_url.clone(),
     };
-    let (events, write_events) = Events::new(kube.clone(), identity, dashboard.clone());
-    let (terminator, make_terminations) = Terminator::new(cloud.clone());
-    let coordinator = Arc::new(Coordinator {
-        kube,
-        drainer,
-        cloud,
-        store,
-        events,
-        dashboard,
-        terminator,
-        agent_settings,
-        warm_lock: tokio::sync::Mutex::default(),
-    });
+    let (cloud, clock) = (Arc::new(cloud), Arc::new(Timestamp::now));
+    let surroundings =
+        Surroundings { kube, drainer, cloud, clock, store, dashboard, agent_settings };
+    let (coordinator, mut tasks) = Coordinator::start(identity, observer, surroundings);
 
+    // No agent can be admitted before this, and a fleet's refused handshakes would only delay it.
+    while !coordinator.store.read().claims.is_current() {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     let sts = sdk::sts(&aws).context("AWS has no region; set AWS_REGION")?;
     let settings =
         drover_endpoint::Settings::new(flags.agent_listen, flags.cluster_name.clone(), sts);
     let endpoint = Endpoint::bind(settings, authority, Agents(Arc::clone(&coordinator)))?;
 
-    let mut tasks = JoinSet::new();
-    let shared = || Arc::clone(&coordinator);
     if let Some(pod) = flags.pod.clone() {
         tasks.spawn(service::attract_agents(
             coordinator.kube.clone(),
@@ -115,23 +115,30 @@ pub async fn lead(
             pod,
         ));
     }
-    tasks.spawn(write_events);
-    tasks.spawn(make_terminations);
-    let (for_cluster, for_aws, for_agents) = (shared(), shared(), shared());
-    tasks.spawn(async move { watch_cluster(&for_cluster).await });
-    tasks.spawn(async move { watch_aws(&for_aws).await });
+    let store = Arc::clone(&coordinator.store);
     let mut changes = endpoint.changes();
     tasks.spawn(async move {
         while changes.changed().await.is_ok() {
-            for_agents.store.wake();
+            store.wake();
         }
     });
     if let Some(url) = flags.queue_url.clone().filter(|url| !url.contains("{instance_id}")) {
         let (queue, reader) = (Queue::new(&aws, url), QueueReader(endpoint.clone()));
         tasks.spawn(async move { queue.read(&reader).await });
     }
+    let decide = |mut snapshot: Snapshot, now| {
+        snapshot.agents = health_of_agents(&endpoint);
+        async move { Ok(spawn_blocking(move || (plan(&snapshot, now), snapshot)).await?) }
+    };
     tokio::select! {
-        outcome = round::run(shared(), endpoint) => outcome,
+        outcome = coordinator.run_rounds(decide) => outcome,
         Some(ended) = tasks.join_next() => ended.context("a task failed").and_then(|()| bail!("a task ended early")),
     }
+}
+
+fn health_of_agents(endpoint: &Endpoint<Agents>) -> BTreeMap<String, Arc<AgentHealth>> {
+    let agents = endpoint.agents().into_iter();
+    agents
+        .map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status.report))))
+        .collect()
 }

@@ -4,20 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_api::nodeclaim::Phase;
-use drover_endpoint::Endpoint;
+
 use drover_planner::gather::Gathering;
 use drover_planner::provision::{Provisioning, Purpose};
-use drover_planner::{Plan, Snapshot, plan};
+use drover_planner::{Plan, Snapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Coordinator;
-use crate::agents::Agents;
+
 use crate::events::Note;
 use crate::executor::Executor;
-use crate::health::agent_health;
 
 /// Changes that come closer together than this share a round.
 const LEAST_GAP: Duration = Duration::from_millis(100);
@@ -30,62 +29,57 @@ const REST_FACTOR: u32 = 3;
 const SEARCH_GAP: Duration = Duration::from_secs(10);
 const SEARCH_REST_FACTOR: u32 = 10;
 
-pub async fn run(coordinator: Arc<Coordinator>, endpoint: Endpoint<Agents>) -> anyhow::Result<()> {
-    let mut executor = Executor::new(Arc::clone(&coordinator));
-    let mut gathering = Gathering::default();
-    let mut next_search = Instant::now();
-    loop {
-        executor.collect_finished();
-        let (began, now) = (Instant::now(), Timestamp::now());
-        let Some((mut snapshot, last_arrival)) = observe(&coordinator, &endpoint, now) else {
-            sleep(LEAST_GAP).await;
-            continue;
-        };
-        let seeks_savings = began >= next_search;
-        snapshot.observer.seeks_savings = seeks_savings;
-        let planning = tokio::task::spawn_blocking(move || (plan(&snapshot, now), snapshot));
-        let (plan, snapshot) = planning.await?;
-        crate::metrics::round_planned(&snapshot, &plan.provisioning, began.elapsed(), now);
-        let mut rested = Instant::now() + LEAST_GAP;
-        if seeks_savings {
-            next_search = Instant::now() + SEARCH_GAP.max(began.elapsed() * SEARCH_REST_FACTOR);
-        } else {
-            rested = rested.max(Instant::now() + began.elapsed() * REST_FACTOR);
-        }
-        let mut gap = if is_settled(&plan, &snapshot) { SETTLED_GAP } else { BUSY_GAP };
+impl Coordinator {
+    /// `decide` adds what the agents have reported to the snapshot, and plans.
+    pub async fn run_rounds<F: Future<Output = anyhow::Result<(Plan, Snapshot)>>>(
+        self: Arc<Self>,
+        decide: impl Fn(Snapshot, Timestamp) -> F,
+    ) -> anyhow::Result<()> {
+        let mut executor = Executor::new(Arc::clone(&self));
+        let mut gathering = Gathering::default();
+        let mut next_search = Instant::now();
+        loop {
+            executor.collect_finished();
+            let (began, now) = (Instant::now(), self.now());
+            let Some((mut snapshot, last_arrival)) = self.observe(now) else {
+                sleep(LEAST_GAP).await;
+                continue;
+            };
+            let seeks_savings = began >= next_search;
+            snapshot.observer.seeks_savings = seeks_savings;
+            let (plan, snapshot) = decide(snapshot, now).await?;
+            crate::metrics::round_planned(&snapshot, &plan.provisioning, began.elapsed(), now);
+            let mut rested = Instant::now() + LEAST_GAP;
+            if seeks_savings {
+                next_search = Instant::now() + SEARCH_GAP.max(began.elapsed() * SEARCH_REST_FACTOR);
+            } else {
+                rested = rested.max(Instant::now() + began.elapsed() * REST_FACTOR);
+            }
+            let mut gap = if is_settled(&plan, &snapshot) { SETTLED_GAP } else { BUSY_GAP };
 
-        let Plan { provisioning, claims, actions } = plan;
-        executor.start(actions);
-        match gathering.hold(&provisioning.launches, last_arrival, now) {
-            Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
-            // Awaited, because the pods look unprovided for until their claims are stored.
-            None => coordinator.create_claims(claims, &snapshot).await,
-        }
-        explain(&coordinator, &provisioning, &snapshot);
-        coordinator.dashboard.show(snapshot, provisioning, now);
+            let Plan { provisioning, claims, actions } = plan;
+            executor.start(actions);
+            match gathering.hold(&provisioning.launches, last_arrival, now) {
+                Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
+                // Awaited, because the pods look unprovided for until their claims are stored.
+                None => self.create_claims(claims, &snapshot).await,
+            }
+            explain(&self, &provisioning, &snapshot);
+            self.dashboard.show(snapshot, provisioning, now);
 
-        tokio::select! {
-            () = coordinator.store.changed() => {}
-            () = sleep_until(began + gap) => {}
+            tokio::select! {
+                biased;
+                () = self.store.changed() => {}
+                () = sleep_until(began + gap) => {}
+            }
+            sleep_until(rested).await;
         }
-        sleep_until(rested).await;
     }
-}
 
-fn observe(
-    coordinator: &Coordinator,
-    endpoint: &Endpoint<Agents>,
-    now: Timestamp,
-) -> Option<(Snapshot, Timestamp)> {
-    let agents = endpoint.agents().into_iter();
-    let agents = agents
-        .map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status.report))))
-        .collect();
-    let state = coordinator.store.read();
-    state
-        .lacking(now)
-        .is_none()
-        .then(|| (Snapshot { agents, ..state.snapshot(now) }, state.last_arrival))
+    fn observe(&self, now: Timestamp) -> Option<(Snapshot, Timestamp)> {
+        let state = self.store.read();
+        state.lacking(now).is_none().then(|| (state.snapshot(now), state.last_arrival))
+    }
 }
 
 fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {

@@ -141,9 +141,11 @@ fn problems(gpu: &Gpu) -> Vec<(Reason, String)> {
             reason::FABRIC_FAILED,
             &format!("it could not join the NVLink fabric (NVML error {})", fabric.status),
         );
-        // Four fields of two bits each: 0 is not supported, 1 a fault, 2 fine.
+        // Four fields of two bits each: 0 is not supported, 1 a fault, 2 fine. In the next
+        // four bits, values from 2 up are ways to be configured wrongly.
         let degraded = fabric.completed
-            && [0, 2, 4, 6].iter().any(|shift| fabric.health_mask >> shift & 3 == 1);
+            && ([0, 2, 4, 6].iter().any(|shift| fabric.health_mask >> shift & 3 == 1)
+                || fabric.health_mask >> 8 & 15 >= 2);
         check(
             degraded,
             reason::FABRIC_DEGRADED,

@@ -90,9 +90,11 @@ fn mig(device: &Device) -> Result<Option<Vec<String>>, NvmlError> {
 }
 
 fn nvlinks(device: &Device) -> Option<NvLinks> {
-    let states: Vec<_> = (0..NVML_NVLINK_MAX_LINKS)
-        .filter_map(|link| device.link_wrapper_for(link).is_active().ok())
-        .collect();
+    let states = (0..NVML_NVLINK_MAX_LINKS).map(|link| device.link_wrapper_for(link).is_active());
+    let present =
+        states.filter(|it| !matches!(it, Err(NvmlError::NotSupported | NvmlError::InvalidArg)));
+    // A link that cannot be asked must not be counted as down.
+    let states: Vec<_> = present.collect::<Result<_, _>>().ok()?;
     let counters = [
         NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
         NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,

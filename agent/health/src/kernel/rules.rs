@@ -238,6 +238,24 @@ mod tests {
         }
     }
 
+    #[test]
+    fn fuzz_kernel_records() {
+        let lines = [
+            "NVRM: Xid (PCI:0008:01:00): 149, pid=7, name=a, NETIR_LINK_EVT  Fatal   XC0 i0 Link 08",
+            r"NVRM: The NVIDIA GPU 0000:53:00.0\x0aNVRM: fallen off the bus and is not responding to commands.",
+            "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up",
+            "NEURON_HW_ERR=HBM_UNCORRECTABLE_ERROR nd-id=3",
+            "INFO: task docker:20744 blocked for more than 120 seconds.",
+        ];
+        drover_fuzz::fuzz(3000, &lines.map(|line| format!("3,812,5000123,-;{line}\n")), |bytes| {
+            let mut found = Vec::new();
+            let mut reader = crate::kernel::reader::Reader::new(bytes);
+            reader.read(1000, |record| found.extend(built_in(&record.text))).unwrap();
+            assert!(found.iter().all(|sign| !sign.message.contains(char::is_control)));
+            !found.is_empty()
+        });
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
         #[test]

@@ -56,6 +56,19 @@ fn do_not_disrupt_holds_for_ever_or_until_the_last_moment() {
 }
 
 #[test]
+fn every_tools_mark_holds_a_pod_as_an_annotation_or_a_label() {
+    for (key, value) in PROTECTIONS {
+        let pods =
+            ["annotations", "labels"].map(|place| pod(json!({place: {key: value}}), json!({})));
+        assert_eq!(
+            steps(&pods, &Policy::default(), 0),
+            vec![Step::Wait(Hold::DoNotDisrupt); 2],
+            "{key}"
+        );
+    }
+}
+
+#[test]
 fn do_not_disrupt_for_a_duration_runs_out() {
     let pods = [pod(json!({"annotations": {DO_NOT_DISRUPT: "1h30m"}}), json!({}))];
     assert_eq!(steps(&pods, &Policy::default(), 5399), [Step::Wait(Hold::DoNotDisrupt)]);

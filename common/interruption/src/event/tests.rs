@@ -133,3 +133,24 @@ fn every_date_format_that_aws_uses_is_read() {
     }
     assert_eq!(parse_time(""), None);
 }
+
+#[test]
+fn fuzz_events() {
+    let hook = json!({"LifecycleHookName": "h", "AutoScalingGroupName": "g", "EC2InstanceId": "i-0a", "LifecycleActionToken": "t", "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"});
+    let events = [
+        spot("terminate"),
+        health("upcoming", json!([{"entityValue": "i-0a"}, {"entityValue": "i-0b"}])),
+        envelope(
+            "aws.ec2",
+            "EC2 Instance State-change Notification",
+            json!({"instance-id": "i-0a", "state": "stopping"}),
+        ),
+        json!({"Type": "Notification", "Message": hook.to_string()}),
+    ];
+    drover_fuzz::fuzz(3000, &events.map(|it| it.to_string()), |body| {
+        let notices = parse_event(&String::from_utf8_lossy(body)).unwrap_or_default();
+        // The journal and the wire must be able to carry whatever is read.
+        assert_eq!(serde_json::from_value::<Vec<Notice>>(json!(notices)).unwrap(), notices);
+        !notices.is_empty()
+    });
+}

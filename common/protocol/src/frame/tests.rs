@@ -46,14 +46,9 @@ fn a_relay_and_its_reply_keep_their_bytes() {
 
 #[test]
 fn orders_keep_their_bytes() {
-    let node = NodeOrders {
-        drain: Some(DrainOrder { reason: "repair".into(), deadline: None }),
-        reboot: Some(RebootOrder { boot_id: "b1".into() }),
-    };
     assert_golden(
-        CoordinatorRequest::Orders(Orders { generation: 7, read_queue: true, node: Some(node) }),
-        b"\xa4\x64type\x66orders\x6ageneration\x07\x69readQueue\xf5\x64node\xa2\
-          \x65drain\xa2\x66reason\x66repair\x68deadline\xf6\x66reboot\xa1\x66bootId\x62b1",
+        CoordinatorRequest::Orders(Orders { generation: 7, read_queue: true }),
+        b"\xa3\x64type\x66orders\x6ageneration\x07\x69readQueue\xf5",
     );
 }
 
@@ -103,6 +98,66 @@ fn an_oversized_frame_is_refused_from_its_length_alone() {
 fn deep_nesting_is_malformed_and_does_not_overflow_the_stack() {
     let body = [b"\xa2\x64type\x66status\x61x".as_slice(), &[0x81; 100_000], &[0]].concat();
     assert!(matches!(decode::<AgentRequest>(&body), Err(ExchangeError::Malformed(_))));
+}
+
+/// One of each message of version 0.1, with every field set: a line each, its type and its frame in hex.
+const RELEASED: &str = include_str!("../../tests/frozen/frames.txt");
+
+fn released() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
+    let lines = RELEASED.lines().map(|line| line.split_once(' ').unwrap());
+    lines.map(|(kind, frame)| (kind, hex::decode(frame).unwrap()))
+}
+
+/// What the second library reads in the frame, after it has been through the type.
+fn through<T: Serialize + DeserializeOwned>(frame: &[u8]) -> Option<ciborium::Value> {
+    let message: T = block_on(read(&mut &*frame)).ok()?;
+    Some(ciborium::from_reader(&encode(&message).ok()?[4..]).unwrap())
+}
+
+/// A later version may add fields.
+fn includes(whole: &ciborium::Value, part: &ciborium::Value) -> bool {
+    use ciborium::Value::{Array, Map};
+    match (whole, part) {
+        (Map(whole), Map(part)) => part
+            .iter()
+            .all(|(key, old)| whole.iter().any(|(it, new)| it == key && includes(new, old))),
+        (Array(whole), Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(new, old)| includes(new, old))
+        }
+        _ => whole == part,
+    }
+}
+
+#[test]
+fn every_released_message_is_read_and_written_whole() {
+    for (kind, frame) in released() {
+        let written = match kind {
+            "AgentRequest" => through::<AgentRequest>(&frame),
+            "AgentReply" => through::<AgentReply>(&frame),
+            "CoordinatorRequest" => through::<CoordinatorRequest>(&frame),
+            _ => through::<CoordinatorReply>(&frame),
+        };
+        let frozen = ciborium::from_reader(&frame[4..]).unwrap();
+        assert!(
+            written.as_ref().is_some_and(|it| includes(it, &frozen)),
+            "{frozen:?} became {written:?}"
+        );
+    }
+}
+
+#[test]
+fn fuzz_frames() {
+    let bodies: Vec<_> = released().map(|(_, frame)| frame[4..].to_vec()).collect();
+    drover_fuzz::fuzz(3000, &bodies, |body| {
+        let frame = [&(body.len() as u32).to_be_bytes(), body].concat();
+        let readers = [
+            through::<AgentRequest>,
+            through::<AgentReply>,
+            through::<CoordinatorRequest>,
+            through::<CoordinatorReply>,
+        ];
+        readers.iter().filter_map(|read| read(&frame)).count() > 0
+    });
 }
 
 proptest! {

@@ -84,6 +84,7 @@ pub(super) async fn spot(api: &Api) -> Result<Spot, Error> {
         .ec2
         .describe_spot_price_history()
         .product_descriptions("Linux/UNIX")
+        .product_descriptions("Linux/UNIX (Amazon VPC)")
         .start_time(SystemTime::now().into())
         .max_results(PAGE);
     let send = |token| request.clone().set_next_token(token).send();

@@ -1,7 +1,9 @@
 //! The capacity reservations and the placement group of a class.
 
+use aws_sdk_ec2::types::CapacityReservationInstancePlatform as Platform;
 use aws_sdk_ec2::types::{self as ec2, CapacityReservationTenancy, CapacityReservationType};
 use drover_api::condition::stored_time;
+use drover_api::nodeclass::AmiFamily;
 use drover_api::nodeclass::{
     CapacityReservation, CapacityReservationSelectorTerm, EC2NodeClassSpec, InstanceMatchCriteria,
     PlacementGroup,
@@ -15,6 +17,8 @@ use crate::api::{PAGE, filter, tag, timestamp};
 /// EC2 starts to terminate the instances of a Capacity Block 30 minutes before it ends, and a
 /// node launched shortly before that would do no work.
 const BLOCK_CLOSES: SignedDuration = SignedDuration::from_mins(40);
+/// For an UltraServer it starts 60 minutes before.
+const ULTRA_SERVER_CLOSES: SignedDuration = SignedDuration::from_mins(70);
 
 impl Cloud {
     /// Finding none is no fault: reservations end, and their pools then use other capacity.
@@ -41,8 +45,7 @@ impl Cloud {
             })
             .await?;
         let selected = active.iter().filter(|it| terms.iter().any(|term| selects(term, it)));
-        let mut found: Vec<_> =
-            selected.filter_map(|it| read(it, spec.family().is_windows(), now)).collect();
+        let mut found: Vec<_> = selected.filter_map(|it| read(it, spec.family(), now)).collect();
         found.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(found)
     }
@@ -109,15 +112,20 @@ fn matches(pattern: &str, text: &str) -> bool {
 /// None for a reservation that drover's launches cannot use.
 fn read(
     it: &ec2::CapacityReservation,
-    windows: bool,
+    family: AmiFamily,
     now: Timestamp,
 ) -> Option<CapacityReservation> {
     let capacity_block = it.reservation_type == Some(CapacityReservationType::CapacityBlock);
     let end = timestamp(it.end_date());
-    let closing = capacity_block && end.is_some_and(|end| now.duration_until(end) < BLOCK_CLOSES);
-    let other_system = it
-        .instance_platform()
-        .is_some_and(|platform| platform.as_str().starts_with("Windows") != windows);
+    let is_ultra_server = it.instance_type().is_some_and(|name| name.contains("-gb"));
+    let closes = if is_ultra_server { ULTRA_SERVER_CLOSES } else { BLOCK_CLOSES };
+    let closing = capacity_block && end.is_some_and(|end| now.duration_until(end) < closes);
+    // The platform must be the image's own: RHEL's, say, does not do for Amazon Linux.
+    let other_system = it.instance_platform().is_some_and(|platform| match family {
+        AmiFamily::Custom => false,
+        _ if family.is_windows() => *platform != Platform::Windows,
+        _ => *platform != Platform::LinuxUnix,
+    });
     if closing
         || other_system
         || it.tenancy == Some(CapacityReservationTenancy::Dedicated)
@@ -178,12 +186,24 @@ mod tests {
     }
 
     #[test]
+    fn a_reservation_for_another_platform_is_left_out() {
+        let suits = |platform: &str| {
+            let reservation = reservation().instance_platform(platform.into()).build();
+            read(&reservation, AmiFamily::Bottlerocket, Timestamp::UNIX_EPOCH).is_some()
+        };
+        assert_eq!(
+            ["Linux/UNIX", "Red Hat Enterprise Linux", "Windows"].map(suits),
+            [true, false, false]
+        );
+    }
+
+    #[test]
     fn a_capacity_block_is_given_up_before_ec2_empties_it() {
         let block = reservation()
             .reservation_type("capacity-block".into())
             .end_date(DateTime::from_secs(3600))
             .build();
-        let at = |second| read(&block, false, Timestamp::from_second(second).unwrap());
+        let at = |second| read(&block, AmiFamily::Custom, Timestamp::from_second(second).unwrap());
         assert!(at(0).unwrap().capacity_block);
         assert_eq!(at(1500), None);
     }

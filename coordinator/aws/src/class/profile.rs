@@ -89,10 +89,15 @@ impl Cloud {
         let request =
             api.iam.add_role_to_instance_profile().instance_profile_name(&name).role_name(role);
         match api.call("iam:AddRoleToInstanceProfile", request.send()).await {
-            Err(error) if error.code() == Some("NoSuchEntity") => wrong(
-                "RoleNotFound",
-                format!("IAM has no role {role:?}; create it, or correct the name"),
-            ),
+            // What is missing can also be the profile that was made a moment ago.
+            Err(error)
+                if error.code() == Some("NoSuchEntity") && !error.to_string().contains(&name) =>
+            {
+                wrong(
+                    "RoleNotFound",
+                    format!("IAM has no role {role:?}; create it, or correct the name"),
+                )
+            }
             // The limit is one role, so another class with this role has just added it.
             Err(error) if error.code() != Some("LimitExceeded") => Err(error.into()),
             _ => Ok(name),

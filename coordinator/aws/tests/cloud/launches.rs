@@ -102,7 +102,7 @@ async fn a_partial_fill_gives_its_instances_and_what_ran_out() {
 }
 
 #[tokio::test]
-async fn a_spot_quota_sets_all_spot_aside_and_a_full_subnet_its_zone() {
+async fn a_spot_quota_sets_its_families_aside_and_a_full_subnet_its_zone() {
     let (aws, cloud) = start().await;
     let class = resolve(&cloud, json!({})).await;
     aws.set_quota(CapacityType::Spot, 10);
@@ -112,7 +112,10 @@ async fn a_spot_quota_sets_all_spot_aside_and_a_full_subnet_its_zone() {
     }
     .launch(&cloud, &class)
     .await;
-    assert_eq!((fleet.instances.len(), outages(&fleet)), (5, vec!["spot capacity".to_owned()]));
+    assert_eq!(
+        (fleet.instances.len(), outages(&fleet)),
+        (5, vec!["spot capacity of the standard families".to_owned()])
+    );
     aws.fill_subnet("us-east-1b");
     let fleet = order(1, &[("m5.large", 'b'), ("c5.large", 'b'), ("m5.large", 'c')])
         .launch(&cloud, &class)

@@ -1,6 +1,7 @@
 //! Files go in as text, and the tests read what `drover import` would print.
 
 mod checks;
+mod fuzz;
 mod karpenter;
 mod kops;
 mod ocean;

@@ -132,10 +132,15 @@ fn other_objects_are_taken_out_of_lists_and_decode_by_their_types() {
         replicas: Option<u32>,
         cpu: String,
     }
+    #[derive(Deserialize)]
+    struct Object {
+        spec: Spec,
+    }
     let list = "kind: List\napiVersion: v1\nitems:\n- apiVersion: apps/v1\n  kind: Deployment\n  spec:\n    cpu: 0.50\n    replicas: '3'\n";
     let decode = |text: &str| {
         read_all(&[("a.yaml", text)]).others[0]
-            .decode_at::<Spec>("spec")
+            .decode::<Object>()
+            .map(|it| it.spec)
             .map_err(|it| it.to_string())
     };
     assert_eq!(decode(list), Ok(Spec { replicas: Some(3), cpu: "0.50".into() }));

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use drover_api::labels::{DO_NOT_DISRUPT, RESTRICT_SCALE_DOWN, SAFE_TO_EVICT};
-use jiff::{SignedDuration, Timestamp};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -80,7 +80,7 @@ impl DoNotDisrupt {
         }
     }
 
-    /// Reads the spellings of Karpenter, cluster-autoscaler and Spot Ocean.
+    /// Reads the spellings of drover, Karpenter, cluster-autoscaler and Spot Ocean.
     pub(super) fn read(metadata: &ObjectMeta, started: Option<Timestamp>) -> Self {
         let find = |key: &str| {
             let mut maps = [&metadata.annotations, &metadata.labels].into_iter().flatten();
@@ -88,13 +88,18 @@ impl DoNotDisrupt {
         };
         let karpenter = find(DO_NOT_DISRUPT);
         if karpenter == Some("true")
+            || find("drover.dev/do-not-disrupt") == Some("true")
             || find(SAFE_TO_EVICT) == Some("false")
             || find("cluster-autoscaler.kubernetes.io/scale-down-disabled") == Some("true")
             || find(RESTRICT_SCALE_DOWN) == Some("true")
         {
             return Self::Always;
         }
-        match (karpenter.and_then(|it| it.parse::<SignedDuration>().ok()), started) {
+        let span = karpenter.and_then(|it| it.parse::<Span>().ok());
+        match (
+            span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()).ok()),
+            started,
+        ) {
             (None, _) => Self::No,
             (Some(span), Some(start)) => start.checked_add(span).map_or(Self::Always, Self::Until),
             // The span has not begun to run.

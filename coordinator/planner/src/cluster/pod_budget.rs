@@ -1,6 +1,6 @@
 //! PodDisruptionBudgets.
 
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{Pod, Selector};
@@ -14,7 +14,7 @@ pub struct PodBudget {
     pub(crate) selector: Option<Selector>,
     /// Whether a pod that is ready could be evicted now.
     pub allows_eviction: bool,
-    /// Whether a pod that is not ready can always be evicted.
+    /// Whether a pod that is not ready could be evicted now.
     pub frees_unready: bool,
 }
 
@@ -34,7 +34,12 @@ impl From<&PodDisruptionBudget> for PodBudget {
             selector: spec.and_then(|it| it.selector.as_ref()).map(Selector::read),
             allows_eviction: budget.status.as_ref().is_some_and(|it| it.disruptions_allowed > 0),
             frees_unready: spec.and_then(|it| it.unhealthy_pod_eviction_policy.as_deref())
-                == Some("AlwaysAllow"),
+                == Some("AlwaysAllow")
+                || budget.status.as_ref().is_some_and(is_met),
         }
     }
+}
+
+fn is_met(status: &PodDisruptionBudgetStatus) -> bool {
+    status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy
 }

@@ -176,7 +176,7 @@ impl Drain<'_> {
                 .wait(WaitingOn::Surge(full_name(first)));
         }
         let voluntary = self.order.map(|(_, force)| *force);
-        step.act(Action::Drain { node, deadline, voluntary })
+        step.act(Action::Drain { node, since: Some(self.departure.since.0), deadline, voluntary })
             .wait(WaitingOn::Pods { drainer: "the coordinator", pod })
     }
 

@@ -83,6 +83,14 @@ impl<'a> Fleet<'a> {
             {
                 Sighting::Unknown
             }
+            // It has left its warm pool, and the listing has its new tags before its new state.
+            Some(it)
+                if it.state == InstanceState::Stopped
+                    && listing.asked_at < LISTING_LAG.after(launched_by)
+                    && self.node_of(instance).is_some_and(|node| node.ready) =>
+            {
+                Sighting::Unknown
+            }
             Some(instance) => Sighting::Seen(instance.state),
             None if listing.asked_at >= LISTING_LAG.after(launched_by) => Sighting::Missing,
             None => Sighting::Unknown,

@@ -50,7 +50,7 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
         if !has_taint(node, labels::LEAVING_TAINT) {
             Action::Close { node: node.name.clone() }
         } else if fleet.pods_on(Some(node)).iter().any(|pod| vacated.is_held_by(pod, now)) {
-            Action::Drain { node: node.name.clone(), deadline: None, voluntary: None }
+            Action::Drain { node: node.name.clone(), since: None, deadline: None, voluntary: None }
         } else {
             terminate(Some(vacated))
         }

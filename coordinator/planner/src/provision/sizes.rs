@@ -5,10 +5,9 @@
 //! planner wary of types that it has not seen, so a wrong formula costs one launch, not one a type.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use drover_api::NodeClaim;
 use drover_api::nodeclass::EC2NodeClassSpec;
-use drover_api::{EC2NodeClass, NodeClaim};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::fingerprint;
@@ -68,14 +67,6 @@ impl ObservedSizes {
             self.0.entry(build.to_owned()).or_default().insert(instance_type.to_owned(), size);
         }
         is_news
-    }
-
-    /// Drops what no longer applies to any of these classes. Returns whether there was any.
-    pub fn retain_for(&mut self, classes: &[Arc<EC2NodeClass>]) -> bool {
-        let builds: Vec<_> = classes.iter().map(|class| build_of(&class.spec)).collect();
-        let before = self.0.len();
-        self.0.retain(|build, _| builds.contains(build));
-        self.0.len() < before
     }
 }
 

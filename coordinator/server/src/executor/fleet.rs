@@ -11,12 +11,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use drover_api::fleet::FleetRequest;
 use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
 use drover_aws::{Failure, Fleet, Launch, Launched};
 use drover_planner::disruption::class_to_launch;
+use drover_planner::outage::Scope;
 use drover_planner::reason;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -148,13 +149,18 @@ impl Coordinator {
             return Ok(Fleet { instances, failures: Vec::new() });
         }
         let again = self.cloud.create_fleet(request).await?;
+        // A call that is refused for its credentials says nothing of the one that it repeats.
+        if let Some(failure) = again.failures.iter().find(|it| it.outage == Some(Scope::Everything))
+        {
+            bail!("{failure}");
+        }
         instances.retain(|listed| again.instances.iter().all(|returned| returned.id != listed.id));
         instances.extend(again.instances);
         Ok(Fleet { instances, failures: again.failures })
     }
 
     pub(super) fn note_outages(&self, failures: &[Failure]) {
-        let now = Timestamp::now();
+        let now = self.now();
         self.store.update(|state| {
             for failure in failures {
                 if let Some(scope) = &failure.outage {
@@ -173,7 +179,7 @@ impl Coordinator {
         instance: Option<&Launched>,
         failures: &[Failure],
     ) -> Result<()> {
-        let now = Timestamp::now();
+        let now = self.now();
         let why = failures.first().map_or(
             "EC2 launched too few instances and gave no reason".to_owned(),
             Failure::to_string,

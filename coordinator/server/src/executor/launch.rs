@@ -9,7 +9,6 @@ use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
 
@@ -53,7 +52,7 @@ impl Coordinator {
     async fn create_claim(&self, claim: NodeClaim) {
         let pool = &claim.spec.node_pool;
         // An earlier write for this pool has failed, and the rest would wait just as long.
-        if self.store.read().backoff.holds(&Scope::Pool(pool.clone()), Timestamp::now()) {
+        if self.store.read().backoff.holds(&Scope::Pool(pool.clone()), self.now()) {
             return;
         }
         let reply = tokio::time::timeout(
@@ -65,10 +64,13 @@ impl Coordinator {
             Ok(claim) => {
                 self.store.update(|state| state.wrote_claim(&claim));
                 let pods: u32 = claim.spec.planned_pods.values().sum();
-                let message = format!(
-                    "pool {pool} needs a new {} node, with room for {pods} pods",
-                    claim.spec.capacity_type
-                );
+                let room = match pods {
+                    0 => String::new(),
+                    1 => ", with room for 1 pod".to_owned(),
+                    _ => format!(", with room for {pods} pods"),
+                };
+                let message =
+                    format!("pool {pool} needs a new {} node{room}", claim.spec.capacity_type);
                 self.events.announce(claim.object_ref(&()), Note::normal("Planned", message));
             }
             Err(error) => {
@@ -79,7 +81,7 @@ impl Coordinator {
                         Scope::Pool(pool.clone()),
                         cause,
                         AFTER_FAILED_WRITE,
-                        Timestamp::now(),
+                        self.now(),
                     )
                 });
             }

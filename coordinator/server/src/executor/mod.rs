@@ -7,6 +7,7 @@ mod claims;
 mod fleet;
 mod launch;
 mod nodes;
+mod pods;
 mod reboot;
 mod rollouts;
 mod terminate;
@@ -177,7 +178,9 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
         Action::Close { node } => c.close(&node).await,
         Action::Reopen { node } => c.reopen(&node).await,
-        Action::Drain { node, deadline, voluntary } => c.drain(&node, deadline, voluntary).await,
+        Action::Drain { node, since, deadline, voluntary } => {
+            c.drain(&node, since, deadline, voluntary).await
+        }
         Action::Surge { namespace, deployment, node } => {
             c.surge(&namespace, &deployment, &node).await
         }

@@ -5,7 +5,6 @@ use drover_api::condition::stored_time;
 use drover_api::repair::Reboot;
 use drover_planner::action::Vacated;
 use drover_planner::repair::is_reboot;
-use jiff::Timestamp;
 use kube::Resource;
 
 use crate::Coordinator;
@@ -43,7 +42,7 @@ impl Coordinator {
                 .tell(claim.object_ref(&()), Note::warning("RebootFailed", error.to_string()));
             return Err(error.into());
         }
-        let reboot = Reboot { at: stored_time(Timestamp::now()), boot_id: boot_id.to_owned() };
+        let reboot = Reboot { at: stored_time(self.now()), boot_id: boot_id.to_owned() };
         self.update_status(name, |status| status.last_reboot = Some(reboot.clone())).await?;
         self.events.announce(
             claim.object_ref(&()),

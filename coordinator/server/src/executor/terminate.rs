@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::NodeClaim;
-use drover_aws::Cloud;
+
 use drover_planner::action::Vacated;
 use drover_planner::snapshot::InstanceState;
 use kube::Resource;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Coordinator;
 use crate::events::Note;
+use crate::{Cloud, Coordinator};
 
 const QUEUE: usize = 256;
 /// The actions of one round come within this, and share a call.
@@ -24,7 +24,7 @@ pub struct Terminator(mpsc::Sender<Request>);
 
 impl Terminator {
     /// Returns the future that makes the calls, too.
-    pub fn new(cloud: Cloud) -> (Self, impl Future<Output = ()>) {
+    pub fn new(cloud: Arc<dyn Cloud>) -> (Self, impl Future<Output = ()>) {
         let (sender, mut queue) = mpsc::channel::<Request>(QUEUE);
         let serve = async move {
             while let Some(first) = queue.recv().await {

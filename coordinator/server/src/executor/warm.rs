@@ -13,7 +13,6 @@ use drover_planner::outage::Scope;
 use drover_planner::snapshot::{Instance, InstanceState};
 use drover_planner::warm::{Fill, WarmAction, WarmInstance, candidates};
 use drover_planner::{Snapshot, reason};
-use jiff::Timestamp;
 use kube::Resource;
 use kube::api::ListParams;
 
@@ -60,7 +59,7 @@ impl Coordinator {
         };
         let _only_one = self.warm_lock.lock().await;
         let claims = self.claims_of_pool(&pool).await?;
-        let snapshot = Snapshot { claims, ..self.store.read().snapshot(Timestamp::now()) };
+        let snapshot = Snapshot { claims, ..self.store.read().snapshot(self.now()) };
         // The claims of one launch have the same offerings.
         let warm = open.first().map(|claim| candidates(claim, &snapshot)).unwrap_or_default();
         let cold = open.split_off(warm.len().min(open.len()));
@@ -162,7 +161,7 @@ impl Coordinator {
                 Instance {
                     state: InstanceState::Up,
                     launch_token: fill.token.clone(),
-                    launched_at: Timestamp::now(),
+                    launched_at: self.now(),
                 },
             );
         });
@@ -187,7 +186,7 @@ impl Coordinator {
 
     async fn give_up_on(&self, instance: &str, code: &str, error: &Error) -> Result<()> {
         let Some(claim) = self.store.read().claim_of(instance).cloned() else { return Ok(()) };
-        let (status, now) = (claim.state().clone(), Timestamp::now());
+        let (status, now) = (claim.state().clone(), self.now());
         if let ("InsufficientInstanceCapacity", Some(instance_type), Some(zone)) =
             (code, status.instance_type, status.zone)
         {

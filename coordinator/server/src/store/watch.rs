@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
 };
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, ObjectMeta};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -23,11 +23,14 @@ use crate::Coordinator;
 use crate::events::Note;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly.
-const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(3);
+/// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly. This
+/// outlasts an attempt to connect.
+const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(7);
+/// A watch is renewed this often, which bounds how long one can be dead without a word.
+const WATCH_SECONDS: u32 = 60;
 
 pub async fn watch_cluster(coordinator: &Coordinator) {
-    let all = watcher::Config::default;
+    let all = || watcher::Config::default().timeout(WATCH_SECONDS);
     // Finished pods take no room, and a cluster can hold very many.
     let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
     let c = coordinator;
@@ -50,7 +53,12 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
             |state| &mut state.claims,
             |state, claim| readable(c, claim).map(|claim| take_claim(state, claim))
         ),
-        follow(c, unfinished, |state| &mut state.pods, |state, pod| Some(take_pod(state, pod))),
+        follow(
+            c,
+            unfinished,
+            |state| &mut state.pods,
+            |state, pod| Some(take_pod(state, pod, c.now()))
+        ),
         follow(
             c,
             all(),
@@ -83,9 +91,10 @@ async fn follow<K, V>(
         match event {
             Ok(Event::Init) => table(&mut store.read()).begin_listing(),
             Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
-            Ok(Event::Delete(object)) => {
-                store.update(|state| table(state).observe_deletion(object.meta()))
-            }
+            Ok(Event::Delete(object)) => store.update(|state| {
+                note_if_pod_left(state, object.meta(), coordinator.now());
+                table(state).observe_deletion(object.meta())
+            }),
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let state = &mut store.read();
                 if convert(state, &object)
@@ -101,7 +110,7 @@ async fn follow<K, V>(
                     "cannot watch {}, so nothing is decided until that works: {error}",
                     K::plural(&())
                 );
-                let until = DISTRUST_FOR.after(Timestamp::now());
+                let until = DISTRUST_FOR.after(coordinator.now());
                 store.update(|state| (state.blind_until, state.observer.since) = (until, until));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -157,14 +166,14 @@ fn take_claim(state: &mut State, claim: &NodeClaim) -> NodeClaim {
     claim
 }
 
-fn take_pod(state: &mut State, object: &core::Pod) -> cluster::Pod {
+fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::Pod {
     let pod = state.interner.pod(object);
     let old =
         state.pods.get(&object.metadata).map(|old| (old.node.is_some(), old.deleting.is_some()));
     let has_moved =
         old != Some((pod.node.is_some(), pod.deleting.is_some())) && state.pods.is_current();
     if let Some(node) = pod.node.clone().filter(|_| has_moved && pod.is_workload()) {
-        note_pod_change(state, node);
+        note_pod_change(state, node, now);
     }
     let is_news = state
         .pods
@@ -172,13 +181,22 @@ fn take_pod(state: &mut State, object: &core::Pod) -> cluster::Pod {
         .map_or(pod.node.is_none(), |old| old.unschedulable != pod.unschedulable);
     // While the scheduler is still placing a burst, it is too early to say what will be left over.
     if is_news && pod.is_workload() {
-        state.last_arrival = Timestamp::now();
+        state.last_arrival = now;
     }
     pod
 }
 
-fn note_pod_change(state: &mut State, node: String) {
-    if state.last_pod_change.insert(node, Timestamp::now()).is_none() {
+/// A pod that finishes drops out of the watch without ever being marked for deletion.
+fn note_if_pod_left(state: &mut State, gone: &ObjectMeta, now: Timestamp) {
+    let pod = state.pods.get(gone).filter(|pod| gone.uid.as_ref() == Some(&pod.uid));
+    let pod = pod.filter(|pod| pod.is_workload() && pod.deleting.is_none());
+    if let Some(node) = pod.and_then(|pod| pod.node.clone()) {
+        note_pod_change(state, node, now);
+    }
+}
+
+fn note_pod_change(state: &mut State, node: String, now: Timestamp) {
+    if state.last_pod_change.insert(node, now).is_none() {
         state.last_pod_change.retain(|node, _| state.nodes.named(node).is_some());
     }
 }

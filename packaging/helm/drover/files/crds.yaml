@@ -348,6 +348,7 @@ spec:
                 properties:
                   metadata:
                     default: {}
+                    description: Labels and annotations for its nodes.
                     properties:
                       annotations:
                         additionalProperties:
@@ -361,6 +362,7 @@ spec:
                         type: object
                     type: object
                   spec:
+                    description: How its nodes are built and which instances they may be.
                     properties:
                       expireAfter:
                         description: |-
@@ -386,6 +388,7 @@ spec:
                             - message: set kind to EC2NodeClass
                               rule: self == 'EC2NodeClass'
                           name:
+                            description: The EC2NodeClass's name.
                             minLength: 1
                             type: string
                         required:
@@ -400,6 +403,7 @@ spec:
                           description: A condition on one node label.
                           properties:
                             key:
+                              description: A node label.
                               maxLength: 317
                               minLength: 1
                               type: string
@@ -413,6 +417,7 @@ spec:
                               nullable: true
                               type: integer
                             operator:
+                              description: How the label's value is compared with `values`.
                               enum:
                               - In
                               - NotIn
@@ -424,6 +429,7 @@ spec:
                               - Lte
                               type: string
                             values:
+                              description: None for `Exists` and `DoesNotExist`, and one whole number for a comparison.
                               items:
                                 maxLength: 63
                                 type: string
@@ -451,17 +457,20 @@ spec:
                           description: Keeps pods that do not tolerate it off a node.
                           properties:
                             effect:
+                              description: What it does to pods that do not tolerate it.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
                               - NoExecute
                               type: string
                             key:
+                              description: The taint's key.
                               maxLength: 317
                               pattern: >-
                                 ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                               type: string
                             value:
+                              description: The taint's value.
                               pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                               type: string
                           required:
@@ -475,17 +484,20 @@ spec:
                           description: Keeps pods that do not tolerate it off a node.
                           properties:
                             effect:
+                              description: What it does to pods that do not tolerate it.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
                               - NoExecute
                               type: string
                             key:
+                              description: The taint's key.
                               maxLength: 317
                               pattern: >-
                                 ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                               type: string
                             value:
+                              description: The taint's value.
                               pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                               type: string
                           required:
@@ -580,12 +592,14 @@ spec:
                       description: One word in CamelCase, for programs.
                       type: string
                     status:
+                      description: Whether it holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
+                      description: What the condition is about.
                       type: string
                   required:
                   - lastTransitionTime
@@ -636,13 +650,17 @@ spec:
                 nullable: true
                 properties:
                   name:
+                    description: The class's name.
                     type: string
                   revision:
+                    description: A hash of all in it that matters to a node.
                     type: string
                   spec:
+                    description: Its spec at the time.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   status:
+                    description: What its selectors resolved to.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -662,13 +680,17 @@ spec:
                 nullable: true
                 properties:
                   name:
+                    description: The class's name.
                     type: string
                   revision:
+                    description: A hash of all in it that matters to a node.
                     type: string
                   spec:
+                    description: Its spec at the time.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   status:
+                    description: What its selectors resolved to.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 required:
@@ -1431,6 +1453,7 @@ spec:
                         description: A condition on one node label.
                         properties:
                           key:
+                            description: A node label.
                             maxLength: 317
                             minLength: 1
                             type: string
@@ -1444,6 +1467,7 @@ spec:
                             nullable: true
                             type: integer
                           operator:
+                            description: How the label's value is compared with `values`.
                             enum:
                             - In
                             - NotIn
@@ -1455,6 +1479,7 @@ spec:
                             - Lte
                             type: string
                           values:
+                            description: None for `Exists` and `DoesNotExist`, and one whole number for a comparison.
                             items:
                               maxLength: 63
                               type: string
@@ -1534,12 +1559,14 @@ spec:
                       description: One word in CamelCase, for programs.
                       type: string
                     status:
+                      description: Whether it holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
+                      description: What the condition is about.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1660,6 +1687,7 @@ spec:
                         description: A condition on one node label.
                         properties:
                           key:
+                            description: A node label.
                             maxLength: 317
                             minLength: 1
                             type: string
@@ -1673,6 +1701,7 @@ spec:
                             nullable: true
                             type: integer
                           operator:
+                            description: How the label's value is compared with `values`.
                             enum:
                             - In
                             - NotIn
@@ -1684,6 +1713,7 @@ spec:
                             - Lte
                             type: string
                           values:
+                            description: None for `Exists` and `DoesNotExist`, and one whole number for a comparison.
                             items:
                               maxLength: 63
                               type: string
@@ -1780,6 +1810,7 @@ spec:
               annotations:
                 additionalProperties:
                   type: string
+                description: Annotations for its Node.
                 type: object
               builtFrom:
                 description: What the node was built from, to tell when it has drifted.
@@ -1793,6 +1824,7 @@ spec:
                     type: string
                   securityGroups:
                     default: []
+                    description: The ids of its security groups.
                     items:
                       type: string
                     type: array
@@ -1836,8 +1868,10 @@ spec:
                 minLength: 1
                 type: string
               nodeClass:
+                description: The class that it is built from.
                 type: string
               nodePool:
+                description: The pool that it belongs to.
                 type: string
               offerings:
                 description: What EC2 may choose from, best first.
@@ -1845,12 +1879,14 @@ spec:
                   description: An instance type in a zone.
                   properties:
                     instanceType:
+                      description: The instance type.
                       type: string
                     pricePerHour:
                       description: In US dollars, when the launch was planned.
                       format: double
                       type: number
                     zone:
+                      description: The availability zone.
                       type: string
                   required:
                   - instanceType
@@ -1876,17 +1912,20 @@ spec:
                   description: Keeps pods that do not tolerate it off a node.
                   properties:
                     effect:
+                      description: What it does to pods that do not tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: The taint's key.
                       maxLength: 317
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     value:
+                      description: The taint's value.
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   required:
@@ -1899,17 +1938,20 @@ spec:
                   description: Keeps pods that do not tolerate it off a node.
                   properties:
                     effect:
+                      description: What it does to pods that do not tolerate it.
                       enum:
                       - NoSchedule
                       - PreferNoSchedule
                       - NoExecute
                       type: string
                     key:
+                      description: The taint's key.
                       maxLength: 317
                       pattern: >-
                         ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     value:
+                      description: The taint's value.
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   required:
@@ -1973,12 +2015,14 @@ spec:
                       description: One word in CamelCase, for programs.
                       type: string
                     status:
+                      description: Whether it holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
+                      description: What the condition is about.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2001,6 +2045,7 @@ spec:
                     nullable: true
                     type: string
                   message:
+                    description: The same, for people.
                     type: string
                   priceCeiling:
                     description: "For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour."
@@ -2121,12 +2166,15 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               imageId:
+                description: The image that the instance booted.
                 nullable: true
                 type: string
               instanceId:
+                description: Its instance, once launched.
                 nullable: true
                 type: string
               instanceType:
+                description: The type that EC2 chose.
                 nullable: true
                 type: string
               lastReboot:
@@ -2148,6 +2196,7 @@ spec:
                 - bootId
                 type: object
               nodeName:
+                description: Its Node, once that has joined.
                 nullable: true
                 type: string
               notices:
@@ -2169,6 +2218,7 @@ spec:
                       nullable: true
                       type: string
                     kind:
+                      description: What AWS has announced.
                       enum:
                       - SpotInterruption
                       - CapacityReservationInterruption
@@ -2198,6 +2248,7 @@ spec:
                 nullable: true
                 type: number
               subnetId:
+                description: The instance's subnet.
                 nullable: true
                 type: string
               waitingOn:
@@ -2205,6 +2256,7 @@ spec:
                 nullable: true
                 properties:
                   message:
+                    description: The same, for people.
                     type: string
                   reason:
                     description: One word in CamelCase.
@@ -2214,6 +2266,7 @@ spec:
                 - reason
                 type: object
               zone:
+                description: The zone that EC2 chose.
                 nullable: true
                 type: string
             type: object
@@ -2420,12 +2473,14 @@ spec:
                       description: One word in CamelCase, for programs.
                       type: string
                     status:
+                      description: Whether it holds.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
+                      description: What the condition is about.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2452,6 +2507,7 @@ spec:
                 type: string
               phase:
                 default: Pending
+                description: Where the roll stands.
                 enum:
                 - Pending
                 - Canary
@@ -2465,11 +2521,13 @@ spec:
                 type: string
               remaining:
                 default: 0
+                description: How many nodes it has yet to replace.
                 format: uint32
                 minimum: 0.0
                 type: integer
               replaced:
                 default: 0
+                description: How many it has replaced.
                 format: uint32
                 minimum: 0.0
                 type: integer

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use drover_api::NodePool;
+use drover_bench::usage::Usage;
 use drover_sandbox::{Instance, Sandbox, Settings, Via, wait_within};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -114,29 +115,17 @@ async fn grow_and_freeze(sandbox: &Sandbox, nodes: usize) -> Result<Vec<Instance
 /// The only agent, so it also reads the queue.
 async fn at_rest(pid: u32, soak: Duration) -> Result<()> {
     sleep(soak / 6).await;
-    let (began, (cpu_before, memory_before)) = (Instant::now(), usage(pid)?);
+    let (began, before) = (Instant::now(), Usage::of(pid)?);
     sleep(soak).await;
-    let (cpu, memory) = usage(pid)?;
-    let share =
-        100.0 * cpu.saturating_sub(cpu_before).as_secs_f64() / began.elapsed().as_secs_f64();
+    let after = Usage::of(pid)?;
+    let (share, memory_before, memory) =
+        (after.percent_since(before, began.elapsed()), before.resident_mb, after.resident_mb);
     println!(
         "at rest for {soak:?} (targets: 0.2% of a core, 25 MB): {share:.3}% of a core; \
          {memory_before:.1} MB resident, then {memory:.1} MB; load {}",
         load()?
     );
     Ok(())
-}
-
-/// CPU time of all threads, past ones included, and resident megabytes.
-fn usage(pid: u32) -> Result<(Duration, f64)> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let ticks = fields.skip(11).take(4).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let resident =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-    let kibibytes: f64 = resident.context("no VmRSS")?.parse()?;
-    Ok((Duration::from_millis(ticks * 10), kibibytes * 1024.0 / 1e6))
 }
 
 fn load() -> Result<String> {

@@ -14,6 +14,7 @@ use drover_api::nodeclaim::Phase;
 use drover_api::{NodeClaim, labels};
 use drover_bench::judge;
 use drover_bench::scenario::Scenario;
+use drover_bench::usage::Usage;
 use drover_planner::catalog::Catalog;
 use drover_sandbox::{Sandbox, Settings};
 use futures::StreamExt;
@@ -155,6 +156,7 @@ async fn scale_up(
         placed.nodes,
         placed.cost
     );
+    print_usage(sandbox)?;
     Ok(ratio <= 1.10 && *deleted_again == 0)
 }
 
@@ -187,7 +189,15 @@ async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) 
         last.cost,
         made.len()
     );
+    print_usage(sandbox)?;
     Ok(took <= LIMIT && ratio <= 1.15 && *deleted_again == 0)
+}
+
+fn print_usage(sandbox: &Sandbox) -> Result<()> {
+    let Usage { cpu, peak_mb, .. } =
+        Usage::of(sandbox.coordinator_pid().context("no coordinator")?)?;
+    println!("The coordinator so far: {cpu:.1?} of CPU time, {peak_mb:.0} MB at its peak.");
+    Ok(())
 }
 
 fn fresh_cost(sandbox: &Sandbox, documents: &[Value]) -> Result<f64> {

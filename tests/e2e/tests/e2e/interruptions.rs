@@ -1,6 +1,7 @@
 //! Each kind of interruption, from the notice to the drained node, with the real agent.
 
 mod coordinated;
+mod damage;
 mod link;
 mod scheduled;
 mod standalone;

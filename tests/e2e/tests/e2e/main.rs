@@ -3,12 +3,14 @@
 mod bad_input;
 mod cleanup;
 mod commands;
+mod crashes;
 mod disruption;
 mod explain;
 mod failover;
 mod import;
 mod interruptions;
 mod launch_faults;
+mod limits;
 mod plan;
 mod provisioning;
 mod repair;

@@ -12,7 +12,8 @@ use crate::{in_repository, output, read, tool};
 
 const TEMPLATE: &str = "packaging/cloudformation/drover.yaml";
 /// What AWS checks in the course of other calls.
-const IMPLIED: [&str; 3] = ["ec2:RunInstances", "iam:PassRole", "iam:TagInstanceProfile"];
+const IMPLIED: [&str; 4] =
+    ["ec2:RunInstances", "iam:PassRole", "iam:TagInstanceProfile", "ssm:GetParameters"];
 
 /// The source of the programs under `folder`, a file at a time, without tests or white space.
 fn sources(folder: &Path, found: &mut Vec<(String, String)>) -> Result<()> {

@@ -127,10 +127,16 @@ impl Aws {
         self.shared.fleet_replies_held.send_replace(true);
     }
 
+    /// Holds every call until the faults are cleared.
+    pub fn stop_answering(&self) {
+        self.shared.is_silent.send_replace(true);
+    }
+
     /// Ends every fault of the API. Notices that were given stand.
     pub fn clear_faults(&self) {
         self.lock().faults = Faults::default();
         self.shared.fleet_replies_held.send_replace(false);
+        self.shared.is_silent.send_replace(false);
     }
 
     pub(crate) fn is_broken(&self, image_id: &str) -> bool {

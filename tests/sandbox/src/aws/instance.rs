@@ -153,6 +153,17 @@ impl Aws {
         self.lock().instance(id).cloned()
     }
 
+    /// Adds instances like this one, with no machine behind them, and returns their ids.
+    pub fn copy_instance(&self, id: &str, copies: usize) -> Result<Vec<String>> {
+        let account = &mut *self.lock();
+        let original = Instance { user_data: String::new(), ..account.instance(id)?.clone() };
+        let ids: Vec<_> = (0..copies).map(|_| super::wire::new_id("i")).collect();
+        let copy =
+            |id: &String| Instance { id: id.clone(), node_name: id.clone(), ..original.clone() };
+        account.instances.extend(ids.iter().map(copy));
+        Ok(ids)
+    }
+
     pub fn reboot(&self, id: &str) -> Result<()> {
         let account = &mut *self.lock();
         let instance = account.instance(id)?;

@@ -76,6 +76,7 @@ struct Shared {
     url: String,
     account: Mutex<Account>,
     fleet_replies_held: watch::Sender<bool>,
+    is_silent: watch::Sender<bool>,
 }
 
 impl Aws {
@@ -99,6 +100,7 @@ impl Aws {
                 url,
                 account,
                 fleet_replies_held: watch::Sender::new(false),
+                is_silent: watch::Sender::new(false),
             }),
         };
         aws.release_images(FIRST_RELEASE, Timestamp::now() - SignedDuration::from_hours(30 * 24));

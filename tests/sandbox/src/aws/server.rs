@@ -28,6 +28,7 @@ enum Protocol {
 }
 
 pub(super) async fn handle(State(aws): State<Aws>, request: Parts, body: Bytes) -> Response {
+    let _ = aws.shared.is_silent.subscribe().wait_for(|silent| !silent).await;
     let Some(signed) = Signed::read(&request) else {
         let refusal = Refusal::new("MissingAuthenticationToken", "The request is not signed.");
         return respond(Protocol::Query, "", Err(refusal));

@@ -14,6 +14,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::runtime::conditions::{Condition, is_crd_established};
 use kube::{Api, Client};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use rcgen::KeyPair;
 
 pub use self::objects::{has_condition, is_running};
@@ -32,6 +34,7 @@ pub struct ControlPlane {
     client: Client,
     kubeconfig: PathBuf,
     processes: Vec<Process>,
+    api_server: Option<Pid>,
 }
 
 impl ControlPlane {
@@ -49,7 +52,8 @@ impl ControlPlane {
         let client = pki::connect(&admin).await?;
         let folder = Arc::new(Folder::create(parent)?);
         let kubeconfig = folder.write("kubeconfig", &admin)?;
-        let mut plane = Self { authority, folder, client, kubeconfig, processes: Vec::new() };
+        let mut plane =
+            Self { authority, folder, client, kubeconfig, processes: Vec::new(), api_server: None };
         let etcd_port = plane.start_etcd().await?;
         plane.start_api_server(port, etcd_port).await?;
         // Before the controllers: the garbage collector looks for new kinds only every 30 s.
@@ -88,6 +92,12 @@ impl ControlPlane {
         let mut command = self.program("kubectl")?;
         command.env("KUBECONFIG", &self.kubeconfig);
         Ok(command)
+    }
+
+    /// A frozen API server takes connections and answers nothing.
+    pub fn freeze_api_server(&self, frozen: bool) -> Result<()> {
+        let signal = if frozen { Signal::SIGSTOP } else { Signal::SIGCONT };
+        Ok(kill(self.api_server.context("it has not started")?, signal)?)
     }
 
     fn program(&self, name: &str) -> Result<Command> {
@@ -171,6 +181,7 @@ impl ControlPlane {
                 "--feature-gates=WatchList=false",
             ],
         )?;
+        self.api_server = self.processes.last().map(|it| Pid::from_raw(it.id().cast_signed()));
         let client = self.client();
         self.wait_until("kube-apiserver to be ready", async || {
             client.request_text(Request::get("/readyz").body(Vec::new())?).await?;

@@ -1,9 +1,6 @@
 //! The folder that stands for one instance's file system: its devices and the files of its user data.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drover_machine::{GpuFault, Machine, NeuronLayout};
@@ -12,9 +9,6 @@ use drover_planner::catalog::InstanceType;
 use super::user_data::Boot;
 
 pub(super) const AGENT_CONFIG: &str = "/etc/drover/agent.toml";
-/// `systemctl reboot` leaves a file beside itself, which [`reboot_requested`] finds.
-const SYSTEMCTL: (&str, &str) =
-    ("usr/bin/systemctl", "#!/bin/sh\ntest \"$1\" = reboot && : >\"$0.reboot\"\n");
 
 /// What is wrong with an instance's NVIDIA GPUs from the moment that it first boots.
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +28,6 @@ pub(super) fn create(
 ) -> Result<Machine> {
     let machine = Machine::new(root)?;
     machine.write("var/lib/kubelet/kubeconfig", kubeconfig)?;
-    machine.write(SYSTEMCTL.0, SYSTEMCTL.1)?;
-    fs::set_permissions(root.join(SYSTEMCTL.0), fs::Permissions::from_mode(0o755))?;
     for (path, content) in &boot.files {
         let inside = path.trim_start_matches('/');
         let plain = Path::new(inside).components().all(|part| matches!(part, Component::Normal(_)));
@@ -49,14 +41,6 @@ pub(super) fn create(
         }
     }
     Ok(machine)
-}
-
-/// Returns once something on the machine has asked for a reboot.
-pub(super) async fn reboot_requested(root: &Path) {
-    let request = root.join(SYSTEMCTL.0).with_extension("reboot");
-    while fs::remove_file(&request).is_err() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
 }
 
 fn merge(base: &mut toml::Table, over: toml::Table) {

@@ -142,11 +142,7 @@ impl Nodes {
         match self.boot(&id).await {
             Ok(Some(kubelet)) => {
                 self.console(&id, &format!("joined as {}", kubelet.node));
-                let root = self.host_root(&id);
-                tokio::select! {
-                    () = kubelet.heartbeat(|text| self.console(&id, text)) => {}
-                    () = disk::reboot_requested(&root) => drop(self.aws.reboot(&id)),
-                }
+                kubelet.heartbeat(|text| self.console(&id, text)).await;
             }
             Ok(None) => self.console(&id, "warmed up"),
             Err(error) => self.console(&id, &format!("failed to boot: {error:#}")),

@@ -155,7 +155,12 @@ impl<'a> Search<'_, 'a> {
         let mut sizes = std::iter::successors(Some(allowed.len()), |size| Some(size / 2))
             .take_while(|size| *size > 0);
         let (step, first_move) = sizes.find_map(|size| {
-            Some((allowed[..size].to_vec(), self.trial(Some(&view), &allowed[..size])?))
+            let step = &allowed[..size];
+            // That view leaves headroom out, and a step that only uses it up saves nothing.
+            if self.view.pools.iter().any(|pool| !pool.spec.headroom.is_empty()) {
+                self.trial(None, step)?;
+            }
+            Some((step.to_vec(), self.trial(Some(&view), step)?))
         })?;
         Some(Found { set, step, first_move })
     }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use drover_api::CapacityType;
 use drover_api::disruption::ConsolidationPolicy;
+use drover_api::nodeclaim::LAUNCHED;
+use drover_api::nodepool::Spell;
 
 use super::balance::{self, Unit};
 use super::candidates::Candidate;
-use super::price;
-use crate::disruption::Context;
-use crate::provision::{Launch, Provisioning, provision_without};
+use super::{PEACE, SPELL_STEP, price};
+use crate::disruption::{Context, has_pods_to_evict};
+use crate::provision::{Launch, Provisioning, Purpose, provision_without};
 use crate::snapshot::Snapshot;
 
 const USUAL_MIN_SAVING: u32 = 5;
@@ -44,6 +46,7 @@ pub(super) struct Judge<'r, 'a> {
     lacking: u64,
     /// What `balance::excess` is now, if any pool asks for a ratio.
     excess: Option<f64>,
+    last_waste: f64,
 }
 
 fn lacking(provisioning: &Provisioning) -> u64 {
@@ -51,9 +54,33 @@ fn lacking(provisioning: &Provisioning) -> u64 {
     pods.chain(provisioning.shortfalls.iter().map(|it| it.missing)).map(u64::from).sum()
 }
 
+/// The price of the dearest node that had to be launched because the last moves did not land as
+/// planned. Until pods come or go, the scheduler would do the same again, so a move must save more.
+fn last_waste(context: &Context) -> f64 {
+    let snapshot = context.snapshot;
+    let last_change = snapshot.last_pod_change.values().max();
+    let spells =
+        snapshot.pools.iter().filter_map(|it| it.status.as_ref()?.last_consolidation.as_ref());
+    let spells: Vec<_> =
+        spells.filter(|it| last_change.is_none_or(|at| *at < PEACE.after(it.until.0))).collect();
+    let unplanned = snapshot.claims.iter().filter(|claim| {
+        let launched = claim.state().conditions.true_since(LAUNCHED);
+        let is_during = |spell: &&Spell| {
+            launched.is_some_and(|at| spell.from.0 < at && at <= SPELL_STEP.after(spell.until.0))
+        };
+        claim.spec.replaces.is_empty() && spells.iter().any(is_during)
+    });
+    unplanned.map(|claim| price(claim, &snapshot.catalog)).fold(0.0, f64::max)
+}
+
 impl<'r, 'a> Judge<'r, 'a> {
     pub fn new(context: &'r Context<'a>, present: &Provisioning) -> Self {
-        let mut judge = Self { context, lacking: lacking(present), excess: None };
+        let mut judge = Self {
+            context,
+            lacking: lacking(present),
+            excess: None,
+            last_waste: last_waste(context),
+        };
         judge.excess = balance::matters(context.snapshot)
             .then(|| judge.excess_after(&[], &Provisioning::default()));
         judge
@@ -85,7 +112,7 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
         let (old_price, new_price) =
             (nodes.iter().map(|node| node.price).sum::<f64>(), outcome.cost_per_hour());
-        let saving = old_price - new_price;
+        let saving = old_price - new_price - self.spare_nodes_price(&outcome).max(self.last_waste);
         let score = saving - nodes.iter().map(|node| self.toll(node)).sum::<f64>();
         let gain = self.excess.map_or(0.0, |before| before - self.excess_after(&names, &outcome));
         let removed: f64 =
@@ -100,6 +127,17 @@ impl<'r, 'a> Judge<'r, 'a> {
             launches: outcome.launches.len(),
             restores_ratio,
         })
+    }
+
+    /// kube-scheduler gives evicted pods to the emptiest node, whatever was planned. So an empty
+    /// node that is kept for headroom will be used up, and another be launched in its place.
+    fn spare_nodes_price(&self, outcome: &Provisioning) -> f64 {
+        let Context { snapshot, fleet, .. } = self.context;
+        let claims = snapshot.claims.iter();
+        let spare =
+            claims.filter(|claim| outcome.needed.get(claim.name()) == Some(&Purpose::Headroom));
+        let empty = spare.filter(|claim| !has_pods_to_evict(&fleet.machine(claim)));
+        empty.map(|claim| price(claim, &snapshot.catalog)).sum()
     }
 
     fn permits(&self, node: &Candidate, outcome: &Provisioning) -> bool {

@@ -1,20 +1,23 @@
 //! One batch of a roll: chosen and stored, replaced, drained, baked, and only then terminated.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use drover_api::NodeClaim;
 use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::nodeclaim::{Departure, INITIALIZED, Phase};
 use drover_api::repair::NodeCount;
 use drover_api::rollout::Batch;
+use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
 use super::verdict::{Verdict, ready_pods};
-use crate::disruption::{Order, has_pods_to_evict, reason_of};
+use crate::disruption::{Context, Order, has_pods_to_evict, reason_of};
 use crate::lifecycle::WaitingOn;
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
+/// Well past the scheduler's longest back-off, which is 10 s.
+const TIME_TO_FILL: Duration = Duration::from_secs(30);
 
 impl<'a> Roll<'_, 'a> {
     fn claim(&self, name: &str) -> Option<&'a NodeClaim> {
@@ -48,12 +51,25 @@ impl<'a> Roll<'_, 'a> {
         as_drifted
     }
 
+    /// A node is empty because its pods are on their way if it has only just opened, or was launched
+    /// for one that is still leaving. Were it taken, they would get another like it, for ever.
+    fn has_had_its_pods(&self, claim: &NodeClaim) -> bool {
+        let Context { snapshot, fleet, now, .. } = &*self.context;
+        let is_awaited = |old: &Arc<NodeClaim>| {
+            old.is_leaving() && claim.spec.replaces.iter().any(|it| it == old.name())
+        };
+        claim.state().conditions.true_since(INITIALIZED).is_some_and(|opened| {
+            has_pods_to_evict(&fleet.machine(claim))
+                || (*now >= TIME_TO_FILL.after(opened) && !snapshot.claims.iter().any(is_awaited))
+        })
+    }
+
     pub(super) fn start_batch(&mut self, targets: &[&'a NodeClaim]) {
         let (surge, unavailable) = self.batch_size();
         let mut ready: Vec<_> = targets
             .iter()
             .copied()
-            .filter(|claim| claim.is_initialized() && !claim.is_leaving())
+            .filter(|claim| self.has_had_its_pods(claim) && !claim.is_leaving())
             .collect();
         // An empty node needs no replacement, and so would test nothing as the canary.
         ready.sort_by_key(|claim| !has_pods_to_evict(&self.context.fleet.machine(claim)));
@@ -117,9 +133,7 @@ impl<'a> Roll<'_, 'a> {
         }
         let count = u32::try_from(batch.old_claims().count()).unwrap_or(u32::MAX);
         if count == 0 {
-            self.status.message =
-                "the batch was called off before any node was replaced".to_owned();
-            return;
+            return self.wind_up(batch);
         }
         match self.judge(&mut batch) {
             Verdict::Failed(failure) => return self.fail(failure),
@@ -145,6 +159,20 @@ impl<'a> Roll<'_, 'a> {
         );
         self.decisions.batching.insert(self.lineage.name);
         self.status.batch = Some(batch);
+    }
+
+    /// For a batch whose old nodes have all been taken out. Pods that did move are still judged.
+    fn wind_up(&mut self, batch: Batch) {
+        match self.of_moved_pods(&batch) {
+            Some(Verdict::Failed(failure)) => self.fail(failure),
+            Some(Verdict::Pending(message)) => {
+                (self.status.message, self.status.batch) = (message, Some(batch))
+            }
+            _ => {
+                self.status.message =
+                    "the batch was called off before any node was replaced".to_owned()
+            }
+        }
     }
 
     /// `None` takes the node out of the batch, which reopens it.

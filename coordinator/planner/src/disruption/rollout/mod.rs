@@ -231,10 +231,7 @@ impl<'a> Roll<'_, 'a> {
         let revision = self.status.class_revision.clone();
         if !self.status.changes_class || self.lineage.has_started(&revision) {
             self.status.conditions.set(Condition::met(COMPLETE, self.context.now));
-            return self.end(
-                RolloutPhase::Succeeded,
-                &format!("nodes replaced: {}", self.status.replaced),
-            );
+            return self.end(RolloutPhase::Succeeded, "no node is left to replace");
         }
         match self.lineage.built_from(&revision).find_map(verdict::failure_of) {
             Some(failure) => self.fail(failure),

@@ -9,7 +9,7 @@ use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
 use crate::cluster::Pod;
-use crate::lifecycle::Machine;
+use crate::lifecycle::{Machine, full_name};
 use crate::outage::Scope;
 use crate::snapshot::Snapshot;
 use crate::{reason, repair};
@@ -97,7 +97,7 @@ impl Roll<'_, '_> {
         let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
         if let Some(trouble) = node_trouble.or_else(|| unavailable_workload(batch, snapshot)) {
             batch.healthy_since = None;
-            let patience = PATIENCE.min(snapshot.observer.start_timeout).max(bake_time);
+            let patience = self.patience();
             // A node that is still starting has a time limit of its own.
             let is_starting = new.iter().any(|machine| !machine.claim.is_initialized());
             return match now >= patience.after(drained_at.max(snapshot.observer.since))
@@ -116,15 +116,44 @@ impl Roll<'_, '_> {
         }
     }
 
+    fn patience(&self) -> Duration {
+        let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
+        PATIENCE.min(self.context.snapshot.observer.start_timeout).max(bake_time)
+    }
+
+    /// The verdict if a workload is short because a pod of it is not ready on a new node. Its
+    /// PodDisruptionBudget then holds up the drain, so this cannot wait for the drain to end.
+    pub(super) fn of_moved_pods(&self, batch: &Batch) -> Option<Verdict> {
+        let (snapshot, now) = (self.context.snapshot, self.context.now);
+        let short: Vec<_> = short_workloads(batch, snapshot).map(|(name, ..)| name).collect();
+        let new =
+            self.lineage.claims.iter().filter(|it| batch.replacements.contains_key(it.name()));
+        let ailing = new.flat_map(|claim| self.context.fleet.machine(claim).pods).filter(|pod| {
+            !pod.ready
+                && pod.deleting.is_none()
+                && short.contains(&&format!("{}/{}", pod.namespace, pod.workload))
+        });
+        let pod = ailing.min_by_key(|pod| (pod.created, &pod.name))?;
+        let trouble = format!("pod {} is not ready on a new node", full_name(pod));
+        let (patience, since) = (self.patience(), pod.created?.max(batch.started_at.0));
+        Some(match now >= patience.after(since.max(snapshot.observer.since)) {
+            true => Verdict::Failed(format!("after {patience}, {trouble}")),
+            false => Verdict::Pending(format!("waiting: {trouble}")),
+        })
+    }
+
     /// Brings the list of replacements up to date, and returns those that are still with us. One
     /// that left for a reason that says nothing of its class, such as a spot notice, is forgotten.
     fn note_replacements(&self, batch: &mut Batch) -> Vec<Machine<'_>> {
         batch.replacements.retain(|_, failure| !failure.is_empty());
         let mut present = Vec::new();
         let built = self.lineage.built_from(&self.status.class_revision);
-        for claim in built
-            .filter(|claim| claim.metadata.creation_timestamp.as_ref() >= Some(&batch.started_at))
-        {
+        // The two times are from different clocks, so they decide only for claims that name no node.
+        let is_new = |claim: &&NodeClaim| {
+            claim.spec.replaces.iter().any(|old| batch.old_claims().any(|name| name == old))
+                || claim.metadata.creation_timestamp.as_ref() >= Some(&batch.started_at)
+        };
+        for claim in built.filter(is_new).collect::<Vec<_>>() {
             let failure = failure_of(claim).or_else(|| self.fault_of(claim));
             let is_old = batch.old_claims().any(|name| name == claim.name());
             if is_old
@@ -197,16 +226,25 @@ impl Roll<'_, '_> {
         }
         let occupied =
             old.iter().find(|claim| self.context.fleet.machine(claim).is_occupied(now))?;
-        Some(Verdict::Pending(format!("draining {}", occupied.name())))
+        let failed = self.of_moved_pods(batch).filter(|it| matches!(it, Verdict::Failed(_)));
+        failed.or_else(|| Some(Verdict::Pending(format!("draining {}", occupied.name()))))
     }
 }
 
 fn unavailable_workload(batch: &Batch, snapshot: &Snapshot) -> Option<String> {
+    let (name, ready, before) = short_workloads(batch, snapshot).next()?;
+    Some(format!("workload {name} has {ready} ready pods, and had {before}"))
+}
+
+/// Each that has fewer ready pods than before the batch, with both numbers.
+fn short_workloads<'a>(
+    batch: &'a Batch,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = (&'a String, u32, u32)> {
     let counts = count(snapshot, batch.workloads.keys());
-    batch.workloads.iter().find_map(|(name, before)| {
+    batch.workloads.iter().filter_map(move |(name, before)| {
         let (ready, all) = counts.get(&name.split_once('/')?)?;
         // It may have been scaled down meanwhile.
-        (ready < before.min(all))
-            .then(|| format!("workload {name} has {ready} ready pods, and had {before}"))
+        (ready < before.min(all)).then_some((name, *ready, *before))
     })
 }

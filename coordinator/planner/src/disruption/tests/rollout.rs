@@ -263,3 +263,30 @@ fn a_lone_pod_that_asks_for_it_is_restarted_and_not_evicted() {
         !sim.evictions.is_empty() && sim.evictions.iter().all(|(what, _)| what == "restart web")
     );
 }
+
+#[test]
+fn a_canary_counts_though_the_api_servers_clock_is_behind() {
+    let mut sim = pool_of(2, json!({}));
+    sim.release(NEVER_JOINS);
+    sim.run_until("the canary is launched", |sim| launches_of(sim, NEVER_JOINS) == 1);
+    let canary = Arc::make_mut(sim.snapshot.claims.last_mut().unwrap());
+    canary.metadata.creation_timestamp.as_mut().unwrap().0 -= jiff::SignedDuration::from_secs(20);
+    sim.settle();
+    assert_eq!((launches_of(&sim, NEVER_JOINS), sim.phases()), (1, vec![Failed]));
+}
+
+#[test]
+fn pods_that_the_canary_breaks_fail_the_roll_even_if_the_drain_is_called_off() {
+    let mut sim = pool_of(2, json!({}));
+    sim.release(BREAKS_PODS);
+    sim.run_until("a pod has moved", |sim| !sim.evictions.is_empty());
+    let old = sim.rollout().state().batch.as_ref().unwrap().surged[0].clone();
+    sim.add_pods("latecomer", 1, "10m");
+    sim.edit_pods("latecomer", |pod| {
+        (pod.node, pod.do_not_disrupt) = (Some(old.clone()), DoNotDisrupt::Always);
+    });
+    sim.run_until("the roll fails", |sim| sim.phases()[0] == Failed);
+    let message = &sim.snapshot.rollouts[0].state().message;
+    assert!(message.contains("is not ready on a new node"), "{message}");
+    assert_eq!(launches_of(&sim, BREAKS_PODS), 1);
+}

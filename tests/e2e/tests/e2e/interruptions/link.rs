@@ -1,5 +1,5 @@
-//! Real agents against the real endpoint, with the test in the coordinator's place so that it can
-//! give orders and is never itself the one to read the queue.
+//! Real agents against the real endpoint, with the test in the coordinator's place so that it
+//! is never itself the one to read the queue.
 
 use std::{
     sync::{Arc, Mutex},
@@ -7,9 +7,7 @@ use std::{
 };
 
 use drover_endpoint::{Applicant, Authority, Coordinator, Endpoint, Reason};
-use drover_protocol::{
-    DrainOrder, DrainPhase, InstanceId, NodeOrders, Notice, NoticeKind, RebootOrder, enrolment::Sts,
-};
+use drover_protocol::{InstanceId, Notice, NoticeKind, enrolment::Sts};
 use drover_sandbox::{ACCOUNT, CLUSTER, NODE_ROLE, REGION, Via, free_port, holds_for};
 
 use super::*;
@@ -154,32 +152,13 @@ async fn an_agent_drains_alone_and_tells_the_coordinator_when_it_comes_back() ->
 }
 
 #[tokio::test]
-async fn orders_drain_reboot_once_and_release_a_node_whose_certificate_is_renewed_and_expires()
--> Result<()> {
+async fn a_certificate_is_renewed_and_one_that_expires_in_an_outage_is_replaced() -> Result<()> {
     let mut stage = Stage::start().await?;
     stage.settings.certificate_lifetime = Duration::from_secs(8);
     let (sandbox, endpoint) = (&stage.sandbox, stage.listen().await?);
     let node = busy_node(sandbox).await?;
     let renewed = |_: &_| sandbox.aws.calls("GetCallerIdentity").len() >= 2;
-    let boot_id = stage.status(&endpoint, &node, renewed).await?.status.report.boot_id.clone();
-    let boots = sandbox.aws.instance(&node.id)?.boots;
-
-    let orders = NodeOrders {
-        drain: Some(DrainOrder { reason: "repair".into(), deadline: None }),
-        reboot: Some(RebootOrder { boot_id: boot_id.clone() }),
-    };
-    endpoint.set_orders([(node.id.parse()?, orders)].into());
-    let back = |agent: &drover_endpoint::Agent| {
-        let drained =
-            agent.status.drain.as_ref().is_some_and(|drain| drain.phase == DrainPhase::Drained);
-        drained && ![&*boot_id, ""].contains(&&*agent.status.report.boot_id)
-    };
-    stage.status(&endpoint, &node, back).await?;
-    is_drained(sandbox, &node).await?;
-
-    endpoint.set_orders([].into());
-    becomes(sandbox, &node, false, false).await?;
-    ensure!(sandbox.aws.instance(&node.id)?.boots == boots + 1, "it did not reboot exactly once");
+    stage.status(&endpoint, &node, renewed).await?;
 
     endpoint.close().await;
     drop(endpoint);

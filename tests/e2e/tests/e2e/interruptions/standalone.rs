@@ -246,7 +246,9 @@ async fn a_reload_takes_only_a_good_config_and_a_shutdown_drains_until_the_next_
     };
     sandbox.wait_for("the reloaded agent to find its node", found_again).await?;
 
-    std::fs::write(root.join("usr/bin/systemctl"), "#!/bin/sh\necho stopping\n")?;
+    sandbox.machine(&node.id)?.write("usr/bin/systemctl", "#!/bin/sh\necho stopping\n")?;
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(root.join("usr/bin/systemctl"), executable)?;
     kill(pid, Signal::SIGTERM)?;
     is_drained(&sandbox, &node).await?;
     logs(&sandbox, &node, "stopping").await?;

@@ -190,7 +190,10 @@ impl Account {
     ) -> Result<(), Refusal> {
         if !instance_type(name).is_some_and(|kind| kind.zones.iter().any(|offered| offered == zone))
         {
-            return Err(Refusal::new("Unsupported", format!("{name} is not supported in {zone}.")));
+            return Err(Refusal::new(
+                "Unsupported",
+                format!("{name} is not supported in the Availability Zone {zone}."),
+            ));
         }
         if let Some(quota) = self.faults.vcpu_quotas.get(&capacity_type) {
             let running = self

@@ -1,0 +1,153 @@
+//! drover's node agent. It hears that its instance is about to go and drains its own node, checks
+//! the hardware, and reports to the coordinator if there is one.
+//!
+//! `state` decides, with no I/O. `watch`, `queue` and `link` feed it; `responder` and
+//! `lifecycle` carry out what it asks for; `agent` puts them together.
+
+mod agent;
+mod command;
+mod config;
+mod enrol;
+mod events;
+mod explain;
+mod health;
+mod health_node;
+mod http;
+mod imds;
+mod journal;
+mod kube_node;
+mod lifecycle;
+mod link;
+mod log;
+mod metrics;
+mod queue;
+
+mod responder;
+mod service;
+mod shutdown;
+mod state;
+mod status;
+mod watch;
+mod webhook;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::service::Exit;
+// For the simulation.
+#[doc(hidden)]
+pub use crate::{
+    config::Config,
+    state::{Stage, State, Step},
+};
+
+/// Drains this node before EC2 takes it away, and watches its hardware.
+#[derive(Parser)]
+#[command(name = "drover-agent", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent
+    Run(Host),
+    /// Check the configuration, and print the interruption settings in force
+    CheckConfig(Host),
+    /// Show what the agent sees of this machine
+    Probe {
+        #[command(flatten)]
+        host: Host,
+        #[arg(short, long, default_value = "text")]
+        output: Format,
+    },
+    /// Show the notices in the body of one SQS message
+    ExplainEvent {
+        /// The body, or - for standard input
+        file: PathBuf,
+        #[arg(short, long, default_value = "text")]
+        output: Format,
+    },
+    /// Write the man pages and shell completions that the packages hold
+    #[command(hide = true)]
+    Manual { share: PathBuf },
+    /// Serve NVML to the parent agent, which must outlive a hung driver
+    #[command(hide = true)]
+    NvmlProbe { library: PathBuf },
+}
+
+#[derive(Args)]
+struct Host {
+    /// The configuration file [default: /etc/drover/agent.toml under the host root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the host's file system is, when the agent runs in a container
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", drover_protocol::error_chain(&*error).trim_end());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(host) => run(&host),
+        Command::CheckConfig(host) => {
+            Ok(write!(std::io::stdout(), "{}", toml::to_string(&host.load()?)?)?)
+        }
+        Command::Probe { host, output } => {
+            block_on(health::probe(&host.load()?.health, &host.host_root, output == Format::Json))
+        }
+        Command::ExplainEvent { file, output } => explain::explain(&file, output == Format::Json),
+        Command::Manual { share } => Ok(drover_manual::write::<Cli>(&share)?),
+        Command::NvmlProbe { library } => Ok(drover_health::serve_nvml(&library)?),
+    }
+}
+
+fn run(host: &Host) -> Result<()> {
+    // Read now, because after a package upgrade it names a deleted file.
+    let program = std::env::current_exe()?;
+    let config = host.load()?;
+    drover_protocol::transport::install_crypto_provider();
+    let reload = || Ok(Config::load(host.config.as_deref(), &host.host_root)?.0);
+    match block_on(agent::run(config, std::path::absolute(&host.host_root)?, &reload))? {
+        Exit::Stop => Ok(()),
+        Exit::Reload => service::start_afresh(&program),
+    }
+}
+
+impl Host {
+    /// Also starts the log, as the configuration says how.
+    fn load(&self) -> Result<Config> {
+        let (config, remarks) = Config::load(self.config.as_deref(), &self.host_root)?;
+        log::start(&config.log);
+        for remark in remarks {
+            tracing::warn!("{remark}");
+        }
+        Ok(config)
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread stuck on a hung disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,115 @@
+//! Steers pods to a node, and moves them off one.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use drover_api::labels;
+use drover_drain::{Hold, Policy};
+use drover_planner::action::Vacated;
+use drover_planner::cluster::{self, Interner};
+use drover_planner::disruption::{Force, is_protected};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{self as core, Node, Pod};
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Resource};
+use serde_json::json;
+use tracing::{debug, info};
+
+use crate::Coordinator;
+use crate::events::Note;
+
+const MOVED_FROM: &str = "drover.dev/moved-from";
+const NOMINATIONS_AT_ONCE: usize = 16;
+
+impl Coordinator {
+    pub(super) async fn nominate_all(&self, pods: Vec<Arc<cluster::Pod>>, node: &str) {
+        stream::iter(pods)
+            .for_each_concurrent(NOMINATIONS_AT_ONCE, |pod| async move {
+                self.nominate(&pod, node).await
+            })
+            .await;
+    }
+
+    /// The scheduler tries a pod's nominated node first, and keeps the room there from pods of no
+    /// higher priority. It is a hint: if it is lost, the pod is placed or planned for again.
+    async fn nominate(&self, pod: &cluster::Pod, node: &str) {
+        let pods = Api::<Pod>::namespaced(self.kube.clone(), &pod.namespace);
+        let patch = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}});
+        if let Err(error) =
+            pods.patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await
+        {
+            debug!("cannot nominate node {node} for pod {}/{}: {error}", pod.namespace, pod.name);
+        }
+    }
+
+    /// The annotation names the node, so that asking twice restarts the Deployment once.
+    pub(super) async fn surge(&self, namespace: &str, deployment: &str, node: &str) -> Result<()> {
+        let patch = Patch::Merge(
+            json!({"spec": {"template": {"metadata": {"annotations": {MOVED_FROM: node}}}}}),
+        );
+        let deployments = Api::<Deployment>::namespaced(self.kube.clone(), namespace);
+        deployments.patch(deployment, &PatchParams::default(), &patch).await?;
+        Ok(())
+    }
+
+    pub(super) async fn drain(
+        &self,
+        name: &str,
+        started: Option<Timestamp>,
+        deadline: Option<Timestamp>,
+        voluntary: Option<Force>,
+    ) -> Result<()> {
+        let force = voluntary.unwrap_or_default();
+        let is_bound_to_respect =
+            voluntary.is_some() && !force.do_not_disrupt && !force.after_grace;
+        if is_bound_to_respect
+            && self.pods_on(name).await?.iter().any(|pod| is_protected(pod, self.now()))
+        {
+            return Ok(());
+        }
+        let policy = &Policy {
+            deadline,
+            respect_budgets: !force.pod_budgets,
+            respect_do_not_disrupt: !force.do_not_disrupt,
+            started,
+            cordon: labels::LEAVING_TAINT,
+            ..Policy::default()
+        };
+        let progress = self.drainer.pass(name, policy, self.now()).await?;
+        progress.evicted.iter().for_each(|pod| info!("Node {name}: evicted pod {pod}"));
+        progress
+            .deleted
+            .iter()
+            .for_each(|pod| info!("Node {name}: deleted pod {pod}, as its time was up"));
+        let held = progress
+            .remaining
+            .first()
+            .filter(|(_, hold)| !matches!(hold, Hold::Terminating | Hold::OthersFirst));
+        if let Some(((pod, hold), node)) = held.zip(self.node_reference(name)) {
+            self.events.tell(node, Note::warning("DrainHeld", format!("pod {pod} {hold}")));
+        }
+        Ok(())
+    }
+
+    fn node_reference(&self, name: &str) -> Option<core::ObjectReference> {
+        let uid = Some(self.store.read().nodes.named(name)?.uid.clone());
+        let metadata =
+            kube::api::ObjectMeta { name: Some(name.to_owned()), uid, ..Default::default() };
+        Some(Node { metadata, ..Node::default() }.object_ref(&()))
+    }
+
+    /// Asks the API server itself, because the cache may not yet show a pod that has just arrived.
+    async fn pods_on(&self, node: &str) -> Result<Vec<cluster::Pod>> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = Api::<Pod>::all(self.kube.clone()).list(&on_node).await?;
+        let mut interner = Interner::default();
+        Ok(pods.iter().map(|pod| interner.pod(pod)).collect())
+    }
+
+    pub(super) async fn is_vacant(&self, vacated: &Vacated) -> Result<bool> {
+        let pods = self.pods_on(&vacated.node).await?;
+        Ok(!pods.iter().any(|pod| vacated.is_held_by(pod, self.now())))
+    }
+}

@@ -1,0 +1,191 @@
+//! Kubernetes' own part: ReplicaSets, the scheduler, kubelets and PodDisruptionBudgets.
+
+use drover_api::labels;
+use serde_json::{Value, json};
+
+use crate::api::{NODES, POD_BUDGETS, PODS, is_deleting, is_ready, items, name, text};
+use crate::ec2::Flaw;
+use crate::scenario::Workload;
+use crate::world::{Seconds, World, second, timestamp};
+
+const GRACE: Seconds = 30;
+/// How long a silent node's pods stay before Kubernetes deletes them.
+const TOLERATION: Seconds = 300;
+
+pub fn app(pod: &Value) -> &str {
+    text(&pod["metadata"]["labels"]["app"])
+}
+
+fn conditions(ready: bool) -> Value {
+    json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}])
+}
+
+impl World {
+    pub fn run_controllers(&mut self) {
+        for (app, workload) in self.scenario.workloads.clone() {
+            self.replicate(app, &workload);
+        }
+        for name in self.objects.names(PODS) {
+            self.tend_pod(&name);
+        }
+        for (app, workload) in self.scenario.workloads.clone() {
+            self.account(app, &workload);
+        }
+    }
+
+    fn live_pods<'a>(&'a self, of: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.objects.all(PODS).filter(move |pod| app(pod) == of && !is_deleting(pod))
+    }
+
+    /// How many of the workload's replicas are not ready.
+    pub fn unavailable(&self, app: &str) -> usize {
+        let ready = self.live_pods(app).filter(|pod| is_ready(pod)).count();
+        self.scenario.workloads[app].replicas.saturating_sub(ready)
+    }
+
+    fn replicate(&mut self, app: &str, workload: &Workload) {
+        let mut pods: Vec<_> =
+            self.live_pods(app).map(|it| (!is_ready(it), name(it).to_owned())).collect();
+        pods.sort();
+        for (_, surplus) in pods.iter().skip(workload.replicas) {
+            self.end_pod(surplus, None);
+        }
+        for _ in pods.len()..workload.replicas {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
+            let requests = json!({"cpu": format!("{}m", workload.millicores)});
+            let mut pod = json!({
+                "metadata": {
+                    "namespace": "default",
+                    "name": format!("{app}-{:06x}", self.rng.u32(..1 << 24)),
+                    "labels": {"app": app},
+                    "ownerReferences": [owner],
+                },
+                "spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]},
+                "status": {"phase": "Pending"},
+            });
+            if workload.do_not_disrupt {
+                pod["metadata"]["annotations"] = json!({labels::DO_NOT_DISRUPT: "true"});
+            }
+            if let Some(zone) = workload.zone {
+                pod["spec"]["nodeSelector"] = json!({labels::ZONE: zone});
+            }
+            self.create(PODS, pod);
+        }
+    }
+
+    fn account(&mut self, app: &str, workload: &Workload) {
+        let allowed = i32::from(self.unavailable(app) == 0);
+        let budget = self.objects.get(POD_BUDGETS, app);
+        if !workload.has_budget
+            || budget.is_some_and(|it| it["status"]["disruptionsAllowed"] == allowed)
+        {
+            return;
+        }
+        let status = json!({"disruptionsAllowed": allowed, "currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0});
+        if !self.edit(POD_BUDGETS, app, |budget| budget["status"] = status.clone()) {
+            let spec = json!({"selector": {"matchLabels": {"app": app}}, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+            let metadata = json!({"namespace": "default", "name": app});
+            self.create(POD_BUDGETS, json!({"metadata": metadata, "spec": spec, "status": status}));
+        }
+    }
+
+    pub fn may_evict(&self, pod: &Value) -> bool {
+        let is_guarded = self.scenario.workloads[app(pod)].has_budget;
+        !is_guarded || is_deleting(pod) || !is_ready(pod) || self.unavailable(app(pod)) == 0
+    }
+
+    /// Starts the pod's grace period, or shortens it.
+    pub fn end_pod(&mut self, name: &str, grace: Option<Seconds>) {
+        let (now, grace) = (self.now(), grace.unwrap_or(GRACE));
+        self.edit(PODS, name, |pod| {
+            let metadata = &mut pod["metadata"];
+            let granted = metadata["deletionGracePeriodSeconds"].as_i64();
+            let began = second(&metadata["deletionTimestamp"]).zip(granted);
+            let began = began.map_or(now, |(end, granted)| end - granted);
+            let grace = grace.min(granted.unwrap_or(grace));
+            metadata["deletionTimestamp"] = timestamp(began + grace).to_string().into();
+            metadata["deletionGracePeriodSeconds"] = grace.into();
+        });
+    }
+
+    fn tend_pod(&mut self, name: &str) {
+        let Some(pod) = self.objects.get(PODS, name) else { return };
+        let Some(node_name) = pod["spec"]["nodeName"].as_str() else {
+            return if is_deleting(pod) { self.remove(PODS, name) } else { self.schedule(name) };
+        };
+        let (Some(node), Some(machine)) =
+            (self.objects.get(NODES, node_name), self.ec2.machines.get(node_name))
+        else {
+            return self.remove(PODS, name);
+        };
+        let (was_ready, ends) = (is_ready(pod), second(&pod["metadata"]["deletionTimestamp"]));
+        if !is_ready(node) {
+            let silent_since = second(&node["status"]["conditions"][0]["lastTransitionTime"]);
+            if was_ready {
+                self.edit(PODS, name, |pod| pod["status"]["conditions"] = conditions(false));
+            }
+            if ends.is_none() && self.is_due(silent_since.unwrap_or_default() + TOLERATION) {
+                self.end_pod(name, None);
+            }
+        } else if !self.is_in_touch(machine) {
+        } else if let Some(ends) = ends {
+            let began = ends - pod["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0);
+            if self.is_due(ends.min(began + self.scenario.workloads[app(pod)].stops_in)) {
+                self.remove(PODS, name);
+            }
+        } else {
+            let works = self.ec2.flaw_of(&machine.launched.image_id) != Some(Flaw::BreaksPods);
+            if pod["status"]["phase"] != "Running" || was_ready != works {
+                let status = json!({"phase": "Running", "conditions": conditions(works)});
+                self.edit(PODS, name, |pod| pod["status"] = status);
+            }
+        }
+    }
+
+    /// The nodes that the scheduler could give the pod, each with the millicores that it has free.
+    pub fn nodes_for<'a>(
+        &'a self,
+        pod: &Value,
+    ) -> impl Iterator<Item = (&'a Value, i64)> + use<'a> {
+        let workload = &self.scenario.workloads[app(pod)];
+        let is_open = |node: &&Value| {
+            is_ready(node)
+                && node["spec"]["unschedulable"] != true
+                && items(&node["spec"]["taints"])
+                    .iter()
+                    .all(|it| it["effect"] == "PreferNoSchedule")
+                && workload.zone.is_none_or(|zone| node["metadata"]["labels"][labels::ZONE] == zone)
+        };
+        let free = |node: &'a Value| {
+            let pods = self.objects.pods_on(name(node));
+            let used: i64 = pods.map(|pod| self.scenario.workloads[app(pod)].millicores).sum();
+            (node, self.ec2.machines[name(node)].millicores - used)
+        };
+        self.objects
+            .all(NODES)
+            .filter(is_open)
+            .map(free)
+            .filter(|(_, free)| *free >= workload.millicores)
+    }
+
+    /// The nominated node, else the emptiest of those with no soft taint.
+    fn schedule(&mut self, pod_name: &str) {
+        let Some(pod) = self.objects.get(PODS, pod_name) else { return };
+        let rank = |(node, free): &(&Value, i64)| {
+            let is_nominated = pod["status"]["nominatedNodeName"] == name(node);
+            (is_nominated, items(&node["spec"]["taints"]).is_empty(), *free)
+        };
+        let best = self.nodes_for(pod).max_by_key(rank).map(|(node, _)| name(node).to_owned());
+        if let Some(node) = best {
+            self.evidence.room_changed = self.now();
+            self.edit(PODS, pod_name, |pod| {
+                pod["spec"]["nodeName"] = node.into();
+                pod["status"] = json!({"phase": "Pending"});
+            });
+        } else if pod["status"]["conditions"].is_null() {
+            let refusal =
+                json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+            self.edit(PODS, pod_name, |pod| pod["status"]["conditions"] = refusal);
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The calls that the coordinator makes of AWS.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_api::condition::READY;
+use drover_api::fleet::{FleetRequest, FleetTemplate};
+use drover_api::nodeclass::{Ami, EC2NodeClassStatus, Subnet};
+use drover_api::{CapacityType, Condition, EC2NodeClass};
+use drover_aws::{
+    Error, Failure, Fleet, Identity, Instance, InstanceState, Launch, Launched, Notices, Outcomes,
+};
+use drover_planner::catalog::Catalog;
+use drover_planner::outage::Scope;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{CATALOG, Machine, Template};
+use crate::faults::{Caller, Server, Spell};
+use crate::scenario::{BROKEN_CLASS, ZONES};
+use crate::world::{Seconds, Shared, World, timestamp};
+
+pub struct Account(pub Shared, pub Caller);
+
+const ACTION: &str = "ec2:Call";
+
+impl Account {
+    async fn call<T: Send + 'static>(
+        &self,
+        is_write: bool,
+        effect: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let admit = move |world: &mut World| {
+            if world.faults.has(&Spell::Throttling) && world.rng.bool() {
+                return Err(Error::Throttled { action: ACTION });
+            }
+            Ok(effect(world))
+        };
+        let reply = self.0.call(&self.1, Server::Aws, is_write, admit).await;
+        reply.unwrap_or_else(|_| {
+            Err(Error::Unanswered { action: ACTION, cause: "timed out".to_owned() })
+        })
+    }
+
+    /// As the real one, it acts only on instances that EC2 lists.
+    async fn change(&self, ids: &[String], change: fn(&mut World, &str)) -> Outcomes {
+        let mut outcomes = Vec::new();
+        for id in ids {
+            let target = id.clone();
+            let effect = move |world: &mut World| {
+                let listed = world.ec2.machines.get(&target).and_then(|it| it.listed(world.now()));
+                listed.ok_or_else(|| Error::NotVisible(target.clone()))?;
+                world.wrote(format_args!("a change to {target}"));
+                change(world, &target);
+                Ok(())
+            };
+            outcomes.push((id.clone(), self.call(true, effect).await.flatten()));
+        }
+        outcomes
+    }
+}
+
+#[async_trait]
+impl drover_coordinator::Cloud for Account {
+    async fn catalog(&self) -> Result<Catalog, Error> {
+        Ok(CATALOG.clone())
+    }
+
+    async fn refresh_cluster(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn resolve_class(&self, class: &EC2NodeClass, now: Timestamp) -> EC2NodeClassStatus {
+        let mut status = class.status.clone().unwrap_or_default();
+        let Ok(id) = self.call(false, |world| world.ec2.newest_image()).await else {
+            return status;
+        };
+        let subnet =
+            |zone: &str| Subnet { id: zone.to_owned(), zone: zone.to_owned(), ..Subnet::default() };
+        (status.subnets, status.amis) =
+            (ZONES.map(subnet).into(), vec![Ami { id, ..Ami::default() }]);
+        let ready = match class.metadata.name.as_deref() {
+            Some(BROKEN_CLASS) => Condition::unmet(READY, "NotFound", "nothing matches", now),
+            _ => Condition::met(READY, now),
+        };
+        status.conditions.set(ready.for_generation(class.metadata.generation));
+        status
+    }
+
+    async fn sweep_launch_templates(
+        &self,
+        _: &[&FleetRequest],
+        _: Timestamp,
+    ) -> Result<usize, Error> {
+        Ok(0)
+    }
+
+    fn launch_allowance(&self) -> u32 {
+        1000
+    }
+
+    async fn prepare_launch(&self, launch: &Launch<'_>) -> Result<FleetRequest, Failure> {
+        let template = Template {
+            pool: launch.pool.to_owned(),
+            labels: json!(launch.labels),
+            taints: json!(launch.taints),
+            warm: launch.warm.map(str::to_owned),
+        };
+        let name = launch.token.to_owned();
+        let stored = self.call(true, |world| drop(world.ec2.templates.insert(name, template)));
+        stored.await.map_err(|error| refusal(&error.to_string(), None, 1))?;
+        let mut offerings: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+        for (it, priority) in launch.offerings.iter().zip(0..) {
+            offerings
+                .entry(it.instance_type.clone())
+                .or_default()
+                .insert(it.zone.clone(), priority);
+        }
+        let mut images = launch.class.status.iter().flat_map(|status| &status.amis);
+        let image_id = images.next().map(|it| it.id.clone()).unwrap_or_default();
+        Ok(FleetRequest {
+            token: launch.token.to_owned(),
+            count: launch.count,
+            capacity_type: launch.capacity_type,
+            allocation_strategy: String::new(),
+            templates: vec![FleetTemplate {
+                name: launch.token.to_owned(),
+                image_id,
+                offerings,
+                ..Default::default()
+            }],
+            subnets: BTreeMap::new(),
+            tags: BTreeMap::new(),
+            context: None,
+        })
+    }
+
+    async fn create_fleet(&self, request: &FleetRequest) -> Result<Fleet, Error> {
+        let request = request.clone();
+        self.call(true, move |world| world.create_fleet(&request)).await
+    }
+
+    async fn instances(&self) -> Result<Vec<Instance>, Error> {
+        let list = |world: &mut World| {
+            world.ec2.machines.values().filter_map(|it| it.listed(world.now())).collect()
+        };
+        self.call(false, list).await
+    }
+
+    async fn identify(&self, _: &str) -> Result<Option<Identity>, Error> {
+        Err(Error::Settings("enrolment is not simulated".to_owned()))
+    }
+
+    async fn notices(&self, _: &str) -> Result<Notices, Error> {
+        Err(Error::Settings("relays are not simulated".to_owned()))
+    }
+
+    async fn terminate(&self, ids: &[String]) -> Outcomes {
+        let terminate = |world: &mut World, id: &str| {
+            if world.ec2.machines[id].is_live() {
+                world.check_termination(id);
+                world.set_state(id, InstanceState::ShuttingDown);
+            }
+        };
+        self.change(ids, terminate).await
+    }
+
+    async fn reboot(&self, ids: &[String]) -> Outcomes {
+        let reboot = |world: &mut World, id: &str| {
+            world.check_power_cut(id);
+            world.count("reboots to repair", 1);
+            world.reboot(id);
+        };
+        self.change(ids, reboot).await
+    }
+
+    async fn start(&self, ids: &[String]) -> Outcomes {
+        let start = |world: &mut World, id: &str| {
+            if world.ec2.machines[id].state == InstanceState::Stopped {
+                world.count("warm starts", 1);
+                world.set_state(id, InstanceState::Running);
+            }
+        };
+        self.change(ids, start).await
+    }
+
+    async fn leave_warm_pool(&self, ids: &[String]) -> Outcomes {
+        let untag = |world: &mut World, id: &str| {
+            world.ec2.machines.entry(id.to_owned()).and_modify(|it| it.template.warm = None);
+        };
+        self.change(ids, untag).await
+    }
+}
+
+fn refusal(code: &str, outage: Option<Scope>, seconds: u64) -> Failure {
+    let retry_after = Duration::from_secs(seconds);
+    Failure { code: code.to_owned(), message: String::new(), outage, retry_after }
+}
+
+impl Machine {
+    fn listed(&self, now: Seconds) -> Option<Instance> {
+        let Launched { id, instance_type, zone, subnet_id, image_id, capacity_type, .. } =
+            self.launched.clone();
+        Some(Instance {
+            state: if now < self.stale.1 { self.stale.0? } else { self.state },
+            state_reason: None,
+            security_group_ids: Vec::new(),
+            capacity_reservation_id: None,
+            launch_time: timestamp(self.started),
+            private_dns_name: id.clone(),
+            pool: Some(self.template.pool.clone()),
+            token: Some(self.token.clone()),
+            warm: self.template.warm.clone(),
+            id,
+            instance_type,
+            zone,
+            subnet_id,
+            image_id,
+            capacity_type,
+        })
+    }
+}
+
+impl World {
+    fn create_fleet(&mut self, request: &FleetRequest) -> Fleet {
+        self.wrote("CreateFleet");
+        if let Some(fleet) = self.ec2.fleets.get(&request.token) {
+            let fleet = fleet.clone();
+            self.count("launches repeated under their token", 1);
+            return fleet;
+        }
+        let (stored, capacity_type) = (&request.templates[0], request.capacity_type);
+        let template = self.ec2.templates.get(&stored.name).cloned().unwrap_or_default();
+        let mut offerings: Vec<_> = stored.each_offering().collect();
+        offerings.sort_by_key(|(.., priority)| *priority);
+        let mut fleet = Fleet::default();
+        for (instance_type, zone, _) in offerings {
+            let (instance_type, zone) = (instance_type.to_owned(), zone.to_owned());
+            while fleet.instances.len() < request.count as usize {
+                if let Some(failure) = self.shortage(&instance_type, &zone, capacity_type) {
+                    fleet.failures.push(failure);
+                    break;
+                }
+                let launched = Launched {
+                    id: format!("i-{:017x}", self.rng.u64(..)),
+                    instance_type: instance_type.clone(),
+                    zone: zone.clone(),
+                    subnet_id: zone.clone(),
+                    image_id: stored.image_id.clone(),
+                    capacity_type,
+                    capacity_reservation_id: None,
+                };
+                fleet.instances.push(launched.clone());
+                self.add_machine(launched, &request.token, template.clone());
+            }
+        }
+        fleet.instances.sort_by(|a, b| a.id.cmp(&b.id));
+        self.check_launch(&request.token, &fleet.instances, template.warm.is_some());
+        self.ec2.fleets.insert(request.token.clone(), fleet.clone());
+        fleet
+    }
+
+    fn shortage(&self, wanted: &str, zone: &str, capacity_type: CapacityType) -> Option<Failure> {
+        let running = self.ec2.machines.values().filter(|it| it.is_live()).count();
+        let offering = Scope::Offering {
+            instance_type: wanted.to_owned(),
+            zone: zone.to_owned(),
+            capacity_type,
+        };
+        let scope = self.faults.spells.keys().find_map(|spell| match spell {
+            Spell::SoldOut { instance_type } if *instance_type == wanted => Some(offering.clone()),
+            Spell::NoSpot if capacity_type == CapacityType::Spot => Some(offering.clone()),
+            Spell::Quota(most) if running >= *most => {
+                Some(Scope::Quota { capacity_type, group: None })
+            }
+            _ => None,
+        });
+        scope.map(|scope| refusal("NoCapacity", Some(scope), 180))
+    }
+}

@@ -1,0 +1,141 @@
+//! What goes wrong between a process and the servers that it calls.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::scenario::one_in;
+use crate::world::{Seconds, Shared, World};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// By the number of its run.
+    Coordinator(u32),
+    /// By its instance.
+    Agent(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Server {
+    Kubernetes,
+    Aws,
+}
+
+/// A fault that lasts for a while.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spell {
+    Down(Server),
+    /// A third of the calls fail, half of them after they have taken effect.
+    Flaky(Server),
+    Slow(Server),
+    Throttling,
+    /// EC2's listings lag.
+    LateConsistency,
+    SoldOut {
+        instance_type: &'static str,
+    },
+    NoSpot,
+    /// No more than this many instances may run.
+    Quota(usize),
+    /// The watches of this kind lag.
+    StaleWatch(&'static str),
+    /// The machine reaches nothing but its metadata service.
+    CutOff(String),
+    /// No agent reaches the coordinator.
+    NoLinks,
+    /// The metadata service does not answer.
+    NoMetadata,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// When each ends.
+    pub spells: BTreeMap<Spell, Seconds>,
+    /// The run of the coordinator that is alive.
+    pub coordinator: Option<u32>,
+    /// It dies at the last of this many more writes.
+    pub crash_after: Option<u32>,
+}
+
+impl Faults {
+    pub fn has(&self, spell: &Spell) -> bool {
+        self.spells.contains_key(spell)
+    }
+}
+
+/// The caller cannot tell whether the call took effect.
+pub struct NoAnswer;
+
+struct Fate {
+    delay: Duration,
+    takes_effect: bool,
+    is_answered: bool,
+}
+
+impl World {
+    pub fn end_spells(&mut self) {
+        for (spell, end) in self.faults.spells.clone() {
+            if self.is_due(end) {
+                self.narrate(format_args!("over: {spell:?}"));
+                self.faults.spells.remove(&spell);
+                self.stir("a spell ends");
+            }
+        }
+    }
+
+    fn is_dead(&self, caller: &Caller) -> bool {
+        matches!(caller, Caller::Coordinator(run) if self.faults.coordinator != Some(*run))
+    }
+
+    fn fate(&mut self, caller: &Caller, server: Server, is_write: bool) -> Fate {
+        let longest = if self.faults.has(&Spell::Slow(server)) { 2500 } else { 20 };
+        let delay = Duration::from_millis(self.rng.u64(1..longest));
+        let is_cut_off = match caller {
+            Caller::Agent(instance) => self.faults.has(&Spell::CutOff(instance.clone())),
+            Caller::Coordinator(_) => self.is_dead(caller),
+        };
+        if is_cut_off || self.faults.has(&Spell::Down(server)) {
+            return Fate { delay, takes_effect: false, is_answered: false };
+        }
+        if let (Caller::Coordinator(_), true, Some(left)) =
+            (caller, is_write, self.faults.crash_after)
+        {
+            self.faults.crash_after = left.checked_sub(1);
+            if left == 0 {
+                self.faults.coordinator = None;
+                return Fate { delay, takes_effect: self.rng.bool(), is_answered: false };
+            }
+        }
+        let fails = self.faults.has(&Spell::Flaky(server)) && one_in(&mut self.rng, 3);
+        Fate { delay, takes_effect: !fails || self.rng.bool(), is_answered: !fails }
+    }
+}
+
+impl Shared {
+    /// A call that has been sent takes effect even if its caller gives up or dies.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        server: Server,
+        is_write: bool,
+        effect: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> Result<T, NoAnswer> {
+        let Fate { delay, takes_effect, is_answered } = {
+            let mut world = self.lock();
+            world.calls_in_flight += 1;
+            world.fate(caller, server, is_write)
+        };
+        let shared = self.clone();
+        let reply = tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            let mut world = shared.lock();
+            world.calls_in_flight -= 1;
+            takes_effect.then(|| effect(&mut world))
+        });
+        let reply =
+            reply.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        if self.lock().is_dead(caller) {
+            std::future::pending().await
+        }
+        reply.filter(|_| is_answered).ok_or(NoAnswer)
+    }
+}

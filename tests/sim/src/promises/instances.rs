@@ -1,0 +1,151 @@
+//! Promises 1, 2, 4 and 6: what may be launched and terminated, and what a deadline must find.
+
+use drover_aws::Launched;
+use drover_protocol::NoticeKind;
+use serde_json::Value;
+
+use super::departures::{SLACK, reason};
+use crate::api::{CLAIMS, is_deleting, items, name, text};
+use crate::controllers::app;
+use crate::ec2::Flaw;
+use crate::world::{MINUTE, Seconds, World, second};
+
+/// An agent that has had the API server for this long before a deadline must meet it.
+const TIME_TO_DRAIN: Seconds = 45;
+
+impl World {
+    pub fn check_launch(&mut self, token: &str, instances: &[Launched], is_warm: bool) {
+        self.count("instances launched", instances.len() as u64);
+        let claims = self.objects.all(CLAIMS).filter(|it| it["spec"]["launchToken"] == token);
+        let claims: Vec<_> = claims.cloned().collect();
+        let (launched, wanted) = (instances.len(), claims.len());
+        self.require(
+            1,
+            is_warm || launched <= wanted,
+            format_args!("{token} launched {launched} instances for {wanted} claims"),
+        );
+        for (claim, instance) in claims.iter().zip(instances) {
+            let flaw = self.ec2.flaw_of(&instance.image_id);
+            for old in items(&claim["spec"]["replaces"]) {
+                self.evidence
+                    .replacements
+                    .entry(text(old).to_owned())
+                    .or_default()
+                    .push(instance.id.clone());
+            }
+            // An image that only breaks pods passes wherever it is given none.
+            if flaw.is_some_and(|it| it != Flaw::BreaksPods)
+                && !items(&claim["spec"]["replaces"]).is_empty()
+            {
+                let rolled =
+                    self.leaving(claim).filter(|it| reason(&it["status"]) == "Drifted").count();
+                self.require(
+                    6,
+                    rolled <= 1,
+                    format_args!("{rolled} nodes are rolled at once to an image that {flaw:?}"),
+                );
+            }
+        }
+    }
+
+    /// For a claim that is about to get this status.
+    pub(super) fn check_ownership(&mut self, claim: &Value, status: &Value) {
+        let (name, had) = (name(claim), &claim["status"]["instanceId"]);
+        let Some(instance) = status["instanceId"].as_str() else {
+            if text(&status["departure"]["message"]).starts_with("not launched after") {
+                self.evidence.abandoned.insert(text(&claim["spec"]["launchToken"]).to_owned());
+            }
+            return self.require(1, had.is_null(), format_args!("{name} forgot {had}"));
+        };
+        if had != instance {
+            let is_new = self.evidence.claimed.insert(instance.to_owned());
+            self.require(
+                1,
+                had.is_null(),
+                format_args!("{name} had {had}, and now has {instance}"),
+            );
+            self.require(
+                1,
+                is_new,
+                format_args!("{name} was given {instance}, which another claim has had"),
+            );
+        }
+    }
+
+    pub fn check_termination(&mut self, id: &str) {
+        self.count("instances terminated", 1);
+        self.check_power_cut(id);
+        let machine = &self.ec2.machines[id];
+        let had_purpose = self.evidence.claimed.contains(id)
+            || self.evidence.abandoned.contains(&machine.token)
+            || machine.template.warm.is_some();
+        self.require(1, had_purpose, format_args!("{id} was launched in vain"));
+        let Some(claim) = self.objects.claim_of(id).cloned() else { return };
+        let is_leaving = is_deleting(&claim) || !reason(&claim["status"]).is_empty();
+        self.require(
+            5,
+            is_leaving,
+            format_args!("{id} was terminated, and its claim is not leaving"),
+        );
+        if reason(&claim["status"]) == "Drifted"
+            && !is_deleting(&claim)
+            && self.is_up(&self.ec2.machines[id])
+        {
+            self.check_replacement(&claim);
+        }
+    }
+
+    /// For a termination or a reboot.
+    pub fn check_power_cut(&mut self, id: &str) {
+        let (now, machine) = (self.now(), &self.ec2.machines[id]);
+        let (is_ours, is_up) = (machine.is_ours(), self.is_up(machine));
+        self.require(2, is_ours, format_args!("{id} is another cluster's"));
+        let deadline =
+            self.objects.claim_of(id).and_then(|it| second(&it["status"]["departure"]["deadline"]));
+        let is_running = |pod: &&Value| {
+            second(&pod["metadata"]["deletionTimestamp"]).is_none_or(|end| now < end)
+        };
+        let pod = self.objects.pods_on(id).find(is_running).map(|pod| name(pod).to_owned());
+        if let Some(pod) = pod.filter(|_| is_up && deadline.is_none_or(|at| now + SLACK < at)) {
+            self.broke(5, format!("{id} was ended under the running pod {pod}"));
+        }
+    }
+
+    fn check_replacement(&mut self, old: &Value) {
+        let name = name(old);
+        let newest = self.evidence.replacements.get(name).and_then(|it| it.last());
+        let Some(new) = newest.and_then(|id| self.ec2.machines.get(id)) else { return };
+        let flaw_of = |image: &str| self.ec2.flaw_of(image);
+        let (id, flaw) = (new.launched.id.clone(), flaw_of(&new.launched.image_id));
+        let since = second(&old["status"]["departure"]["since"]).unwrap_or_default();
+        let is_victim = |pod: &Value| {
+            let born = second(&pod["metadata"]["creationTimestamp"]).unwrap_or_default();
+            let was_moved =
+                self.evidence.moved.get(name).is_some_and(|it| it.iter().any(|it| it == app(pod)));
+            was_moved && !is_deleting(pod) && born + MINUTE < self.now()
+        };
+        let was_seen = match flaw {
+            _ if flaw_of(text(&old["status"]["imageId"])).is_some() => false,
+            Some(Flaw::BreaksPods) => {
+                self.evidence.scaled + MINUTE < since && self.objects.pods_on(&id).any(is_victim)
+            }
+            flaw => flaw.is_some(),
+        };
+        self.require(
+            6,
+            !was_seen,
+            format_args!("{name} was given up for {id}, whose image {flaw:?}"),
+        );
+    }
+
+    pub fn check_deadline(&mut self, id: &str, kind: NoticeKind) {
+        self.count("deadlines reached", 1);
+        let now = self.now();
+        let had_time = self.evidence.without_api.get(id).is_none_or(|at| at + TIME_TO_DRAIN < now);
+        let pod =
+            self.objects.pods_on(id).find(|pod| !is_deleting(pod)).map(|pod| name(pod).to_owned());
+        if let Some(pod) = pod.filter(|_| had_time) {
+            self.broke(4, format!("{pod} had no SIGTERM before the {kind} of {id}"));
+        }
+    }
+}

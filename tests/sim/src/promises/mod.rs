@@ -1,0 +1,65 @@
+//! The promises, checked against what is true at the moment of each effect. Nothing here calls
+//! the planner, and it reads objects as plain JSON.
+
+mod departures;
+mod instances;
+mod settling;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::world::{Seconds, World, timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broken {
+    /// Its number in docs/reliability.md.
+    pub promise: u8,
+    pub at: jiff::Timestamp,
+    pub how: String,
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "promise {} broken at {}: {}", self.promise, self.at, self.how)
+    }
+}
+
+/// What the checks remember of the past.
+#[derive(Default)]
+pub struct Evidence {
+    pub broken: Option<Broken>,
+    /// The instances that a claim has named.
+    claimed: BTreeSet<String>,
+    /// The tokens of launches that were given up on for want of an answer.
+    abandoned: BTreeSet<String>,
+    /// The instances that have had a hardware fault.
+    pub faulty: BTreeSet<String>,
+    /// By instance: when it last could not reach the API server, or else the coordinator.
+    without_api: BTreeMap<String, Seconds>,
+    without_link: BTreeMap<String, Seconds>,
+    /// By claim: the instances that were launched for its pods since it began to leave.
+    replacements: BTreeMap<String, Vec<String>>,
+    /// By claim: the workloads of its pods that were fully available when it began to leave.
+    moved: BTreeMap<String, Vec<String>>,
+    /// When a pod was last bound, or an event befell the cluster.
+    pub room_changed: Seconds,
+    pub scaled: Seconds,
+    pub failed_starts: u32,
+    /// The pods that have been told why no node can hold them.
+    explained: BTreeSet<String>,
+    is_settled: bool,
+}
+
+impl World {
+    pub fn broke(&mut self, promise: u8, how: String) {
+        let broken = Broken { promise, at: timestamp(self.now()), how };
+        self.narrate(&broken);
+        self.evidence.broken.get_or_insert(broken);
+    }
+
+    fn require(&mut self, promise: u8, holds: bool, how: impl fmt::Display) {
+        if !holds {
+            self.broke(promise, how.to_string());
+        }
+    }
+}

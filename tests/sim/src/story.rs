@@ -1,0 +1,253 @@
+//! What befalls a cluster: bursts of events that overlap, with quiet days between them.
+
+use drover_api::{CapacityType, labels};
+use drover_aws::{InstanceState, Launched};
+use drover_planner::repair::Remedy;
+use drover_protocol::{Notice, NoticeKind};
+use fastrand::Rng;
+
+use crate::api::{CLAIMS, NODES, PODS, POOLS, ROLLOUTS, name};
+use crate::ec2::{Flaw, Template};
+use crate::faults::{Server, Spell};
+use crate::scenario::{IMPOSSIBLE, TYPES, ZONES, one_in, one_of};
+use crate::world::{DAY, HOUR, MINUTE, START, Seconds, World, timestamp};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Scale,
+    NewImage(Option<Flaw>),
+    SpotStorm,
+    Rebalance,
+    Maintenance,
+    CancelMaintenance,
+    GpuFault(Remedy),
+    /// An instance is terminated or stopped with no warning.
+    Loss(InstanceState),
+    DeleteNode,
+    DeleteClaim,
+    /// A claim is deleted, and its finalizer taken off by hand.
+    OrphanInstance,
+    /// Another cluster with the same name launches an instance.
+    TwinLaunches,
+    Cast(Spell, Seconds),
+    CutOffMachine(Seconds),
+    RestartApiServer,
+    /// The coordinator dies after this many more writes.
+    Crash(u32),
+    KillAgents,
+}
+
+/// Each event with its time, from the last to the first.
+pub fn draw(rng: &mut Rng) -> Vec<(Seconds, Event)> {
+    let (mut story, mut at) = (Vec::new(), START);
+    for _ in 0..4 {
+        story.push((at, cause(rng)));
+        for _ in 0..rng.usize(..=3) {
+            let event = if one_in(rng, 3) { cause(rng) } else { fault(rng) };
+            let spread = one_of(rng, [2, 30, 200]);
+            story.push((at + rng.i64(0..spread), event));
+        }
+        at += rng.i64(HOUR..12 * DAY);
+    }
+    story.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+    story
+}
+
+/// Something that gives drover work.
+fn cause(rng: &mut Rng) -> Event {
+    match rng.u32(..20) {
+        0..6 => Event::Scale,
+        6..8 => Event::NewImage(None),
+        8..10 => Event::NewImage(Some(one_of(
+            rng,
+            [Flaw::NeverJoins, Flaw::BreaksGpus, Flaw::BreaksPods],
+        ))),
+        10..13 => Event::SpotStorm,
+        13 => Event::Rebalance,
+        14 => Event::Maintenance,
+        15 => one_of(rng, [Event::Maintenance, Event::CancelMaintenance]),
+        16 => Event::GpuFault(one_of(rng, [Remedy::Reboot, Remedy::Replace])),
+        17 => Event::Loss(one_of(rng, [InstanceState::ShuttingDown, InstanceState::Stopped])),
+        18 => one_of(rng, [Event::DeleteNode, Event::DeleteClaim, Event::OrphanInstance]),
+        _ => Event::TwinLaunches,
+    }
+}
+
+/// Something that makes the work harder.
+fn fault(rng: &mut Rng) -> Event {
+    let lasts = one_of(rng, [8, MINUTE, 4 * MINUTE, 40 * MINUTE]);
+    let server = one_of(rng, [Server::Kubernetes, Server::Aws]);
+    let spell = match rng.u32(..20) {
+        0..5 => return Event::Crash(rng.u32(..16)),
+        5 => return Event::KillAgents,
+        6 => return Event::CutOffMachine(lasts),
+        7 => return Event::RestartApiServer,
+        8 => Spell::Down(server),
+        9..11 => return Event::Cast(Spell::Flaky(server), lasts.min(2 * MINUTE)),
+        11 => return Event::Cast(Spell::Slow(server), lasts.min(2 * MINUTE)),
+        12 => Spell::Throttling,
+        13 => Spell::LateConsistency,
+        14 => {
+            let sold_out = Spell::SoldOut { instance_type: one_of(rng, TYPES) };
+            one_of(rng, [sold_out, Spell::NoSpot])
+        }
+        15 => Spell::Quota(rng.usize(1..6)),
+        16..18 => {
+            let kind = one_of(rng, [CLAIMS, CLAIMS, NODES, PODS, PODS, POOLS, ROLLOUTS]);
+            return Event::Cast(Spell::StaleWatch(kind), lasts.min(4 * MINUTE));
+        }
+        18 => Spell::NoLinks,
+        _ => Spell::NoMetadata,
+    };
+    Event::Cast(spell, lasts)
+}
+
+impl World {
+    pub fn undergo(&mut self, event: &Event) {
+        let (now, running) = (self.now(), self.running());
+        let victim = self.rng.choice(running.clone()).unwrap_or_default();
+        let claim =
+            self.objects.claim_of(&victim).map(|it| name(it).to_owned()).unwrap_or_default();
+        self.narrate(format_args!("EVENT {event:?}; any victim is {victim}"));
+        self.stir(now);
+        self.evidence.room_changed = now;
+        match event {
+            Event::Scale => self.scale(),
+            Event::NewImage(flaw) => self.ec2.images.push(*flaw),
+            Event::SpotStorm | Event::Rebalance => {
+                for id in running {
+                    let is_spot =
+                        self.ec2.machines[&id].launched.capacity_type == CapacityType::Spot;
+                    match event {
+                        _ if !is_spot || one_in(&mut self.rng, 3) => {}
+                        Event::Rebalance => self.warn(&id, NoticeKind::Rebalance, None),
+                        _ => self.warn(&id, NoticeKind::SpotInterruption, Some(now + 2 * MINUTE)),
+                    }
+                }
+            }
+            Event::Maintenance => {
+                let deadline = now + one_of(&mut self.rng, [10 * MINUTE, 2 * HOUR, 3 * DAY]);
+                self.warn(&victim, NoticeKind::ScheduledMaintenance, Some(deadline));
+            }
+            Event::CancelMaintenance => self.cancel_maintenance(),
+            Event::GpuFault(remedy) => {
+                if let Some(machine) = self.ec2.machines.get_mut(&victim) {
+                    machine.fault = machine.fault.max(Some(*remedy));
+                    self.evidence.faulty.insert(victim);
+                }
+            }
+            Event::Loss(state) => self.set_state(&victim, *state),
+            Event::DeleteNode => self.delete(NODES, &victim),
+            Event::DeleteClaim => self.delete(CLAIMS, &claim),
+            Event::OrphanInstance => self.remove(CLAIMS, &claim),
+            Event::TwinLaunches => self.launch_for_twin(),
+            Event::Cast(spell, lasts) => self.cast(spell.clone(), *lasts),
+            Event::CutOffMachine(lasts) => self.cast(Spell::CutOff(victim), *lasts),
+            Event::RestartApiServer => self.restart_api_server(),
+            Event::Crash(writes) => self.faults.crash_after = Some(*writes),
+            // Processes are not part of the world.
+            Event::KillAgents => {}
+        }
+    }
+
+    /// With no good image to fall back on, drover rightly goes on trying, until someone is paged.
+    pub fn mend_image(&mut self) {
+        if self.evidence.failed_starts > 8 {
+            self.evidence.failed_starts = 0;
+            self.undergo(&Event::NewImage(None));
+        }
+    }
+
+    /// Ends every fault, and lifts all that could hold a node up for ever.
+    pub fn calm_down(&mut self) {
+        self.narrate("CALM");
+        self.stir("calm");
+        self.faults.spells.clear();
+        self.faults.crash_after = None;
+        self.cancel_maintenance();
+        if self.ec2.images.last().is_some_and(Option::is_some) {
+            self.ec2.images.push(None);
+        }
+        // Pods that an image breaks use up their budget, which can hold up every other node.
+        for id in self.running() {
+            if self.ec2.flaw_of(&self.ec2.machines[&id].launched.image_id) == Some(Flaw::BreaksPods)
+            {
+                self.delete(NODES, &id);
+            }
+        }
+        for pool in self.scenario.pools.values_mut() {
+            (pool.window, pool.expire_after) = (None, None);
+        }
+        self.apply_manifests();
+        self.scenario.workloads.values_mut().for_each(|it| it.do_not_disrupt = false);
+        for pod in self.objects.names(PODS) {
+            let unmark =
+                serde_json::json!({"metadata": {"annotations": {labels::DO_NOT_DISRUPT: null}}});
+            self.edit(PODS, &pod, |pod| json_patch::merge(pod, &unmark));
+        }
+    }
+
+    fn running(&self) -> Vec<String> {
+        let machines = self.ec2.machines.iter();
+        let running =
+            machines.filter(|(id, it)| self.is_up(it) && self.objects.claim_of(id).is_some());
+        running.map(|(id, _)| id.clone()).collect()
+    }
+
+    fn cast(&mut self, spell: Spell, lasts: Seconds) {
+        if spell == Spell::Down(Server::Kubernetes) {
+            self.restart_api_server();
+        }
+        self.faults.spells.insert(spell, self.now() + lasts);
+    }
+
+    fn scale(&mut self) {
+        self.evidence.scaled = self.now();
+        for (_, workload) in self.scenario.workloads.iter_mut().filter(|it| *it.0 != IMPOSSIBLE) {
+            workload.replicas = one_of(&mut self.rng, [workload.replicas, 0, 1, 2, 3, 5]);
+        }
+    }
+
+    fn warn(&mut self, id: &str, kind: NoticeKind, deadline: Option<Seconds>) {
+        let now = self.now();
+        let (Some(machine), Ok(instance)) = (self.ec2.machines.get_mut(id), id.parse()) else {
+            return;
+        };
+        if machine.notices.iter().any(|it| it.kind == kind) {
+            return;
+        }
+        let is_maintenance = kind == NoticeKind::ScheduledMaintenance;
+        let notice = Notice {
+            deadline: deadline.map(timestamp),
+            issued: Some(timestamp(now)),
+            code: is_maintenance.then(|| "system-reboot".to_owned()),
+            event_id: is_maintenance.then(|| format!("event-{now}")),
+            ..Notice::new(kind, instance)
+        };
+        machine.notices.push(notice.clone());
+        self.send(&notice);
+    }
+
+    fn cancel_maintenance(&mut self) {
+        let is_maintenance = |it: &mut Notice| it.kind == NoticeKind::ScheduledMaintenance;
+        let machines = self.ec2.machines.values_mut();
+        let cancelled: Vec<_> =
+            machines.flat_map(|it| it.notices.extract_if(.., is_maintenance)).collect();
+        for notice in cancelled {
+            self.send(&Notice { withdrawn: true, issued: Some(timestamp(self.now())), ..notice });
+        }
+    }
+
+    fn launch_for_twin(&mut self) {
+        let launched = Launched {
+            id: format!("i-{:017x}", self.rng.u64(..)),
+            instance_type: TYPES[0].to_owned(),
+            zone: ZONES[0].to_owned(),
+            subnet_id: ZONES[0].to_owned(),
+            image_id: "ami-0".to_owned(),
+            capacity_type: CapacityType::OnDemand,
+            capacity_reservation_id: None,
+        };
+        self.add_machine(launched, "twin-0", Template::default());
+    }
+}
