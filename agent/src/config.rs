@@ -22,6 +22,7 @@ use crate::webhook::Webhook;
 const DEFAULT_FILE: &str = "/etc/drover/agent.toml";
 /// Many times what user data can hold.
 const MAX_FILE: u64 = 1024 * 1024;
+const MAX_QUOTED: usize = 1000;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -226,7 +227,7 @@ impl Config {
         let default = under(host_root, Path::new(DEFAULT_FILE));
         let mut config = match file.or(default.exists().then_some(&default)) {
             Some(path) => read_text(path)
-                .and_then(|text| Ok(toml::from_str::<Self>(&text)?))
+                .and_then(|text| toml::from_str::<Self>(&text).map_err(brief))
                 .with_context(|| format!("cannot use {}", path.display()))?,
             None => Self::default(),
         };
@@ -313,6 +314,13 @@ fn read_text(path: &Path) -> Result<String> {
 
 fn hidden<S: Serializer>(_: &impl Sized, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str("(not shown)")
+}
+
+/// The message quotes the line at fault, which can be as long as the file.
+fn brief(error: toml::de::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let lines = message.lines().map(|line| &line[..line.floor_char_boundary(MAX_QUOTED)]);
+    anyhow::anyhow!(lines.collect::<Vec<_>>().join("\n"))
 }
 
 #[cfg(test)]
