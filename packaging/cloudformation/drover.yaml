@@ -4,7 +4,12 @@ Description: The interruption queue, its EventBridge rules and the IAM roles of 
 Parameters:
   ClusterName:
     Type: String
-    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]*"
+    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9._-]*"
+  Eks:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: Whether the cluster is an EKS cluster. If not, nothing is registered with EKS.
   Namespace:
     Type: String
     Default: drover
@@ -30,7 +35,9 @@ Parameters:
     Description: Whether to make a policy for standalone agents that complete Auto Scaling hooks.
 
 Conditions:
+  OnEks: !Equals [!Ref Eks, "true"]
   PodIdentity: !Equals [!Ref OidcIssuer, ""]
+  EksPodIdentity: !And [!Condition OnEks, !Condition PodIdentity]
   OtherNodeRoles: !Not [!Equals [!Join ["", !Ref OtherNodeRoleArns], ""]]
   Hooks: !Equals [!Ref LifecycleHooks, "true"]
 
@@ -141,6 +148,7 @@ Resources:
 
   NodeAccess:
     Type: AWS::EKS::AccessEntry
+    Condition: OnEks
     Properties:
       ClusterName: !Ref ClusterName
       PrincipalArn: !GetAtt NodeRole.Arn
@@ -297,7 +305,7 @@ Resources:
 
   CoordinatorIdentity:
     Type: AWS::EKS::PodIdentityAssociation
-    Condition: PodIdentity
+    Condition: EksPodIdentity
     Properties:
       ClusterName: !Ref ClusterName
       Namespace: !Ref Namespace
@@ -319,3 +327,6 @@ Outputs:
   CoordinatorRoleArn:
     Description: For IRSA, the ServiceAccount's eks.amazonaws.com/role-arn.
     Value: !GetAtt CoordinatorRole.Arn
+  CoordinatorPolicyArn:
+    Description: With neither Pod Identity nor IRSA, attach it to the role that the coordinator runs with.
+    Value: !Ref CoordinatorPolicy

@@ -69,7 +69,7 @@ fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Conditio
     let name = &pool.spec.template.spec.node_class_ref.name;
     let Some(class) = snapshot.class(name) else {
         let message = format!(
-            "there is no EC2NodeClass {name} in drover.dev; create it, or correct spec.template.spec.nodeClassRef.name"
+            "there is no EC2NodeClass {name} in drover.dev; unless it is just being applied, create it or correct spec.template.spec.nodeClassRef.name"
         );
         return Condition::unmet(NODE_CLASS_READY, "NodeClassNotFound", message, now);
     };

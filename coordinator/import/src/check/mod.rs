@@ -108,7 +108,7 @@ pub(crate) fn check(
         // Its image has no agent, and a node that should have one takes no pods until it reports.
         manifest.body.set("spec.agent.enabled", false);
         if knowledge.admission {
-            let fix = "agent.enabled is false, so the coordinator drains these nodes; for health checks, set agent.packages in its place";
+            let fix = "agent.enabled is false, so these nodes get no health checks; to have them, set agent.packages in its place";
             walk.report.note(&manifest.body.nearest("spec").at, fix);
         }
         return check(manifest, knowledge, walk.report);

@@ -20,6 +20,8 @@ use crate::tree::Node;
 
 const CLUSTER_LABEL: &str = "kops.k8s.io/cluster";
 const GROUP_LABEL: &str = "kops.k8s.io/instancegroup";
+/// kOps gives it to every worker, and pods select it.
+const ROLE_LABEL: &str = "node-role.kubernetes.io/node";
 const OTHER_ROLES: [&str; 7] = [
     "Master",
     "ControlPlane",
@@ -136,6 +138,7 @@ fn convert_group(
     spec.take("role");
     let mut group = Group::new(&spec.at);
     group.label(GROUP_LABEL, name.clone(), report);
+    group.label(ROLE_LABEL, name.at.node(""), report);
     host::convert(&mut spec, cluster, &mut group, report);
     pool::convert(&mut spec, &mut labels, cluster, &mut group, report);
     machine::convert(&mut spec, name.text(), &cluster_name, cluster, &mut group.class, report);

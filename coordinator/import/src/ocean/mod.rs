@@ -215,7 +215,11 @@ fn convert_one(
     }
     if template_only {
         let is_size = |key: &str| matches!(key, "min_size" | "max_size");
-        report.sum_up(&mut body, is_size, "limits on the whole cluster, as drover's are by pool");
+        let what = "limits on the whole cluster, as drover's are by pool";
+        report.sum_up(&mut body, is_size, what);
+        if let Some(limits) = body.get_mut("autoscaler.resource_limits") {
+            report.sum_up(limits, |_| true, what);
+        }
         report.note(
             &body.at,
             "the cluster is only a template, so it becomes no pool; its groups inherit from it",

@@ -107,6 +107,7 @@ fn terraform_gives_a_pool_for_each_instance_of_a_group() {
     );
     let pool = imported.pool("workers-b");
     assert_eq!(pool["template"]["metadata"]["labels"]["cost_centre"], "shop");
+    assert_eq!(pool["template"]["metadata"]["labels"]["node-role.kubernetes.io/node"], "");
     assert_eq!(pool["warmPool"], json!({"minSize": 1, "maxSize": 6}));
     assert_eq!(imported.class("workers-b")["subnetSelectorTerms"], json!([{"id": "subnet-0b2"}]));
     assert_eq!(imported.class("workers-b")["instanceProfile"], "nodes.shop.example.com");

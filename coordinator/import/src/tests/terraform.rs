@@ -110,3 +110,17 @@ fn karpenters_objects_are_found_inside_terraform() {
     );
     assert_eq!(imported.yaml, import("a.yaml", example!("karpenter/v1alpha5.yaml")).yaml);
 }
+
+#[test]
+fn the_limits_of_a_cluster_that_is_only_a_template_are_said_to_be_dropped() {
+    let text = r#"
+resource "spotinst_ocean_aws" "a" {
+  use_as_template_only = true
+  autoscaler {
+    resource_limits { max_vcpu = 100 }
+  }
+}
+resource "spotinst_ocean_aws_launch_spec" "b" { ocean_id = spotinst_ocean_aws.a.id }
+"#;
+    import("a.tf", text).says("limits on the whole cluster, as drover's are by pool (max_vcpu)");
+}
