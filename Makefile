@@ -33,6 +33,8 @@ PROFILE ?= release
 ARCHES ?= $(shell uname -m)
 DIST ?= dist
 TARGETS := $(ARCHES:%=%-unknown-linux-gnu)
+# The builds for an old C library. Those for the images are shared with `make bench`.
+PORTABLE := $(CARGO_TARGET_DIR)/portable
 WITH_TOOLS := PATH="$(DROVER_CACHE_DIR)/tools/chart/bin:$(DROVER_CACHE_DIR)/tools/zig/bin:$$PATH"
 ifeq ($(PROFILE),debug)
 packages: build
@@ -41,9 +43,9 @@ packages: build
 else
 packages:
 	python3 tests/sandbox/install.py chart zig
-	cargo build --locked --release -p drover-coordinator -p drover-agent -p drover
-	$(WITH_TOOLS) cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
-	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(CARGO_TARGET_DIR)/release" $(TARGETS:%="$(CARGO_TARGET_DIR)/%/release")
+	cargo build --locked --release --workspace --bin drover-coordinator --bin drover-agent --bin drover
+	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
+	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(RELEASE)" $(TARGETS:%="$(PORTABLE)/%/release")
 endif
 
 # The packages under real systemd and a real kubelet, and the tests of bad disks and networks.
