@@ -40,7 +40,7 @@ impl Agent {
         let credentials = tokio::time::timeout(TIMEOUT, provider.provide_credentials()).await?;
         let credentials = credentials
             .context("there are no AWS credentials; give the instance an instance profile")?;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let csr = CertificateParams::default().serialize_request(&key)?.pem()?;
         let binding = enrolment::binding(self.config.cluster.as_deref().unwrap_or_default(), &csr);
         let proof = prove(credentials, &sts, &binding, SystemTime::now())?;

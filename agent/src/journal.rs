@@ -19,6 +19,7 @@ use crate::state::State;
 const FORMAT: u32 = 1;
 const SAVE_WAIT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(5);
+const IDLE_PACE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
@@ -69,6 +70,12 @@ impl Journal {
 
     pub(crate) fn changes(&self) -> watch::Receiver<(u64, State)> {
         self.state.subscribe()
+    }
+
+    /// How long to wait for a change before looking again. With no notice, time alone changes
+    /// nothing, and waking up is most of what an idle agent costs.
+    pub(crate) fn pace(&self, tick: Duration) -> Duration {
+        if self.read(|state| state.notices().next().is_some()) { tick } else { IDLE_PACE }
     }
 
     /// Whether everything known so far reached the disk in good time.

@@ -33,7 +33,7 @@ impl Agent {
         let mut due: HashMap<(String, bool), Instant> = HashMap::new();
         loop {
             let unheld = self.journal.read(|state| state.unheld_hooks(&self.config));
-            let mut pause = TICK;
+            let mut pause = self.journal.pace(TICK);
             if !unheld.is_empty()
                 && let Err(error) = self.hold_configured_hooks(unheld).await
             {

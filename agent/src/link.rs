@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use drover_protocol::{
     AgentReply, AgentRequest, CoordinatorReply, CoordinatorRequest, Disposition, Notice, Orders,
     answer, ask, error_chain, read_request,
-    transport::{self, Identity},
+    transport::{self, DIAL_TIMEOUT, FIRST_RETRY, Identity, LAST_RETRY},
 };
 use futures::{StreamExt, stream};
 use quinn::{Connection, ConnectionError};
@@ -19,10 +19,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{agent::Agent, config::Coordinator, enrol::Enrolment};
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-/// At 5,000 nodes this is some 1,000 attempts a second, most of them refused cheaply.
-const LAST_RETRY: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_secs(20);
 /// Covers the coordinator's own deadlines for asking the target, AWS and Kubernetes.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use drover_drain::{DrainError, Progress};
+use drover_drain::{DrainError, Policy, Progress};
 use drover_protocol::{DrainPhase, DrainStatus, error_chain};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
@@ -24,6 +24,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// The pace once nothing is pressing: the drain is done, or its deadline is far off.
 const SLOW_TICK: Duration = Duration::from_secs(5);
 const PRESSING: jiff::SignedDuration = jiff::SignedDuration::from_mins(20);
+const FRESH_LIST_EVERY: Duration = Duration::from_secs(15);
 /// By then the metadata service has been heard, so a cordon with no cause is a leftover.
 const SETTLED: Duration = Duration::from_secs(15);
 
@@ -42,11 +43,18 @@ pub(crate) struct Responder<'a> {
     /// The pods that this response has moved.
     moved: Vec<String>,
     last_complaint: Option<String>,
+    list_afresh_at: Instant,
 }
 
 impl<'a> Responder<'a> {
     pub(crate) fn new(agent: &'a Agent) -> Self {
-        Self { agent, progress: None, moved: Vec::new(), last_complaint: None }
+        Self {
+            agent,
+            progress: None,
+            moved: Vec::new(),
+            last_complaint: None,
+            list_afresh_at: Instant::now(),
+        }
     }
 
     pub(crate) async fn run(mut self) {
@@ -68,7 +76,8 @@ impl<'a> Responder<'a> {
                 step = Step::Release;
             }
             let outcome = match &step {
-                Step::Idle => Ok(TICK),
+                Step::Idle if tidy_at.is_some() => Ok(TICK),
+                Step::Idle => Ok(journal.pace(TICK)),
                 Step::Release => self.release().await.map(|()| TICK),
                 Step::Run(stage, intent) => self.carry_out(*stage, intent).await,
             };
@@ -107,9 +116,10 @@ impl<'a> Responder<'a> {
 
     async fn cordon(&mut self, intent: &Intent) -> Result<(), Failure> {
         let node = self.node()?;
-        node.drainer.cordon(&node.name, OWNER, self.excludes(intent)).await?;
+        node.drainer.cordon_at_once(&node.name, OWNER, self.excludes(intent)).await?;
         (self.progress, self.last_complaint) = (None, None);
         self.moved.clear();
+        self.list_afresh_at = Instant::now() + FRESH_LIST_EVERY;
         self.agent.metrics.action("cordon", true);
         self.agent.node.announce(
             Normal,
@@ -131,11 +141,7 @@ impl<'a> Responder<'a> {
     async fn evict(&mut self, intent: &Intent) -> Result<bool, Failure> {
         let node = self.node()?;
         let policy = intent.policy(&self.agent.config, self.started());
-        let (cordoned, progress) = tokio::join!(
-            node.drainer.cordon(&node.name, OWNER, self.excludes(intent)),
-            node.drainer.pass(&node.name, &policy, Timestamp::now()),
-        );
-        let progress = progress?;
+        let progress = self.pass(&node, &policy).await?;
         for pod in &progress.evicted {
             tracing::info!("evicted {pod}");
         }
@@ -150,8 +156,23 @@ impl<'a> Responder<'a> {
         self.moved.truncate(1000);
         let drained = progress.is_drained();
         self.progress = Some(progress);
-        cordoned?;
+        node.drainer.cordon(&node.name, OWNER, self.excludes(intent)).await?;
         Ok(drained)
+    }
+
+    /// A fresh list can cost the API server a scan of every pod, and a storm of notices makes many
+    /// nodes ask at once. So under a deadline it is asked for only now and then, and as proof that
+    /// the node is empty.
+    async fn pass(&mut self, node: &NodeAccess, policy: &Policy) -> Result<Progress, DrainError> {
+        let NodeAccess { name, drainer } = node;
+        if policy.deadline.is_some() && Instant::now() < self.list_afresh_at {
+            let progress = drainer.hasty_pass(name, policy, Timestamp::now()).await?;
+            if !progress.is_drained() || self.progress.as_ref().is_some_and(Progress::is_drained) {
+                return Ok(progress);
+            }
+        }
+        self.list_afresh_at = Instant::now() + FRESH_LIST_EVERY;
+        drainer.pass(name, policy, Timestamp::now()).await
     }
 
     async fn wind_up(&mut self, intent: &Intent) -> bool {

@@ -62,7 +62,8 @@ impl Agent {
 
     async fn poll(&self, kind: NoticeKind, period: Duration) {
         let mut ticks = tokio::time::interval(period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // This keeps the polls in step, so that they wake the agent together.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut in_service = false;
         let mut failing_since = None;
         loop {

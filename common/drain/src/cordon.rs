@@ -29,6 +29,25 @@ impl Drainer {
         self.update("cordon", node, change).await.map(drop)
     }
 
+    /// As [`Self::cordon`], but for a node that nobody has cordoned or excluded it takes one request,
+    /// which no other write can make conflict.
+    pub async fn cordon_at_once(
+        &self,
+        node: &str,
+        owner: &str,
+        exclude_from_load_balancers: bool,
+    ) -> Result<(), DrainError> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let patch = serde_json::from_value(untouched_cordon(owner, exclude_from_load_balancers));
+        let (params, patch) =
+            (PatchParams::default(), Patch::<()>::Json(patch.unwrap_or_default()));
+        match call(format!("cordon node {node}"), nodes.patch(node, &params, &patch)).await {
+            Ok(node) if cordon(&node, owner, exclude_from_load_balancers).is_null() => Ok(()),
+            Err(error) if error.status().is_none() => Err(error),
+            _ => self.cordon(node, owner, exclude_from_load_balancers).await,
+        }
+    }
+
     /// Undoes `owner`'s cordon, and says whether there was one.
     pub async fn uncordon(&self, node: &str, owner: &str) -> Result<bool, DrainError> {
         self.update("uncordon", node, |node| uncordon(node, owner)).await
@@ -80,6 +99,21 @@ fn cordon(node: &Node, owner: &str, exclude: bool) -> Value {
         patch["metadata"]["annotations"][EXCLUDED_BY] = json!(owner);
     }
     patch
+}
+
+/// A JSON patch that does the same, and is refused unless all of it is still to do.
+fn untouched_cordon(owner: &str, exclude: bool) -> Value {
+    let path = |map: &str, key: &str| format!("/metadata/{map}/{}", key.replace('/', "~1"));
+    let set = |path: String, value: Value, mark: String| {
+        [
+            json!({"op": "test", "path": path, "value": null}),
+            json!({"op": "add", "path": path, "value": value}),
+            json!({"op": "add", "path": mark, "value": owner}),
+        ]
+    };
+    let cordon = set("/spec/unschedulable".into(), true.into(), path("annotations", CORDONED_BY));
+    let exclusion = set(path("labels", EXCLUDED), "true".into(), path("annotations", EXCLUDED_BY));
+    cordon.into_iter().chain(exclusion.into_iter().filter(|_| exclude)).collect()
 }
 
 fn uncordon(node: &Node, owner: &str) -> Value {

@@ -1,5 +1,7 @@
 //! One pass over a node's pods: carries out the plan, and reports what is left.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -57,10 +59,42 @@ impl Drainer {
         policy: &Policy,
         now: Timestamp,
     ) -> Result<Progress, DrainError> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = self.pods_on(node, ListParams::default()).await?;
+        Ok(self.carry_out_all(plan(&pods, policy, now)).await)
+    }
+
+    /// As [`Self::pass`], over the API server's cached list, which spares it a scan of every pod in
+    /// etcd. The list may be a moment old, so it is no proof that the node is empty.
+    pub async fn hasty_pass(
+        &self,
+        node: &str,
+        policy: &Policy,
+        now: Timestamp,
+    ) -> Result<Progress, DrainError> {
+        let pods = self.pods_on(node, ListParams::default().match_any()).await?;
+        Ok(self.carry_out_all(plan(&pods, policy, now)).await)
+    }
+
+    /// As [`Self::pass`], for the pods with these uids alone.
+    pub async fn partial_pass(
+        &self,
+        node: &str,
+        uids: &BTreeSet<String>,
+        policy: &Policy,
+        now: Timestamp,
+    ) -> Result<Progress, DrainError> {
+        let mut tasks = plan(&self.pods_on(node, ListParams::default()).await?, policy, now);
+        tasks.retain(|task| task.uid.as_ref().is_some_and(|uid| uids.contains(uid)));
+        Ok(self.carry_out_all(tasks).await)
+    }
+
+    async fn pods_on(&self, node: &str, list: ListParams) -> Result<Vec<Pod>, DrainError> {
+        let on_node = list.fields(&format!("spec.nodeName={node}"));
         let pods = Api::<Pod>::all(self.client.clone());
-        let pods = call(format!("list the pods of node {node}"), pods.list(&on_node)).await?;
-        let tasks = plan(&pods.items, policy, now);
+        Ok(call(format!("list the pods of node {node}"), pods.list(&on_node)).await?.items)
+    }
+
+    async fn carry_out_all(&self, tasks: Vec<Task>) -> Progress {
         let mut progress = Progress::default();
         for tier in tasks.chunk_by(|a, b| a.priority == b.priority) {
             let requests: Vec<_> = tier.iter().map(|task| self.carry_out(task)).collect();
@@ -83,7 +117,7 @@ impl Drainer {
             }
         }
         progress.remaining.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
-        Ok(progress)
+        progress
     }
 
     async fn carry_out(&self, task: &Task) -> (PodRef, Outcome) {

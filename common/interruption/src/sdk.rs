@@ -14,6 +14,7 @@ use aws_config::{
     meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
     profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
     provider_config::ProviderConfig,
+    stalled_stream_protection::StalledStreamProtectionConfig,
     timeout::TimeoutConfig,
     web_identity_token::WebIdentityTokenCredentialsProvider,
 };
@@ -116,6 +117,8 @@ pub async fn load_with(
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .http_client(http)
         .timeout_config(timeouts.build())
+        // It wakes ten times a second all through a long poll, and the time-outs cover a stall.
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .credentials_provider(credentials(&providers.with_region(region.clone()), imds))
         // Set even when there is none, or the loader would run its own chain.
         .region(region);

@@ -3,7 +3,11 @@
 //! This is the only file that names the CBOR library. The golden bytes in its tests are the wire
 //! format, and a second library reads them too, so the first can be swapped.
 
-use std::{io, time::Duration};
+use std::{
+    io,
+    task::{Context, Waker},
+    time::Duration,
+};
 
 use quinn::{Connection, RecvStream, SendStream};
 use serde::{Serialize, de::DeserializeOwned};
@@ -35,15 +39,22 @@ pub async fn ask<R: DeserializeOwned>(
 ) -> Result<R, ExchangeError> {
     within(timeout, async {
         let streams = connection.open_bi().await;
-        let (send, mut receive) = streams.map_err(|error| ExchangeError::Link(error.into()))?;
+        let (send, receive) = streams.map_err(|error| ExchangeError::Link(error.into()))?;
         write(send, encode(request)?).await?;
-        read(&mut receive).await
+        read_last(receive).await
     })
     .await
 }
 
-pub async fn read_request<R: DeserializeOwned>(mut stream: RecvStream) -> Result<R, ExchangeError> {
-    within(FRAME_TIMEOUT, read(&mut stream)).await
+pub async fn read_request<R: DeserializeOwned>(stream: RecvStream) -> Result<R, ExchangeError> {
+    within(FRAME_TIMEOUT, read_last(stream)).await
+}
+
+/// Also takes the stream's end, if it is there. To drop a stream before that costs more packets.
+async fn read_last<R: DeserializeOwned>(mut stream: RecvStream) -> Result<R, ExchangeError> {
+    let message = read(&mut stream).await;
+    let _end = stream.poll_read(&mut Context::from_waker(Waker::noop()), &mut [0]);
+    message
 }
 
 pub async fn answer(stream: SendStream, reply: &impl Serialize) -> Result<(), ExchangeError> {

@@ -17,6 +17,12 @@ use rustls::{
 pub const ALPN: &[u8] = b"drover/1";
 pub const SERVER_NAME: &str = "coordinator.drover.internal";
 
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+/// An agent dials again after a random part of a wait that doubles, from the first to the last.
+pub const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// At 5,000 nodes this is some 1,000 attempts a second, most of them refused cheaply.
+pub const LAST_RETRY: Duration = Duration::from_secs(10);
+
 /// Well inside the 120 s after which a Network Load Balancer forgets a UDP flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT_MS: u32 = 20_000;

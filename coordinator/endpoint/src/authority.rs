@@ -42,7 +42,7 @@ pub enum AuthorityError {
 impl Authority {
     /// A new authority. It does not expire, because every node's user data holds its certificate.
     pub fn generate(cluster: &str) -> Result<Self, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let params = signer(&format!("drover {cluster}"));
         Self::from_pem(&params.self_signed(&key)?.pem(), &key.serialize_pem())
     }
@@ -51,7 +51,7 @@ impl Authority {
     /// accept the successor's server. The successor accepts none of their certificates, so their
     /// agents enrol again.
     pub fn rotate(&self) -> Result<Self, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let params = signer(&format!("drover {}", Timestamp::now()));
         let bridges = params.signed_by(&key, &self.issuer)?.pem() + &self.bridges_pem();
         let successor = Self::from_pem(&params.self_signed(&key)?.pem(), &key.serialize_pem())?;
@@ -96,7 +96,7 @@ impl Authority {
 
     /// Its key is never stored, so the certificate needs no expiry either.
     pub(crate) fn server_identity(&self) -> Result<Identity, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, SERVER_NAME);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -118,6 +118,11 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         Ok(params.signed_by(&request.public_key, &self.issuer)?.pem())
     }
+}
+
+/// rcgen's own choice is P-384, with which a handshake takes ring many times as long.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn signer(name: &str) -> CertificateParams {
@@ -179,6 +184,15 @@ mod tests {
         }
         let stranger = Authority::generate("a").unwrap().rotate().unwrap();
         assert!(!is_accepted(&stranger, &first).await);
+    }
+
+    #[tokio::test]
+    async fn an_authority_that_was_stored_with_a_p384_key_still_serves_and_rotates() {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let trusted = signer("drover a").self_signed(&key).unwrap().pem();
+        let stored = Authority::from_pem(&trusted, &key.serialize_pem()).unwrap();
+        assert!(is_accepted(&stored, &trusted).await);
+        assert!(is_accepted(&stored.rotate().unwrap(), &trusted).await);
     }
 
     #[test]

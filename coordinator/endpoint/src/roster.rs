@@ -1,6 +1,9 @@
 //! Who is connected, what each last said, and the orders that follow from that.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use drover_protocol::{AgentStatus, InstanceId, Orders};
 use jiff::Timestamp;
@@ -12,6 +15,9 @@ use crate::{Agent, listen::hang_up};
 pub(crate) struct Roster {
     members: BTreeMap<InstanceId, Member>,
     queue_readers: usize,
+    /// The queues that have all their readers, with nothing against any. No other agent can win a
+    /// place there, so a fleet that connects at once does not hold an election for each member.
+    well_read: BTreeSet<String>,
     changes: watch::Sender<()>,
 }
 
@@ -23,7 +29,12 @@ struct Member {
 
 impl Roster {
     pub(crate) fn new(queue_readers: usize) -> Self {
-        Self { members: BTreeMap::new(), queue_readers, changes: watch::Sender::new(()) }
+        Self {
+            members: BTreeMap::new(),
+            queue_readers,
+            well_read: BTreeSet::new(),
+            changes: watch::Sender::new(()),
+        }
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
@@ -81,7 +92,9 @@ impl Roster {
         let status = Arc::new(status);
         let before =
             member.said.replace((status.clone(), Timestamp::now())).map(|(status, _)| status);
-        if before.as_deref().map(candidacy) != Some(candidacy(&status)) {
+        let may_matter = member.reads_queue()
+            || status.shared_queue.as_ref().is_some_and(|queue| !self.well_read.contains(queue));
+        if may_matter && before.as_deref().map(candidacy) != Some(candidacy(&status)) {
             self.elect_readers();
         }
         if before != Some(status) {
@@ -95,7 +108,8 @@ impl Roster {
     }
 
     /// Picks the fittest few for each queue, and among equals those that read it already.
-    fn elect_readers(&self) {
+    fn elect_readers(&mut self) {
+        self.well_read.clear();
         let mut by_queue: BTreeMap<&str, Vec<_>> = BTreeMap::new();
         for member in self.members.values() {
             if let Some((Some(queue), unfit)) =
@@ -104,8 +118,12 @@ impl Roster {
                 by_queue.entry(queue).or_default().push(((unfit, !member.reads_queue()), member));
             }
         }
-        for mut candidates in by_queue.into_values() {
+        for (queue, mut candidates) in by_queue {
             candidates.sort_by_key(|(rank, _)| *rank);
+            let last = candidates.get(self.queue_readers.saturating_sub(1));
+            if last.is_some_and(|((unfit, _), _)| *unfit == (false, false)) {
+                self.well_read.insert(queue.to_owned());
+            }
             for (place, ((_, idle), member)) in candidates.into_iter().enumerate() {
                 let elected = place < self.queue_readers;
                 if elected == idle {

@@ -112,9 +112,9 @@ impl<C: Coordinator> Session<C> {
             AgentRequest::Relay { .. } if !self.relays.take() => {
                 CoordinatorReply::Relayed { disposition: Disposition::Retry }
             }
-            AgentRequest::Relay { notice } => {
-                CoordinatorReply::Relayed { disposition: self.shared.relay_claim(*notice).await }
-            }
+            AgentRequest::Relay { notice } => CoordinatorReply::Relayed {
+                disposition: Box::pin(self.shared.relay_claim(*notice)).await,
+            },
             _ => CoordinatorReply::Unknown,
         };
         answer(send, &reply).await
@@ -134,7 +134,8 @@ impl<C: Coordinator> Session<C> {
         let mut recorded = self.recorded.lock().await;
         self.shared.roster().heard(&self.instance, &self.connection, status);
         for notice in notices.iter().filter(|notice| !recorded.contains(notice)) {
-            in_time(self.shared.coordinator.record(notice)).await?;
+            // Boxed, like a relay, or every heartbeat would carry its size.
+            Box::pin(in_time(self.shared.coordinator.record(notice))).await?;
         }
         *recorded = notices;
         Ok(())

@@ -106,8 +106,9 @@ fn problems(gpu: &Gpu) -> Vec<(Reason, String)> {
         Some(QueryError::Hardware(what)) => check(true, reason::GPU_HARDWARE, what),
         _ => {}
     }
-    let needs_reset =
-        gpu.error == Some(QueryError::ResetRequired) || matches!(gpu.recovery_action, Some(1..=4));
+    // Action 5 is to recover an IMEX domain, which no reboot of this node does.
+    let needs_reset = gpu.error == Some(QueryError::ResetRequired)
+        || matches!(gpu.recovery_action, Some(1..=4 | 6 | 7));
     check(needs_reset, reason::GPU_NEEDS_RESET, "the driver asks for a reset or a reboot");
 
     let uncorrected = gpu.ecc_volatile.map_or(0, |errors| errors.uncorrected);
@@ -216,7 +217,10 @@ mod tests {
             judge.judge(&nvidia([Gpu { recovery_action, ..Gpu::default() }]), Context::default())
         };
         assert!(look(Some(0)).was_reset.is_empty());
-        assert_eq!(reasons(&look(Some(1)).standing), ["GpuNeedsReset"]);
+        assert!(look(Some(5)).standing.is_empty());
+        for action in [1, 6, 7] {
+            assert_eq!(reasons(&look(Some(action)).standing), ["GpuNeedsReset"]);
+        }
         assert!(look(None).was_reset.is_empty());
         assert_eq!(look(Some(0)).was_reset, ["0"]);
     }
