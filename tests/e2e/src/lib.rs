@@ -6,23 +6,12 @@ use anyhow::{Result, ensure};
 use drover_api::NodeClaim;
 use drover_api::labels::tags;
 use drover_sandbox::{CLUSTER, Instance, Sandbox, Settings};
+pub use drover_sandbox::{NODE_CLASS, deployment};
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A sandbox takes about a core while it starts, and the suite must pass on two.
 static SLOTS: Semaphore = Semaphore::const_new(2);
-
-/// The class "default", which selects the sandbox's subnets, security group and role.
-pub const NODE_CLASS: &str = "
-apiVersion: drover.dev/v1
-kind: EC2NodeClass
-metadata: {name: default}
-spec:
-  role: node
-  amiSelectorTerms: [{alias: al2023@latest}]
-  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
-  securityGroupSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
-";
 
 /// A pool of the class "default" with 2-vCPU instances, either all spot or all on-demand. A pod
 /// that asks for 1 CPU gets a node to itself. Only empty nodes are removed, and with no budget.
@@ -41,25 +30,6 @@ spec:
       requirements:
         - {{key: karpenter.sh/capacity-type, operator: In, values: [{capacity_type}]}}
         - {{key: node.kubernetes.io/instance-type, operator: In, values: [c5.large, m5.large, r5.large]}}
-"
-    )
-}
-
-/// A Deployment whose pods have the label `app=NAME` and request `cpu`. The text ends inside the
-/// pod's `spec`, so lines indented by six spaces can be added to it.
-pub fn deployment(name: &str, replicas: u32, cpu: &str) -> String {
-    format!(
-        "
-apiVersion: apps/v1
-kind: Deployment
-metadata: {{name: {name}}}
-spec:
-  replicas: {replicas}
-  selector: {{matchLabels: {{app: {name}}}}}
-  template:
-    metadata: {{labels: {{app: {name}}}}}
-    spec:
-      containers: [{{name: main, image: example.invalid/app, resources: {{requests: {{cpu: '{cpu}'}}}}}}]
 "
     )
 }

@@ -7,6 +7,7 @@
 mod aws;
 mod cluster;
 mod folder;
+mod manifests;
 mod moto;
 mod nodes;
 mod process;
@@ -21,6 +22,7 @@ pub use aws::{
 };
 pub use cluster::{ControlPlane, has_condition, is_running};
 pub use drover_machine::GpuFault;
+pub use manifests::{NODE_CLASS, deployment};
 pub use moto::Moto;
 pub use nodes::{GpuDefect, NEVER_READY, STOP_SECONDS};
 pub use process::{Process, free_port, isolated_command};

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use drover_api::NodePool;
 use drover_bench::usage::Usage;
-use drover_sandbox::{Instance, Sandbox, Settings, Via, wait_within};
+use drover_sandbox::{Instance, NODE_CLASS, Sandbox, Settings, Via, deployment, wait_within};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -24,18 +24,11 @@ const USAGE: &str = "usage: agent-bench AGENT [NODES [SOAK_SECONDS]]";
 const LIMIT: Duration = Duration::from_secs(15 * 60);
 /// Keeps instances from being reclaimed during the run. The agent is as quick with two minutes.
 const NOTICE: Duration = Duration::from_secs(3600);
-/// Between single notices. It is no multiple of the agent's poll period.
-const PACE: Duration = Duration::from_millis(337);
+/// Between single notices, so that the control plane has mostly done with the last node. It is no
+/// multiple of the agent's poll period.
+const PACE: Duration = Duration::from_millis(937);
 
-const MANIFESTS: &str = "
-apiVersion: drover.dev/v1
-kind: EC2NodeClass
-metadata: {name: default}
-spec:
-  role: node
-  amiSelectorTerms: [{alias: al2023@latest}]
-  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
----
+const POOL: &str = "
 apiVersion: drover.dev/v1
 kind: NodePool
 metadata: {name: spot}
@@ -47,17 +40,6 @@ spec:
       requirements:
         - {key: karpenter.sh/capacity-type, operator: In, values: [spot]}
         - {key: node.kubernetes.io/instance-type, operator: In, values: [m5.large]}
----
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  replicas: 0
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec:
-      containers: [{name: main, image: example.invalid/app, resources: {requests: {cpu: 1}}}]
 ";
 
 #[tokio::main]
@@ -74,7 +56,7 @@ async fn main() -> Result<()> {
             ..Settings::default()
         })
         .await?;
-        sandbox.cluster.apply(MANIFESTS).await?;
+        sandbox.cluster.apply(&[NODE_CLASS, POOL, &deployment("web", 0, "1")].join("---")).await?;
         anyhow::Ok(sandbox)
     };
 

@@ -16,7 +16,7 @@ use drover_bench::judge;
 use drover_bench::scenario::Scenario;
 use drover_bench::usage::Usage;
 use drover_planner::catalog::Catalog;
-use drover_sandbox::{Sandbox, Settings};
+use drover_sandbox::{NODE_CLASS, Sandbox, Settings};
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -28,15 +28,6 @@ const LIMIT: Duration = Duration::from_secs(600);
 /// Longer than a node's quiet time and the gap between two searches together.
 const QUIET: Duration = Duration::from_secs(90);
 const LOOK_EVERY: Duration = Duration::from_secs(3);
-const CLASS: &str = "
-apiVersion: drover.dev/v1
-kind: EC2NodeClass
-metadata: {name: default}
-spec:
-  role: node
-  amiSelectorTerms: [{alias: al2023@latest}]
-  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
-";
 
 /// The manifests, and the least that nodes for them can cost.
 fn scenario() -> Result<(String, f64)> {
@@ -65,7 +56,7 @@ fn scenario() -> Result<(String, f64)> {
         .find(|it| it.name == "web-1k")
         .context("no scenario is web-1k")?;
     let bound = judge::lower_bound(&scenario, &judge::shapes(&scenario, &Catalog::built_in())?)?;
-    Ok((format!("{CLASS}{}", scenario.manifests()), bound))
+    Ok((format!("{NODE_CLASS}{}", scenario.manifests()), bound))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use drover_api::EC2NodeClass;
-use drover_sandbox::{Sandbox, Settings, has_condition, wait_within};
+use drover_sandbox::{NODE_CLASS, Sandbox, Settings, has_condition, wait_within};
 
 const NODES: usize = 500;
 /// Workloads of different sizes, so that the nodes are not all one launch.
@@ -17,17 +17,7 @@ const SHAPES: [(&str, &str); 5] =
 /// Karpenter's own limit for 500 nodes on EC2.
 const LIMIT: Duration = Duration::from_secs(30 * 60);
 
-/// Agents are left out: 500 processes would measure the machine, and make no calls that count here.
 const POOL: &str = "
-apiVersion: drover.dev/v1
-kind: EC2NodeClass
-metadata: {name: default}
-spec:
-  role: node
-  amiSelectorTerms: [{alias: al2023@latest}]
-  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
-  agent: {enabled: false}
----
 apiVersion: drover.dev/v1
 kind: NodePool
 metadata: {name: default}
@@ -75,7 +65,8 @@ async fn main() -> Result<()> {
         .context("usage: launch-bench [NODES]")?;
     let sandbox =
         Sandbox::start(Settings { agents: false, queue: false, ..Settings::default() }).await?;
-    sandbox.cluster.apply(POOL).await?;
+    // 500 agents would measure the machine, and make no calls that count here.
+    sandbox.cluster.apply(&format!("{NODE_CLASS}  agent: {{enabled: false}}\n---{POOL}")).await?;
     let ready = async || {
         has_condition(&sandbox.cluster.get::<EC2NodeClass>("default").await?, "Ready", "True")
     };

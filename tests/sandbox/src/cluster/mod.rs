@@ -152,7 +152,10 @@ impl ControlPlane {
     }
 
     async fn start_api_server(&mut self, port: u16, etcd_port: u16) -> Result<()> {
-        let (server, signing_key) = (self.authority.server_identity()?, KeyPair::generate()?);
+        let (server, signing_key) = (
+            self.authority.server_identity()?,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        );
         self.folder.write("ca.crt", &self.authority.pem())?;
         self.folder.write("server.crt", &server.certificate)?;
         self.folder.write("server.key", &server.key)?;

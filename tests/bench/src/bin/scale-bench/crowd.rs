@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drover_protocol::report::{Area, AreaHealth, Report, State};
-use drover_protocol::transport::{self, Identity};
+use drover_protocol::transport::{self, DIAL_TIMEOUT, FIRST_RETRY, Identity, LAST_RETRY};
 use drover_protocol::{
     AgentReply, AgentRequest, AgentStatus, CoordinatorReply, CoordinatorRequest, answer, ask,
     read_request,
@@ -21,10 +21,6 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
 
 const REPORT_EVERY: Duration = Duration::from_secs(10);
-// As in the agent.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LAST_RETRY: Duration = Duration::from_secs(10);
 
 pub struct Crowd {
     counts: Arc<Counts>,
@@ -62,7 +58,10 @@ impl Crowd {
         let crowd = Self { counts: Arc::default(), size: instances.len(), runtime: Some(runtime) };
         let _entered = handle.enter();
         for (id, address) in instances.iter().zip(Ipv4Addr::new(127, 1, 0, 1).to_bits()..) {
-            let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
+            let (key, mut params) = (
+                KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+                CertificateParams::default(),
+            );
             params.distinguished_name.push(DnType::CommonName, id);
             params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
             let identity = Identity {
@@ -120,6 +119,7 @@ fn status(id: &str) -> AgentRequest {
     let report = Report { boot_id: id.to_owned(), checked: true, areas, ..Report::default() };
     AgentRequest::Status(Box::new(AgentStatus {
         node_name: Some(id.to_owned()),
+        shared_queue: Some("queue".to_owned()),
         report,
         ..AgentStatus::default()
     }))

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use drover_bench::usage::Usage;
-use drover_sandbox::{Process, Sandbox, Settings, free_port, http_client, wait_within};
+use drover_sandbox::{
+    NODE_CLASS, Process, Sandbox, Settings, deployment, free_port, http_client, wait_within,
+};
 use tokio::time::sleep;
 
 use crowd::Crowd;
@@ -23,15 +25,7 @@ const WATCHED_FOR: Duration = Duration::from_secs(60);
 const LONE_PODS: usize = 5;
 
 /// The pods fill their node, so that the search for savings runs and finds none.
-const MANIFESTS: &str = "
-apiVersion: drover.dev/v1
-kind: EC2NodeClass
-metadata: {name: default}
-spec:
-  role: node
-  amiSelectorTerms: [{alias: al2023@latest}]
-  subnetSelectorTerms: [{tags: {drover.dev/discovery: sandbox}}]
----
+const POOL: &str = "
 apiVersion: drover.dev/v1
 kind: NodePool
 metadata: {name: default}
@@ -44,23 +38,6 @@ spec:
         - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}
         - {key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['8']}
 ";
-
-fn deployment(name: &str, replicas: usize, cpu: &str) -> String {
-    format!(
-        "
-apiVersion: apps/v1
-kind: Deployment
-metadata: {{name: {name}}}
-spec:
-  replicas: {replicas}
-  selector: {{matchLabels: {{app: {name}}}}}
-  template:
-    metadata: {{labels: {{app: {name}}}}}
-    spec:
-      containers: [{{name: main, image: example.invalid/app, resources: {{requests: {{cpu: {cpu}, memory: 256Mi}}}}}}]
-"
-    )
-}
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -83,8 +60,8 @@ async fn measure(nodes: usize, report: &mut impl FnMut(bool, String)) -> Result<
     // With one identity, each run takes the Lease back at once, as a restarted container does.
     let coordinator_args = vec!["--identity=bench".to_owned()];
     let sandbox = Sandbox::start(Settings { coordinator_args, ..Settings::default() }).await?;
-    sandbox.cluster.apply(&deployment("web", PODS_PER_NODE, "390m")).await?;
-    sandbox.cluster.apply(MANIFESTS).await?;
+    sandbox.cluster.apply(&deployment("web", PODS_PER_NODE.try_into()?, "390m")).await?;
+    sandbox.cluster.apply(&[NODE_CLASS, POOL].join("---")).await?;
     let pods = sandbox.wait_for_pods("app=web", PODS_PER_NODE).await?;
     let original = sandbox.instance_of(&pods[0])?;
     let is_running = async || {
