@@ -2,7 +2,7 @@
 //!
 //! Every action is safe to repeat, and is planned again each round until its effect is observed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_api::disruption::Reason;
@@ -61,6 +61,13 @@ pub enum Action {
         since: Option<Timestamp>,
         deadline: Option<Timestamp>,
         voluntary: Option<Force>,
+    },
+    /// A voluntary [`Action::Drain`] with no deadline, of these pods alone.
+    Evict {
+        node: String,
+        since: Option<Timestamp>,
+        force: Force,
+        uids: BTreeSet<String>,
     },
     /// Restart a Deployment, so that it makes a new pod before it ends the one on this node.
     Surge {

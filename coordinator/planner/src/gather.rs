@@ -5,8 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::provision::Launch;
 
-/// Controllers create pods at 20 a second or faster, so a pause this long ends a burst.
-const QUIET: SignedDuration = SignedDuration::from_millis(1000);
+/// Controllers create pods at 20 a second or faster, so a pause this long ends a short burst.
+const QUIET: SignedDuration = SignedDuration::from_millis(600);
+/// A long burst loads the API server and comes unevenly, so the pause grows by this part of it.
+const QUIET_PER_BURST: i32 = 5;
 /// A steady trickle of pods must not keep the first of them waiting.
 const LONGEST: SignedDuration = SignedDuration::from_secs(10);
 
@@ -24,14 +26,18 @@ impl Gathering {
         now: Timestamp,
     ) -> Option<Timestamp> {
         let mut pods = launches.iter().flat_map(|launch| &launch.pods).flat_map(|set| &set.pods);
-        let replaces_a_node = pods.any(|pod| pod.node.is_some());
-        let held_since = self.held_since.take().unwrap_or(now);
-        let until =
-            last_arrival.checked_add(QUIET).ok()?.min(held_since.checked_add(LONGEST).ok()?);
-        if launches.is_empty() || replaces_a_node || now >= until {
-            return None;
-        }
-        self.held_since = Some(held_since);
-        Some(until)
+        let may_wait = !launches.is_empty() && pods.all(|pod| pod.node.is_none());
+        self.held_since = may_wait.then(|| self.held_since.unwrap_or(now));
+        let until = self.held_until(last_arrival, now);
+        self.held_since = until.and(self.held_since);
+        until
+    }
+
+    /// When the hold that is under way ends, unless more pods arrive.
+    pub fn held_until(&self, last_arrival: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        let since = self.held_since?;
+        let burst = last_arrival.duration_since(since).max(SignedDuration::ZERO);
+        let quiet_at = last_arrival.checked_add(QUIET + burst / QUIET_PER_BURST).ok()?;
+        Some(quiet_at.min(since.checked_add(LONGEST).ok()?)).filter(|until| now < *until)
     }
 }

@@ -22,3 +22,6 @@ pub mod warm;
 
 pub use plan::{Plan, plan};
 pub use snapshot::Snapshot;
+
+/// For a map that is consulted for every pod, where the standard hasher is a fifth of a round.
+type PodLookup<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -34,7 +34,11 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     Plan { provisioning: housing.provisioning, claims: housing.claims, actions }
 }
 
-fn room<'a>(snapshot: &'a Snapshot, housing: &'a Housing, disruptions: &Disruptions) -> Room<'a> {
+fn room<'a>(
+    snapshot: &'a Snapshot,
+    housing: &'a Housing,
+    disruptions: &Disruptions<'a>,
+) -> Room<'a> {
     let provisioning = &housing.provisioning;
     let claims = || snapshot.claims.iter();
     let under_test =
@@ -52,6 +56,7 @@ fn room<'a>(snapshot: &'a Snapshot, housing: &'a Housing, disruptions: &Disrupti
         needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
         surplus: provisioning.surplus.iter().map(String::as_str).collect(),
         awaiting_room: housing.awaiting_room.iter().map(String::as_str).collect(),
+        first_to_go: disruptions.first_to_go(),
         orders: claims()
             .filter_map(|it| {
                 Some((it.name(), (disruptions.order(it)?.clone(), disruptions.force(it))))

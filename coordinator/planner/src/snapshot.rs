@@ -39,6 +39,10 @@ pub struct Snapshot {
     /// The agents that are connected now, by instance id.
     pub agents: BTreeMap<String, Arc<AgentHealth>>,
     pub observer: Observer,
+    /// Pods are still arriving, so choosing new nodes for them would be work in vain. The plan then
+    /// seats what it can on the nodes that there are, and its launches must not be made.
+    #[serde(skip)]
+    pub is_gathering: bool,
 }
 
 /// Who took the snapshot.

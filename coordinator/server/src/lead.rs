@@ -17,7 +17,9 @@ use drover_planner::{Snapshot, plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
 use crate::agents::{Agents, QueueReader};
 use crate::flags::Run;
@@ -28,6 +30,7 @@ use crate::{Coordinator, Surroundings, authority, service};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a quiet watch lasts.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// What a coordinator sets up before it leads, so that a mistake shows at once and not at failover.
 pub struct Clients {
@@ -100,13 +103,21 @@ pub async fn lead(
     let (coordinator, mut tasks) = Coordinator::start(identity, observer, surroundings);
 
     // No agent can be admitted before this, and a fleet's refused handshakes would only delay it.
-    while !coordinator.store.read().claims.is_current() {
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
+    let listed = async {
+        while !coordinator.store.read().claims.is_current() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(LISTING_TIMEOUT, listed).await.context(
+        "the NodeClaims could not be listed; the warnings above have the API server's answer",
+    )?;
     let sts = sdk::sts(&aws).context("AWS has no region; set AWS_REGION")?;
     let settings =
         drover_endpoint::Settings::new(flags.agent_listen, flags.cluster_name.clone(), sts);
-    let endpoint = Endpoint::bind(settings, authority, Agents(Arc::clone(&coordinator)))?;
+    let endpoint = {
+        let _entered = agents_thread()?.enter();
+        Endpoint::bind(settings, authority, Agents(Arc::clone(&coordinator)))?
+    };
 
     if let Some(pod) = flags.pod.clone() {
         tasks.spawn(service::attract_agents(
@@ -119,7 +130,7 @@ pub async fn lead(
     let mut changes = endpoint.changes();
     tasks.spawn(async move {
         while changes.changed().await.is_ok() {
-            store.wake();
+            store.nudge();
         }
     });
     if let Some(url) = flags.queue_url.clone().filter(|url| !url.contains("{instance_id}")) {
@@ -134,6 +145,14 @@ pub async fn lead(
         outcome = coordinator.run_rounds(decide) => outcome,
         Some(ended) = tasks.join_next() => ended.context("a task failed").and_then(|()| bail!("a task ended early")),
     }
+}
+
+/// Handing each packet from thread to thread costs more than handling it, and a notice should not
+/// wait behind a list of pods. The thread lasts as long as the process, which leads only once.
+fn agents_thread() -> Result<&'static Runtime> {
+    let runtime =
+        Builder::new_multi_thread().worker_threads(1).thread_name("agents").enable_all().build();
+    Ok(Box::leak(Box::new(runtime.context("cannot start the agents' thread")?)))
 }
 
 fn health_of_agents(endpoint: &Endpoint<Agents>) -> BTreeMap<String, Arc<AgentHealth>> {

@@ -18,6 +18,7 @@ mod lead;
 mod leader;
 mod metrics;
 mod round;
+mod searches;
 mod service;
 mod standby;
 mod store;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use drover_api::nodeclaim::Phase;
 
+use drover_planner::action::Action;
+use drover_planner::disruption::Lull;
 use drover_planner::gather::Gathering;
 use drover_planner::provision::{Provisioning, Purpose};
 use drover_planner::{Plan, Snapshot};
@@ -17,17 +19,18 @@ use crate::Coordinator;
 
 use crate::events::Note;
 use crate::executor::Executor;
+use crate::searches::Searches;
 
 /// Changes that come closer together than this share a round.
 const LEAST_GAP: Duration = Duration::from_millis(100);
+/// How long a change to pods or agents waits for others. A lone pod's launch is held back for
+/// nearly as long anyway, so it needs only the one round.
+const NUDGED_GAP: Duration = Duration::from_millis(700);
 /// Deadlines are noticed by planning again: soon while anything is under way, else seldom.
 const BUSY_GAP: Duration = Duration::from_secs(1);
 const SETTLED_GAP: Duration = Duration::from_secs(10);
 /// Planning rests for this many times as long as it took, to leave the watches most of a core.
 const REST_FACTOR: u32 = 3;
-/// The search for savings is spaced out further, so that it takes at most a tenth of a core.
-const SEARCH_GAP: Duration = Duration::from_secs(10);
-const SEARCH_REST_FACTOR: u32 = 10;
 
 impl Coordinator {
     /// `decide` adds what the agents have reported to the snapshot, and plans.
@@ -37,7 +40,7 @@ impl Coordinator {
     ) -> anyhow::Result<()> {
         let mut executor = Executor::new(Arc::clone(&self));
         let mut gathering = Gathering::default();
-        let mut next_search = Instant::now();
+        let (mut searches, mut lull) = (Searches::new(), Lull::default());
         loop {
             executor.collect_finished();
             let (began, now) = (Instant::now(), self.now());
@@ -45,31 +48,54 @@ impl Coordinator {
                 sleep(LEAST_GAP).await;
                 continue;
             };
-            let seeks_savings = began >= next_search;
+            let held_until = gathering.held_until(last_arrival, now);
+            // The pods of a node that is leaving do not wait for others.
+            snapshot.is_gathering =
+                held_until.is_some() && !snapshot.claims.iter().any(|claim| claim.is_leaving());
+            let seeks_savings =
+                searches.is_due() && !snapshot.is_gathering && lull.has_come(&snapshot, now);
             snapshot.observer.seeks_savings = seeks_savings;
             let (plan, snapshot) = decide(snapshot, now).await?;
-            crate::metrics::round_planned(&snapshot, &plan.provisioning, began.elapsed(), now);
+            let took = began.elapsed();
             let mut rested = Instant::now() + LEAST_GAP;
             if seeks_savings {
-                next_search = Instant::now() + SEARCH_GAP.max(began.elapsed() * SEARCH_REST_FACTOR);
+                searches.made(took);
             } else {
-                rested = rested.max(Instant::now() + began.elapsed() * REST_FACTOR);
+                rested = rested.max(Instant::now() + took * REST_FACTOR);
             }
-            let mut gap = if is_settled(&plan, &snapshot) { SETTLED_GAP } else { BUSY_GAP };
+            let is_settled = is_settled(&plan, &snapshot);
+            searches.note(is_settled, snapshot.last_pod_change.values().max().copied());
+            let mut gap = if is_settled { SETTLED_GAP } else { BUSY_GAP };
 
             let Plan { provisioning, claims, actions } = plan;
             executor.start(actions);
-            match gathering.hold(&provisioning.launches, last_arrival, now) {
-                Some(until) => gap = gap.min(until.duration_since(now).unsigned_abs()),
-                // Awaited, because the pods look unprovided for until their claims are stored.
-                None => self.create_claims(claims, &snapshot).await,
+            let held_until = if snapshot.is_gathering {
+                held_until
+            } else {
+                crate::metrics::round_planned(&snapshot, &provisioning, took, now);
+                let held_until = gathering.hold(&provisioning.launches, last_arrival, now);
+                if held_until.is_none() {
+                    // Awaited, because the pods look unprovided for until their claims are stored.
+                    let tokens = self.create_claims(claims, &snapshot).await;
+                    let calls = tokens.into_iter().map(|token| Action::CallFleet { token });
+                    executor.start(calls.collect());
+                }
+                explain(&self, &provisioning, &snapshot);
+                self.dashboard.show(snapshot, provisioning, now);
+                held_until
+            };
+            if let Some(until) = held_until {
+                gap = gap.min(until.duration_since(now).unsigned_abs());
             }
-            explain(&self, &provisioning, &snapshot);
-            self.dashboard.show(snapshot, provisioning, now);
 
+            let nudged = async {
+                self.store.nudged().await;
+                sleep(NUDGED_GAP).await;
+            };
             tokio::select! {
                 biased;
                 () = self.store.changed() => {}
+                () = nudged => {}
                 () = sleep_until(began + gap) => {}
             }
             sleep_until(rested).await;

@@ -25,6 +25,7 @@ use drover_api::{Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
 pub use allowance::{Allowance, Timetable};
+pub use consolidation::Lull;
 pub use drift::{Drift, origin};
 pub use expiry::BATCH_TIME;
 pub use gate::{Blocker, Force, is_protected};
@@ -65,6 +66,7 @@ pub(crate) struct Context<'a> {
     gate: Gate<'a>,
     /// The claims that have to start leaving now to be gone before they expire.
     expiring: BTreeSet<&'a str>,
+    is_growing: bool,
     now: Timestamp,
 }
 
@@ -128,7 +130,8 @@ impl<'a> Disruptions<'a> {
             Some(expiry::due(lineage.pool, &lineage.claims, at_once, now))
         };
         let expiring = lineages.iter().filter_map(due).flatten().collect();
-        let mut context = Context { snapshot, fleet, gate, expiring, now };
+        let is_growing = consolidation::is_growing(snapshot, now);
+        let mut context = Context { snapshot, fleet, gate, expiring, is_growing, now };
         let mut decisions = Decisions::default();
         for lineage in &lineages {
             rollout::plan(lineage, &mut context, &mut decisions);
@@ -145,7 +148,8 @@ impl<'a> Disruptions<'a> {
     /// Finds room for all pods, then looks for savings if there is nothing more pressing.
     pub fn house(&mut self) -> Housing {
         let housing = rehousing::house(&self.context, &self.lineages, &mut self.decisions);
-        if self.context.snapshot.observer.seeks_savings && housing.claims.is_empty() {
+        let Snapshot { observer, is_gathering, .. } = self.context.snapshot;
+        if observer.seeks_savings && !is_gathering && housing.claims.is_empty() {
             consolidation::search(&mut self.context, &housing, &mut self.decisions);
         }
         housing
@@ -158,6 +162,10 @@ impl<'a> Disruptions<'a> {
 
     pub fn force(&self, claim: &NodeClaim) -> Force {
         reason_of(claim).map(|reason| self.context.gate.force(claim, reason)).unwrap_or_default()
+    }
+
+    pub fn first_to_go(&self) -> BTreeMap<&'a str, BTreeSet<String>> {
+        consolidation::first_to_go(&self.context)
     }
 
     pub fn is_under_test(&self, claim: &NodeClaim) -> bool {

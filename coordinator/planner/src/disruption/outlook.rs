@@ -36,6 +36,7 @@ pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
         fleet: &fleet,
         gate: Gate::new(snapshot, &fleet, now),
         expiring: Default::default(),
+        is_growing: super::consolidation::is_growing(snapshot, now),
         now,
     };
     let mut all = Vec::new();

@@ -77,6 +77,11 @@ pub(super) fn house<'a>(
         moving.launches.retain(|it| !replaced_by(it, &movers).is_empty());
         awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
         awaiting_room.extend(awaiting_spares(context, &moving, &movers));
+        // A step's nodes start together, so that its pods can go from the largest down.
+        let step = movers.iter().filter(|(_, (_, reason))| *reason == Reason::Underutilized);
+        if step.clone().any(|(node, _)| awaiting_room.contains(*node)) {
+            awaiting_room.extend(step.map(|(node, _)| (*node).to_owned()));
+        }
         if !consolidation::within_ceiling(context, &mut moving, &movers, decisions) {
             provisioning.launches.retain(|it| sources(it, &movers).is_empty());
             claims = specs(&provisioning.launches, &view, &movers);

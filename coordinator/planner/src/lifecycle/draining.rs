@@ -1,5 +1,7 @@
 //! Empties a node that is leaving, or finds that it is to stay after all.
 
+use std::collections::BTreeSet;
+
 use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::{Duration, Taint, labels};
 use jiff::Timestamp;
@@ -33,6 +35,7 @@ struct Drain<'a> {
     node: &'a Node,
     departure: Departure,
     order: Option<&'a (Order, Force)>,
+    first_to_go: Option<&'a BTreeSet<String>>,
     now: Timestamp,
 }
 
@@ -48,6 +51,7 @@ pub(super) fn vacate(
         node,
         departure: departure(machine, now),
         order: room.orders.get(machine.claim.name()),
+        first_to_go: room.first_to_go.get(machine.claim.name()),
         now,
     };
     if drain.departure.cause.reason == reason::EMPTY {
@@ -176,8 +180,15 @@ impl Drain<'_> {
                 .wait(WaitingOn::Surge(full_name(first)));
         }
         let voluntary = self.order.map(|(_, force)| *force);
-        step.act(Action::Drain { node, since: Some(self.departure.since.0), deadline, voluntary })
-            .wait(WaitingOn::Pods { drainer: "the coordinator", pod })
+        let since = Some(self.departure.since.0);
+        let step = step.wait(WaitingOn::Pods { drainer: "the coordinator", pod });
+        match self.first_to_go.zip(voluntary) {
+            Some((uids, _)) if uids.is_empty() => step,
+            Some((uids, force)) => {
+                step.act(Action::Evict { node, since, force, uids: uids.clone() })
+            }
+            None => step.act(Action::Drain { node, since, deadline, voluntary }),
+        }
     }
 
     /// The pods that asked for their successor first, and are the only pod of their ReplicaSet.

@@ -1,12 +1,12 @@
 //! Joins a claim to its instance, its Node and that Node's pods.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use drover_api::nodeclaim::{Departure, LAUNCHED, REGISTERED};
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
+use crate::PodLookup;
 use crate::action::Vacated;
 use crate::cluster::{Node, Pod};
 use crate::snapshot::{InstanceState, Snapshot};
@@ -16,8 +16,8 @@ const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) struct Fleet<'a> {
     snapshot: &'a Snapshot,
-    nodes: HashMap<&'a str, &'a Node>,
-    pods: HashMap<&'a str, Vec<&'a Pod>>,
+    nodes: PodLookup<&'a str, &'a Node>,
+    pods: PodLookup<&'a str, Vec<&'a Pod>>,
 }
 
 pub(crate) struct Machine<'a> {
@@ -45,7 +45,7 @@ pub(super) fn instance_of(node: &Node) -> Option<&str> {
 impl<'a> Fleet<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
-        let mut pods: HashMap<&str, Vec<&Pod>> = HashMap::new();
+        let mut pods: PodLookup<&str, Vec<&Pod>> = PodLookup::default();
         for pod in &snapshot.cluster.pods {
             if let Some(node) = &pod.node {
                 pods.entry(node).or_default().push(pod);

@@ -48,6 +48,8 @@ pub(crate) struct Room<'a> {
     pub surplus: BTreeSet<&'a str>,
     /// The leaving nodes that have a pod with no room yet on an open node.
     pub awaiting_room: BTreeSet<&'a str>,
+    /// By claim: the uids of the only pods that may be evicted for now.
+    pub first_to_go: BTreeMap<&'a str, BTreeSet<String>>,
     /// By claim: what rolls, expiry and consolidation want done, and what its drain may override.
     pub orders: BTreeMap<&'a str, (Order, Force)>,
 }

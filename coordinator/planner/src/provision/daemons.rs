@@ -1,7 +1,6 @@
 //! The DaemonSets, which take room on each node before any other pod does.
 
-use std::collections::HashMap;
-
+use crate::PodLookup;
 use crate::cluster::{Cluster, Pod, Resources};
 
 pub(super) struct Daemon<'a> {
@@ -13,7 +12,7 @@ pub(super) struct Daemon<'a> {
 /// Admission may give a pod more than its template asks, through a LimitRange or an injected
 /// sidecar, so a daemon is taken to need at least what its newest pod has.
 pub(super) fn daemons(cluster: &Cluster) -> Vec<Daemon<'_>> {
-    let mut newest: HashMap<(&str, &str), &Pod> = HashMap::new();
+    let mut newest: PodLookup<(&str, &str), &Pod> = PodLookup::default();
     for pod in cluster.pods.iter().filter(|pod| pod.is_daemon()) {
         let known = newest.entry((&pod.namespace, &pod.workload)).or_insert(pod);
         if (pod.created, &pod.name) > (known.created, &known.name) {

@@ -62,6 +62,11 @@ impl Keys {
     }
 }
 
+/// Whether a key of `plannedPods` names this pod's workload.
+pub(crate) fn is_key_of(key: &str, pod: &Pod) -> bool {
+    key.split('/').take(2).eq([pod.namespace.as_str(), pod.workload.as_str()])
+}
+
 /// Whether a pod on a node that is leaving will come back elsewhere, and is not counted yet.
 fn will_move(pod: &Pod) -> bool {
     // Other controllers replace a pod as soon as it starts to go, and the new pod counts for it.

@@ -17,9 +17,9 @@ use super::dims::{self, Dims, UNLIMITED, Vector};
 use super::pools::Pool;
 use super::volumes::Volumes;
 use super::{EFA, offering_labels};
-use crate::Snapshot;
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{EBS_DRIVER, Labels, Needs, Node, Pod, Resources, Selector, attachments_of};
+use crate::{PodLookup, Snapshot};
 
 pub(super) struct Host<'a> {
     pub claim: Option<&'a NodeClaim>,
@@ -180,7 +180,7 @@ fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapsho
 /// Puts each bound pod on its host. Returns the pods that wait for their victims to end, which
 /// count as bound to their nominated nodes. Any other nomination is only a hint.
 pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashSet<*const Pod> {
-    let by_node: HashMap<&str, usize> = (hosts.iter().enumerate())
+    let by_node: PodLookup<&str, usize> = (hosts.iter().enumerate())
         .filter_map(|(index, host)| Some((host.node?.name.as_str(), index)))
         .collect();
     let live = pods.iter().filter(|pod| !pod.is_finished());
@@ -225,7 +225,7 @@ impl<'a> Survey<'_, 'a> {
             .iter()
             .map(|it| (it.name.as_str(), &it.limits))
             .collect();
-        let mut requests: HashMap<*const Needs, Vector> = HashMap::new();
+        let mut requests: PodLookup<*const Needs, Vector> = PodLookup::default();
         for host in hosts.iter_mut().filter(|host| host.takes_pods()) {
             let limits = csi.get(host.name());
             let amount = |name: &str| match name.strip_prefix(&attachments) {

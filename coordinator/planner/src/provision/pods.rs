@@ -43,7 +43,8 @@ pub(super) fn arrange(model: &Model) -> Arrangement {
         attempt += 1;
         let mut seating = Seating::new(model, &lessons);
         let mut basket = model.basket.clone();
-        let left = model.shop.buy(&seating.lots, Purpose::Pods, &mut basket);
+        let lots = if model.snapshot.is_gathering { &[][..] } else { &seating.lots };
+        let left = model.shop.buy(lots, Purpose::Pods, &mut basket);
         let unbought = explain_unbought(model, &seating, &basket, &left, &mut reasons);
         if let Some(next) = learn(model, &lessons, &seating, &basket, &unbought, attempt) {
             lessons = next;

@@ -25,7 +25,12 @@ const AFTER_FAILED_WRITE: drover_api::Duration = drover_api::Duration::from_secs
 const POOL_PART_OF_NAME: usize = 63 - 9;
 
 impl Coordinator {
-    pub(crate) async fn create_claims(&self, specs: Vec<NodeClaimSpec>, snapshot: &Snapshot) {
+    /// Returns the tokens of the launches.
+    pub(crate) async fn create_claims(
+        &self,
+        specs: Vec<NodeClaimSpec>,
+        snapshot: &Snapshot,
+    ) -> Vec<String> {
         let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
         let unsent =
             snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
@@ -47,6 +52,7 @@ impl Coordinator {
         stream::iter(claims)
             .for_each_concurrent(WRITES_AT_ONCE, |claim| self.create_claim(claim))
             .await;
+        tokens.into_values().collect()
     }
 
     async fn create_claim(&self, claim: NodeClaim) {

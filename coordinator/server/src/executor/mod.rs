@@ -33,6 +33,9 @@ pub use terminate::Terminator;
 const ATTEMPTS: usize = 8;
 /// Of each kind of action, so that a thousand stuck drains leave room for a launch.
 const AT_ONCE: usize = 32;
+/// The scheduler drops a nomination if it tries the pod before its node is open. Nodes therefore
+/// open a few at a time, and each quickly. One with more pods than this opens alone.
+const NOMINATIONS_UNDER_WAY: usize = 48;
 const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
 /// The least time between two runs of an action whose effect takes a while to show.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
@@ -44,7 +47,8 @@ type Key = (&'static str, String);
 pub struct Executor {
     coordinator: Arc<Coordinator>,
     tasks: JoinSet<Result<()>>,
-    running: HashMap<tokio::task::Id, Key>,
+    /// Each with the number of pods that it nominates.
+    running: HashMap<tokio::task::Id, (Key, usize)>,
     history: HashMap<Key, Turn>,
 }
 
@@ -62,7 +66,7 @@ fn key(action: &Action) -> Key {
         Action::Keep { claim, .. } => ("keep claim", claim),
         Action::Close { node } => ("close node", node),
         Action::Reopen { node } => ("reopen node", node),
-        Action::Drain { node, .. } => ("drain node", node),
+        Action::Drain { node, .. } | Action::Evict { node, .. } => ("drain node", node),
         Action::Terminate { instance, .. } => ("terminate instance", instance),
         Action::Reboot { instance, .. } => ("reboot instance", instance),
         Action::Release { claim } => ("delete claim", claim),
@@ -103,7 +107,7 @@ impl Executor {
         let now = Instant::now();
         while let Some(joined) = self.tasks.try_join_next_with_id() {
             let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-            let Some(key) = self.running.remove(&id) else {
+            let Some((key, _)) = self.running.remove(&id) else {
                 continue;
             };
             crate::metrics::action_finished(key.0, outcome.is_ok());
@@ -128,7 +132,8 @@ impl Executor {
     pub fn start(&mut self, actions: Vec<Action>) {
         let now = Instant::now();
         let mut busy: HashMap<&str, usize> = HashMap::new();
-        self.running.values().for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
+        self.running.values().for_each(|((verb, _), _)| *busy.entry(verb).or_default() += 1);
+        let mut nominating: usize = self.running.values().map(|(_, pods)| pods).sum();
         // The plan may not have counted a departure that is still being stored against its budget.
         let is_retiring = busy.contains_key(RETIRE);
         for action in actions {
@@ -144,17 +149,21 @@ impl Executor {
                 Some(_) => continue,
             };
             let busy = busy.entry(key.0).or_default();
-            if *busy >= AT_ONCE {
+            let pods = if let Action::Open { nominate, .. } = &action { nominate.len() } else { 0 };
+            let is_crowded =
+                pods > 0 && nominating > 0 && nominating + pods > NOMINATIONS_UNDER_WAY;
+            if *busy >= AT_ONCE || is_crowded {
                 continue;
             }
             *busy += 1;
+            nominating += pods;
             let coordinator = Arc::clone(&self.coordinator);
             let task = self.tasks.spawn(async move {
                 let outcome = timeout(ACTION_TIMEOUT, carry_out(&coordinator, action)).await;
                 coordinator.store.wake();
                 outcome.context("it took too long")?
             });
-            self.running.insert(task.id(), key.clone());
+            self.running.insert(task.id(), (key.clone(), pods));
             self.history.insert(key, Turn::Running { failures });
         }
     }
@@ -179,7 +188,10 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         Action::Close { node } => c.close(&node).await,
         Action::Reopen { node } => c.reopen(&node).await,
         Action::Drain { node, since, deadline, voluntary } => {
-            c.drain(&node, since, deadline, voluntary).await
+            c.drain(&node, since, deadline, voluntary, None).await
+        }
+        Action::Evict { node, since, force, uids } => {
+            c.drain(&node, since, None, Some(force), Some(&uids)).await
         }
         Action::Surge { namespace, deployment, node } => {
             c.surge(&namespace, &deployment, &node).await

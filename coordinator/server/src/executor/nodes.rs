@@ -110,8 +110,8 @@ impl Coordinator {
     }
 
     pub(super) async fn open(&self, name: &str, awaited: Vec<Arc<cluster::Pod>>) -> Result<()> {
-        self.nominate_all(awaited, name).await;
-        if self.update_node(name, |node| lift_taint(node, labels::STARTING_TAINT)).await? {
+        let lift = self.update_node(name, |node| lift_taint(node, labels::STARTING_TAINT));
+        if self.steer(awaited, name, lift).await? {
             info!("Node {name}: open to pods");
         }
         Ok(())

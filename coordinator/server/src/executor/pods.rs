@@ -1,17 +1,18 @@
 //! Steers pods to a node, and moves them off one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use drover_api::labels;
 use drover_drain::{Hold, Policy};
 use drover_planner::action::Vacated;
-use drover_planner::cluster::{self, Interner};
+use drover_planner::cluster::{self, Interner, Resources};
 use drover_planner::disruption::{Force, is_protected};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{self as core, Node, Pod};
+use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Resource};
 use serde_json::json;
@@ -19,23 +20,43 @@ use tracing::{debug, info};
 
 use crate::Coordinator;
 use crate::events::Note;
+use crate::store::LeanPod;
 
 const MOVED_FROM: &str = "drover.dev/moved-from";
 const NOMINATIONS_AT_ONCE: usize = 16;
 
 impl Coordinator {
-    pub(super) async fn nominate_all(&self, pods: Vec<Arc<cluster::Pod>>, node: &str) {
-        stream::iter(pods)
-            .for_each_concurrent(NOMINATIONS_AT_ONCE, |pod| async move {
-                self.nominate(&pod, node).await
-            })
+    /// Points the scheduler at a node for these pods, around the call that `opens` it.
+    ///
+    /// A nomination is dropped if its pod is tried while the node is closed. The largest pods are
+    /// dearest to lose, so they are nominated last, and once more when it is open.
+    pub(super) async fn steer<T>(
+        &self,
+        mut pods: Vec<Arc<cluster::Pod>>,
+        node: &str,
+        opens: impl Future<Output = T>,
+    ) -> T {
+        pods.sort_by_key(|pod| {
+            [Resources::CPU, Resources::MEMORY].map(|it| pod.needs.requests.get(it))
+        });
+        self.nominate_all(&pods, node).await;
+        let opened = opens.await;
+        let largest = pods.len().div_ceil(3).min(NOMINATIONS_AT_ONCE);
+        self.nominate_all(&pods[pods.len() - largest..], node).await;
+        opened
+    }
+
+    async fn nominate_all(&self, pods: &[Arc<cluster::Pod>], node: &str) {
+        let nominate = |pod| self.nominate(pod, node);
+        stream::iter(pods.iter().map(Arc::as_ref))
+            .for_each_concurrent(NOMINATIONS_AT_ONCE, nominate)
             .await;
     }
 
     /// The scheduler tries a pod's nominated node first, and keeps the room there from pods of no
     /// higher priority. It is a hint: if it is lost, the pod is placed or planned for again.
     async fn nominate(&self, pod: &cluster::Pod, node: &str) {
-        let pods = Api::<Pod>::namespaced(self.kube.clone(), &pod.namespace);
+        let pods = Api::<LeanPod>::namespaced(self.kube.clone(), &pod.namespace);
         let patch = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}});
         if let Err(error) =
             pods.patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await
@@ -60,6 +81,7 @@ impl Coordinator {
         started: Option<Timestamp>,
         deadline: Option<Timestamp>,
         voluntary: Option<Force>,
+        only: Option<&BTreeSet<String>>,
     ) -> Result<()> {
         let force = voluntary.unwrap_or_default();
         let is_bound_to_respect =
@@ -77,7 +99,10 @@ impl Coordinator {
             cordon: labels::LEAVING_TAINT,
             ..Policy::default()
         };
-        let progress = self.drainer.pass(name, policy, self.now()).await?;
+        let progress = match only {
+            Some(uids) => self.drainer.partial_pass(name, uids, policy, self.now()).await?,
+            None => self.drainer.pass(name, policy, self.now()).await?,
+        };
         progress.evicted.iter().for_each(|pod| info!("Node {name}: evicted pod {pod}"));
         progress
             .deleted
@@ -103,9 +128,9 @@ impl Coordinator {
     /// Asks the API server itself, because the cache may not yet show a pod that has just arrived.
     async fn pods_on(&self, node: &str) -> Result<Vec<cluster::Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = Api::<Pod>::all(self.kube.clone()).list(&on_node).await?;
+        let pods = Api::<LeanPod>::all(self.kube.clone()).list(&on_node).await?;
         let mut interner = Interner::default();
-        Ok(pods.iter().map(|pod| interner.pod(pod)).collect())
+        Ok(pods.iter().map(|pod| interner.pod(&pod.0)).collect())
     }
 
     pub(super) async fn is_vacant(&self, vacated: &Vacated) -> Result<bool> {

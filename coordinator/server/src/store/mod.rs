@@ -1,9 +1,10 @@
 //! All that the coordinator has observed, from which each round takes a snapshot.
 
+mod lean_pod;
 mod table;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
@@ -16,6 +17,7 @@ use drover_planner::snapshot::{InstanceListing, Observer};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+pub use lean_pod::LeanPod;
 use table::Table;
 pub use watch::watch_cluster;
 
@@ -23,6 +25,7 @@ pub use watch::watch_cluster;
 pub struct Store {
     state: Mutex<State>,
     changed: Notify,
+    nudged: Notify,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub struct State {
     csi_nodes: Table<cluster::CsiNode>,
     pod_budgets: Table<cluster::PodBudget>,
     interner: cluster::Interner,
+    /// By instance: the name of its claim, which may be gone.
+    claim_names: HashMap<String, String>,
     /// By node: when a pod was last seen to arrive or leave.
     last_pod_change: BTreeMap<String, Timestamp>,
 
@@ -74,6 +79,15 @@ impl Store {
     /// For the one task that plans.
     pub async fn changed(&self) {
         self.changed.notified().await;
+    }
+
+    /// For pods and agents, which change far more often than all else, and seldom call for haste.
+    pub fn nudge(&self) {
+        self.nudged.notify_one();
+    }
+
+    pub async fn nudged(&self) {
+        self.nudged.notified().await;
     }
 }
 
@@ -129,17 +143,24 @@ impl State {
     }
 
     pub fn claim_of(&self, instance: &str) -> Option<&Arc<NodeClaim>> {
-        self.claims.iter().find(|claim| claim.state().instance_id.as_deref() == Some(instance))
+        let claim = self.claims.named(self.claim_names.get(instance)?);
+        claim.filter(|claim| claim.state().instance_id.as_deref() == Some(instance))
     }
 
     pub fn wrote_claim(&mut self, claim: &NodeClaim) {
-        self.learn_from(claim);
-        self.claims.wrote(&claim.metadata, claim.clone());
+        let view = self.take_claim(claim);
+        self.claims.wrote(&claim.metadata, view);
     }
 
     /// To be called before the claim is stored, as it compares with the version that is.
-    fn learn_from(&mut self, claim: &NodeClaim) {
+    fn take_claim(&mut self, claim: &NodeClaim) -> NodeClaim {
         self.observed_sizes.learn(claim);
+        if self.claims.is_current() && self.claim_names.len() > 2 * self.claims.count() {
+            self.claim_names.retain(|_, name| self.claims.named(name).is_some());
+        }
+        if let Some(instance) = claim.state().instance_id.clone() {
+            self.claim_names.insert(instance, claim.name().to_owned());
+        }
         crate::metrics::claim_changed(self.claims.get(&claim.metadata).map(Arc::as_ref), claim);
         if self
             .claims
@@ -148,6 +169,10 @@ impl State {
         {
             self.backoff.depart(claim);
         }
+        let mut claim = claim.clone();
+        // They are as large as the rest of the claim, and a write that leaves them out keeps them.
+        claim.metadata.managed_fields = None;
+        claim
     }
 }
 

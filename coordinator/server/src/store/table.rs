@@ -103,6 +103,10 @@ impl<V: PartialEq> Table<V> {
         self.rows.get(&(String::new(), name.to_owned())).map(|row| &row.view)
     }
 
+    pub fn count(&self) -> usize {
+        self.rows.len()
+    }
+
     /// In order of namespace and name.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<V>> {
         self.rows.values().map(|row| &row.view)

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_api::{EC2NodeClass, NodePool, NodeRollout};
 use drover_planner::cluster;
 use drover_planner::outage::Scope;
 use futures::StreamExt;
@@ -16,9 +16,10 @@ use kube::core::{DeserializeGuard, ObjectMeta};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{State, Table};
+use super::{LeanPod, State, Table};
 use crate::Coordinator;
 use crate::events::Note;
 
@@ -28,6 +29,12 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(7);
 /// A watch is renewed this often, which bounds how long one can be dead without a word.
 const WATCH_SECONDS: u32 = 60;
+
+trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static> Watched
+    for K
+{
+}
 
 pub async fn watch_cluster(coordinator: &Coordinator) {
     let all = || watcher::Config::default().timeout(WATCH_SECONDS);
@@ -51,14 +58,9 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
             c,
             all(),
             |state| &mut state.claims,
-            |state, claim| readable(c, claim).map(|claim| take_claim(state, claim))
+            |state, claim| readable(c, claim).map(|claim| state.take_claim(claim))
         ),
-        follow(
-            c,
-            unfinished,
-            |state| &mut state.pods,
-            |state, pod| Some(take_pod(state, pod, c.now()))
-        ),
+        follow_pods(c, unfinished),
         follow(
             c,
             all(),
@@ -76,31 +78,49 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
     );
 }
 
-async fn follow<K, V>(
+async fn follow<K: Watched, V: PartialEq>(
     coordinator: &Coordinator,
     config: watcher::Config,
     table: fn(&mut State) -> &mut Table<V>,
     convert: impl Fn(&mut State, &K) -> Option<V>,
-) where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-    V: PartialEq,
-{
+) {
+    let changed = &coordinator.store.changed;
+    follow_with(coordinator, config, table, convert, |_, _| {}, changed).await;
+}
+
+async fn follow_pods(coordinator: &Coordinator, config: watcher::Config) {
+    let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
+    let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
+    let changed = &coordinator.store.nudged;
+    follow_with(coordinator, config, |state| &mut state.pods, take, lose, changed).await;
+}
+
+async fn follow_with<K: Watched, V: PartialEq>(
+    coordinator: &Coordinator,
+    config: watcher::Config,
+    table: fn(&mut State) -> &mut Table<V>,
+    convert: impl Fn(&mut State, &K) -> Option<V>,
+    before_deletion: impl Fn(&mut State, &K),
+    changed: &Notify,
+) {
     let store = &coordinator.store;
     let mut events = pin!(watcher(Api::<K>::all(coordinator.kube.clone()), config));
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => table(&mut store.read()).begin_listing(),
             Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
-            Ok(Event::Delete(object)) => store.update(|state| {
-                note_if_pod_left(state, object.meta(), coordinator.now());
-                table(state).observe_deletion(object.meta())
-            }),
+            Ok(Event::Delete(object)) => {
+                let state = &mut store.read();
+                before_deletion(state, &object);
+                table(state).observe_deletion(object.meta());
+                changed.notify_one();
+            }
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let state = &mut store.read();
                 if convert(state, &object)
                     .is_some_and(|view| table(state).observe(object.meta(), view))
                 {
-                    store.wake();
+                    changed.notify_one();
                 }
             }
             // A watch that has fallen too far behind is routine, and is followed by a new listing.
@@ -158,14 +178,6 @@ fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
     class.clone()
 }
 
-fn take_claim(state: &mut State, claim: &NodeClaim) -> NodeClaim {
-    state.learn_from(claim);
-    let mut claim = claim.clone();
-    // They are as large as the rest of the claim, and a write that leaves them out keeps them.
-    claim.metadata.managed_fields = None;
-    claim
-}
-
 fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::Pod {
     let pod = state.interner.pod(object);
     let old =
@@ -187,9 +199,8 @@ fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::P
 }
 
 /// A pod that finishes drops out of the watch without ever being marked for deletion.
-fn note_if_pod_left(state: &mut State, gone: &ObjectMeta, now: Timestamp) {
-    let pod = state.pods.get(gone).filter(|pod| gone.uid.as_ref() == Some(&pod.uid));
-    let pod = pod.filter(|pod| pod.is_workload() && pod.deleting.is_none());
+fn lose_pod(state: &mut State, gone: &ObjectMeta, now: Timestamp) {
+    let pod = state.pods.get(gone).filter(|pod| pod.is_workload() && pod.deleting.is_none());
     if let Some(node) = pod.and_then(|pod| pod.node.clone()) {
         note_pod_change(state, node, now);
     }

@@ -1,6 +1,7 @@
 //! The nodes that may be consolidated, from the most wasteful.
 
 use drover_api::disruption::{ConsolidationPolicy, Reason};
+use drover_api::nodeclaim::INITIALIZED;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
@@ -8,9 +9,13 @@ use super::{PEACE, price};
 use crate::cluster::Resources;
 use crate::disruption::{Blocker, Context, Decisions, has_pods_to_evict};
 use crate::lifecycle::Machine;
+use crate::snapshot::Snapshot;
 
 /// Even with `consolidateAfter: 0s`, so that a node is not judged in the middle of a deployment.
 const LEAST_QUIET: Duration = Duration::from_secs(15);
+/// For this long a new node counts as part of a scale-up that is still going on. Older ones do not
+/// wait for it, or a cluster that always grows somewhere would never be consolidated.
+const YOUTH: Duration = Duration::from_secs(10 * 60);
 /// What a GiB and an accelerator cost, roughly, in vCPUs. They only put candidates in order.
 const GIB_IN_CPUS: f64 = 0.13;
 const DEVICE_IN_CPUS: f64 = 20.0;
@@ -20,6 +25,8 @@ pub(super) struct Candidate<'a> {
     pub pool: &'a NodePool,
     pub price: f64,
     pub pods: usize,
+    /// What the largest of them asks for, in vCPUs.
+    pub largest_pod: f64,
     /// The price of what its pods ask for.
     unit_price: f64,
 }
@@ -35,8 +42,39 @@ pub(in crate::disruption) enum Obstacle {
     Unquiet(Timestamp),
     #[error("it holds pods that were moved to save money, which are left alone until {0:.0}")]
     Peace(Timestamp),
+    #[error("it is part of a scale-up that has not ended")]
+    Growing,
     #[error(transparent)]
     Gate(#[from] Blocker),
+}
+
+/// Whether a node that was launched for new pods has yet to get them. Until it has, the scheduler
+/// may still fill any other.
+pub(in crate::disruption) fn is_growing(snapshot: &Snapshot, now: Timestamp) -> bool {
+    snapshot.claims.iter().any(|claim| {
+        let opened = claim.state().conditions.true_since(INITIALIZED);
+        claim.spec.replaces.is_empty()
+            && !claim.is_leaving()
+            && opened.is_none_or(|opened| now < LEAST_QUIET.after(opened))
+    })
+}
+
+/// How long a node's pods must stay the same. `None` if the pool does not move pods to save money.
+fn quiet_for(pool: &NodePool) -> Option<Duration> {
+    let policy = &pool.spec.disruption;
+    let moves_pods = policy.consolidation_policy != Some(ConsolidationPolicy::WhenEmpty)
+        && pool.spec.replicas.is_none();
+    match policy.consolidate_after {
+        Some(DurationOrNever::Never) => None,
+        Some(DurationOrNever::After(quiet)) => moves_pods.then_some(quiet.max(LEAST_QUIET)),
+        None => moves_pods.then_some(LEAST_QUIET),
+    }
+}
+
+pub(super) fn quiet_at(node: &str, pool: &NodePool, snapshot: &Snapshot) -> Option<Timestamp> {
+    let since = snapshot.observer.since;
+    let changed = snapshot.last_pod_change.get(node).map_or(since, |at| since.max(*at));
+    Some(quiet_for(pool)?.after(changed))
 }
 
 /// `is_queued` nodes were judged quiet when they were marked.
@@ -46,17 +84,8 @@ pub(in crate::disruption) fn obstacle(
     pool: &NodePool,
     is_queued: bool,
 ) -> Result<(), Obstacle> {
-    let (policy, claim, now) = (&pool.spec.disruption, machine.claim, context.now);
-    let quiet = match policy.consolidate_after {
-        _ if policy.consolidation_policy == Some(ConsolidationPolicy::WhenEmpty)
-            || pool.spec.replicas.is_some() =>
-        {
-            return Err(Obstacle::Policy);
-        }
-        Some(DurationOrNever::Never) => return Err(Obstacle::Policy),
-        Some(DurationOrNever::After(quiet)) => quiet.max(LEAST_QUIET),
-        None => LEAST_QUIET,
-    };
+    let (claim, now) = (machine.claim, context.now);
+    quiet_for(pool).ok_or(Obstacle::Policy)?;
     let in_service = machine.node.filter(|node| {
         node.ready && !node.cordoned && claim.is_initialized() && !claim.is_leaving()
     });
@@ -65,20 +94,21 @@ pub(in crate::disruption) fn obstacle(
         Ok(()) | Err(Blocker::BudgetSpent(_)) => {}
         Err(blocker) => return Err(blocker.into()),
     }
+    keep_peace(machine, pool, now)?;
     if is_queued {
         return Ok(());
     }
-    let observer = &context.snapshot.observer;
-    let quiet_at = quiet.after(
-        context
-            .snapshot
-            .last_pod_change
-            .get(&node.name)
-            .map_or(observer.since, |at| observer.since.max(*at)),
-    );
-    if now < quiet_at {
-        return Err(Obstacle::Unquiet(quiet_at));
+    if let Some(at) = quiet_at(&node.name, pool, context.snapshot).filter(|at| now < *at) {
+        return Err(Obstacle::Unquiet(at));
     }
+    let opened = claim.state().conditions.true_since(INITIALIZED);
+    if context.is_growing && opened.is_some_and(|opened| now < YOUTH.after(opened)) {
+        return Err(Obstacle::Growing);
+    }
+    Ok(())
+}
+
+fn keep_peace(machine: &Machine, pool: &NodePool, now: Timestamp) -> Result<(), Obstacle> {
     let Some(spell) = pool.status.as_ref().and_then(|status| status.last_consolidation.as_ref())
     else {
         return Ok(());
@@ -119,6 +149,7 @@ pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Ve
             claim,
             pool,
             price,
+            largest_pod: pods.clone().map(|pod| in_cpus(&pod.needs.requests)).fold(0.0, f64::max),
             pods: pods.count(),
             unit_price: price / used.max(0.01),
         })
@@ -128,7 +159,7 @@ pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Ve
     all
 }
 
-fn in_cpus(requests: &Resources) -> f64 {
+pub(super) fn in_cpus(requests: &Resources) -> f64 {
     let worth = |(name, amount): (&str, i64)| match name {
         Resources::CPU => amount as f64 / 1000.0,
         Resources::MEMORY => amount as f64 / f64::from(1 << 30) * GIB_IN_CPUS,

@@ -8,6 +8,8 @@
 mod balance;
 mod candidates;
 mod ceiling;
+mod lull;
+mod order;
 mod search;
 mod trial;
 
@@ -18,8 +20,10 @@ use drover_api::nodepool::{NodePoolStatus, Spell};
 use drover_api::{CapacityType, Duration, NodeClaim};
 use jiff::Timestamp;
 
-pub(super) use candidates::obstacle;
+pub(super) use candidates::{is_growing, obstacle};
 pub(super) use ceiling::within_ceiling;
+pub use lull::Lull;
+pub(super) use order::first_to_go;
 pub(super) use search::search;
 
 use super::lineage::Lineage;

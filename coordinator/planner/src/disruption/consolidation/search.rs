@@ -143,9 +143,11 @@ impl<'a> Search<'_, 'a> {
     /// The part of a set to start on: as much as the budgets allow and pays by itself.
     fn first_step<'c>(
         &mut self,
-        set: Vec<&'c Candidate<'a>>,
+        mut set: Vec<&'c Candidate<'a>>,
         whole: Move,
     ) -> Option<Found<'c, 'a>> {
+        // kube-scheduler spreads small pods over all the room that there is, so large ones go first.
+        set.sort_by(|a, b| b.largest_pod.total_cmp(&a.largest_pod));
         let allowed = self.within_budgets(&set);
         if allowed.len() == set.len() {
             return Some(Found { step: allowed, set, first_move: whole });

@@ -12,8 +12,10 @@ use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
 use super::verdict::{Verdict, ready_pods};
+use crate::cluster::Pod;
 use crate::disruption::{Context, Order, has_pods_to_evict, reason_of};
 use crate::lifecycle::WaitingOn;
+use crate::provision::is_key_of;
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
 /// Well past the scheduler's longest back-off, which is 10 s.
@@ -56,7 +58,11 @@ impl<'a> Roll<'_, 'a> {
     fn has_had_its_pods(&self, claim: &NodeClaim) -> bool {
         let Context { snapshot, fleet, now, .. } = &*self.context;
         let is_awaited = |old: &Arc<NodeClaim>| {
-            old.is_leaving() && claim.spec.replaces.iter().any(|it| it == old.name())
+            let is_planned =
+                |pod: &&Pod| claim.spec.planned_pods.keys().any(|key| is_key_of(key, pod));
+            old.is_leaving()
+                && (claim.spec.replaces.iter().any(|it| it == old.name())
+                    || fleet.machine(old).pods.iter().any(is_planned))
         };
         claim.state().conditions.true_since(INITIALIZED).is_some_and(|opened| {
             has_pods_to_evict(&fleet.machine(claim))

@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
 use drover_api::CapacityType;
+use drover_api::nodeclaim::LAUNCHED;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::sim::Sim;
@@ -153,4 +155,47 @@ fn empty_nodes_go_within_the_budget() {
     assert_eq!(sim.types().len(), 3);
     sim.settle();
     assert_eq!(sim.types().len(), 0);
+}
+
+#[test]
+fn large_pods_are_moved_before_small_ones() {
+    let mut sim = Sim::new(&["m5.2xlarge", "m5.4xlarge"], json!({}));
+    for (workload, count, cpu) in [("small", 4, "200m"), ("large", 1, "6"), ("gone", 1, "8")] {
+        sim.add_pods(workload, count, cpu);
+    }
+    sim.settle();
+    sim.snapshot.cluster.pods.retain(|pod| pod.workload != "gone");
+    sim.settle();
+    assert_eq!(sim.types(), ["m5.2xlarge"]);
+    let (first, second) = (&sim.evictions[0], &sim.evictions[1]);
+    assert!(first.0 == "large" && first.1 < second.1, "{:?}", sim.evictions);
+}
+
+#[test]
+fn a_search_waits_for_the_whole_fleet_to_be_quiet_but_not_for_ever() {
+    let mut sim = half_used(3, json!({}));
+    let (began, busy) = (sim.now, sim.names().pop_first().unwrap());
+    while sim.evictions.is_empty() && sim.now.duration_since(began).as_secs() < 300 {
+        sim.snapshot.last_pod_change.insert(busy.clone(), sim.now);
+        sim.run(1);
+    }
+    assert!((120..150).contains(&sim.now.duration_since(began).as_secs()), "{}", sim.now);
+}
+
+#[test]
+fn new_nodes_are_left_alone_until_the_scale_up_has_ended() {
+    let mut sim = half_used(2, json!({}));
+    sim.snapshot.observer.start_timeout = drover_api::Duration::from_secs(3600);
+    sim.add_pods("late", 1, "1500m");
+    sim.run(1);
+    // It never boots.
+    let late = Arc::make_mut(sim.snapshot.claims.last_mut().unwrap());
+    let launched = drover_api::Condition::met(LAUNCHED, sim.now - SignedDuration::from_mins(1));
+    let conditions = &mut late.status.as_mut().unwrap().conditions;
+    conditions.remove(LAUNCHED);
+    conditions.set(launched);
+    sim.run(300);
+    assert_eq!(sim.evictions, []);
+    sim.run(400);
+    assert_eq!(sim.evictions.len(), 1);
 }

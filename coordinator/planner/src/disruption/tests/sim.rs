@@ -20,7 +20,7 @@ use crate::action::Action;
 use crate::backoff::Backoff;
 use crate::catalog::{Catalog, Sizing};
 use crate::cluster::{self, Node, Owner, Pod, Resources};
-use crate::disruption::{class_to_launch, reason_of};
+use crate::disruption::{Lull, class_to_launch, reason_of};
 use crate::outage::Scope;
 use crate::snapshot::{Instance, InstanceState, Snapshot};
 use crate::{plan, reason};
@@ -44,6 +44,7 @@ pub struct Sim {
     pub launched: Vec<(String, String)>,
     pub most_leaving: usize,
     backoff: Backoff,
+    lull: Lull,
     serial: u32,
 }
 
@@ -78,6 +79,7 @@ impl Sim {
             launched,
             most_leaving: 0,
             backoff,
+            lull: Lull::default(),
             serial: 0,
         };
         sim.release("ami-1");
@@ -217,7 +219,8 @@ impl Sim {
     /// Returns whether anything was planned.
     fn step(&mut self) -> bool {
         self.now += SignedDuration::from_secs(1);
-        self.snapshot.observer.seeks_savings = self.now.as_second() % 10 == 0;
+        self.snapshot.observer.seeks_savings =
+            self.now.as_second() % 10 == 0 && self.lull.has_come(&self.snapshot, self.now);
         self.snapshot.outages = self.backoff.outages(self.now);
         let plan = plan(&self.snapshot, self.now);
         let is_busy = !plan.actions.is_empty() || !plan.claims.is_empty();
@@ -361,13 +364,9 @@ impl Sim {
         self.node(node).taints.extend(taint);
     }
 
-    fn evict(&mut self, node: &str) {
-        let evicted: Vec<_> = self
-            .snapshot
-            .cluster
-            .pods
-            .extract_if(.., |pod| pod.node.as_deref() == Some(node))
-            .collect();
+    fn evict(&mut self, is_evicted: impl Fn(&Pod) -> bool) {
+        let evicted: Vec<_> =
+            self.snapshot.cluster.pods.extract_if(.., |pod| is_evicted(pod)).collect();
         for pod in evicted {
             self.moved_twice |= pod.name.ends_with("moved");
             self.evictions.push((pod.workload.clone(), self.now));
@@ -414,7 +413,8 @@ impl Sim {
                 });
                 self.set_taint(&node, labels::NEXT_TAINT, taint);
             }
-            Action::Drain { node, .. } => self.evict(&node),
+            Action::Drain { node, .. } => self.evict(|pod| pod.node.as_ref() == Some(&node)),
+            Action::Evict { uids, .. } => self.evict(|pod| uids.contains(&pod.uid)),
             Action::Surge { deployment, .. } => {
                 self.evictions.push((format!("restart {deployment}"), self.now))
             }

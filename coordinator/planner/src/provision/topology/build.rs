@@ -7,6 +7,7 @@ use drover_api::{Operator, Requirement};
 
 use super::kinds::{Choice, Clue, Index, Kind, Namespaces};
 use super::{Counter, Counts, HOST, Key, Role, Rule, Scope, Test, Topology};
+use crate::PodLookup;
 use crate::catalog::canonical_key;
 use crate::cluster::{Cluster, Needs, Pod, Selector, Spread};
 use crate::provision::bits::Bits;
@@ -156,7 +157,7 @@ impl<'a> Builder<'_, 'a> {
         for (daemon, it) in daemons.iter().enumerate() {
             counting(it.pod).into_iter().for_each(|it| topology.counters[it].daemons.push(daemon));
         }
-        let mut of_replicas = HashMap::new();
+        let mut of_replicas = PodLookup::default();
         for (host, it) in hosts
             .iter()
             .enumerate()
