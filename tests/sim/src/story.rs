@@ -15,6 +15,8 @@ use crate::world::{DAY, HOUR, MINUTE, START, Seconds, World, timestamp};
 #[derive(Clone, Debug)]
 pub enum Event {
     Scale,
+    /// Every workload grows.
+    Surge,
     NewImage(Option<Flaw>),
     SpotStorm,
     Rebalance,
@@ -40,7 +42,7 @@ pub enum Event {
 /// Each event with its time, from the last to the first.
 pub fn draw(rng: &mut Rng) -> Vec<(Seconds, Event)> {
     let (mut story, mut at) = (Vec::new(), START);
-    for _ in 0..4 {
+    for _ in 0..3 {
         story.push((at, cause(rng)));
         for _ in 0..rng.usize(..=3) {
             let event = if one_in(rng, 3) { cause(rng) } else { fault(rng) };
@@ -49,8 +51,27 @@ pub fn draw(rng: &mut Rng) -> Vec<(Seconds, Event)> {
         }
         at += rng.i64(HOUR..12 * DAY);
     }
+    story.extend(ambush(rng).into_iter().map(|(after, event)| (at + after, event)));
     story.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
     story
+}
+
+/// Work together with the very faults that make it hardest, which chance seldom brings about. Each
+/// event comes with its delay.
+fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
+    let lasting = |spell| (0, Event::Cast(spell, 4 * MINUTE));
+    match rng.u32(..7) {
+        0 => vec![(0, Event::Surge), (0, Event::Cast(Spell::Flaky(Server::Aws), MINUTE))],
+        1 | 2 => vec![(0, Event::Surge), (0, Event::Crash(rng.u32(..24)))],
+        3 => vec![(0, Event::NewImage(None)), lasting(Spell::StaleWatch(CLAIMS))],
+        4 => vec![
+            lasting(Spell::NoMetadata),
+            (1, Event::SpotStorm),
+            (rng.i64(3..30), Event::KillAgents),
+        ],
+        5 => vec![(0, Event::CutOffMachine(40 * MINUTE))],
+        _ => vec![(0, Event::NewImage(Some(Flaw::BreaksPods)))],
+    }
 }
 
 /// Something that gives drover work.
@@ -112,7 +133,8 @@ impl World {
         self.stir(now);
         self.evidence.room_changed = now;
         match event {
-            Event::Scale => self.scale(),
+            Event::Scale => self.scale(|rng, now| one_of(rng, [now, 0, 1, 2, 3, 5])),
+            Event::Surge => self.scale(|_, now| now + 3),
             Event::NewImage(flaw) => self.ec2.images.push(*flaw),
             Event::SpotStorm | Event::Rebalance => {
                 for id in running {
@@ -201,10 +223,10 @@ impl World {
         self.faults.spells.insert(spell, self.now() + lasts);
     }
 
-    fn scale(&mut self) {
+    fn scale(&mut self, replicas: fn(&mut Rng, usize) -> usize) {
         self.evidence.scaled = self.now();
         for (_, workload) in self.scenario.workloads.iter_mut().filter(|it| *it.0 != IMPOSSIBLE) {
-            workload.replicas = one_of(&mut self.rng, [workload.replicas, 0, 1, 2, 3, 5]);
+            workload.replicas = replicas(&mut self.rng, workload.replicas);
         }
     }
 
