@@ -27,6 +27,8 @@ use serde_json::Value;
 const LIMIT: Duration = Duration::from_secs(600);
 /// Longer than a node's quiet time and the gap between two searches together.
 const QUIET: Duration = Duration::from_secs(90);
+/// Outlasts the 15 minutes for which moved pods are left alone, and the longest gap between searches.
+const AFTERWARDS: Duration = Duration::from_secs(17 * 60);
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 
 /// The manifests, and the least that nodes for them can cost.
@@ -173,15 +175,20 @@ async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) 
         ensure!(changed - began < 2 * LIMIT, "the cluster does not settle");
     }
     let (took, ratio) = (changed - began, last.cost / fresh_cost(sandbox, &documents)?);
-    let Churn { made, deleted_again, .. } = &*churn.borrow();
+    let moves = || {
+        let Churn { made, deleted_again, .. } = &*churn.borrow();
+        (made.len(), *deleted_again)
+    };
+    let (moved, twice) = moves();
     println!(
-        "Scale-down: settled after {took:.0?} on {} nodes for ${:.2}/h, {ratio:.3} x a fresh plan; {} pods moved, {deleted_again} of them twice; nothing moved in the next {QUIET:?}.",
-        last.nodes,
-        last.cost,
-        made.len()
+        "Scale-down: settled after {took:.0?} on {} nodes for ${:.2}/h, {ratio:.3} x a fresh plan; {moved} pods moved, {twice} of them twice.",
+        last.nodes, last.cost,
     );
     print_usage(sandbox)?;
-    Ok(took <= LIMIT && ratio <= 1.15 && *deleted_again == 0)
+    tokio::time::sleep(AFTERWARDS).await;
+    let (later, cost) = (moves().0 - moved, look(sandbox).await?.cost);
+    println!("In the next {AFTERWARDS:?}, {later} pods moved, which left ${cost:.2}/h.");
+    Ok(took <= LIMIT && ratio <= 1.15 && twice == 0 && later == 0)
 }
 
 fn print_usage(sandbox: &Sandbox) -> Result<()> {
