@@ -2,6 +2,7 @@
 
 use drover_api::disruption::{ConsolidationPolicy, Reason};
 use drover_api::nodeclaim::INITIALIZED;
+use drover_api::nodepool::Spell;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
@@ -27,6 +28,8 @@ pub(super) struct Candidate<'a> {
     pub pods: usize,
     /// What the largest of them asks for, in vCPUs.
     pub largest_pod: f64,
+    /// The spell in which it took moved pods, if it did.
+    pub moved_in: Option<&'a Spell>,
     /// The price of what its pods ask for.
     unit_price: f64,
 }
@@ -94,7 +97,10 @@ pub(in crate::disruption) fn obstacle(
         Ok(()) | Err(Blocker::BudgetSpent(_)) => {}
         Err(blocker) => return Err(blocker.into()),
     }
-    keep_peace(machine, pool, now)?;
+    let peace_ends = moved_in(machine, pool).map(|spell| PEACE.after(spell.until.0));
+    if let Some(at) = peace_ends.filter(|at| now < *at) {
+        return Err(Obstacle::Peace(at));
+    }
     if is_queued {
         return Ok(());
     }
@@ -108,18 +114,12 @@ pub(in crate::disruption) fn obstacle(
     Ok(())
 }
 
-fn keep_peace(machine: &Machine, pool: &NodePool, now: Timestamp) -> Result<(), Obstacle> {
-    let Some(spell) = pool.status.as_ref().and_then(|status| status.last_consolidation.as_ref())
-    else {
-        return Ok(());
-    };
+/// The pool's last spell of moves, if the node holds pods that were made during it.
+fn moved_in<'p>(machine: &Machine, pool: &'p NodePool) -> Option<&'p Spell> {
+    let spell = pool.status.as_ref()?.last_consolidation.as_ref()?;
     let mut created =
         machine.pods.iter().filter(|pod| pod.is_workload()).filter_map(|pod| pod.created);
-    let peace_ends = PEACE.after(spell.until.0);
-    match now < peace_ends && created.any(|at| (spell.from.0..=spell.until.0).contains(&at)) {
-        true => Err(Obstacle::Peace(peace_ends)),
-        false => Ok(()),
-    }
+    created.any(|at| (spell.from.0..=spell.until.0).contains(&at)).then_some(spell)
 }
 
 pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Vec<Candidate<'a>> {
@@ -151,6 +151,7 @@ pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Ve
             price,
             largest_pod: pods.clone().map(|pod| in_cpus(&pod.needs.requests)).fold(0.0, f64::max),
             pods: pods.count(),
+            moved_in: moved_in(&machine, pool),
             unit_price: price / used.max(0.01),
         })
     };

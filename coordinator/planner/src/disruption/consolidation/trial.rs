@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use drover_api::CapacityType;
 use drover_api::disruption::ConsolidationPolicy;
 use drover_api::nodeclaim::LAUNCHED;
 use drover_api::nodepool::Spell;
+use drover_api::{CapacityType, NodePool};
+use jiff::Timestamp;
 
 use super::balance::{self, Unit};
 use super::candidates::Candidate;
@@ -46,7 +47,13 @@ pub(super) struct Judge<'r, 'a> {
     lacking: u64,
     /// What `balance::excess` is now, if any pool asks for a ratio.
     excess: Option<f64>,
+    last_pod_change: Option<Timestamp>,
     last_waste: f64,
+}
+
+/// As a fraction.
+fn least_saving(pool: &NodePool) -> f64 {
+    f64::from(pool.spec.disruption.min_saving_percentage.unwrap_or(USUAL_MIN_SAVING)) / 100.0
 }
 
 fn lacking(provisioning: &Provisioning) -> u64 {
@@ -54,15 +61,17 @@ fn lacking(provisioning: &Provisioning) -> u64 {
     pods.chain(provisioning.shortfalls.iter().map(|it| it.missing)).map(u64::from).sum()
 }
 
+/// Whether no pod has come or gone since the peace that followed the spell.
+fn still_stands(spell: &Spell, last_pod_change: Option<Timestamp>) -> bool {
+    last_pod_change.is_none_or(|at| at < PEACE.after(spell.until.0))
+}
+
 /// The price of the dearest node that had to be launched because the last moves did not land as
 /// planned. Until pods come or go, the scheduler would do the same again, so a move must save more.
-fn last_waste(context: &Context) -> f64 {
-    let snapshot = context.snapshot;
-    let last_change = snapshot.last_pod_change.values().max();
+fn last_waste(snapshot: &Snapshot, last_pod_change: Option<Timestamp>) -> f64 {
     let spells =
         snapshot.pools.iter().filter_map(|it| it.status.as_ref()?.last_consolidation.as_ref());
-    let spells: Vec<_> =
-        spells.filter(|it| last_change.is_none_or(|at| *at < PEACE.after(it.until.0))).collect();
+    let spells: Vec<_> = spells.filter(|it| still_stands(it, last_pod_change)).collect();
     let unplanned = snapshot.claims.iter().filter(|claim| {
         let launched = claim.state().conditions.true_since(LAUNCHED);
         let is_during = |spell: &&Spell| {
@@ -75,11 +84,13 @@ fn last_waste(context: &Context) -> f64 {
 
 impl<'r, 'a> Judge<'r, 'a> {
     pub fn new(context: &'r Context<'a>, present: &Provisioning) -> Self {
+        let last_pod_change = context.snapshot.last_pod_change.values().max().copied();
         let mut judge = Self {
             context,
             lacking: lacking(present),
             excess: None,
-            last_waste: last_waste(context),
+            last_pod_change,
+            last_waste: last_waste(context.snapshot, last_pod_change),
         };
         judge.excess = balance::matters(context.snapshot)
             .then(|| judge.excess_after(&[], &Provisioning::default()));
@@ -112,7 +123,11 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
         let (old_price, new_price) =
             (nodes.iter().map(|node| node.price).sum::<f64>(), outcome.cost_per_hour());
-        let saving = old_price - new_price - self.spare_nodes_price(&outcome).max(self.last_waste);
+        let charge = self
+            .spare_nodes_price(&outcome)
+            .max(self.last_waste)
+            .max(self.second_move_price(nodes));
+        let saving = old_price - new_price - charge;
         let score = saving - nodes.iter().map(|node| self.toll(node)).sum::<f64>();
         let gain = self.excess.map_or(0.0, |before| before - self.excess_after(&names, &outcome));
         let removed: f64 =
@@ -140,6 +155,23 @@ impl<'r, 'a> Judge<'r, 'a> {
         empty.map(|claim| price(claim, &snapshot.catalog)).sum()
     }
 
+    /// A spell never lands quite as planned, so there is always a little more to be had. Until pods
+    /// come or go, moving the same ones again has to matter to their whole pool.
+    fn second_move_price(&self, nodes: &[&Candidate]) -> f64 {
+        let moved_before = |node: &&&Candidate| {
+            node.moved_in.is_some_and(|spell| still_stands(spell, self.last_pod_change))
+        };
+        nodes.iter().find(moved_before).map_or(0.0, |node| {
+            self.pool_price(&node.claim.spec.node_pool) * least_saving(node.pool)
+        })
+    }
+
+    fn pool_price(&self, pool: &str) -> f64 {
+        let snapshot = self.context.snapshot;
+        let claims = snapshot.claims.iter().filter(|claim| claim.spec.node_pool == pool);
+        claims.map(|claim| price(claim, &snapshot.catalog)).sum()
+    }
+
     fn permits(&self, node: &Candidate, outcome: &Provisioning) -> bool {
         let spell = node.pool.status.as_ref().and_then(|status| status.last_consolidation.as_ref());
         let is_backing_off = spell
@@ -155,11 +187,8 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     /// What removing this node has to save.
     fn toll(&self, node: &Candidate) -> f64 {
-        let policy = &node.pool.spec.disruption;
-        let least = node.price
-            * f64::from(policy.min_saving_percentage.unwrap_or(USUAL_MIN_SAVING))
-            / 100.0;
-        let per_pod = match policy.consolidation_policy {
+        let least = node.price * least_saving(node.pool);
+        let per_pod = match node.pool.spec.disruption.consolidation_policy {
             Some(ConsolidationPolicy::Balanced) => {
                 POD_TOLL.max(self.price_per_pod(&node.claim.spec.node_pool) / 2.0)
             }
@@ -169,13 +198,12 @@ impl<'r, 'a> Judge<'r, 'a> {
     }
 
     fn price_per_pod(&self, pool: &str) -> f64 {
-        let snapshot = self.context.snapshot;
-        let claims = snapshot.claims.iter().filter(|claim| claim.spec.node_pool == pool);
+        let claims = self.context.snapshot.claims.iter();
         let pods = claims
-            .clone()
+            .filter(|claim| claim.spec.node_pool == pool)
             .flat_map(|claim| self.context.fleet.machine(claim).pods)
             .filter(|pod| pod.is_workload())
             .count();
-        claims.map(|claim| price(claim, &snapshot.catalog)).sum::<f64>() / pods.max(1) as f64
+        self.pool_price(pool) / pods.max(1) as f64
     }
 }

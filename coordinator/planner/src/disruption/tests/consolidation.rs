@@ -199,3 +199,23 @@ fn new_nodes_are_left_alone_until_the_scale_up_has_ended() {
     sim.run(400);
     assert_eq!(sim.evictions.len(), 1);
 }
+
+#[test]
+fn moved_pods_move_again_for_a_small_saving_only_once_pods_have_come_or_gone() {
+    let mut sim = Sim::new(&["m5.large", "m5a.large", "m6a.large"], json!({}));
+    for (name, price) in [("m5.large", 1.0), ("m5a.large", 2.0), ("m6a.large", 2.0)] {
+        set_price(&mut sim, name, price);
+    }
+    sim.add_pods("web", 1, "1");
+    sim.add_pods("fixed", 9, "1");
+    sim.edit_pods("fixed", |pod| pod.do_not_disrupt = DoNotDisrupt::Always);
+    sim.settle();
+    set_price(&mut sim, "m5a.large", 0.8);
+    sim.settle();
+    set_price(&mut sim, "m6a.large", 0.6);
+    sim.run(1200);
+    assert_eq!(sim.evictions.len(), 1);
+    sim.snapshot.last_pod_change.insert("elsewhere".to_owned(), sim.now);
+    sim.settle();
+    assert_eq!(sim.evictions.len(), 2);
+}
