@@ -63,7 +63,10 @@ fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
     match rng.u32(..7) {
         0 => vec![(0, Event::Surge), (0, Event::Cast(Spell::Flaky(Server::Aws), MINUTE))],
         1 | 2 => vec![(0, Event::Surge), (0, Event::Crash(rng.u32(..24)))],
-        3 => vec![(0, Event::NewImage(None)), lasting(Spell::StaleWatch(CLAIMS))],
+        3 => vec![
+            (1, one_of(rng, [Event::NewImage(None), Event::Surge])),
+            lasting(Spell::StaleWatch(CLAIMS)),
+        ],
         4 => vec![
             lasting(Spell::NoMetadata),
             (1, Event::SpotStorm),

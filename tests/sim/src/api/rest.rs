@@ -108,6 +108,9 @@ impl World {
             return status(409, "AlreadyExists");
         }
         self.create(kind, object);
+        if kind == CLAIMS {
+            self.check_demand();
+        }
         reply(201, self.objects.get(kind, &name).unwrap_or(&Value::Null))
     }
 

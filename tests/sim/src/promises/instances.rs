@@ -48,6 +48,20 @@ impl World {
         }
     }
 
+    /// For each new claim. A few too many come of lost replies and of pods that have gone again.
+    pub fn check_demand(&mut self) {
+        let pods: usize = self.scenario.workloads.values().map(|it| it.replicas).sum();
+        let is_starting = |claim: &&Value| {
+            matches!(text(&claim["status"]["phase"]), "" | "Launching" | "Booting")
+        };
+        let starting = self.objects.all(CLAIMS).filter(is_starting).count();
+        self.require(
+            1,
+            starting <= 3 * pods + 20,
+            format_args!("{starting} nodes are on their way for {pods} pods"),
+        );
+    }
+
     /// For a claim that is about to get this status.
     pub(super) fn check_ownership(&mut self, claim: &Value, status: &Value) {
         let (name, had) = (name(claim), &claim["status"]["instanceId"]);
@@ -118,11 +132,13 @@ impl World {
         let flaw_of = |image: &str| self.ec2.flaw_of(image);
         let (id, flaw) = (new.launched.id.clone(), flaw_of(&new.launched.image_id));
         let since = second(&old["status"]["departure"]["since"]).unwrap_or_default();
+        let is_unbaked =
+            second(&old["status"]["drainingSince"]).is_some_and(|at| self.now() < at + MINUTE);
         let is_victim = |pod: &Value| {
             let born = second(&pod["metadata"]["creationTimestamp"]).unwrap_or_default();
             let was_moved =
                 self.evidence.moved.get(name).is_some_and(|it| it.iter().any(|it| it == app(pod)));
-            was_moved && !is_deleting(pod) && born + MINUTE < self.now()
+            was_moved && !is_deleting(pod) && (is_unbaked || born + MINUTE < self.now())
         };
         let was_seen = match flaw {
             _ if flaw_of(text(&old["status"]["imageId"])).is_some() => false,
