@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 
 use crate::{DrainError, Drainer, call};
 
-const CORDONED_BY: &str = "drover.dev/cordoned-by";
+/// The annotation that names the owner of a cordon.
+pub const CORDONED_BY: &str = "drover.dev/cordoned-by";
+/// The owner of a cordon that is about to be lifted. Any other owner takes it over.
+pub const WHILE_STARTING: &str = "drover.dev/starting";
 const EXCLUDED_BY: &str = "drover.dev/excluded-from-load-balancers-by";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The kubelet and the controllers write to a Node too, but seldom this often in a row.
@@ -90,7 +93,8 @@ impl Drainer {
 /// A merge patch, or null if there is nothing to change.
 fn cordon(node: &Node, owner: &str, exclude: bool) -> Value {
     let mut patch = Value::Null;
-    if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
+    let is_starting = node.annotations().get(CORDONED_BY).is_some_and(|it| it == WHILE_STARTING);
+    if is_starting || node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
         patch["spec"]["unschedulable"] = json!(true);
         patch["metadata"]["annotations"][CORDONED_BY] = json!(owner);
     }
@@ -150,6 +154,13 @@ mod tests {
                 "metadata": {"labels": {EXCLUDED: null}, "annotations": {CORDONED_BY: null, EXCLUDED_BY: null}},
             })
         );
+    }
+
+    #[test]
+    fn a_new_nodes_cordon_is_taken_over() {
+        let starting = node(cordon(&Node::default(), WHILE_STARTING, false));
+        let after = node(cordon(&starting, "agent", false));
+        assert_eq!(after.annotations()[CORDONED_BY], "agent");
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub const LAUNCH: &str = "drover.dev/launch";
 /// Every node registers with this `NoSchedule` taint. The coordinator lifts it once the node is
 /// labelled, Ready and past its hardware check.
 pub const STARTING_TAINT: &str = "drover.dev/starting";
+/// What Kubernetes puts on a node that is cordoned.
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// A `NoSchedule` taint on a node that drover is removing.
 pub const LEAVING_TAINT: &str = "drover.dev/leaving";
 /// A `PreferNoSchedule` taint on nodes whose turn to go is coming, so that evicted pods pass them

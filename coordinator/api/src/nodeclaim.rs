@@ -21,6 +21,8 @@ use crate::{Conditions, Duration, DurationOrNever, ResourceList, Taint};
 pub const LAUNCHED: &str = "Launched";
 /// The instance has joined the cluster, and its Node has its labels.
 pub const REGISTERED: &str = "Registered";
+/// The node was opened to DaemonSets ahead of other pods, as some do not tolerate its starting taint.
+pub const DAEMONS_ADMITTED: &str = "DaemonsAdmitted";
 /// The node has been opened to pods. This stays true if it later fails.
 pub const INITIALIZED: &str = "Initialized";
 

@@ -1,8 +1,8 @@
-//! Reading instances. Ids go in filters, never in `InstanceIds`, where one that EC2 does not know
-//! yet would fail the whole call.
+//! Reading instances.
 
 use std::collections::BTreeSet;
 
+use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types::{self as ec2, Filter, InstanceLifecycleType, InstanceStateName};
 use drover_api::CapacityType;
 use drover_api::labels::tags;
@@ -148,25 +148,43 @@ impl Cloud {
         Ok(notices)
     }
 
-    /// Those of the ids that EC2 lists. Filters take wildcards, so only an exact match is believed.
+    /// Those of the ids that EC2 lists.
+    ///
+    /// While a zone is disrupted, only a call that names instances of other zones is answered. But
+    /// one that names an instance that EC2 does not know fails whole, and then takes a filter.
     pub(crate) async fn describe_ids<'a>(
         &self,
         ids: impl IntoIterator<Item = &'a str>,
     ) -> Result<Vec<Listed>, Error> {
         let wanted: BTreeSet<&str> = ids.into_iter().filter(|id| is_instance_id(id)).collect();
         let mut found = Vec::new();
-        for chunk in Vec::from_iter(&wanted).chunks(IDS_PER_FILTER) {
-            found.extend(
-                self.describe(vec![filter("instance-id", chunk.iter().map(|id| **id))]).await?,
-            );
+        for chunk in Vec::from_iter(wanted.clone()).chunks(IDS_PER_FILTER) {
+            let named = Some(chunk.iter().map(|id| (*id).to_owned()).collect());
+            let request = self.api().ec2.describe_instances().set_instance_ids(named);
+            let is_unknown =
+                |it: &Error| it.code().is_some_and(|it| it.starts_with("InvalidInstanceID."));
+            found.extend(match self.list_instances(request).await {
+                Err(error) if is_unknown(&error) && chunk.len() == 1 => Vec::new(),
+                Err(error) if is_unknown(&error) => {
+                    self.describe(vec![filter("instance-id", chunk.iter().copied())]).await?
+                }
+                listed => listed?,
+            });
         }
         found.retain(|it| wanted.contains(it.instance.id.as_str()));
         Ok(found)
     }
 
     async fn describe(&self, filters: Vec<Filter>) -> Result<Vec<Listed>, Error> {
+        let request = self.api().ec2.describe_instances().set_filters(Some(filters));
+        self.list_instances(request.max_results(PAGE)).await
+    }
+
+    async fn list_instances(
+        &self,
+        request: DescribeInstancesFluentBuilder,
+    ) -> Result<Vec<Listed>, Error> {
         let api = self.api();
-        let request = api.ec2.describe_instances().set_filters(Some(filters)).max_results(PAGE);
         let send = |token| request.clone().set_next_token(token).send();
         let reservations = api
             .list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token))
@@ -180,6 +198,7 @@ impl Cloud {
     }
 }
 
+/// Anything else could be a wildcard in a filter.
 fn is_instance_id(text: &str) -> bool {
     text.strip_prefix("i-").is_some_and(|rest| {
         (1..=32).contains(&rest.len()) && rest.bytes().all(|it| it.is_ascii_alphanumeric())

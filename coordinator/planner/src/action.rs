@@ -30,7 +30,12 @@ pub enum Action {
         annotations: BTreeMap<String, String>,
         taints: Vec<Taint>,
     },
-    /// Point the scheduler at a node for these pods, then lift its starting taint.
+    /// Make a node's starting taint a soft one, and cordon the node in its place. Kubernetes lets
+    /// every DaemonSet's pods past a cordon, and no others.
+    AdmitDaemons {
+        node: String,
+    },
+    /// Point the scheduler at a node for these pods, then lift its starting taint and that cordon.
     Open {
         node: String,
         nominate: Vec<Arc<Pod>>,

@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use drover_dashboard::Dashboard;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::events::EventType;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -17,6 +21,8 @@ const RETELL_AFTER: Duration = Duration::from_secs(30 * 60);
 /// The API server refuses a longer note, or a longer name for who reports it.
 const NOTE_BYTES: usize = 1024;
 const INSTANCE_BYTES: usize = 128;
+/// As much of an object's name as the API server keeps in a name that it completes.
+const PREFIX_BYTES: usize = 57;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -57,12 +63,8 @@ impl Events {
         dashboard: Dashboard,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, receiver) = mpsc::channel(QUEUE);
-        let instance = Some(identity[..identity.floor_char_boundary(INSTANCE_BYTES)].to_owned());
-        let reporter = Reporter { controller: "drover".to_owned(), instance };
-        (
-            Self { queue, told: Mutex::default(), dashboard },
-            write_all(Recorder::new(client, reporter), receiver),
-        )
+        let instance = cut(identity, INSTANCE_BYTES).to_owned();
+        (Self { queue, told: Mutex::default(), dashboard }, write_all(client, instance, receiver))
     }
 
     /// With the queue full, this does nothing and returns false; the same note can be told later.
@@ -111,24 +113,42 @@ impl Events {
     }
 }
 
-async fn write_all(recorder: Recorder, mut queue: mpsc::Receiver<(ObjectReference, Note)>) {
-    while let Some((about, Note { kind, reason, mut message })) = queue.recv().await {
-        message.truncate(message.floor_char_boundary(NOTE_BYTES));
-        // The recorder merges Events that differ only in their note, and keeps the first note.
-        let action = format!("{reason}-{:08x}", digest(&message));
-        let event = Event { type_: kind, reason, note: Some(message), action, secondary: None };
-        let written = tokio::time::timeout(WRITE_TIMEOUT, recorder.publish(&event, &about)).await;
+/// kube's recorder would merge Events that differ only in their note, and cannot name one whose
+/// object has a long name.
+async fn write_all(
+    client: kube::Client,
+    instance: String,
+    mut queue: mpsc::Receiver<(ObjectReference, Note)>,
+) {
+    while let Some((about, note)) = queue.recv().await {
+        let namespace = about.namespace.as_deref().unwrap_or("default");
+        let events = Api::<Event>::namespaced(client.clone(), namespace);
+        let (params, event) = (PostParams::default(), event(&about, &note, &instance));
+        let written = tokio::time::timeout(WRITE_TIMEOUT, events.create(&params, &event)).await;
         if let Err(error) = written.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
-            warn!(
-                "cannot write the Event {} about {}: {error}",
-                event.reason,
-                about.name.unwrap_or_default()
-            );
+            let name = about.name.unwrap_or_default();
+            warn!("cannot write the Event {} about {name}: {error}", note.reason);
         }
     }
 }
 
-fn digest(text: &str) -> u32 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(text) as u32
+fn event(about: &ObjectReference, note: &Note, instance: &str) -> Event {
+    let prefix = cut(about.name.as_deref().unwrap_or("drover"), PREFIX_BYTES).trim_end_matches('.');
+    let kind = if note.kind == EventType::Warning { "Warning" } else { "Normal" };
+    Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{prefix}-")), ..ObjectMeta::default() },
+        event_time: Some(MicroTime(jiff::Timestamp::now())),
+        type_: Some(kind.to_owned()),
+        reason: Some(note.reason.clone()),
+        action: Some(note.reason.clone()),
+        note: Some(cut(&note.message, NOTE_BYTES).to_owned()),
+        regarding: Some(about.clone()),
+        reporting_controller: Some("drover".to_owned()),
+        reporting_instance: Some(instance.to_owned()),
+        ..Event::default()
+    }
+}
+
+fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
 }

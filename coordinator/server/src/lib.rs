@@ -17,6 +17,7 @@ mod http;
 mod lead;
 mod leader;
 mod metrics;
+mod pace;
 mod round;
 mod searches;
 mod service;

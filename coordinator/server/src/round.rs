@@ -19,10 +19,9 @@ use crate::Coordinator;
 
 use crate::events::Note;
 use crate::executor::Executor;
+use crate::pace::{LEAST_GAP, Pace};
 use crate::searches::Searches;
 
-/// Changes that come closer together than this share a round.
-const LEAST_GAP: Duration = Duration::from_millis(100);
 /// How long a change to pods or agents waits for others. A lone pod's launch is held back for
 /// nearly as long anyway, so it needs only the one round.
 const NUDGED_GAP: Duration = Duration::from_millis(700);
@@ -39,7 +38,7 @@ impl Coordinator {
         decide: impl Fn(Snapshot, Timestamp) -> F,
     ) -> anyhow::Result<()> {
         let mut executor = Executor::new(Arc::clone(&self));
-        let mut gathering = Gathering::default();
+        let (mut gathering, mut pace) = (Gathering::default(), Pace::new());
         let (mut searches, mut lull) = (Searches::new(), Lull::default());
         loop {
             executor.collect_finished();
@@ -57,7 +56,8 @@ impl Coordinator {
             snapshot.observer.seeks_savings = seeks_savings;
             let (plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
-            let mut rested = Instant::now() + LEAST_GAP;
+            tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
+            let mut rested = pace.next();
             if seeks_savings {
                 searches.made(took);
             } else {

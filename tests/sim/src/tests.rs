@@ -13,7 +13,7 @@ use crate::world::Shared;
 
 /// The quick set. `make sim` runs thousands more, in a release build.
 /// The later ones have each caught a fault: of rolls, of consolidation or of warm pools.
-const SEEDS: [u64; 9] = [0, 1, 2, 3, 123, 349, 384, 447, 1211];
+const SEEDS: [u64; 10] = [0, 1, 2, 3, 123, 349, 384, 447, 533, 1211];
 
 #[test]
 fn every_promise_holds_and_the_fleet_settles() {

@@ -106,3 +106,27 @@ async fn ec2_vouches_for_an_instances_role_and_for_its_notices() {
     aws.cancel_maintenance(&ids[1], Via::Imds).unwrap();
     assert_eq!(cloud.notices(&ids[1]).await.unwrap().scheduled, []);
 }
+
+#[tokio::test]
+async fn an_instance_is_identified_and_terminated_while_another_zone_is_disrupted() {
+    let (aws, cloud) = start().await;
+    let ids = ids(&order(1, &[("m5.large", 'a')])
+        .launch(&cloud, &resolve(&cloud, json!({})).await)
+        .await);
+    aws.disrupt_zone("us-east-1b");
+    assert!(cloud.identify(&ids[0]).await.unwrap().unwrap().managed);
+    assert_eq!(cloud.identify("i-0123456789abcdef0").await, Ok(None));
+    assert_eq!(cloud.terminate(&ids).await[0].1, Ok(()));
+}
+
+#[tokio::test]
+async fn an_instance_that_ec2_does_not_know_does_not_hide_the_rest_of_its_batch() {
+    let (aws, cloud) = start().await;
+    let mut ids = ids(&order(1, &[("m5.large", 'a')])
+        .launch(&cloud, &resolve(&cloud, json!({})).await)
+        .await);
+    ids.push("i-0123456789abcdef0".to_owned());
+    let outcomes: Vec<_> = cloud.terminate(&ids).await.into_iter().map(|(_, it)| it).collect();
+    assert_eq!(outcomes, [Ok(()), Err(Error::NotVisible(ids[1].clone()))]);
+    assert!(aws.live_instances().is_empty());
+}

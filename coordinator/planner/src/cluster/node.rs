@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_api::{Taint, TaintEffect};
+use drover_api::{Taint, TaintEffect, labels};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,31 @@ pub struct NodeCondition {
     pub reason: String,
     /// When the status last changed.
     pub since: Option<Timestamp>,
+}
+
+impl Node {
+    /// Whether its cordon is drover's own, which stands in for the starting taint.
+    pub fn admits_only_daemons(&self) -> bool {
+        let is_soft = |it: &Taint| it.effect == TaintEffect::PreferNoSchedule;
+        self.taints.iter().any(|it| it.key == labels::STARTING_TAINT && is_soft(it))
+    }
+
+    /// Without those that are lifted a moment after the node is ready, as pods can wait that long.
+    pub fn lasting_taints(&self, startup_taints: &[Taint]) -> Vec<Taint> {
+        const PASSING: [&str; 4] = [
+            labels::STARTING_TAINT,
+            "node.kubernetes.io/not-ready",
+            "node.cloudprovider.kubernetes.io/uninitialized",
+            // It only mirrors `cordoned`, and lags behind it.
+            labels::UNSCHEDULABLE_TAINT,
+        ];
+        let passes = |taint: &&Taint| {
+            PASSING.contains(&taint.key.as_str())
+                || taint.key.starts_with("readiness.k8s.io/")
+                || startup_taints.iter().any(|it| it.same_slot(taint))
+        };
+        self.taints.iter().filter(|it| !passes(it)).cloned().collect()
+    }
 }
 
 pub(super) fn taint_effect(text: &str) -> Option<TaintEffect> {

@@ -34,6 +34,7 @@ pub use outlook::{Outlook, outlook};
 pub(crate) use rehousing::Housing;
 
 use crate::action::Action;
+use crate::cluster::Node;
 use crate::lifecycle::{Fleet, Machine, WaitingOn};
 use crate::snapshot::Snapshot;
 use gate::Gate;
@@ -207,7 +208,11 @@ impl<'a> Disruptions<'a> {
 
 /// The reason that the node is marked as next for.
 fn mark_of(machine: &Machine) -> Option<Reason> {
-    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
+    mark_on(machine.node?)
+}
+
+fn mark_on(node: &Node) -> Option<Reason> {
+    let taint = node.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
     Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
 }
 

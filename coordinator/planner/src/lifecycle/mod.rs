@@ -8,6 +8,7 @@
 //! The next step follows from what is observed, never from what was done last, so a coordinator
 //! can die between any two steps. A claim is released only once its instance is known to be gone.
 
+mod daemons;
 mod draining;
 mod leaving;
 mod machine;

@@ -6,10 +6,10 @@ use drover_api::nodeclaim::{Departure, INITIALIZED, LAUNCHED, Offering, Phase, R
 use drover_api::{Condition, Duration, labels};
 use jiff::Timestamp;
 
-use super::machine::{full_name, has_taint};
-use super::{Machine, Room, Step, WaitingOn};
+use super::machine::has_taint;
+use super::{Machine, Room, Step, WaitingOn, daemons};
 use crate::action::Action;
-use crate::cluster::{Needs, Node, Pod};
+use crate::cluster::{Node, Pod};
 use crate::provision::offering_labels;
 use crate::reason;
 use crate::repair::{Gate, gate};
@@ -18,9 +18,6 @@ use crate::snapshot::Snapshot;
 /// How long a CreateFleet call with no definite answer is repeated. Should it have launched
 /// something after all, that instance is terminated as an orphan.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-
-/// A DaemonSet whose pod is not bound by now has a fault of its own, which must not hold the node.
-const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
     let Some(launched_at) = machine.claim.state().conditions.true_since(LAUNCHED) else {
@@ -35,8 +32,11 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     match &step.waiting_on {
         Some(cause) if now >= timeout.after(launched_at.max(snapshot.observer.since)) => {
             if machine.pods.iter().any(|pod| pod.is_workload()) {
-                // It is of use to some pods, so it stays.
-                return initialized(now);
+                // It is of use to some pods, so it stays. Others are planned for it, so it opens.
+                return match machine.node.filter(|node| has_taint(node, labels::STARTING_TAINT)) {
+                    Some(node) => Step::at(Phase::Starting).act(open(node, awaited)),
+                    None => initialized(now),
+                };
             }
             let message = format!("not fit for pods after {timeout}: {cause}");
             step.retire(machine, Departure::new(reason::NEVER_STARTED, message, now))
@@ -75,13 +75,9 @@ fn joined(
         return step.wait(WaitingOn::NodeReady);
     }
     if has_taint(node, labels::STARTING_TAINT) {
-        if let Some(daemon) = missing_daemon(machine, node, snapshot, now) {
-            return step.wait(WaitingOn::Daemon(full_name(daemon)));
-        }
         return match gate(machine.claim, snapshot, now) {
-            Gate::Passed => {
-                step.act(Action::Open { node: node.name.clone(), nominate: awaited.to_vec() })
-            }
+            Gate::Passed => daemons::wait(machine, node, snapshot, now)
+                .unwrap_or_else(|| step.act(open(node, awaited))),
             Gate::Waiting(why) => step.wait(WaitingOn::HardwareCheck(why)),
             Gate::Failed(why) => {
                 step.retire(machine, Departure::new(reason::FAILED_HARDWARE_CHECK, why, now))
@@ -102,29 +98,8 @@ fn joined(
     initialized(now)
 }
 
-/// A DaemonSet that could already have its pod on the node and does not. Were the node opened now,
-/// other pods could take the room that was planned for it.
-fn missing_daemon<'a>(
-    machine: &Machine,
-    node: &Node,
-    snapshot: &'a Snapshot,
-    now: Timestamp,
-) -> Option<&'a Pod> {
-    let registered = machine.claim.state().conditions.true_since(REGISTERED)?;
-    let suits = |needs: &Needs| {
-        let terms = needs.node_terms.as_ref();
-        needs.barred_by(&node.taints).is_none()
-            && needs.node_selector.matches(&node.labels)
-            && terms.is_none_or(|terms| terms.iter().any(|term| term.matches(&node.labels)))
-    };
-    let is_there = |set: &Pod| {
-        machine.pods.iter().any(|pod| {
-            pod.is_daemon() && pod.namespace == set.namespace && pod.workload == set.workload
-        })
-    };
-    let mut sets = snapshot.cluster.daemon_sets.iter().map(|set| &set.template);
-    sets.find(|set| suits(&set.needs) && !is_there(set))
-        .filter(|_| now < DAEMON_TIMEOUT.after(registered))
+fn open(node: &Node, awaited: &[Arc<Pod>]) -> Action {
+    Action::Open { node: node.name.clone(), nominate: awaited.to_vec() }
 }
 
 fn initialized(now: Timestamp) -> Step {

@@ -19,7 +19,7 @@ pub(crate) fn on_demand_offerings(
     if let Some(why) = &pool.unusable {
         return Err(why.clone());
     }
-    let sites = pool.sites(0, snapshot, &BTreeSet::new(), &Mentions::new(), now)?;
+    let sites = pool.sites(0, snapshot, &Mentions::new(), now)?;
     let on_demand = sites.iter().filter(|site| site.capacity_type == CapacityType::OnDemand);
     let zones: BTreeSet<&String> = on_demand.map(|site| &site.zone).collect();
     let catalog = &snapshot.catalog.instance_types;

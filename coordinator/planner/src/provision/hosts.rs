@@ -115,13 +115,6 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
 }
 
 fn of_node<'a>(node: &'a Node, startup_taints: &[Taint]) -> Host<'a> {
-    // Each of these is lifted a moment after the node is ready, and the pods can wait that long.
-    let passes = |taint: &&Taint| {
-        taint.key == "node.kubernetes.io/not-ready"
-            || taint.key == "node.cloudprovider.kubernetes.io/uninitialized"
-            || taint.key.starts_with("readiness.k8s.io/")
-            || startup_taints.iter().any(|it| it.same_slot(taint))
-    };
     let open = node.ready && !is_shut(node);
     Host {
         claim: None,
@@ -129,7 +122,7 @@ fn of_node<'a>(node: &'a Node, startup_taints: &[Taint]) -> Host<'a> {
         purchase: None,
         pool: None,
         labels: Cow::Borrowed(&node.labels),
-        taints: node.taints.iter().filter(|it| !passes(it)).cloned().collect(),
+        taints: node.lasting_taints(startup_taints),
         stage: if open { Stage::Open } else { Stage::Closed },
         residents: Vec::new(),
         free: Vector::new(),
@@ -137,7 +130,9 @@ fn of_node<'a>(node: &'a Node, startup_taints: &[Taint]) -> Host<'a> {
 }
 
 fn is_shut(node: &Node) -> bool {
-    node.cordoned || node.deleting || node.taints.iter().any(|it| it.key == labels::LEAVING_TAINT)
+    (node.cordoned && !node.admits_only_daemons())
+        || node.deleting
+        || node.taints.iter().any(|it| it.key == labels::LEAVING_TAINT)
 }
 
 fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapshot) -> Host<'a> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use drover_api::labels::HOSTNAME;
@@ -72,13 +72,11 @@ impl<'a> Market<'a> {
         now: Timestamp,
     ) -> Self {
         let mut market = Self::empty(snapshot, pools.len());
-        let zones: BTreeSet<&str> =
-            market.types.iter().flat_map(|it| &it.zones).map(String::as_str).collect();
         for (index, pool) in
             pools.iter_mut().enumerate().filter(|(_, pool)| pool.unusable.is_none())
         {
             let listed = pool.types(market.types).and_then(|types| {
-                let sites = pool.sites(index, snapshot, &zones, mentions, now)?;
+                let sites = pool.sites(index, snapshot, mentions, now)?;
                 market.list(&types, sites)
             });
             pool.unusable = listed.err();
@@ -239,6 +237,25 @@ impl<'a> Market<'a> {
         }
     }
 
+    /// A label's value for each type or each site, whichever decides it, and an offer's place there.
+    pub fn labels(
+        &self,
+        key: &str,
+    ) -> (Vec<Option<Cow<'_, str>>>, impl Fn(usize) -> usize + Clone) {
+        let key = canonical_key(key);
+        let by_type = describes_type(key);
+        let values = if by_type {
+            self.types.iter().map(|it| it.label(key)).collect()
+        } else {
+            self.sites.iter().map(|it| site_label(it, key).map(Cow::Borrowed)).collect()
+        };
+        let place = move |offer: usize| {
+            let Offer { instance_type, site, .. } = self.offers[offer];
+            if by_type { instance_type } else { site }
+        };
+        (values, place)
+    }
+
     pub fn select(&self, wanted: impl Fn(usize) -> bool) -> Bits {
         Bits::of(self.offers.len(), (0..self.offers.len()).filter(|offer| wanted(*offer)))
     }
@@ -258,17 +275,9 @@ impl<'a> Market<'a> {
         if let Some(known) = self.matches.borrow().get(requirement) {
             return Rc::clone(known);
         }
-        let key = canonical_key(&requirement.key);
-        let offers = if describes_type(key) {
-            let admits: Vec<_> =
-                self.types.iter().map(|it| requirement.admits(it.label(key).as_deref())).collect();
-            self.select(|offer| admits[self.offers[offer].instance_type])
-        } else {
-            let admits: Vec<_> =
-                self.sites.iter().map(|it| requirement.admits(site_label(it, key))).collect();
-            self.select(|offer| admits[self.offers[offer].site])
-        };
-        let offers = Rc::new(offers);
+        let (values, place) = self.labels(&requirement.key);
+        let admits: Vec<_> = values.iter().map(|it| requirement.admits(it.as_deref())).collect();
+        let offers = Rc::new(self.select(|offer| admits[place(offer)]));
         self.matches.borrow_mut().insert(requirement.clone(), Rc::clone(&offers));
         offers
     }

@@ -167,12 +167,11 @@ impl<'a> Pool<'a> {
         Ok(types)
     }
 
-    /// Where and how its nodes can be launched, or why nowhere. `zones` serves an offline class.
+    /// Where and how its nodes can be launched, or why nowhere.
     pub fn sites(
         &self,
         index: usize,
         snapshot: &Snapshot,
-        zones: &BTreeSet<&str>,
         mentions: &Mentions,
         now: Timestamp,
     ) -> Result<Vec<Site>, String> {
@@ -183,7 +182,10 @@ impl<'a> Pool<'a> {
                 .iter()
                 .map(|it| (it.zone.as_str(), Some(it.zone_id.as_str())))
                 .collect(),
-            None => zones.iter().map(|zone| (*zone, None)).collect(),
+            // Offline, a class has every zone of the catalog.
+            None => (snapshot.catalog.instance_types.iter().flat_map(|it| &it.zones))
+                .map(|zone| (zone.as_str(), None))
+                .collect(),
         };
         let reservations = status.iter().flat_map(|it| &it.capacity_reservations);
         let reservations =

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::REGISTERED;
 use drover_api::{Condition, Taint, TaintEffect, labels};
+use drover_drain::{CORDONED_BY, WHILE_STARTING};
 use drover_planner::cluster;
 use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::api::{DeleteParams, Patch, PatchParams};
@@ -38,19 +39,49 @@ fn lift_taint(node: &mut Node, key: &str) {
     taints(node).retain(|taint| taint.key != key);
 }
 
+fn is_cordoned(node: &Node) -> Option<bool> {
+    node.spec.as_ref()?.unschedulable
+}
+
+/// A node that someone else has cordoned lets only daemons in already, and that cordon stays theirs.
+fn admit_daemons(node: &mut Node) {
+    let Some(starting) = taints(node).iter_mut().find(|it| it.key == labels::STARTING_TAINT) else {
+        return;
+    };
+    TaintEffect::PreferNoSchedule.as_str().clone_into(&mut starting.effect);
+    if is_cordoned(node) != Some(true) {
+        node.spec.get_or_insert_default().unschedulable = Some(true);
+        node.annotations_mut().insert(CORDONED_BY.to_owned(), WHILE_STARTING.to_owned());
+    }
+}
+
+fn open(node: &mut Node) {
+    lift_taint(node, labels::STARTING_TAINT);
+    if node.annotations().get(CORDONED_BY).is_some_and(|owner| owner == WHILE_STARTING) {
+        node.annotations_mut().remove(CORDONED_BY);
+        node.spec.get_or_insert_default().unschedulable = None;
+        // Kubernetes would lift it a moment later, and nominations would be dropped meanwhile.
+        lift_taint(node, labels::UNSCHEDULABLE_TAINT);
+    }
+}
+
 /// A merge patch, because replacing the Node would drop fields that are newer than this program.
 fn difference(old: &Node, new: &Node) -> serde_json::Value {
-    let removed = old.labels().keys().map(|key| (key, None));
-    let labels: BTreeMap<_, _> =
-        removed.chain(new.labels().iter().map(|(key, value)| (key, Some(value)))).collect();
+    let entries = |of: fn(&Node) -> &BTreeMap<String, String>| -> BTreeMap<_, _> {
+        let removed = of(old).keys().map(|key| (key, None));
+        removed.chain(of(new).iter().map(|(key, value)| (key, Some(value)))).collect()
+    };
     json!({
         "metadata": {
             "resourceVersion": old.metadata.resource_version,
-            "labels": labels,
-            "annotations": new.annotations(),
+            "labels": entries(Node::labels),
+            "annotations": entries(Node::annotations),
             "finalizers": new.finalizers(),
         },
-        "spec": {"taints": new.spec.as_ref().and_then(|spec| spec.taints.as_ref())},
+        "spec": {
+            "taints": new.spec.as_ref().and_then(|spec| spec.taints.as_ref()),
+            "unschedulable": is_cordoned(new),
+        },
     })
 }
 
@@ -109,9 +140,12 @@ impl Coordinator {
         Ok(())
     }
 
+    pub(super) async fn admit_daemons(&self, name: &str) -> Result<()> {
+        self.update_node(name, admit_daemons).await.map(drop)
+    }
+
     pub(super) async fn open(&self, name: &str, awaited: Vec<Arc<cluster::Pod>>) -> Result<()> {
-        let lift = self.update_node(name, |node| lift_taint(node, labels::STARTING_TAINT));
-        if self.steer(awaited, name, lift).await? {
+        if self.steer(awaited, name, self.update_node(name, open)).await? {
             info!("Node {name}: open to pods");
         }
         Ok(())
@@ -160,5 +194,38 @@ impl Coordinator {
         self.store.update(|state| state.nodes.forget(name));
         info!("Node {name}: deleted, as its instance is gone");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn starting(unschedulable: Option<bool>) -> Node {
+        let mut node = Node::default();
+        add_taint(&mut node, &Taint::no_schedule(labels::STARTING_TAINT));
+        node.spec.get_or_insert_default().unschedulable = unschedulable;
+        node
+    }
+
+    #[test]
+    fn opening_lifts_only_the_cordon_that_admitted_the_daemons() {
+        for by_hand in [None, Some(true)] {
+            let mut node = starting(by_hand);
+            admit_daemons(&mut node);
+            assert!(cluster::Node::from(&node).admits_only_daemons());
+            assert_eq!(is_cordoned(&node), Some(true));
+            open(&mut node);
+            assert_eq!(is_cordoned(&node), by_hand);
+            assert!(taints(&mut node).is_empty() && node.annotations().is_empty());
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_open_is_not_cordoned_by_a_late_repeat() {
+        let mut node = starting(None);
+        open(&mut node);
+        admit_daemons(&mut node);
+        assert_eq!(is_cordoned(&node), None);
     }
 }

@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Node};
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams, Request};
 use kube::{Api, Resource};
 use serde_json::json;
 use tracing::{debug, info};
@@ -30,20 +30,22 @@ impl Coordinator {
     ///
     /// A nomination is dropped if its pod is tried while the node is closed. The largest pods are
     /// dearest to lose, so they are nominated last, and once more when it is open.
-    pub(super) async fn steer<T>(
+    pub(super) async fn steer(
         &self,
         mut pods: Vec<Arc<cluster::Pod>>,
         node: &str,
-        opens: impl Future<Output = T>,
-    ) -> T {
+        opens: impl Future<Output = Result<bool>>,
+    ) -> Result<bool> {
         pods.sort_by_key(|pod| {
             [Resources::CPU, Resources::MEMORY].map(|it| pod.needs.requests.get(it))
         });
         self.nominate_all(&pods, node).await;
-        let opened = opens.await;
+        if !opens.await? {
+            return Ok(false);
+        }
         let largest = pods.len().div_ceil(3).min(NOMINATIONS_AT_ONCE);
         self.nominate_all(&pods[pods.len() - largest..], node).await;
-        opened
+        Ok(true)
     }
 
     async fn nominate_all(&self, pods: &[Arc<cluster::Pod>], node: &str) {
@@ -56,11 +58,15 @@ impl Coordinator {
     /// The scheduler tries a pod's nominated node first, and keeps the room there from pods of no
     /// higher priority. It is a hint: if it is lost, the pod is placed or planned for again.
     async fn nominate(&self, pod: &cluster::Pod, node: &str) {
-        let pods = Api::<LeanPod>::namespaced(self.kube.clone(), &pod.namespace);
+        let pods = Request::new(core::Pod::url_path(&(), Some(&pod.namespace)));
         let patch = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}});
-        if let Err(error) =
-            pods.patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await
-        {
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        // The reply is the whole pod, which is not worth decoding.
+        let send = async {
+            let request = pods.patch_subresource("status", &pod.name, &params, &patch)?;
+            anyhow::Ok(self.kube.request_text(request).await?)
+        };
+        if let Err(error) = send.await {
             debug!("cannot nominate node {node} for pod {}/{}: {error}", pod.namespace, pod.name);
         }
     }

@@ -8,10 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference,
 use kube::Resource;
 use serde::Deserialize;
 
-/// Of its metadata it has only the fields of [`Metadata`].
+/// Of its metadata it has only the fields of [`Metadata`]. It is boxed, as a watch moves it often.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Fields")]
-pub struct LeanPod(pub Pod);
+pub struct LeanPod(pub Box<Pod>);
 
 #[derive(Deserialize)]
 struct Fields {
@@ -48,7 +48,7 @@ impl From<Fields> for LeanPod {
             deletion_timestamp: metadata.deletion_timestamp,
             ..ObjectMeta::default()
         };
-        Self(Pod { metadata, spec, status })
+        Self(Box::new(Pod { metadata, spec, status }))
     }
 }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use drover_api::{EC2NodeClass, NodePool, NodeRollout};
 use drover_planner::cluster;
 use drover_planner::outage::Scope;
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
@@ -41,31 +43,32 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
     // Finished pods take no room, and a cluster can hold very many.
     let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
     let c = coordinator;
-    tokio::join!(
+    // Unlike a join, this polls only the watch that has something to say.
+    let watches = FuturesUnordered::from_iter([
         follow(
             c,
             all(),
             |state| &mut state.pools,
-            |state, pool| readable(c, pool).map(|pool| take_pool(state, pool))
+            |state, pool| readable(c, pool).map(|pool| take_pool(state, pool)),
         ),
         follow(
             c,
             all(),
             |state| &mut state.classes,
-            |state, class| readable(c, class).map(|class| take_class(state, class))
+            |state, class| readable(c, class).map(|class| take_class(state, class)),
         ),
         follow(
             c,
             all(),
             |state| &mut state.claims,
-            |state, claim| readable(c, claim).map(|claim| state.take_claim(claim))
+            |state, claim| readable(c, claim).map(|claim| state.take_claim(claim)),
         ),
         follow_pods(c, unfinished),
         follow(
             c,
             all(),
             |state| &mut state.rollouts,
-            |_, rollout| readable::<NodeRollout>(c, rollout).cloned()
+            |_, rollout| readable::<NodeRollout>(c, rollout).cloned(),
         ),
         follow(c, all(), |state| &mut state.pod_budgets, view::<policy::PodDisruptionBudget, _>),
         follow(c, all(), |state| &mut state.nodes, view::<core::Node, _>),
@@ -75,24 +78,25 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
         follow(c, all(), |state| &mut state.volumes, view::<core::PersistentVolume, _>),
         follow(c, all(), |state| &mut state.storage_classes, view::<storage::StorageClass, _>),
         follow(c, all(), |state| &mut state.csi_nodes, view::<storage::CSINode, _>),
-    );
+    ]);
+    watches.count().await;
 }
 
-async fn follow<K: Watched, V: PartialEq>(
-    coordinator: &Coordinator,
+fn follow<'c, K: Watched, V: PartialEq + 'static>(
+    coordinator: &'c Coordinator,
     config: watcher::Config,
     table: fn(&mut State) -> &mut Table<V>,
-    convert: impl Fn(&mut State, &K) -> Option<V>,
-) {
+    convert: impl Fn(&mut State, &K) -> Option<V> + Send + 'c,
+) -> BoxFuture<'c, ()> {
     let changed = &coordinator.store.changed;
-    follow_with(coordinator, config, table, convert, |_, _| {}, changed).await;
+    follow_with(coordinator, config, table, convert, |_, _| {}, changed).boxed()
 }
 
-async fn follow_pods(coordinator: &Coordinator, config: watcher::Config) {
+fn follow_pods(coordinator: &Coordinator, config: watcher::Config) -> BoxFuture<'_, ()> {
     let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
     let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
     let changed = &coordinator.store.nudged;
-    follow_with(coordinator, config, |state| &mut state.pods, take, lose, changed).await;
+    follow_with(coordinator, config, |state| &mut state.pods, take, lose, changed).boxed()
 }
 
 async fn follow_with<K: Watched, V: PartialEq>(

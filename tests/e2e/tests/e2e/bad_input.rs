@@ -69,6 +69,20 @@ async fn bad_manifests_selectors_and_pods_say_why_and_hold_up_nothing_else() -> 
         Ok(())
     };
     sandbox.wait_for("an Event that says why the giant fits nowhere", explained).await?;
+
+    // The longest name there is, with a dot just where an Event's name is cut.
+    let name = [56, 196].map(|length| "a".repeat(length)).join(".");
+    let container = "{name: main, image: example.invalid/app, resources: {requests: {cpu: '999'}}}";
+    let pod = format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{containers: [{container}]}}}}"
+    );
+    sandbox.cluster.apply(&pod).await?;
+    let told = async || {
+        let events = sandbox.cluster.events(&name).await?;
+        ensure!(events.iter().any(|it| it.starts_with("NoNodePossible")), "{events:?}");
+        Ok(())
+    };
+    sandbox.wait_for("an Event about a pod with a long name", told).await?;
     assert_eq!(sandbox.aws.instances().len(), 1);
     sandbox.finish()
 }

@@ -195,3 +195,15 @@ async fn an_instance_that_never_joins_is_terminated_and_a_sound_image_takes_its_
     assert_ne!(sandbox.wait_until_settled(1).await?[0].image_id, dud.image_id);
     sandbox.finish()
 }
+
+#[tokio::test]
+async fn nodes_start_in_other_zones_while_one_is_disrupted() -> Result<()> {
+    let sandbox = drover_e2e::start(Settings::default()).await?;
+    sandbox.aws.disrupt_zone(ZONES[0]);
+    let zone = Offerings { zone: Some(ZONES[0].into()), ..Offerings::default() };
+    sandbox.aws.limit_capacity(zone, 0);
+    sandbox.apply_all(&[NODE_CLASS, &pool("default", false)]).await?;
+    // A node opens only once its agent has enrolled, for which EC2 is asked about its instance.
+    grow(&sandbox, 2).await?;
+    sandbox.finish()
+}

@@ -192,3 +192,23 @@ async fn a_node_of_every_image_family_joins_with_its_labels_taints_and_pod_limit
     assert_eq!(sandbox.aws.instances().len(), families.len());
     sandbox.finish()
 }
+
+#[tokio::test]
+async fn a_daemon_with_no_tolerations_gets_its_room_before_other_pods_can_take_it() -> Result<()> {
+    let sandbox = drover_e2e::start(Settings::default()).await?;
+    // A node holds the daemon and two of the others, or four of the others.
+    let daemon = deployment("logs", 1, "900m")
+        .replace("kind: Deployment", "kind: DaemonSet")
+        .replace("  replicas: 1\n", "");
+    let web = deployment("web", 4, "450m");
+    sandbox.apply_all(&[NODE_CLASS, &daemon, &web, &pool("default", false)]).await?;
+    sandbox.wait_for_pods("app=web", 4).await?;
+    sandbox.wait_for_pods("app=logs", 2).await?;
+    for instance in sandbox.wait_until_settled(2).await? {
+        let node = sandbox.cluster.node(&instance.node_name).await?;
+        assert!(!node.annotations().contains_key("drover.dev/cordoned-by"));
+        assert_eq!(node.spec.unwrap().unschedulable, None);
+    }
+    assert_eq!(sandbox.aws.instances().len(), 2);
+    sandbox.finish()
+}

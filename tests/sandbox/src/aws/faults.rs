@@ -38,6 +38,7 @@ pub(super) struct Faults {
     capacity: Vec<(Offerings, u32)>,
     pub(super) vcpu_quotas: BTreeMap<CapacityType, u32>,
     pub(super) full_zones: BTreeSet<String>,
+    pub(super) disrupted_zone: Option<String>,
     pub(super) refused_tags: BTreeSet<String>,
     pub(super) describe_lag: Duration,
     broken_images: BTreeSet<String>,
@@ -89,6 +90,11 @@ impl Aws {
     /// Takes the free addresses of the zone's subnet.
     pub fn fill_subnet(&self, zone: &str) {
         self.lock().faults.full_zones.insert(zone.to_owned());
+    }
+
+    /// Fails every DescribeInstances that names an instance in the zone, or names none.
+    pub fn disrupt_zone(&self, zone: &str) {
+        self.lock().faults.disrupted_zone = Some(zone.to_owned());
     }
 
     /// Refuses the next `calls` of an action of any service with the error `code`.

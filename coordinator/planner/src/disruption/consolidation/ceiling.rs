@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::Offering;
+use drover_api::nodeclaim::{LAUNCHED, Offering};
 
 use super::price;
 use crate::catalog::canonical_key;
@@ -45,9 +45,15 @@ pub(in crate::disruption) fn within_ceiling<'a>(
     if !is_stranded && !moving.launches.iter().any(is_for_step) {
         return true;
     }
+    // A node that was launched for an earlier departure, since called off, is not this step's cost.
     let is_replacement = |claim: &NodeClaim| {
-        !claim.is_leaving()
-            && step.iter().any(|old| claim.spec.replaces.iter().any(|name| name == old.name()))
+        let launched = claim.state().conditions.true_since(LAUNCHED);
+        let replaces = |old: &&NodeClaim| {
+            let since = old.state().departure.as_ref().map(|it| it.since.0);
+            claim.spec.replaces.iter().any(|name| name == old.name())
+                && (launched.is_none() || launched >= since)
+        };
+        !claim.is_leaving() && step.iter().any(replaces)
     };
     let spent: f64 = context
         .snapshot

@@ -4,10 +4,11 @@
 //! have to be left in peace, though they are the ones most worth removing.
 
 use drover_api::disruption::Reason;
-use drover_api::{Duration, NodeClaim, labels};
+use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::candidates::quiet_at;
+use crate::disruption::mark_on;
 use crate::snapshot::Snapshot;
 
 /// The fleet is in flux while more than one node in this many has yet to be quiet.
@@ -41,6 +42,5 @@ fn is_in_flux(snapshot: &Snapshot, now: Timestamp) -> bool {
 
 /// The next step of a set that has been chosen does not wait.
 fn has_queue(snapshot: &Snapshot) -> bool {
-    let mut taints = snapshot.cluster.nodes.iter().flat_map(|node| &node.taints);
-    taints.any(|it| it.key == labels::NEXT_TAINT && it.value == Reason::Underutilized.as_str())
+    snapshot.cluster.nodes.iter().any(|node| mark_on(node) == Some(Reason::Underutilized))
 }

@@ -219,3 +219,19 @@ fn moved_pods_move_again_for_a_small_saving_only_once_pods_have_come_or_gone() {
     sim.settle();
     assert_eq!(sim.evictions.len(), 2);
 }
+
+#[test]
+fn a_node_that_was_launched_for_an_earlier_departure_does_not_count_against_the_ceiling() {
+    let mut sim = Sim::new(&["m5.large", "m5a.large"], json!({}));
+    set_price(&mut sim, "m5a.large", 2.0);
+    sim.add_pods("fixed", 1, "1");
+    sim.edit_pods("fixed", |pod| pod.do_not_disrupt = DoNotDisrupt::Always);
+    sim.settle();
+    sim.add_pods("web", 1, "1");
+    sim.settle();
+    let names: Vec<_> = sim.snapshot.claims.iter().map(|it| it.name().to_owned()).collect();
+    sim.snapshot.claims.iter_mut().for_each(|it| Arc::make_mut(it).spec.replaces = names.clone());
+    set_price(&mut sim, "m5a.large", 0.05);
+    sim.settle();
+    assert_eq!(sim.evictions.len(), 1);
+}

@@ -107,3 +107,39 @@ fn a_node_stays_closed_for_a_while_until_its_daemons_have_their_room() {
     world.room.needed.insert("a");
     assert_eq!(world.after(30).settle(), ["open b for 0"]);
 }
+
+#[test]
+fn daemons_that_do_not_tolerate_the_starting_taint_are_let_in_first() {
+    let owner = Owner { kind: "DaemonSet".into(), name: "logs".into() };
+    let template = Pod::from_template("ns", owner, &Default::default());
+    let mut world = World::new();
+    world.snapshot.cluster.daemon_sets.push(Arc::new(DaemonSet { template: template.clone() }));
+    for name in ["a", "b"] {
+        world.add_booting(name);
+        world.join(name);
+        world.room.needed.insert(name);
+    }
+    assert_eq!(world.settle(), ["register a", "register b"]);
+    // Their time counts from when they are let in.
+    world.after(60);
+    for name in ["a", "b"] {
+        world.node(name).ready = true;
+    }
+    assert_eq!(world.settle(), ["admit daemons to a", "admit daemons to b"]);
+    *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
+    assert_eq!(world.after(29).settle(), ["open a for 0"]);
+    assert_eq!(world.after(1).settle(), ["open b for 0"]);
+}
+
+#[test]
+fn a_node_that_is_kept_past_its_time_for_the_pods_that_it_has_is_opened() {
+    let mut world = World::new();
+    world.add_booting("a");
+    world.claim("a").spec.agent = true;
+    world.join("a");
+    world.node("a").ready = true;
+    world.bind("a", "tolerant");
+    assert_eq!(world.settle(), ["register a"]);
+    assert_eq!(world.after(900).settle(), ["open a for 0"]);
+    assert_eq!(world.status("a").phase, Phase::Running);
+}

@@ -168,6 +168,11 @@ impl World {
                 self.reach(&claim, REGISTERED);
                 format!("register {node}")
             }
+            Action::AdmitDaemons { node } => {
+                let taints = self.node(&node).taints.iter_mut();
+                taints.for_each(|taint| taint.effect = drover_api::TaintEffect::PreferNoSchedule);
+                format!("admit daemons to {node}")
+            }
             Action::Open { node, nominate } => {
                 self.node(&node).taints.retain(|taint| taint.key != labels::STARTING_TAINT);
                 format!("open {node} for {}", nominate.len())

@@ -24,17 +24,19 @@ impl Key {
 
     pub(super) fn new(name: &str, hosts: &[Host], market: &Market) -> Self {
         let on_hosts: Vec<_> = hosts.iter().map(|host| host.label(name)).collect();
-        let on_offers: Vec<_> =
-            (0..market.offers.len()).map(|offer| market.label(offer, name)).collect();
-        let on_offers = on_offers.iter().map(Option::as_deref);
-        let values: BTreeSet<&str> =
-            on_hosts.iter().copied().chain(on_offers.clone()).flatten().collect();
+        let (sources, source_of) = market.labels(name);
+        let on_offers = (0..market.offers.len()).map(source_of);
+        let mut is_offered = vec![false; sources.len()];
+        on_offers.clone().for_each(|source| is_offered[source] = true);
+        let offered = sources.iter().zip(is_offered).map(|(it, is)| it.as_deref().filter(|_| is));
+        let values: BTreeSet<&str> = on_hosts.iter().copied().chain(offered).flatten().collect();
         let values: Vec<&str> = values.into_iter().collect();
         let domain = |value: Option<&str>| values.binary_search(&value?).ok();
+        let domains: Vec<_> = sources.iter().map(Option::as_deref).map(domain).collect();
         Self {
             name: name.to_owned(),
             of_host: on_hosts.iter().copied().map(domain).collect(),
-            of_offer: on_offers.map(domain).collect(),
+            of_offer: on_offers.map(|source| domains[source]).collect(),
             values: values.iter().map(|it| (*it).to_owned()).collect(),
         }
     }

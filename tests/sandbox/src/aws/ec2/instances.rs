@@ -43,6 +43,12 @@ pub(super) fn describe(account: &Account, params: &Value) -> Reply {
         ids: BY_ID,
     };
     let now = Timestamp::now();
+    if let Some(zone) = &account.faults.disrupted_zone {
+        let reaches_it = |it: &Instance| it.zone == *zone && may_list(it, params, now);
+        if params["InstanceId"].items().is_empty() || account.instances.iter().any(reaches_it) {
+            return Err(Refusal::new("Unavailable", format!("{zone} is disrupted")));
+        }
+    }
     let mut reply = INSTANCES.page(params, &account.instances, |it| {
         may_list(it, params, now).then(|| describe_one(account, it))
     })?;
