@@ -44,6 +44,8 @@ pub enum Spell {
     NoLinks,
     /// The metadata service does not answer.
     NoMetadata,
+    /// The coordinator is killed, and does not start.
+    NoCoordinator,
 }
 
 #[derive(Default)]

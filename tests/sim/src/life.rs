@@ -66,6 +66,10 @@ pub async fn live(seed: u64) -> Outcome {
     life.until(|world| world.is_due(end)).await;
 
     shared.lock().calm_down();
+    // Until the coordinator has looked the mended image up, it launches more from the bad one.
+    let calm = shared.lock().now();
+    life.until(|world| world.is_due(calm + 5 * MINUTE)).await;
+    shared.lock().delete_nodes_that_break_pods();
     life.until(|world| {
         world.is_due(world.stirred + SETTLED_AFTER) || world.is_due(end + TIME_TO_SETTLE)
     })
@@ -134,7 +138,8 @@ impl Life {
 
     fn run_leader(&mut self, world: &mut World) {
         let now = world.now();
-        if self.api_last_up < now && world.is_due(self.api_last_up + LEASE) {
+        let is_banished = world.faults.has(&Spell::NoCoordinator);
+        if is_banished || (self.api_last_up < now && world.is_due(self.api_last_up + LEASE)) {
             world.faults.coordinator = None;
         }
         if let Some(ended) = self.leader.as_mut().and_then(|it| it.tasks.try_join_next()) {
@@ -146,7 +151,8 @@ impl Life {
             self.leader_starts_at =
                 now + one_of(&mut world.rng, [1, 15, 15, 3 * MINUTE, 20 * MINUTE]);
         }
-        if self.leader.is_none() && self.api_last_up == now && world.is_due(self.leader_starts_at) {
+        let may_start = !is_banished && self.api_last_up == now;
+        if self.leader.is_none() && may_start && world.is_due(self.leader_starts_at) {
             self.runs += 1;
             self.leader = Some(Leader::start(&self.world, world, self.runs));
         }

@@ -67,11 +67,13 @@ fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
             (1, one_of(rng, [Event::NewImage(None), Event::Surge])),
             lasting(Spell::StaleWatch(CLAIMS)),
         ],
-        4 => vec![
-            lasting(Spell::NoMetadata),
-            (1, Event::SpotStorm),
-            (rng.i64(3..30), Event::KillAgents),
-        ],
+        4 => {
+            let killed_after = rng.i64(3..30);
+            let storm = [(1, Event::SpotStorm), (killed_after, Event::KillAgents)];
+            // A coordinator would finish the drain of an agent that has forgotten it.
+            let alone = (killed_after > 15).then(|| lasting(Spell::NoCoordinator));
+            [lasting(Spell::NoMetadata)].into_iter().chain(storm).chain(alone).collect()
+        }
         5 => vec![(0, Event::CutOffMachine(40 * MINUTE))],
         _ => vec![(0, Event::NewImage(Some(Flaw::BreaksPods)))],
     }
@@ -193,13 +195,7 @@ impl World {
         if self.ec2.images.last().is_some_and(Option::is_some) {
             self.ec2.images.push(None);
         }
-        // Pods that an image breaks use up their budget, which can hold up every other node.
-        for id in self.running() {
-            if self.ec2.flaw_of(&self.ec2.machines[&id].launched.image_id) == Some(Flaw::BreaksPods)
-            {
-                self.delete(NODES, &id);
-            }
-        }
+        self.delete_nodes_that_break_pods();
         for pool in self.scenario.pools.values_mut() {
             (pool.window, pool.expire_after) = (None, None);
         }
@@ -209,6 +205,16 @@ impl World {
             let unmark =
                 serde_json::json!({"metadata": {"annotations": {labels::DO_NOT_DISRUPT: null}}});
             self.edit(PODS, &pod, |pod| json_patch::merge(pod, &unmark));
+        }
+    }
+
+    /// Their pods use up their budget, which can hold up every other node.
+    pub fn delete_nodes_that_break_pods(&mut self) {
+        for id in self.running() {
+            if self.ec2.flaw_of(&self.ec2.machines[&id].launched.image_id) == Some(Flaw::BreaksPods)
+            {
+                self.delete(NODES, &id);
+            }
         }
     }
 

@@ -24,6 +24,10 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 /// With a deadline this near, pods are evicted whether or not they have room elsewhere.
 const LAST_CHANCE: Duration = Duration::from_secs(15 * 60);
+/// How long an agent has to begin a drain.
+const AGENT_START: Duration = Duration::from_secs(10);
+/// With a deadline this near, the coordinator drains too, whatever the agent is doing.
+const AGENT_MARGIN: Duration = Duration::from_secs(20);
 /// How long a pod that asked for it is spared while its successor starts.
 const SURGE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -162,8 +166,7 @@ impl Drain<'_> {
         snapshot: &Snapshot,
     ) -> Step {
         let (node, pod) = (self.node.name.clone(), full_name(first));
-        let instance = self.machine.claim.state().instance_id.as_deref().unwrap_or_default();
-        if self.departure.agent_drains && snapshot.agents.contains_key(instance) {
+        if self.is_left_to_agent(deadline, snapshot) {
             return step.wait(WaitingOn::Pods { drainer: "its agent", pod });
         }
         let surging = self.surging(snapshot);
@@ -189,6 +192,16 @@ impl Drain<'_> {
             }
             None => step.act(Action::Drain { node, since, deadline, voluntary }),
         }
+    }
+
+    /// An agent that is connected may still have missed the notice, or be unable to act on it. Its
+    /// first step is a cordon, which shows that it has begun.
+    fn is_left_to_agent(&self, deadline: Option<Timestamp>, snapshot: &Snapshot) -> bool {
+        let instance = self.machine.claim.state().instance_id.as_deref().unwrap_or_default();
+        self.departure.agent_drains
+            && snapshot.agents.contains_key(instance)
+            && (self.node.cordoned || self.now < AGENT_START.after(self.departure.since.0))
+            && deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline)
     }
 
     /// The pods that asked for their successor first, and are the only pod of their ReplicaSet.

@@ -73,6 +73,7 @@ impl World {
         let apps = self.objects.pods_on(instance).map(app).filter(|app| self.unavailable(app) == 0);
         self.evidence.moved.insert(name.to_owned(), apps.map(str::to_owned).collect());
         self.evidence.replacements.remove(name);
+        self.evidence.departed.insert(name.to_owned(), self.now());
     }
 
     /// The claims of this one's pool that are leaving voluntarily and still have their instance.

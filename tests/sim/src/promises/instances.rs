@@ -26,12 +26,12 @@ impl World {
         );
         for (claim, instance) in claims.iter().zip(instances) {
             let flaw = self.ec2.flaw_of(&instance.image_id);
-            for old in items(&claim["spec"]["replaces"]) {
-                self.evidence
-                    .replacements
-                    .entry(text(old).to_owned())
-                    .or_default()
-                    .push(instance.id.clone());
+            let ordered = second(&claim["metadata"]["creationTimestamp"]);
+            for old in items(&claim["spec"]["replaces"]).iter().map(text) {
+                if ordered >= self.evidence.departed.get(old).copied() {
+                    let replacements = self.evidence.replacements.entry(old.to_owned());
+                    replacements.or_default().push(instance.id.clone());
+                }
             }
             // An image that only breaks pods passes wherever it is given none.
             if flaw.is_some_and(|it| it != Flaw::BreaksPods)

@@ -37,7 +37,9 @@ pub struct Evidence {
     /// By instance: when it last could not reach the API server, or else the coordinator.
     without_api: BTreeMap<String, Seconds>,
     without_link: BTreeMap<String, Seconds>,
-    /// By claim: the instances that were launched for its pods since it began to leave.
+    /// By claim: when it last began to leave voluntarily.
+    departed: BTreeMap<String, Seconds>,
+    /// By claim: the instances that have been ordered for its pods since then.
     replacements: BTreeMap<String, Vec<String>>,
     /// By claim: the workloads of its pods that were fully available when it began to leave.
     moved: BTreeMap<String, Vec<String>>,

@@ -41,6 +41,19 @@ fn a_spot_drain_is_left_to_the_agent_only_while_it_is_connected() {
 }
 
 #[test]
+fn the_coordinator_takes_over_from_an_agent_that_does_not_begin_or_does_not_finish() {
+    for (has_begun, patience, left) in [(false, 10, "1m 50s"), (true, 100, "20s")] {
+        let mut world = busy_nodes(&["a"]);
+        world.snapshot.agents.insert("a".into(), Default::default());
+        announce(&mut world, "a", NoticeKind::SpotInterruption, "terminate", Some(120));
+        world.settle();
+        world.node("a").cordoned = has_begun;
+        assert_eq!(world.after(patience - 1).settle(), NOTHING);
+        assert_eq!(world.after(1).settle(), [format!("drain a within {left}")]);
+    }
+}
+
+#[test]
 fn a_rebalance_recommendation_does_what_the_pool_says() {
     for (policy, expected) in [
         (OnRebalance::Ignore, &[][..]),
