@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{NodeClaimSpec, Phase};
+use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec, Phase};
 use drover_api::{NodeClaim, NodePool};
 
 use super::drift::Blueprint;
@@ -124,8 +124,13 @@ fn moving_view(
         .filter(|(_, reason)| *reason != Reason::Underutilized)
         .map(|(claim, _)| claim.spec.node_pool.as_str())
         .collect();
-    let mut view =
-        for_moving_pods(context, view, &decisions.next.keys().copied().collect(), &rolling);
+    // A replacement can be outdated from the start. Were it closed, another would follow, for ever.
+    let is_replacement = |claim: &NodeClaim| {
+        !claim.spec.replaces.is_empty() && movers.values().any(|(old, _)| stands_in_for(claim, old))
+    };
+    let claims = context.snapshot.claims.iter();
+    let next = claims.filter(|it| decisions.next.contains_key(it.name()) && !is_replacement(it));
+    let mut view = for_moving_pods(context, view, &next.map(|it| it.name()).collect(), &rolling);
     let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
     let others: BTreeSet<_> = context
         .snapshot
@@ -166,6 +171,14 @@ pub(super) fn for_moving_pods(
         Arc::make_mut(pool).spec.headroom.clear();
     }
     view
+}
+
+/// Whether `new` was launched for this departure of `old`, and not for one that was called off.
+pub(super) fn stands_in_for(new: &NodeClaim, old: &NodeClaim) -> bool {
+    let launched = new.state().conditions.true_since(LAUNCHED);
+    let since = old.state().departure.as_ref().map(|it| it.since.0);
+    new.spec.replaces.iter().any(|name| name == old.name())
+        && (launched.is_none() || launched >= since)
 }
 
 /// The claims whose pods this launch takes.

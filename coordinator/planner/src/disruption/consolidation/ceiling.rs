@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{LAUNCHED, Offering};
+use drover_api::nodeclaim::Offering;
 
 use super::price;
 use crate::catalog::canonical_key;
-use crate::disruption::rehousing::sources;
+use crate::disruption::rehousing::{sources, stands_in_for};
 use crate::disruption::{Context, Decisions, Order};
 use crate::provision::{Launch, Provisioning, offering_labels};
 use crate::snapshot::Snapshot;
@@ -45,21 +45,11 @@ pub(in crate::disruption) fn within_ceiling<'a>(
     if !is_stranded && !moving.launches.iter().any(is_for_step) {
         return true;
     }
-    // A node that was launched for an earlier departure, since called off, is not this step's cost.
-    let is_replacement = |claim: &NodeClaim| {
-        let launched = claim.state().conditions.true_since(LAUNCHED);
-        let replaces = |old: &&NodeClaim| {
-            let since = old.state().departure.as_ref().map(|it| it.since.0);
-            claim.spec.replaces.iter().any(|name| name == old.name())
-                && (launched.is_none() || launched >= since)
-        };
-        !claim.is_leaving() && step.iter().any(replaces)
-    };
     let spent: f64 = context
         .snapshot
         .claims
         .iter()
-        .filter(|claim| is_replacement(claim))
+        .filter(|claim| !claim.is_leaving() && step.iter().any(|old| stands_in_for(claim, old)))
         .map(|claim| price(claim, &context.snapshot.catalog))
         .sum();
     let ceiling: f64 =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use drover_api::disruption::ConsolidationPolicy;
 use drover_api::nodeclaim::LAUNCHED;
 use drover_api::nodepool::Spell;
-use drover_api::{CapacityType, NodePool};
+use drover_api::{CapacityType, NodeClaim, NodePool};
 use jiff::Timestamp;
 
 use super::balance::{self, Unit};
@@ -93,11 +93,11 @@ impl<'r, 'a> Judge<'r, 'a> {
             last_waste: last_waste(context.snapshot, last_pod_change),
         };
         judge.excess = balance::matters(context.snapshot)
-            .then(|| judge.excess_after(&[], &Provisioning::default()));
+            .then(|| judge.excess_after(&[], &Provisioning::default(), &[]));
         judge
     }
 
-    fn excess_after(&self, gone: &[&str], outcome: &Provisioning) -> f64 {
+    fn excess_after(&self, gone: &[&str], outcome: &Provisioning, more: &[Unit]) -> f64 {
         let (snapshot, gone) = (self.context.snapshot, BTreeSet::from_iter(gone));
         let staying = snapshot
             .claims
@@ -105,8 +105,8 @@ impl<'r, 'a> Judge<'r, 'a> {
             .filter(|claim| !claim.is_leaving() && !gone.contains(&claim.name()));
         let launched =
             outcome.launches.iter().map(|launch| Unit::of_launch(launch, &snapshot.catalog));
-        let units: Vec<_> =
-            staying.map(|claim| Unit::of_claim(claim, &snapshot.catalog)).chain(launched).collect();
+        let staying = staying.map(|claim| Unit::of_claim(claim, &snapshot.catalog));
+        let units: Vec<_> = staying.chain(launched).chain(more.iter().copied()).collect();
         balance::excess(snapshot, &units)
     }
 
@@ -123,17 +123,25 @@ impl<'r, 'a> Judge<'r, 'a> {
         }
         let (old_price, new_price) =
             (nodes.iter().map(|node| node.price).sum::<f64>(), outcome.cost_per_hour());
-        let charge = self
-            .spare_nodes_price(&outcome)
-            .max(self.last_waste)
-            .max(self.second_move_price(nodes));
+        let spares = self.spare_nodes(&outcome);
+        let spares_price: f64 = spares.iter().map(|claim| price(claim, &view.catalog)).sum();
+        let charge = spares_price.max(self.last_waste).max(self.second_move_price(nodes));
         let saving = old_price - new_price - charge;
         let score = saving - nodes.iter().map(|node| self.toll(node)).sum::<f64>();
-        let gain = self.excess.map_or(0.0, |before| before - self.excess_after(&names, &outcome));
+        let gain_with = |more: &[Unit]| {
+            self.excess.map_or(0.0, |before| before - self.excess_after(&names, &outcome, more))
+        };
+        // What is launched in place of the spare nodes can be of either kind, and undo the gain.
+        let gain_if_refilled = |is_spot| {
+            let refill = |it: &&'a NodeClaim| Unit { is_spot, ..Unit::of_claim(it, &view.catalog) };
+            gain_with(&spares.iter().map(refill).collect::<Vec<_>>())
+        };
+        let gain = gain_with(&[]);
+        let sure_gain = gain.min(gain_if_refilled(true)).min(gain_if_refilled(false));
         let removed: f64 =
             nodes.iter().map(|node| Unit::of_claim(node.claim, &view.catalog).vcpus).sum();
-        let restores_ratio =
-            gain > 0.0 && gain >= (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
+        let restores_ratio = sure_gain > 0.0
+            && sure_gain >= (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
         let pays = score > 0.0 && gain >= 0.0;
         (pays || restores_ratio).then_some(Move {
             score,
@@ -146,13 +154,12 @@ impl<'r, 'a> Judge<'r, 'a> {
 
     /// kube-scheduler gives evicted pods to the emptiest node, whatever was planned. So an empty
     /// node that is kept for headroom will be used up, and another be launched in its place.
-    fn spare_nodes_price(&self, outcome: &Provisioning) -> f64 {
+    fn spare_nodes(&self, outcome: &Provisioning) -> Vec<&'a NodeClaim> {
         let Context { snapshot, fleet, .. } = self.context;
-        let claims = snapshot.claims.iter();
+        let claims = snapshot.claims.iter().map(AsRef::<NodeClaim>::as_ref);
         let spare =
             claims.filter(|claim| outcome.needed.get(claim.name()) == Some(&Purpose::Headroom));
-        let empty = spare.filter(|claim| !has_pods_to_evict(&fleet.machine(claim)));
-        empty.map(|claim| price(claim, &snapshot.catalog)).sum()
+        spare.filter(|claim| !has_pods_to_evict(&fleet.machine(claim))).collect()
     }
 
     /// A spell never lands quite as planned, so there is always a little more to be had. Until pods

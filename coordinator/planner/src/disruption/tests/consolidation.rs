@@ -148,6 +148,16 @@ fn the_spot_percentage_is_restored_even_at_a_cost_and_then_stays() {
 }
 
 #[test]
+fn pods_are_not_moved_onto_headroom_for_a_ratio_that_its_refill_would_undo() {
+    let spec = json!({"template": {"spec": {"requirements": []}}, "spot": {"percentage": 50}});
+    let mut sim = Sim::new(&["m5.large"], spec);
+    sim.add_pods("web", 2, "1");
+    sim.edit_pool(json!({"headroom": [{"units": 1, "requests": {"cpu": "1"}}]}));
+    sim.run(3600);
+    assert_eq!((sim.launched.len(), sim.evictions.len()), (3, 0));
+}
+
+#[test]
 fn empty_nodes_go_within_the_budget() {
     let mut sim = super::pool_of(4, json!({"disruption": {"budgets": [{"nodes": 1}]}}));
     sim.snapshot.cluster.pods.clear();

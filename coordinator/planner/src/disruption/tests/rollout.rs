@@ -290,3 +290,20 @@ fn pods_that_the_canary_breaks_fail_the_roll_even_if_the_drain_is_called_off() {
     assert!(message.contains("is not ready on a new node"), "{message}");
     assert_eq!(launches_of(&sim, BREAKS_PODS), 1);
 }
+
+#[test]
+fn a_canary_that_is_lost_during_its_bake_sets_off_no_chain_of_launches() {
+    let headroom = json!({"headroom": [{"units": 1, "requests": {"cpu": "1"}}]});
+    let mut sim = Sim::new(&["m5.large"], headroom);
+    sim.settle();
+    sim.release("ami-2");
+    sim.run_until("the canary bakes", |sim| {
+        let mut batches = sim.snapshot.rollouts.iter().flat_map(|it| &it.state().batch);
+        batches.any(|batch| batch.healthy_since.is_some())
+    });
+    let canary = Arc::make_mut(sim.snapshot.claims.last_mut().unwrap());
+    canary.metadata.deletion_timestamp = Some(drover_api::condition::stored_time(sim.now));
+    sim.settle();
+    assert_eq!((sim.images(), sim.phases()), (vec!["ami-2"], vec![Succeeded]));
+    assert!(sim.launched.len() <= 4, "{:?}", sim.launched);
+}
