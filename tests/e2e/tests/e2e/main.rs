@@ -3,6 +3,7 @@
 mod bad_input;
 mod cleanup;
 mod commands;
+mod cordon;
 mod crashes;
 mod disruption;
 mod explain;
