@@ -57,7 +57,9 @@ impl Coordinator {
             let (plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
             tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
-            let mut rested = pace.next();
+            // The sooner new nodes are open, the fewer pods stray from the plan.
+            let is_opening = plan.actions.iter().any(|it| matches!(it, Action::Open { .. }));
+            let mut rested = if is_opening { Instant::now() + LEAST_GAP } else { pace.next() };
             if seeks_savings {
                 searches.made(took);
             } else {
@@ -69,10 +71,10 @@ impl Coordinator {
 
             let Plan { provisioning, claims, actions } = plan;
             executor.start(actions);
+            gathering.note(&provisioning);
             let held_until = if snapshot.is_gathering {
                 held_until
             } else {
-                crate::metrics::round_planned(&snapshot, &provisioning, took, now);
                 let held_until = gathering.hold(&provisioning.launches, last_arrival, now);
                 if held_until.is_none() {
                     // Awaited, because the pods look unprovided for until their claims are stored.
@@ -80,12 +82,15 @@ impl Coordinator {
                     let calls = tokens.into_iter().map(|token| Action::CallFleet { token });
                     executor.start(calls.collect());
                 }
+                crate::metrics::round_planned(&snapshot, &provisioning, took, now);
                 explain(&self, &provisioning, &snapshot);
                 self.dashboard.show(snapshot, provisioning, now);
                 held_until
             };
             if let Some(until) = held_until {
-                gap = gap.min(until.duration_since(now).unsigned_abs());
+                let held_for = until.duration_since(now).unsigned_abs();
+                gap = gap.min(held_for);
+                rested = rested.min(began + held_for.max(LEAST_GAP));
             }
 
             let nudged = async {
