@@ -43,6 +43,7 @@ impl Move {
 
 pub(super) struct Judge<'r, 'a> {
     context: &'r Context<'a>,
+    present: &'r Provisioning,
     /// What already lacks room, which no move may add to.
     lacking: u64,
     /// What `balance::excess` is now, if any pool asks for a ratio.
@@ -83,10 +84,11 @@ fn last_waste(snapshot: &Snapshot, last_pod_change: Option<Timestamp>) -> f64 {
 }
 
 impl<'r, 'a> Judge<'r, 'a> {
-    pub fn new(context: &'r Context<'a>, present: &Provisioning) -> Self {
+    pub fn new(context: &'r Context<'a>, present: &'r Provisioning) -> Self {
         let last_pod_change = context.snapshot.last_pod_change.values().max().copied();
         let mut judge = Self {
             context,
+            present,
             lacking: lacking(present),
             excess: None,
             last_pod_change,
@@ -157,8 +159,13 @@ impl<'r, 'a> Judge<'r, 'a> {
     fn spare_nodes(&self, outcome: &Provisioning) -> Vec<&'a NodeClaim> {
         let Context { snapshot, fleet, .. } = self.context;
         let claims = snapshot.claims.iter().map(AsRef::<NodeClaim>::as_ref);
-        let spare =
-            claims.filter(|claim| outcome.needed.get(claim.name()) == Some(&Purpose::Headroom));
+        let is_refilled = outcome.launches.iter().any(|it| it.purpose == Purpose::Headroom);
+        let spare = claims.filter(|claim| {
+            let is_spare =
+                |plan: &Provisioning| plan.needed.get(claim.name()) == Some(&Purpose::Headroom);
+            // One that is planned to take some of the pods may still be counted on for its rest.
+            is_spare(outcome) || (is_spare(self.present) && !is_refilled)
+        });
         spare.filter(|claim| !has_pods_to_evict(&fleet.machine(claim))).collect()
     }
 

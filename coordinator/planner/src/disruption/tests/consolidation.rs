@@ -149,11 +149,22 @@ fn the_spot_percentage_is_restored_even_at_a_cost_and_then_stays() {
 
 #[test]
 fn pods_are_not_moved_onto_headroom_for_a_ratio_that_its_refill_would_undo() {
-    let spec = json!({"template": {"spec": {"requirements": []}}, "spot": {"percentage": 50}});
-    let mut sim = Sim::new(&["m5.large"], spec);
-    sim.add_pods("web", 2, "1");
-    sim.edit_pool(json!({"headroom": [{"units": 1, "requests": {"cpu": "1"}}]}));
-    sim.run(3600);
+    let mut sim = Sim::new(&["m5.large"], json!({"template": {"spec": {"requirements": []}}}));
+    sim.add_pods("on-spot", 1, "1");
+    sim.add_pods("gone", 1, "900m");
+    sim.settle();
+    sim.edit_pool(json!({
+        "spot": {"percentage": 0},
+        "disruption": {"consolidateAfter": "Never"},
+        "headroom": [{"units": 1, "requests": {"cpu": "1"}}],
+    }));
+    sim.add_pods("on-demand", 2, "900m");
+    sim.settle();
+    assert_eq!((spot_nodes(&sim), sim.launched.len()), (1, 3));
+
+    sim.snapshot.cluster.pods.retain(|pod| pod.workload != "gone");
+    sim.edit_pool(json!({"spot": {"percentage": 50}, "disruption": {"consolidateAfter": "0s"}}));
+    sim.run(1200);
     assert_eq!((sim.launched.len(), sim.evictions.len()), (3, 0));
 }
 
