@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_api::NodeClaim;
 use drover_api::condition::stored_time;
 use drover_api::nodeclaim::{self, NodeClaimStatus};
+use drover_api::{Duration, NodeClaim};
 use drover_endpoint::{Applicant, Endpoint, Reason};
 use drover_interruption::queue::{Outcome, Recipient};
 use drover_protocol::{Disposition, InstanceId, Notice, NoticeKind};
@@ -16,6 +16,8 @@ use crate::events::Note;
 /// More than an instance can rightly have. An agent cannot make its claim grow past it.
 const NOTICES_PER_CLAIM: usize = 16;
 const TEXT_LIMIT: usize = 256;
+/// Covers a clock that is behind EC2's. A real stop this soon is found in the list of instances.
+const JUST_JOINED: Duration = Duration::from_secs(60);
 
 pub struct Agents(pub Arc<Coordinator>);
 
@@ -102,8 +104,9 @@ fn is_own_doing(notice: &Notice, claim: &NodeClaimStatus) -> bool {
     let is_stop = notice.kind == NoticeKind::StateChange
         && matches!(notice.code.as_deref(), Some("stopping" | "stopped"));
     let joined = claim.conditions.true_since(nodeclaim::REGISTERED);
-    let is_from_before =
-        joined.is_none_or(|joined| notice.issued.is_some_and(|issued| issued < joined));
+    let is_from_before = joined.is_none_or(|joined| {
+        notice.issued.is_some_and(|issued| issued < JUST_JOINED.after(joined))
+    });
     claim.phase == nodeclaim::Phase::Terminating || (is_stop && is_from_before)
 }
 
@@ -171,6 +174,18 @@ mod tests {
     fn notice(kind: nodeclaim::NoticeKind, second: i64) -> nodeclaim::Notice {
         let deadline = Some(stored_time(Timestamp::from_second(second).unwrap()));
         nodeclaim::Notice { kind, event_id: None, code: None, deadline }
+    }
+
+    #[test]
+    fn a_stop_from_the_warm_pool_is_not_held_against_the_claim_though_clocks_differ() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut claim = NodeClaimStatus::default();
+        claim.conditions.set(drover_api::Condition::met(nodeclaim::REGISTERED, at(100)));
+        let stop = Notice::new(NoticeKind::StateChange, "i-0123456789abcdef0".parse().unwrap());
+        for (issued, is_own) in [(90, true), (120, true), (160, false)] {
+            let (code, issued) = (Some("stopped".to_owned()), Some(at(issued)));
+            assert_eq!(is_own_doing(&Notice { code, issued, ..stop.clone() }, &claim), is_own);
+        }
     }
 
     #[test]
