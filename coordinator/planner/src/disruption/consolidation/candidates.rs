@@ -6,7 +6,7 @@ use drover_api::nodepool::Spell;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
-use super::{PEACE, price};
+use super::{PEACE, SPELL_STEP, price};
 use crate::cluster::Resources;
 use crate::disruption::{Blocker, Context, Decisions, has_pods_to_evict};
 use crate::lifecycle::Machine;
@@ -97,7 +97,8 @@ pub(in crate::disruption) fn obstacle(
         Ok(()) | Err(Blocker::BudgetSpent(_)) => {}
         Err(blocker) => return Err(blocker.into()),
     }
-    let peace_ends = moved_in(machine, pool).map(|spell| PEACE.after(spell.until.0));
+    let peace_ends =
+        moved_in(machine, pool, context.snapshot).map(|spell| PEACE.after(spell.until.0));
     if let Some(at) = peace_ends.filter(|at| now < *at) {
         return Err(Obstacle::Peace(at));
     }
@@ -115,11 +116,17 @@ pub(in crate::disruption) fn obstacle(
 }
 
 /// The pool's last spell of moves, if the node holds pods that were made during it.
-fn moved_in<'p>(machine: &Machine, pool: &'p NodePool) -> Option<&'p Spell> {
+fn moved_in<'p>(machine: &Machine, pool: &'p NodePool, snapshot: &Snapshot) -> Option<&'p Spell> {
     let spell = pool.status.as_ref()?.last_consolidation.as_ref()?;
     let mut created =
         machine.pods.iter().filter(|pod| pod.is_workload()).filter_map(|pod| pod.created);
-    created.any(|at| (spell.from.0..=spell.until.0).contains(&at)).then_some(spell)
+    // Pods are dated by the API server's clock, so where one was seen to arrive, near is enough.
+    let changed = machine.node.and_then(|node| snapshot.last_pod_change.get(&node.name));
+    let has_changed = changed.is_some_and(|at| *at > spell.from.0);
+    let slack = if has_changed { SPELL_STEP } else { Duration::from_secs(0) };
+    created
+        .any(|at| spell.from.0 <= slack.after(at) && at <= slack.after(spell.until.0))
+        .then_some(spell)
 }
 
 pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Vec<Candidate<'a>> {
@@ -151,7 +158,7 @@ pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Ve
             price,
             largest_pod: pods.clone().map(|pod| in_cpus(&pod.needs.requests)).fold(0.0, f64::max),
             pods: pods.count(),
-            moved_in: moved_in(&machine, pool),
+            moved_in: moved_in(&machine, pool, snapshot),
             unit_price: price / used.max(0.01),
         })
     };

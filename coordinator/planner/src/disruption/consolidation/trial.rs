@@ -142,8 +142,9 @@ impl<'r, 'a> Judge<'r, 'a> {
         let sure_gain = gain.min(gain_if_refilled(true)).min(gain_if_refilled(false));
         let removed: f64 =
             nodes.iter().map(|node| Unit::of_claim(node.claim, &view.catalog).vcpus).sum();
-        let restores_ratio = sure_gain > 0.0
-            && sure_gain >= (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
+        let least_gain = (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
+        // No saving stands against the waste of the last moves, so after any a ratio has to wait.
+        let restores_ratio = sure_gain > 0.0 && sure_gain >= least_gain && self.last_waste <= 0.0;
         let pays = score > 0.0 && gain >= 0.0;
         (pays || restores_ratio).then_some(Move {
             score,
@@ -155,7 +156,7 @@ impl<'r, 'a> Judge<'r, 'a> {
     }
 
     /// kube-scheduler gives evicted pods to the emptiest node, whatever was planned. So an empty
-    /// node that is kept for headroom will be used up, and another be launched in its place.
+    /// node that is kept for headroom or other pods will be used up, and another be launched.
     fn spare_nodes(&self, outcome: &Provisioning) -> Vec<&'a NodeClaim> {
         let Context { snapshot, fleet, .. } = self.context;
         let claims = snapshot.claims.iter().map(AsRef::<NodeClaim>::as_ref);
@@ -163,8 +164,10 @@ impl<'r, 'a> Judge<'r, 'a> {
         let spare = claims.filter(|claim| {
             let is_spare =
                 |plan: &Provisioning| plan.needed.get(claim.name()) == Some(&Purpose::Headroom);
+            let is_awaited = self.present.needed.get(claim.name()) == Some(&Purpose::Pods);
             // One that is planned to take some of the pods may still be counted on for its rest.
-            is_spare(outcome) || (is_spare(self.present) && !is_refilled)
+            let holds_headroom = is_spare(outcome) || (is_spare(self.present) && !is_refilled);
+            holds_headroom || (is_awaited && claim.is_initialized())
         });
         spare.filter(|claim| !has_pods_to_evict(&fleet.machine(claim))).collect()
     }
