@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_endpoint::Coordinator;
-use drover_protocol::Notice;
+use drover_protocol::{Notice, NoticeKind};
 use tokio::task::JoinSet;
 
 use crate::Outcome;
@@ -192,6 +192,9 @@ impl Life {
             let is_in_touch = world.ec2.machines.get(id).is_some_and(|it| world.is_in_touch(it));
             let agent = self.agents.get_mut(id).filter(|_| is_in_touch);
             let is_heard = agent.is_some_and(|agent| agent.hear(&notice, world));
+            if is_heard && notice.kind == NoticeKind::SpotInterruption {
+                world.evidence.warned.insert(id.to_owned());
+            }
             match &self.leader {
                 Some(leader) if !is_heard || world.rng.bool() => {
                     let endpoint = Arc::clone(&leader.endpoint);

@@ -160,7 +160,12 @@ impl World {
         let had_time = self.evidence.without_api.get(id).is_none_or(|at| at + TIME_TO_DRAIN < now);
         let pod =
             self.objects.pods_on(id).find(|pod| !is_deleting(pod)).map(|pod| name(pod).to_owned());
-        if let Some(pod) = pod.filter(|_| had_time) {
+        // The notice went to the coordinator alone, which has died.
+        let nobody_knows = kind == NoticeKind::SpotInterruption
+            && self.evidence.with_metadata + 2 * MINUTE < now
+            && !self.evidence.warned.contains(id)
+            && self.faults.coordinator.is_none();
+        if let Some(pod) = pod.filter(|_| had_time && !nobody_knows) {
             self.broke(4, format!("{pod} had no SIGTERM before the {kind} of {id}"));
         }
     }

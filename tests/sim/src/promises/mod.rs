@@ -37,6 +37,10 @@ pub struct Evidence {
     /// By instance: when it last could not reach the API server, or else the coordinator.
     without_api: BTreeMap<String, Seconds>,
     without_link: BTreeMap<String, Seconds>,
+    /// When the metadata service last answered.
+    with_metadata: Seconds,
+    /// The instances whose agent has read a spot notice from the queue.
+    pub warned: BTreeSet<String>,
     /// By claim: when it last began to leave voluntarily.
     departed: BTreeMap<String, Seconds>,
     /// By claim: the instances that have been ordered for its pods since then.

@@ -33,6 +33,9 @@ impl World {
                 self.evidence.without_link.insert(id.clone(), now);
             }
         }
+        if !self.faults.has(&Spell::NoMetadata) {
+            self.evidence.with_metadata = now;
+        }
         let is_quiet = self.faults.spells.is_empty() && now > self.stirred + 2 * MINUTE;
         let is_mute = |claim: &&serde_json::Value| {
             claim["status"]["phase"] != "Running"
