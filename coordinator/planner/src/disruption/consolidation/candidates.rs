@@ -120,9 +120,10 @@ fn moved_in<'p>(machine: &Machine, pool: &'p NodePool, snapshot: &Snapshot) -> O
     let spell = pool.status.as_ref()?.last_consolidation.as_ref()?;
     let mut created =
         machine.pods.iter().filter(|pod| pod.is_workload()).filter_map(|pod| pod.created);
-    // Pods are dated by the API server's clock, so where one was seen to arrive, near is enough.
+    // Pods are dated by the API server's clock, so near is enough where one was seen to arrive, or
+    // may have before this coordinator began.
     let changed = machine.node.and_then(|node| snapshot.last_pod_change.get(&node.name));
-    let has_changed = changed.is_some_and(|at| *at > spell.from.0);
+    let has_changed = *changed.unwrap_or(&snapshot.observer.since) > spell.from.0;
     let slack = if has_changed { SPELL_STEP } else { Duration::from_secs(0) };
     created
         .any(|at| spell.from.0 <= slack.after(at) && at <= slack.after(spell.until.0))
