@@ -285,6 +285,17 @@ impl Config {
         Ok(())
     }
 
+    /// The forced notices for which no pod is to be evicted, so that a coordinator evicts none either.
+    pub(crate) fn keeps_pods_for(&self) -> Vec<NoticeKind> {
+        let forced = [
+            NoticeKind::SpotInterruption,
+            NoticeKind::StateChange,
+            NoticeKind::CapacityReservationInterruption,
+        ];
+        let is_waived = |kind: &_| self.drain.cordon_only || self.notices.ignore.contains(kind);
+        forced.into_iter().filter(is_waived).collect()
+    }
+
     /// How long before maintenance with this code the drain starts.
     pub(crate) fn lead_time(&self, code: Option<&str>) -> SignedDuration {
         let set = code.and_then(|code| self.maintenance.lead_times.get(code));

@@ -29,6 +29,7 @@ impl Agent {
             self.report(|status| {
                 status.version = env!("CARGO_PKG_VERSION").to_owned();
                 status.shared_queue = self.shared_queue().map(str::to_owned);
+                status.keeps_pods_for = self.config.keeps_pods_for();
                 status.node_name = node_name;
                 status.notices.clone_from(&known);
                 status.report = reports.borrow_and_update().clone();

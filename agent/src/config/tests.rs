@@ -118,3 +118,11 @@ fn every_released_key_is_still_read_with_its_value() {
         }
     }
 }
+
+#[test]
+fn a_coordinator_is_told_of_the_forced_notices_that_are_to_evict_nothing() {
+    let kept = |text| parse(text).unwrap().keeps_pods_for();
+    assert_eq!(kept(""), []);
+    assert_eq!(kept("notices.ignore = ['rebalance', 'state-change']"), [NoticeKind::StateChange]);
+    assert_eq!(kept("drain.cordon_only = true").len(), 3);
+}

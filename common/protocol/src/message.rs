@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Notice, enrolment, report::Report};
+use crate::{Notice, NoticeKind, enrolment, report::Report};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
@@ -112,6 +112,9 @@ pub struct AgentStatus {
     pub shared_queue: Option<String>,
     /// Its last attempt to read the queue failed.
     pub queue_failing: bool,
+    /// The kinds of forced notice for which its owner has told it to evict nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keeps_pods_for: Vec<NoticeKind>,
     pub report: Report,
 }
 

@@ -110,8 +110,8 @@ fn is_own_doing(notice: &Notice, claim: &NodeClaimStatus) -> bool {
     claim.phase == nodeclaim::Phase::Terminating || (is_stop && is_from_before)
 }
 
-fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {
-    let kind = match notice.kind {
+pub(crate) fn stored_kind(kind: NoticeKind) -> Option<nodeclaim::NoticeKind> {
+    Some(match kind {
         NoticeKind::SpotInterruption => nodeclaim::NoticeKind::SpotInterruption,
         NoticeKind::Rebalance => nodeclaim::NoticeKind::RebalanceRecommendation,
         NoticeKind::StateChange => nodeclaim::NoticeKind::StateChange,
@@ -121,7 +121,11 @@ fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {
         NoticeKind::ScheduledMaintenance => nodeclaim::NoticeKind::ScheduledMaintenance,
         // drover's instances are in no Auto Scaling group.
         NoticeKind::AsgTerminate | NoticeKind::AsgLaunch | NoticeKind::Unknown => return None,
-    };
+    })
+}
+
+fn to_stored(notice: &Notice) -> Option<nodeclaim::Notice> {
+    let kind = stored_kind(notice.kind)?;
     let bounded =
         |text: &Option<String>| text.as_ref().map(|text| text.chars().take(TEXT_LIMIT).collect());
     let event_id =

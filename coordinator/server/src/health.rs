@@ -1,9 +1,13 @@
 //! Turns an agent's report into what the planner decides on.
 
 use drover_planner::repair::{AgentHealth, Devices, Fault, Remedy};
-use drover_protocol::report::{self, Area, AreaHealth, DeviceKind, Report};
+use drover_protocol::AgentStatus;
+use drover_protocol::report::{self, Area, AreaHealth, DeviceKind};
 
-pub(crate) fn agent_health(report: &Report) -> AgentHealth {
+use crate::agents::stored_kind;
+
+pub(crate) fn agent_health(status: &AgentStatus) -> AgentHealth {
+    let report = &status.report;
     let devices =
         |kind| report.inventory.devices.iter().flatten().find(move |count| count.kind == kind);
     let count =
@@ -25,6 +29,7 @@ pub(crate) fn agent_health(report: &Report) -> AgentHealth {
             .iter()
             .filter(has_driver)
             .find_map(|area| area.cannot_probe.clone()),
+        keeps_pods_for: status.keeps_pods_for.iter().copied().filter_map(stored_kind).collect(),
     }
 }
 
@@ -52,7 +57,7 @@ fn device_kind(area: Area) -> Option<DeviceKind> {
 
 #[cfg(test)]
 mod tests {
-    use drover_protocol::report::DeviceCount;
+    use drover_protocol::report::{DeviceCount, Report};
 
     use super::*;
 
@@ -71,7 +76,7 @@ mod tests {
                 cannot_probe: Some("why".into()),
                 ..AreaHealth::default()
             }];
-            agent_health(&report)
+            agent_health(&AgentStatus { report, ..AgentStatus::default() })
         };
         assert_eq!((health(None).devices.unwrap().nvidia_gpus, health(None).undecided), (8, None));
         assert_eq!(health(Some(7)).undecided.as_deref(), Some("why"));

@@ -157,7 +157,5 @@ fn agents_thread() -> Result<&'static Runtime> {
 
 fn health_of_agents(endpoint: &Endpoint<Agents>) -> BTreeMap<String, Arc<AgentHealth>> {
     let agents = endpoint.agents().into_iter();
-    agents
-        .map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status.report))))
-        .collect()
+    agents.map(|(id, agent)| (id.to_string(), Arc::new(agent_health(&agent.status)))).collect()
 }

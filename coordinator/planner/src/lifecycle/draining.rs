@@ -198,10 +198,13 @@ impl Drain<'_> {
     /// first step is a cordon, which shows that it has begun.
     fn is_left_to_agent(&self, deadline: Option<Timestamp>, snapshot: &Snapshot) -> bool {
         let instance = self.machine.claim.state().instance_id.as_deref().unwrap_or_default();
+        let is_on_time = (self.node.cordoned
+            || self.now < AGENT_START.after(self.departure.since.0))
+            && deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline);
         self.departure.agent_drains
-            && snapshot.agents.contains_key(instance)
-            && (self.node.cordoned || self.now < AGENT_START.after(self.departure.since.0))
-            && deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline)
+            && snapshot.agents.get(instance).is_some_and(|agent| {
+                is_on_time || notices::are_all_waived(self.machine, &agent.keeps_pods_for)
+            })
     }
 
     /// The pods that asked for their successor first, and are the only pod of their ReplicaSet.

@@ -42,6 +42,13 @@ pub(super) fn is_called_off(machine: &Machine, departure: &Departure) -> bool {
         && !machine.claim.state().notices.iter().any(stands)
 }
 
+/// Whether the node's owner has chosen to keep its pods in place for each notice that forces it out.
+pub(super) fn are_all_waived(machine: &Machine, waived: &[NoticeKind]) -> bool {
+    let can_wait = [NoticeKind::RebalanceRecommendation, NoticeKind::ScheduledMaintenance];
+    let mut kinds = machine.claim.state().notices.iter().map(|notice| notice.kind);
+    !waived.is_empty() && kinds.all(|kind| waived.contains(&kind) || can_wait.contains(&kind))
+}
+
 /// Whether the node is to take no new pods, though it stays.
 pub(super) fn is_cordoned(machine: &Machine, snapshot: &Snapshot) -> bool {
     let is_rebalance = |notice: &Notice| notice.kind == NoticeKind::RebalanceRecommendation;

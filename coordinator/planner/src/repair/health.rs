@@ -3,6 +3,7 @@
 use std::fmt;
 
 use drover_api::NodeClaim;
+use drover_api::nodeclaim::NoticeKind;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::InstanceType;
@@ -23,6 +24,9 @@ pub struct AgentHealth {
     pub faults: Vec<Fault>,
     /// Why there is no verdict on hardware that does have a driver.
     pub undecided: Option<String>,
+    /// The kinds of notice for which it is set to evict nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keeps_pods_for: Vec<NoticeKind>,
 }
 
 /// How many the bus or the driver shows, whichever is more. The agent compares those two itself.

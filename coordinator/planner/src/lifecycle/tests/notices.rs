@@ -5,6 +5,7 @@ use jiff::SignedDuration;
 
 use super::NOTHING;
 use super::world::World;
+use crate::repair::AgentHealth;
 
 const DAY: i64 = 86_400;
 
@@ -51,6 +52,22 @@ fn the_coordinator_takes_over_from_an_agent_that_does_not_begin_or_does_not_fini
         assert_eq!(world.after(patience - 1).settle(), NOTHING);
         assert_eq!(world.after(1).settle(), [format!("drain a within {left}")]);
     }
+}
+
+#[test]
+fn pods_stay_for_the_notices_that_their_agent_is_set_to_keep_them_for() {
+    let mut world = busy_nodes(&["a"]);
+    let keeps_pods_for = vec![NoticeKind::SpotInterruption];
+    world
+        .snapshot
+        .agents
+        .insert("a".into(), AgentHealth { keeps_pods_for, ..AgentHealth::default() }.into());
+    announce(&mut world, "a", NoticeKind::RebalanceRecommendation, "", None);
+    announce(&mut world, "a", NoticeKind::SpotInterruption, "terminate", Some(120));
+    world.settle();
+    assert_eq!(world.after(110).settle(), NOTHING);
+    announce(&mut world, "a", NoticeKind::StateChange, "stopping", None);
+    assert_eq!(world.settle(), ["drain a within 10s"]);
 }
 
 #[test]
