@@ -227,4 +227,10 @@ pub struct Spell {
     /// No attempt that needs new nodes is made before this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Time>,
+    /// The sum of all pools' generations when it began, which shows whether one has been edited since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_generations: Option<i64>,
+    /// If it followed other spells with no pod coming or going between them, when the first began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_from: Option<Time>,
 }

@@ -185,7 +185,7 @@ impl<'a> Disruptions<'a> {
                 lineage,
                 self.decisions.thwarted.contains(pool),
                 status,
-                self.context.now,
+                &self.context,
             );
         }
     }

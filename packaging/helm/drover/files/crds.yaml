@@ -620,6 +620,13 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  firstFrom:
+                    description: >-
+                      If it followed other spells with no pod coming or going between them, when the
+                      first began.
+                    format: date-time
+                    nullable: true
+                    type: string
                   from:
                     description: >-
                       Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -627,6 +634,13 @@ spec:
                       package offers.
                     format: date-time
                     type: string
+                  poolGenerations:
+                    description: >-
+                      The sum of all pools' generations when it began, which shows whether one has
+                      been edited since.
+                    format: int64
+                    nullable: true
+                    type: integer
                   retryAt:
                     description: No attempt that needs new nodes is made before this.
                     format: date-time

@@ -6,7 +6,7 @@ use drover_api::nodepool::Spell;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
-use super::{PEACE, SPELL_STEP, price};
+use super::{PEACE, SPELL_STEP, first_from, price};
 use crate::cluster::Resources;
 use crate::disruption::{Blocker, Context, Decisions, has_pods_to_evict};
 use crate::lifecycle::Machine;
@@ -28,7 +28,7 @@ pub(super) struct Candidate<'a> {
     pub pods: usize,
     /// What the largest of them asks for, in vCPUs.
     pub largest_pod: f64,
-    /// The spell in which it took moved pods, if it did.
+    /// The pool's last spell, if the node took moved pods in it or in those that it followed.
     pub moved_in: Option<&'a Spell>,
     /// The price of what its pods ask for.
     unit_price: f64,
@@ -97,8 +97,8 @@ pub(in crate::disruption) fn obstacle(
         Ok(()) | Err(Blocker::BudgetSpent(_)) => {}
         Err(blocker) => return Err(blocker.into()),
     }
-    let peace_ends =
-        moved_in(machine, pool, context.snapshot).map(|spell| PEACE.after(spell.until.0));
+    let peace_ends = moved_in(machine, pool, context.snapshot, |spell| spell.from.0)
+        .map(|spell| PEACE.after(spell.until.0));
     if let Some(at) = peace_ends.filter(|at| now < *at) {
         return Err(Obstacle::Peace(at));
     }
@@ -115,19 +115,23 @@ pub(in crate::disruption) fn obstacle(
     Ok(())
 }
 
-/// The pool's last spell of moves, if the node holds pods that were made during it.
-fn moved_in<'p>(machine: &Machine, pool: &'p NodePool, snapshot: &Snapshot) -> Option<&'p Spell> {
+/// The pool's last spell of moves, if the node holds pods made between `start` and its end.
+fn moved_in<'p>(
+    machine: &Machine,
+    pool: &'p NodePool,
+    snapshot: &Snapshot,
+    start: fn(&Spell) -> Timestamp,
+) -> Option<&'p Spell> {
     let spell = pool.status.as_ref()?.last_consolidation.as_ref()?;
+    let from = start(spell);
     let mut created =
         machine.pods.iter().filter(|pod| pod.is_workload()).filter_map(|pod| pod.created);
     // Pods are dated by the API server's clock, so near is enough where one was seen to arrive, or
     // may have before this coordinator began.
     let changed = machine.node.and_then(|node| snapshot.last_pod_change.get(&node.name));
-    let has_changed = *changed.unwrap_or(&snapshot.observer.since) > spell.from.0;
+    let has_changed = *changed.unwrap_or(&snapshot.observer.since) > from;
     let slack = if has_changed { SPELL_STEP } else { Duration::from_secs(0) };
-    created
-        .any(|at| spell.from.0 <= slack.after(at) && at <= slack.after(spell.until.0))
-        .then_some(spell)
+    created.any(|at| from <= slack.after(at) && at <= slack.after(spell.until.0)).then_some(spell)
 }
 
 pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Vec<Candidate<'a>> {
@@ -159,7 +163,7 @@ pub(super) fn candidates<'a>(context: &Context<'a>, decisions: &Decisions) -> Ve
             price,
             largest_pod: pods.clone().map(|pod| in_cpus(&pod.needs.requests)).fold(0.0, f64::max),
             pods: pods.count(),
-            moved_in: moved_in(&machine, pool, snapshot),
+            moved_in: moved_in(&machine, pool, snapshot, first_from),
             unit_price: price / used.max(0.01),
         })
     };

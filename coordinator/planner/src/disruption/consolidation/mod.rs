@@ -29,6 +29,7 @@ pub(super) use search::search;
 use super::lineage::Lineage;
 use super::{Context, Decisions, Order, has_pods_to_evict, mark_of, reason_of};
 use crate::catalog::Catalog;
+use crate::snapshot::Snapshot;
 
 /// How long pods that were moved to save money are safe from being moved for that again.
 const PEACE: Duration = Duration::from_secs(15 * 60);
@@ -68,8 +69,9 @@ pub(super) fn record(
     lineage: &Lineage,
     thwarted: bool,
     status: &mut NodePoolStatus,
-    now: Timestamp,
+    context: &Context,
 ) {
+    let now = context.now;
     let mut moving = lineage
         .claims
         .iter()
@@ -85,9 +87,15 @@ pub(super) fn record(
         until: since.clone(),
         failures: 0,
         retry_at: None,
+        pool_generations: Some(pool_generations(context.snapshot)),
+        first_from: None,
     });
     if now > PEACE.after(spell.until.0) {
+        let last_pod_change = context.snapshot.last_pod_change.values().max().copied();
+        spell.first_from =
+            still_stands(spell, last_pod_change).then(|| stored_time(first_from(spell)));
         spell.from = since;
+        spell.pool_generations = Some(pool_generations(context.snapshot));
     }
     if now >= spell.until.0 {
         spell.until = stored_time(SPELL_STEP.after(now));
@@ -102,6 +110,19 @@ pub(super) fn record(
     {
         (spell.failures, spell.retry_at) = (0, None);
     }
+}
+
+/// Whether no pod has come or gone since the peace that followed the spell.
+fn still_stands(spell: &Spell, last_pod_change: Option<Timestamp>) -> bool {
+    last_pod_change.is_none_or(|at| at < PEACE.after(spell.until.0))
+}
+
+fn first_from(spell: &Spell) -> Timestamp {
+    spell.first_from.as_ref().unwrap_or(&spell.from).0
+}
+
+fn pool_generations(snapshot: &Snapshot) -> i64 {
+    snapshot.pools.iter().filter_map(|pool| pool.metadata.generation).fold(0, i64::wrapping_add)
 }
 
 /// What the claim's node costs an hour now.

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::balance::{self, Unit};
 use super::candidates::Candidate;
-use super::{PEACE, SPELL_STEP, price};
+use super::{PEACE, SPELL_STEP, pool_generations, price, still_stands};
 use crate::disruption::{Context, has_pods_to_evict};
 use crate::provision::{Launch, Provisioning, Purpose, provision_without};
 use crate::snapshot::Snapshot;
@@ -62,17 +62,19 @@ fn lacking(provisioning: &Provisioning) -> u64 {
     pods.chain(provisioning.shortfalls.iter().map(|it| it.missing)).map(u64::from).sum()
 }
 
-/// Whether no pod has come or gone since the peace that followed the spell.
-fn still_stands(spell: &Spell, last_pod_change: Option<Timestamp>) -> bool {
-    last_pod_change.is_none_or(|at| at < PEACE.after(spell.until.0))
-}
-
 /// The price of the dearest node that had to be launched because the last moves did not land as
 /// planned. Until pods come or go, the scheduler would do the same again, so a move must save more.
-fn last_waste(snapshot: &Snapshot, last_pod_change: Option<Timestamp>) -> f64 {
+/// An edit to a pool earns one more try, once the moved pods have had their peace.
+fn last_waste(context: &Context, last_pod_change: Option<Timestamp>) -> f64 {
+    let snapshot = context.snapshot;
+    let is_outdated = |spell: &Spell| {
+        context.now > PEACE.after(spell.until.0)
+            && spell.pool_generations.is_some_and(|then| then != pool_generations(snapshot))
+    };
     let spells =
         snapshot.pools.iter().filter_map(|it| it.status.as_ref()?.last_consolidation.as_ref());
-    let spells: Vec<_> = spells.filter(|it| still_stands(it, last_pod_change)).collect();
+    let spells: Vec<_> =
+        spells.filter(|it| still_stands(it, last_pod_change) && !is_outdated(it)).collect();
     let unplanned = snapshot.claims.iter().filter(|claim| {
         let launched = claim.state().conditions.true_since(LAUNCHED);
         let is_during = |spell: &&Spell| {
@@ -92,7 +94,7 @@ impl<'r, 'a> Judge<'r, 'a> {
             lacking: lacking(present),
             excess: None,
             last_pod_change,
-            last_waste: last_waste(context.snapshot, last_pod_change),
+            last_waste: last_waste(context, last_pod_change),
         };
         judge.excess = balance::matters(context.snapshot)
             .then(|| judge.excess_after(&[], &Provisioning::default(), &[]));
@@ -139,7 +141,11 @@ impl<'r, 'a> Judge<'r, 'a> {
             gain_with(&spares.iter().map(refill).collect::<Vec<_>>())
         };
         let gain = gain_with(&[]);
-        let sure_gain = gain.min(gain_if_refilled(true)).min(gain_if_refilled(false));
+        let sure_gain = if spares.is_empty() {
+            gain
+        } else {
+            gain.min(gain_if_refilled(true)).min(gain_if_refilled(false))
+        };
         let removed: f64 =
             nodes.iter().map(|node| Unit::of_claim(node.claim, &view.catalog).vcpus).sum();
         let least_gain = (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));

@@ -148,6 +148,26 @@ fn the_spot_percentage_is_restored_even_at_a_cost_and_then_stays() {
 }
 
 #[test]
+fn after_moves_that_seem_to_have_cost_a_node_only_an_edit_restores_a_ratio() {
+    let mut sim = Sim::new(&["m5.large"], json!({"template": {"spec": {"requirements": []}}}));
+    sim.add_pods("web", 4, "1");
+    sim.settle();
+    sim.edit_pool(json!({"spot": {"percentage": 75}}));
+    sim.run_until("a pod has moved", |sim| sim.evictions.len() == 1);
+    sim.add_pods("unplanned", 1, "1");
+    sim.settle();
+    let before = spot_nodes(&sim);
+    assert!(before >= 3);
+
+    // With the generation as it was, this stands for a ratio that has merely drifted.
+    sim.pool().spot.as_mut().unwrap().percentage = Some(0);
+    sim.run(1200);
+    assert_eq!(spot_nodes(&sim), before);
+    sim.edit_pool(json!({}));
+    sim.run_until("no spot node is left", |sim| spot_nodes(sim) == 0);
+}
+
+#[test]
 fn pods_are_not_moved_onto_headroom_for_a_ratio_that_its_refill_would_undo() {
     let mut sim = Sim::new(&["m5.large"], json!({"template": {"spec": {"requirements": []}}}));
     sim.add_pods("on-spot", 1, "1");
@@ -239,6 +259,34 @@ fn moved_pods_move_again_for_a_small_saving_only_once_pods_have_come_or_gone() {
     sim.snapshot.last_pod_change.insert("elsewhere".to_owned(), sim.now);
     sim.settle();
     assert_eq!(sim.evictions.len(), 2);
+}
+
+#[test]
+fn later_moves_do_not_let_the_pods_of_earlier_ones_move_again_for_a_small_saving() {
+    let small = [("m5.large", 1.0), ("m5a.large", 2.0), ("m6a.large", 2.0)];
+    let large = [("m5.xlarge", 6.0), ("m5a.xlarge", 7.0), ("m6a.xlarge", 7.0)];
+    let prices = [small, large].concat();
+    let mut sim = Sim::new(&prices.iter().map(|it| it.0).collect::<Vec<_>>(), json!({}));
+    for (name, price) in prices {
+        set_price(&mut sim, name, price);
+    }
+    sim.add_pods("web", 1, "1");
+    sim.add_pods("big", 1, "3");
+    sim.add_pods("fixed", 9, "1");
+    sim.edit_pods("fixed", |pod| pod.do_not_disrupt = DoNotDisrupt::Always);
+    sim.settle();
+    let moved = |sim: &Sim| sim.evictions.iter().map(|it| it.0.clone()).collect::<Vec<_>>();
+    for (name, price) in [("m5a.large", 0.8), ("m5a.xlarge", 5.0), ("m6a.xlarge", 3.5)] {
+        set_price(&mut sim, name, price);
+        sim.run(1200);
+    }
+    assert_eq!(moved(&sim), ["web", "big", "big"]);
+    set_price(&mut sim, "m6a.large", 0.6);
+    sim.run(120);
+    assert_eq!(moved(&sim), ["web", "big", "big"]);
+    sim.snapshot.last_pod_change.insert("elsewhere".to_owned(), sim.now);
+    sim.settle();
+    assert_eq!(moved(&sim), ["web", "big", "big", "web"]);
 }
 
 #[test]

@@ -104,6 +104,7 @@ impl Sim {
         let mut spec = json!(self.pool());
         merge(&mut spec, change);
         *self.pool() = serde_json::from_value(spec).unwrap();
+        *Arc::make_mut(&mut self.snapshot.pools[0]).metadata.generation.get_or_insert(1) += 1;
     }
 
     pub fn add_pods(&mut self, workload: &str, count: usize, cpu: &str) {
