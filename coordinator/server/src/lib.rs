@@ -50,7 +50,9 @@ pub use {
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[tokio::main]
+// With more workers, each event of a watch would also wake another thread, and gain nothing by it.
+// Planning and the agents have threads of their own.
+#[tokio::main(worker_threads = 1)]
 pub async fn main() -> ExitCode {
     let CommandLine { command, log_format } = CommandLine::parse();
     start_log(log_format);
