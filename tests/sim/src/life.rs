@@ -197,6 +197,9 @@ impl Life {
             }
             match &self.leader {
                 Some(leader) if !is_heard || world.rng.bool() => {
+                    if notice.kind == NoticeKind::SpotInterruption {
+                        world.evidence.taken_by_coordinator.insert(id.to_owned());
+                    }
                     let endpoint = Arc::clone(&leader.endpoint);
                     let take = async move { endpoint.record(&notice).await.err().map(|_| notice) };
                     self.deliveries.spawn(take);

@@ -164,6 +164,7 @@ impl World {
         let nobody_knows = kind == NoticeKind::SpotInterruption
             && self.evidence.with_metadata + 2 * MINUTE < now
             && !self.evidence.warned.contains(id)
+            && self.evidence.taken_by_coordinator.contains(id)
             && self.faults.coordinator.is_none();
         if let Some(pod) = pod.filter(|_| had_time && !nobody_knows) {
             self.broke(4, format!("{pod} had no SIGTERM before the {kind} of {id}"));

@@ -41,6 +41,8 @@ pub struct Evidence {
     with_metadata: Seconds,
     /// The instances whose agent has read a spot notice from the queue.
     pub warned: BTreeSet<String>,
+    /// The instances whose spot notice the coordinator has taken from the queue.
+    pub taken_by_coordinator: BTreeSet<String>,
     /// By claim: when it last began to leave voluntarily.
     departed: BTreeMap<String, Seconds>,
     /// By claim: the instances that have been ordered for its pods since then.
