@@ -153,6 +153,20 @@ async fn scale_up(
     Ok(ratio <= 1.10 && *deleted_again == 0)
 }
 
+/// Waits until nothing changes any more. Returns the cluster as it is then, and when it last changed.
+async fn settled(sandbox: &Sandbox) -> Result<(Look, Instant)> {
+    let began = Instant::now();
+    let (mut last, mut changed) = (look(sandbox).await?, Instant::now());
+    while changed.elapsed() < QUIET {
+        let now = look(sandbox).await?;
+        if now != last || now.is_changing || now.pods_missing > 0 {
+            (last, changed) = (now, Instant::now());
+        }
+        ensure!(changed - began < 2 * LIMIT, "the cluster does not settle");
+    }
+    Ok((last, changed))
+}
+
 async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) -> Result<bool> {
     let mut documents: Vec<Value> = serde_saphyr::from_multiple(manifests)?;
     churn.replace_with(|old| Churn { known: std::mem::take(&mut old.known), ..Churn::default() });
@@ -166,14 +180,7 @@ async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) 
             .scale(deployment["metadata"]["name"].as_str().unwrap_or_default(), replicas)
             .await?;
     }
-    let (mut last, mut changed) = (look(sandbox).await?, Instant::now());
-    while changed.elapsed() < QUIET {
-        let now = look(sandbox).await?;
-        if now != last || now.is_changing || now.pods_missing > 0 {
-            (last, changed) = (now, Instant::now());
-        }
-        ensure!(changed - began < 2 * LIMIT, "the cluster does not settle");
-    }
+    let (last, changed) = settled(sandbox).await?;
     let (took, ratio) = (changed - began, last.cost / fresh_cost(sandbox, &documents)?);
     let moves = || {
         let Churn { made, deleted_again, .. } = &*churn.borrow();
@@ -186,8 +193,10 @@ async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) 
     );
     print_usage(sandbox)?;
     tokio::time::sleep(AFTERWARDS).await;
-    let (later, cost) = (moves().0 - moved, look(sandbox).await?.cost);
-    println!("In the next {AFTERWARDS:?}, {later} pods moved, which left ${cost:.2}/h.");
+    // During a move both old and new nodes are paid for, so the cost is read once it has ended.
+    let cost = settled(sandbox).await?.0.cost;
+    let later = moves().0 - moved;
+    println!("Afterwards: {later} pods moved, which left ${cost:.2}/h.");
     Ok(took <= LIMIT && ratio <= 1.15 && twice == 0 && later == 0)
 }
 
