@@ -110,13 +110,19 @@ impl Drain<'_> {
         self.machine.claim.state().draining_since.as_ref().map_or(self.now, |time| time.0)
     }
 
+    /// A wait that has ended does not begin again, as after a failed call or under a slower clock:
+    /// the node's place in its pool's budget may have gone to another.
+    fn still_waits(&self, wait: Duration, since: Timestamp) -> bool {
+        self.machine.claim.state().phase != Phase::Terminating && self.now < wait.after(since)
+    }
+
     fn of_empty_node(&self, room: &Room) -> Outcome {
         let vacated = Vacated { node: self.node.name.clone(), draining_since: None };
         let occupied = self.machine.pods.iter().any(|pod| vacated.is_held_by(pod, self.now));
         if occupied || reason_to_keep(self.machine, self.node, room, self.now).is_some() {
             return self.keep();
         }
-        if self.now < LATE_BINDINGS.after(self.departure.since.0) {
+        if self.still_waits(LATE_BINDINGS, self.departure.since.0) {
             return Err(Step::at(Phase::Draining).wait(WaitingOn::LatePods).into());
         }
         Ok(Some(vacated))
@@ -136,7 +142,7 @@ impl Drain<'_> {
         {
             return Some(WaitingOn::Replacement);
         }
-        (self.order.is_some() && self.now < LATE_BINDINGS.after(departure.since.0))
+        (self.order.is_some() && self.still_waits(LATE_BINDINGS, departure.since.0))
             .then_some(WaitingOn::LatePods)
     }
 
@@ -238,7 +244,7 @@ impl Drain<'_> {
         if self.node.volumes_attached > 0
             && self.node.ready
             && !staying_pod_has_volume
-            && self.now < DETACH_TIMEOUT.after(empty_since)
+            && self.still_waits(DETACH_TIMEOUT, empty_since)
         {
             return Err(step.empty_since(empty_since).wait(WaitingOn::Volumes).into());
         }

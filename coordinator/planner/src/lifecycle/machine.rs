@@ -68,7 +68,10 @@ impl<'a> Fleet<'a> {
         let id = state.instance_id.as_deref();
         let node = id.and_then(|id| self.node_of(id));
         let launched = state.conditions.true_since(LAUNCHED);
-        let instance = id.zip(launched).map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
+        // One from a warm pool can be started long after its claim was given it.
+        let started_by = launched.max(state.conditions.true_since(REGISTERED));
+        let instance =
+            id.zip(started_by).map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
         Machine { claim, instance, node, pods: self.pods_on(node) }
     }
 

@@ -1,4 +1,5 @@
 use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{INITIALIZED, REGISTERED};
 use drover_api::{Duration, DurationOrNever};
 
 use super::NOTHING;
@@ -98,6 +99,22 @@ fn termination_waits_a_while_for_volumes_to_detach() {
 }
 
 #[test]
+fn a_termination_that_fails_is_tried_again_with_no_new_wait_even_under_a_slower_clock() {
+    let mut empty = World::with_running("a");
+    empty.settle();
+    empty.after(10).settle();
+    let mut with_volume = World::with_running("a");
+    with_volume.node("a").volumes_attached = 1;
+    delete(&mut with_volume);
+    with_volume.settle();
+    for (mut world, wait) in [(empty, 3), (with_volume, 120)] {
+        assert_eq!(world.after(wait).settle(), ["terminate a if vacant"]);
+        world.set_state("a", InstanceState::Up);
+        assert_eq!(world.after(-20).settle(), ["terminate a if vacant"]);
+    }
+}
+
+#[test]
 fn deleting_the_node_drains_it_too() {
     let mut world = busy_node();
     world.node("a").deleting = true;
@@ -109,6 +126,21 @@ fn an_instance_terminated_from_outside_takes_its_node_and_claim_along() {
     let mut world = busy_node();
     world.set_state("a", InstanceState::Terminated);
     assert_eq!(world.settle(), ["retire a: InstanceTerminated", "remove node a", "release a"]);
+}
+
+#[test]
+fn a_listing_may_lag_behind_a_warm_start_however_late_that_was() {
+    let mut world = World::new();
+    world.add_booting("a");
+    world.after(240).join("a");
+    world.node("a").ready = true;
+    world.bind("a", "web");
+    world.reach("a", REGISTERED);
+    world.reach("a", INITIALIZED);
+    world.settle();
+    world.set_state("a", InstanceState::Stopped);
+    assert_eq!(world.after(299).settle(), NOTHING);
+    assert_eq!(world.after(1).settle()[0], "retire a: InstanceStopped");
 }
 
 #[test]

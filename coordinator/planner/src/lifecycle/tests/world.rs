@@ -96,7 +96,7 @@ impl World {
         Arc::make_mut(self.snapshot.cluster.pods.last_mut().unwrap())
     }
 
-    fn reach(&mut self, name: &str, milestone: &str) {
+    pub fn reach(&mut self, name: &str, milestone: &str) {
         let condition = Condition::met(milestone, self.now);
         self.status(name).conditions.set(condition);
     }
