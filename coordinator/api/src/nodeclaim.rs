@@ -273,6 +273,7 @@ pub struct Explanation {
 pub struct Departure {
     #[serde(flatten)]
     pub cause: Explanation,
+    /// When it was decided that the node goes.
     pub since: Time,
     /// When the instance will stop whether or not it has been drained.
     #[serde(default, skip_serializing_if = "Option::is_none")]

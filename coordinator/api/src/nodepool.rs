@@ -219,7 +219,9 @@ pub struct NodePoolStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spell {
+    /// When it began.
     pub from: Time,
+    /// When it ends, or ended.
     pub until: Time,
     /// How many attempts in a row were called off because their new nodes did not come.
     #[serde(default)]

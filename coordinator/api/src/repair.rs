@@ -38,6 +38,7 @@ pub enum NodeCount {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reboot {
+    /// When the reboot was asked for.
     pub at: Time,
     /// The kernel's id for the boot that was ended.
     pub boot_id: String,

@@ -166,6 +166,7 @@ pub struct NodeRolloutStatus {
     /// The batch under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
+    /// When it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
     /// `Complete` is true once it has succeeded.
@@ -190,6 +191,7 @@ pub enum RolloutPhase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Batch {
+    /// When its nodes were chosen.
     pub started_at: Time,
     /// The old claims that get their replacement first.
     #[serde(default)]
@@ -203,6 +205,9 @@ pub struct Batch {
     /// How many pods of each workload on the old nodes were ready, by `NAMESPACE/NAME`.
     #[serde(default)]
     pub workloads: BTreeMap<String, u32>,
+    /// Those workloads whose pods were all ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fully_ready: Vec<String>,
     /// When the last pod left the old nodes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Time>,

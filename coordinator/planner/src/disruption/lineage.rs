@@ -3,6 +3,7 @@
 //! They differ while a changed class is unproven: the canary is built from the new one, and every
 //! other node from the last that worked. What is proven or rejected is read off the pool's rollouts.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use drover_api::nodepool::NodePoolStatus;
@@ -188,12 +189,24 @@ impl<'a> Lineage<'a> {
         } else if self.has_started(revision)
             && !is_rolling
             && !self.outdated.iter().any(|(_, drift)| drift.is_of_class())
+            && (self.last_good().is_none() || self.has_been_tried(revision, snapshot))
         {
             (status.last_good, status.previous_good) = (Some(copy()), self.fallback.cloned());
         } else if self.has_changed() && !is_rolling && self.cannot_launch_last_good(snapshot) {
             status.last_good = None;
             status.previous_good = None;
         }
+    }
+
+    /// A node that has merely started is no proof. Were its image to break pods, the pool would go
+    /// on launching it until the mended one had passed a canary, which those pods can block.
+    fn has_been_tried(&self, revision: &str, snapshot: &Snapshot) -> bool {
+        let mut rollouts = self.rollouts.iter().map(|it| it.state());
+        let nodes: HashSet<_> =
+            self.built_from(revision).filter_map(|it| it.state().node_name.as_ref()).collect();
+        let mut serving = snapshot.cluster.pods.iter().filter(|it| it.ready && it.is_workload());
+        rollouts.any(|it| it.class_revision == revision && it.canary_passed)
+            || serving.any(|pod| pod.node.as_ref().is_some_and(|node| nodes.contains(node)))
     }
 
     pub fn has_started(&self, revision: &str) -> bool {

@@ -2399,6 +2399,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  fullyReady:
+                    description: Those workloads whose pods were all ready.
+                    items:
+                      type: string
+                    type: array
                   healthySince:
                     description: Since when the new nodes and the workloads have all been healthy.
                     format: date-time
@@ -2415,10 +2420,7 @@ spec:
                     description: The claims launched for them, each with why it failed, or with nothing.
                     type: object
                   startedAt:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When its nodes were chosen.
                     format: date-time
                     type: string
                   surged:

@@ -11,7 +11,7 @@ use drover_api::rollout::Batch;
 use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
-use super::verdict::{Verdict, ready_pods};
+use super::verdict::Verdict;
 use crate::cluster::Pod;
 use crate::disruption::{Context, Order, has_pods_to_evict, reason_of};
 use crate::lifecycle::WaitingOn;
@@ -102,24 +102,24 @@ impl<'a> Roll<'_, 'a> {
             });
             return;
         }
-        let pods = chosen.iter().flat_map(|claim| self.context.fleet.machine(claim).pods);
-        let workloads = ready_pods(self.context.snapshot, pods.copied());
         let mut surged: Vec<_> = chosen.iter().map(|claim| claim.name().to_owned()).collect();
         let unsurged = surged.split_off(surge.min(surged.len()));
         self.status.batches = self.status.batches.saturating_add(1);
         self.status.message = format!("starting on {} of the nodes", chosen.len());
         let started_at = stored_time(self.context.now);
-        let replacements = BTreeMap::new();
-        self.status.batch = Some(Batch {
+        let mut batch = Batch {
             started_at,
             surged,
             unsurged,
-            replacements,
-            workloads,
+            replacements: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            fully_ready: Vec::new(),
             drained_at: None,
             healthy_since: None,
             passed: false,
-        });
+        };
+        self.note_workloads(&mut batch);
+        self.status.batch = Some(batch);
     }
 
     pub(super) fn tend_batch(&mut self, mut batch: Batch, is_paused: bool) {

@@ -1,7 +1,7 @@
 //! Whether a batch has passed: its new nodes are healthy, and the workloads that were moved are
 //! available again, and both have stayed so for the bake time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use drover_api::condition::stored_time;
 use drover_api::rollout::Batch;
@@ -18,6 +18,8 @@ const USUAL_BAKE_TIME: Duration = Duration::from_secs(5 * 60);
 /// How long moved workloads have to become available, if the bake time is not longer still. It is
 /// a Deployment's default progress deadline.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// How soon after a drain the successors of its pods exist, allowing for the API server's clock.
+const SUCCESSORS_MADE: Duration = Duration::from_secs(60);
 
 pub(super) enum Verdict {
     Pending(String),
@@ -35,20 +37,8 @@ pub(super) fn failure_of(claim: &NodeClaim) -> Option<String> {
         .then(|| format!("new node {} failed: {}", claim.name(), cause.message))
 }
 
-/// For each workload that these pods belong to, how many of its pods are ready in the whole cluster.
-pub(super) fn ready_pods<'a>(
-    snapshot: &Snapshot,
-    moved: impl Iterator<Item = &'a Pod>,
-) -> BTreeMap<String, u32> {
-    // A Job's pods end by themselves, and a pod with no controller is not made again.
-    let serving =
-        moved.filter(|pod| pod.is_workload() && pod.owner.is_some() && !pod.is_owned_by("Job"));
-    let names: Vec<_> = serving.map(|pod| format!("{}/{}", pod.namespace, pod.workload)).collect();
-    let counts = count(snapshot, &names);
-    counts
-        .into_iter()
-        .map(|((namespace, name), (ready, _))| (format!("{namespace}/{name}"), ready))
-        .collect()
+fn workload_of(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace, pod.workload)
 }
 
 /// The ready pods and all the pods of each workload.
@@ -72,6 +62,7 @@ fn count<'a>(
 impl Roll<'_, '_> {
     pub(super) fn judge(&self, batch: &mut Batch) -> Verdict {
         let (snapshot, now) = (self.context.snapshot, self.context.now);
+        self.note_workloads(batch);
         let new = self.note_replacements(batch);
         let failed: Vec<_> =
             batch.replacements.values().filter(|failure| !failure.is_empty()).collect();
@@ -95,7 +86,10 @@ impl Roll<'_, '_> {
         }
         let drained_at = batch.drained_at.get_or_insert(stored_time(now)).0;
         let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
-        if let Some(trouble) = node_trouble.or_else(|| unavailable_workload(batch, snapshot)) {
+        let trouble = node_trouble
+            .or_else(|| unavailable_workload(batch, snapshot))
+            .or_else(|| self.ailing_pod(batch).map(not_ready));
+        if let Some(trouble) = trouble {
             batch.healthy_since = None;
             let patience = self.patience();
             // A node that is still starting has a time limit of its own.
@@ -121,20 +115,60 @@ impl Roll<'_, '_> {
         PATIENCE.min(self.context.snapshot.observer.start_timeout).max(bake_time)
     }
 
-    /// The verdict if a workload is short because a pod of it is not ready on a new node. Its
-    /// PodDisruptionBudget then holds up the drain, so this cannot wait for the drain to end.
-    pub(super) fn of_moved_pods(&self, batch: &Batch) -> Option<Verdict> {
-        let (snapshot, now) = (self.context.snapshot, self.context.now);
-        let short: Vec<_> = short_workloads(batch, snapshot).map(|(name, ..)| name).collect();
+    /// Notes how ready the workloads on the old nodes are. Pods come and go while the new nodes
+    /// boot, so this goes on until a node is drained. Nothing is lowered: an eviction may be seen first.
+    pub(super) fn note_workloads(&self, batch: &mut Batch) {
+        let undrained = self.lineage.claims.iter().filter(|claim| {
+            claim.state().draining_since.is_none()
+                && batch.old_claims().any(|it| it == claim.name())
+        });
+        // A Job's pods end by themselves, and a pod with no controller is not made again.
+        let serving = undrained
+            .flat_map(|claim| self.context.fleet.machine(claim).pods)
+            .filter(|pod| pod.is_workload() && pod.owner.is_some() && !pod.is_owned_by("Job"));
+        let names: Vec<_> = serving.map(|pod| workload_of(pod)).collect();
+        for ((namespace, name), (ready, all)) in count(self.context.snapshot, &names) {
+            let name = format!("{namespace}/{name}");
+            if ready == all && !batch.fully_ready.contains(&name) {
+                batch.fully_ready.push(name.clone());
+            }
+            let most = batch.workloads.entry(name).or_default();
+            *most = ready.max(*most);
+        }
+    }
+
+    /// The oldest moved pod that is not ready on a new node, unless its workload was no better before.
+    fn ailing_pod(&self, batch: &Batch) -> Option<&Pod> {
+        let short: Vec<_> =
+            short_workloads(batch, self.context.snapshot).map(|(name, ..)| name).collect();
         let new =
             self.lineage.claims.iter().filter(|it| batch.replacements.contains_key(it.name()));
-        let ailing = new.flat_map(|claim| self.context.fleet.machine(claim).pods).filter(|pod| {
-            !pod.ready
-                && pod.deleting.is_none()
-                && short.contains(&&format!("{}/{}", pod.namespace, pod.workload))
+        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = new
+            .flat_map(|claim| self.context.fleet.machine(claim).pods)
+            .filter(|pod| pod.is_workload() && pod.deleting.is_none())
+            .partition(|pod| pod.ready);
+        let working: HashSet<_> = ready.into_iter().map(workload_of).collect();
+        let is_successor = |pod: &Pod| {
+            let latest = batch.drained_at.as_ref().map(|at| SUCCESSORS_MADE.after(at.0));
+            latest.is_none_or(|latest| pod.created < Some(latest))
+        };
+        let ailing = unready.into_iter().filter(|pod| {
+            let name = workload_of(pod);
+            // A scale-up on other nodes can make up the count, while no pod works on a new one.
+            short.contains(&&name)
+                || (batch.fully_ready.contains(&name)
+                    && !working.contains(&name)
+                    && is_successor(pod))
         });
-        let pod = ailing.min_by_key(|pod| (pod.created, &pod.name))?;
-        let trouble = format!("pod {} is not ready on a new node", full_name(pod));
+        ailing.min_by_key(|pod| (pod.created, &pod.name))
+    }
+
+    /// The verdict if a moved pod is ailing. Its PodDisruptionBudget then holds up the drain, so
+    /// this cannot wait for the drain to end.
+    pub(super) fn of_moved_pods(&self, batch: &Batch) -> Option<Verdict> {
+        let (snapshot, now) = (self.context.snapshot, self.context.now);
+        let pod = self.ailing_pod(batch)?;
+        let trouble = not_ready(pod);
         let (patience, since) = (self.patience(), pod.created?.max(batch.started_at.0));
         Some(match now >= patience.after(since.max(snapshot.observer.since)) {
             true => Verdict::Failed(format!("after {patience}, {trouble}")),
@@ -229,6 +263,10 @@ impl Roll<'_, '_> {
         let failed = self.of_moved_pods(batch).filter(|it| matches!(it, Verdict::Failed(_)));
         failed.or_else(|| Some(Verdict::Pending(format!("draining {}", occupied.name()))))
     }
+}
+
+fn not_ready(pod: &Pod) -> String {
+    format!("pod {} is not ready on a new node", full_name(pod))
 }
 
 fn unavailable_workload(batch: &Batch, snapshot: &Snapshot) -> Option<String> {

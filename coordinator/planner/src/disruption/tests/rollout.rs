@@ -7,7 +7,7 @@ use drover_api::rollout::{DesiredState, NodeRolloutSpec};
 use serde_json::{Value, json};
 
 use super::sim::{BREAKS_PODS, NEVER_JOINS, Sim};
-use crate::cluster::{DoNotDisrupt, PodBudget, Selector};
+use crate::cluster::{DoNotDisrupt, Pod, PodBudget, Selector};
 
 fn pool_of(nodes: usize, spec: Value) -> Sim {
     let mut sim = super::pool_of(nodes, json!({"rollout": {"bakeTime": "20s"}}));
@@ -94,6 +94,38 @@ fn an_image_that_breaks_the_workload_is_rolled_back_and_the_old_node_is_kept_unt
 }
 
 #[test]
+fn a_scale_up_on_old_nodes_does_not_hide_that_the_canary_breaks_pods() {
+    for stage in ["waiting for the new nodes", "waiting: workload default/web"] {
+        let mut sim = pool_of(3, json!({}));
+        sim.release(BREAKS_PODS);
+        sim.run_until(stage, |sim| {
+            sim.snapshot.rollouts.iter().any(|it| it.state().message.starts_with(stage))
+        });
+        let staying = sim.snapshot.claims.iter().find(|it| !it.is_leaving()).unwrap();
+        let node = Some(staying.name().to_owned());
+        let pods = &mut sim.snapshot.cluster.pods;
+        let like = pods.iter().find(|pod| pod.ready).unwrap();
+        let (name, uid, needs) = ("extra".into(), "extra".into(), Arc::default());
+        pods.push(Arc::new(Pod { name, uid, node, needs, ..Pod::clone(like) }));
+        sim.settle();
+        assert_eq!(sim.phases()[0], Failed);
+        assert_eq!(launches_of(&sim, BREAKS_PODS), 1, "{stage}");
+    }
+}
+
+#[test]
+fn a_workload_that_arrives_while_the_canary_boots_is_judged_too() {
+    let mut sim = pool_of(1, json!({"minNodes": 1}));
+    let web = sim.snapshot.cluster.pods.pop().unwrap();
+    let old = sim.names();
+    sim.release(BREAKS_PODS);
+    sim.run_until("the canary is launched", |sim| launches_of(sim, BREAKS_PODS) == 1);
+    sim.snapshot.cluster.pods.push(web);
+    sim.settle();
+    assert_eq!((sim.phases()[0], sim.names()), (Failed, old));
+}
+
+#[test]
 fn a_pool_with_no_nodes_falls_back_when_its_first_new_node_fails() {
     let mut sim = pool_of(1, json!({}));
     sim.snapshot.cluster.pods.clear();
@@ -102,6 +134,24 @@ fn a_pool_with_no_nodes_falls_back_when_its_first_new_node_fails() {
     sim.add_pods("web", 1, "1");
     sim.run_until("the pod runs", |sim| sim.snapshot.cluster.pods[0].ready);
     assert_eq!((sim.images(), sim.phases()), (vec!["ami-1"], vec![Failed]));
+}
+
+#[test]
+fn an_image_on_which_no_pod_has_been_ready_is_not_fallen_back_on() {
+    for (image, fallback) in [(BREAKS_PODS, "ami-1"), ("ami-2", "ami-2")] {
+        let mut sim = pool_of(1, json!({"rollout": {"trigger": "Manual"}}));
+        sim.snapshot.cluster.pods.clear();
+        sim.settle();
+        sim.release(image);
+        sim.add_pods("web", 1, "1");
+        sim.settle();
+        assert_eq!(sim.images(), [image]);
+
+        sim.release("ami-3");
+        sim.add_pods("api", 1, "1");
+        sim.settle();
+        assert_eq!(sim.launched.last().unwrap().1, fallback);
+    }
 }
 
 #[test]
