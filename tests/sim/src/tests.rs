@@ -13,8 +13,10 @@ use crate::world::Shared;
 
 /// The quick set. `make sim` runs thousands more, in a release build.
 /// The later ones have each caught a fault: of rolls, consolidation, warm pools or deadlines.
-const SEEDS: [u64; 18] =
-    [0, 1, 2, 3, 123, 349, 384, 447, 533, 988, 1211, 2086, 7246, 8552, 11012, 11330, 15844, 16406];
+const SEEDS: [u64; 19] = [
+    0, 1, 2, 3, 123, 349, 384, 447, 533, 988, 1211, 2086, 7246, 8552, 11012, 11330, 15844, 16406,
+    22423,
+];
 
 #[test]
 fn every_promise_holds_and_the_fleet_settles() {

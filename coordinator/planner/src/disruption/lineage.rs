@@ -201,12 +201,15 @@ impl<'a> Lineage<'a> {
     /// A node that has merely started is no proof. Were its image to break pods, the pool would go
     /// on launching it until the mended one had passed a canary, which those pods can block.
     fn has_been_tried(&self, revision: &str, snapshot: &Snapshot) -> bool {
-        let mut rollouts = self.rollouts.iter().map(|it| it.state());
         let nodes: HashSet<_> =
             self.built_from(revision).filter_map(|it| it.state().node_name.as_ref()).collect();
-        let mut serving = snapshot.cluster.pods.iter().filter(|it| it.ready && it.is_workload());
-        rollouts.any(|it| it.class_revision == revision && it.canary_passed)
-            || serving.any(|pod| pod.node.as_ref().is_some_and(|node| nodes.contains(node)))
+        let pods = snapshot.cluster.pods.iter().filter(|pod| {
+            pod.is_workload() && pod.node.as_ref().is_some_and(|node| nodes.contains(node))
+        });
+        let mut rollouts = self.rollouts.iter().map(|it| it.state());
+        // With no pods to go by, the canary's word must do.
+        (pods.map(|pod| pod.ready).max())
+            .unwrap_or_else(|| rollouts.any(|it| it.class_revision == revision && it.canary_passed))
     }
 
     pub fn has_started(&self, revision: &str) -> bool {

@@ -155,6 +155,18 @@ fn an_image_on_which_no_pod_has_been_ready_is_not_fallen_back_on() {
 }
 
 #[test]
+fn a_canary_that_passed_for_want_of_ready_pods_does_not_make_its_class_the_last_good() {
+    let mut sim = pool_of(1, json!({}));
+    let last_good = |sim: &Sim| sim.snapshot.pools[0].status.clone().unwrap().last_good.unwrap();
+    let before = last_good(&sim);
+    sim.edit_pods("web", |pod| pod.ready = false);
+    sim.release(BREAKS_PODS);
+    sim.settle();
+    assert_eq!((sim.images(), sim.phases()), (vec![BREAKS_PODS], vec![Succeeded]));
+    assert_eq!(last_good(&sim), before);
+}
+
+#[test]
 fn an_empty_node_that_the_pool_must_have_is_not_given_up_for_a_bad_image() {
     for spec in [
         json!({"minNodes": 2}),
