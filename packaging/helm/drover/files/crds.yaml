@@ -628,10 +628,7 @@ spec:
                     nullable: true
                     type: string
                   from:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it began.
                     format: date-time
                     type: string
                   poolGenerations:
@@ -647,10 +644,7 @@ spec:
                     nullable: true
                     type: string
                   until:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it ends, or ended.
                     format: date-time
                     type: string
                 required:
@@ -2074,10 +2068,7 @@ spec:
                     description: Whether the drain waits until the node's pods have room on nodes that are ready.
                     type: boolean
                   since:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When it was decided that the node goes.
                     format: date-time
                     type: string
                 required:
@@ -2196,10 +2187,7 @@ spec:
                 nullable: true
                 properties:
                   at:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON.  Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When the reboot was asked for.
                     format: date-time
                     type: string
                   bootId:
@@ -2510,10 +2498,7 @@ spec:
                 nullable: true
                 type: string
               finishedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When it ended.
                 format: date-time
                 nullable: true
                 type: string
