@@ -39,6 +39,13 @@ async fn a_warm_instance_is_replaced_on_drift_started_first_refilled_and_removed
     sandbox.wait_for("the warm instance with the old image to go", replaced).await?;
     let warm = wait_for_warm(&sandbox, 1, 0).await?.remove(0);
     assert_ne!(warm.image_id, outdated.image_id);
+    let late_notice_of_its_stop = serde_json::json!({
+        "version": "0",
+        "source": "aws.ec2",
+        "detail-type": "EC2 Instance State-change Notification",
+        "time": format!("{:.0}", Timestamp::now()),
+        "detail": {"instance-id": warm.id, "state": "stopping"},
+    });
 
     // The start is held up, and the coordinator that gave the instance away dies.
     sandbox.aws.fail_calls("StartInstances", "InternalError", ALWAYS);
@@ -53,12 +60,20 @@ async fn a_warm_instance_is_replaced_on_drift_started_first_refilled_and_removed
     sandbox.start_coordinator().await?;
     let pods = sandbox.wait_for_pods("app=web", 2).await?;
     assert!(pods.iter().any(|pod| sandbox.instance_of(pod).is_ok_and(|it| it.id == warm.id)));
+    sandbox.aws.send_message(&late_notice_of_its_stop.to_string());
+    let taken = async || {
+        ensure!(sandbox.aws.queue_length() == 0, "it is still on the queue");
+        Ok(())
+    };
+    sandbox.wait_for("the late notice to be taken", taken).await?;
     wait_for_warm(&sandbox, 1, 2).await?;
     assert_eq!(sandbox.aws.instances().len(), 4, "one outdated, one warm, one cold and one refill");
 
     sandbox.cluster.apply(&pool("default", false)).await?;
     sandbox.wait_until_settled(2).await?;
     assert_eq!(sandbox.aws.instance(&warm.id)?.tags[labels::tags::WARM], "used");
+    let node = sandbox.cluster.node(&warm.node_name).await?;
+    assert_ne!(node.spec.unwrap_or_default().unschedulable, Some(true));
     sandbox.finish()
 }
 

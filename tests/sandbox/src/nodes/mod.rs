@@ -173,6 +173,12 @@ impl Nodes {
         let has_agent = self.settings.agents && boot.files.contains_key(disk::AGENT_CONFIG);
         if has_agent {
             self.prepare_disk(&instance, &boot, &kubeconfig)?;
+            if instance.boots > 1 {
+                // By this an agent knows that a late notice of the stop is over. It is rounded up,
+                // as a machine here can go down and come up within one second.
+                let stat = format!("btime {}\n", jiff::Timestamp::now().as_second() + 1);
+                Machine::open(self.host_root(id)).write("proc/stat", stat)?;
+            }
             self.install_agent(id).await?;
         }
         let kubelet =
