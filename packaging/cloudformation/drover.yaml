@@ -28,6 +28,12 @@ Parameters:
     Default: /drover/
     AllowedPattern: "/.*"
     Description: What the names of your own SSM parameters for images start with.
+  KmsKeyArns:
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?"
+    ConstraintDescription: must be ARNs of keys, as IAM does not match a key by its alias or its id
+    Description: Customer-managed keys that encrypt the nodes' volumes or images, including the account's default key for EBS.
   LifecycleHooks:
     Type: String
     Default: "false"
@@ -39,6 +45,7 @@ Conditions:
   PodIdentity: !Equals [!Ref OidcIssuer, ""]
   EksPodIdentity: !And [!Condition OnEks, !Condition PodIdentity]
   OtherNodeRoles: !Not [!Equals [!Join ["", !Ref OtherNodeRoleArns], ""]]
+  KmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
   Hooks: !Equals [!Ref LifecycleHooks, "true"]
 
 Resources:
@@ -230,7 +237,13 @@ Resources:
           - Sid: TagAtCreation
             Effect: Allow
             Action: [ec2:CreateTags]
-            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:*/*
+            Resource:
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*
             Condition:
               StringEquals:
                 ec2:CreateAction: [CreateFleet, CreateLaunchTemplate, RunInstances]
@@ -274,6 +287,34 @@ Resources:
             Condition:
               StringEquals:
                 iam:PassedToService: !Sub ec2.${AWS::URLSuffix}
+          # EC2 calls KMS as whoever launches or starts the instance. Refused, it ends the instance.
+          - !If
+            - KmsKeys
+            - Sid: UseVolumeKeys
+              Effect: Allow
+              Action:
+                - kms:Decrypt
+                - kms:DescribeKey
+                - kms:GenerateDataKeyWithoutPlaintext
+                - kms:ReEncryptFrom
+                - kms:ReEncryptTo
+              Resource: !Ref KmsKeyArns
+              Condition:
+                StringEquals:
+                  # Not URLSuffix: this name has the same ending in every partition.
+                  kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
+            - !Ref AWS::NoValue
+          - !If
+            - KmsKeys
+            - Sid: GrantVolumeKeys
+              Effect: Allow
+              Action: [kms:CreateGrant]
+              Resource: !Ref KmsKeyArns
+              Condition:
+                StringEquals:
+                  kms:ViaService: !Sub ec2.${AWS::Region}.amazonaws.com
+                Bool: {kms:GrantIsForAWSResource: "true"}
+            - !Ref AWS::NoValue
 
   CoordinatorRole:
     Type: AWS::IAM::Role

@@ -12,8 +12,18 @@ use crate::{in_repository, output, read, tool};
 
 const TEMPLATE: &str = "packaging/cloudformation/drover.yaml";
 /// What AWS checks in the course of other calls.
-const IMPLIED: [&str; 4] =
-    ["ec2:RunInstances", "iam:PassRole", "iam:TagInstanceProfile", "ssm:GetParameters"];
+const IMPLIED: [&str; 10] = [
+    "ec2:RunInstances",
+    "iam:PassRole",
+    "iam:TagInstanceProfile",
+    "kms:CreateGrant",
+    "kms:Decrypt",
+    "kms:DescribeKey",
+    "kms:GenerateDataKeyWithoutPlaintext",
+    "kms:ReEncryptFrom",
+    "kms:ReEncryptTo",
+    "ssm:GetParameters",
+];
 
 /// The source of the programs under `folder`, a file at a time, without tests or white space.
 fn sources(folder: &Path, found: &mut Vec<(String, String)>) -> Result<()> {
@@ -80,6 +90,8 @@ fn allowed(policies: &[&str]) -> Result<BTreeSet<String>> {
         let statements =
             template["Resources"][policy]["Properties"]["PolicyDocument"]["Statement"].as_array();
         for statement in statements.context("the policy has no statements")? {
+            // An `!If` is a list, whose second entry is the statement.
+            let statement = statement.get(1).unwrap_or(statement);
             actions.extend(serde_json::from_value::<Vec<String>>(statement["Action"].clone())?);
         }
     }
