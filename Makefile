@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
 RELEASE := $(CARGO_TARGET_DIR)/release
 
-.PHONY: sim sim-guards fuzz deny bench test-browser packages test-root test-install crds demo test build lint
+.PHONY: sim sim-guards fuzz deny bench test-browser packages test-root test-boot test-iam test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -56,6 +56,18 @@ test-root:
 	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
 	cargo test --locked --workspace --test packaging --test e2e \
 		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --test-threads=1
+
+# The coordinator's user data, booted in QEMU until its node opens. It needs root, on Debian 12.
+test-boot: build
+	tests/boot/prepare.sh
+	python3 tests/sandbox/install.py kubernetes
+	tests/packaging/isolate.sh python3 tests/boot/boot.py "$(BIN)"
+
+# The requests of a run in the sandbox, against the CloudFormation template's policies. It needs npm.
+test-iam: build
+	tests/iam/prepare.sh
+	python3 tests/sandbox/install.py kubernetes cfn-lint
+	PYTHONPATH=tests/boot python3 tests/iam/iam.py "$(BIN)"
 
 # The CLI of the last commit, installed outside the checkout.
 test-install:
