@@ -6,6 +6,7 @@
 
 mod aws;
 mod cluster;
+mod eks;
 mod folder;
 mod manifests;
 mod moto;
@@ -24,7 +25,7 @@ pub use cluster::{ControlPlane, has_condition, is_running};
 pub use drover_machine::GpuFault;
 pub use manifests::{NODE_CLASS, deployment};
 pub use moto::Moto;
-pub use nodes::{GpuDefect, NEVER_READY, STOP_SECONDS};
+pub use nodes::{ADD_ON, AddOn, GpuDefect, NEVER_READY, STOP_SECONDS};
 pub use process::{Process, free_port, isolated_command};
 pub use sandbox::{NAMESPACE, Sandbox};
 pub use settings::Settings;

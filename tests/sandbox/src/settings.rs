@@ -21,6 +21,8 @@ pub struct Settings {
     pub queue: bool,
     /// From an instance's `running` until its Node registers.
     pub boot_time: Duration,
+    /// About how long each add-on takes, once its pod runs.
+    pub add_on_time: Duration,
     /// The share of a type's nominal memory that its Node does not report. drover predicts 7.5%.
     pub memory_overhead: f64,
     /// Where the sandbox makes its folder.
@@ -38,6 +40,7 @@ impl Default for Settings {
             agent_env: Vec::new(),
             queue: true,
             boot_time: Duration::from_millis(500),
+            add_on_time: Duration::from_secs(1),
             memory_overhead: 0.07,
             parent_folder: std::env::temp_dir(),
         }

@@ -46,6 +46,7 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
         "version": account.cluster.version,
         "endpoint": account.cluster.endpoint,
         "certificateAuthority": {"data": BASE64_STANDARD.encode(&account.cluster.ca_pem)},
+        "resourcesVpcConfig": {"clusterSecurityGroupId": account.network.cluster_security_group()},
         "kubernetesNetworkConfig": {"ipFamily": "ipv4", "serviceIpv4Cidr": SERVICE_CIDR},
     }}))
 }

@@ -42,6 +42,8 @@ pub(super) struct Faults {
     pub(super) refused_tags: BTreeSet<String>,
     pub(super) describe_lag: Duration,
     broken_images: BTreeSet<String>,
+    /// By a pattern of instance types: the state reason with which they end while pending.
+    ended_launches: BTreeMap<String, String>,
 }
 
 fn take((code, left): &mut (String, u32)) -> Option<Refusal> {
@@ -56,6 +58,11 @@ impl Faults {
 
     pub(super) fn take_launch_failure(&mut self) -> Option<Refusal> {
         take(self.launches.as_mut()?)
+    }
+
+    pub(super) fn end_of_launch(&self, instance_type: &str) -> Option<&str> {
+        let mut all = self.ended_launches.iter();
+        all.find(|(pattern, _)| super::ec2::matches(pattern, instance_type)).map(|it| it.1.as_str())
     }
 
     /// Uses up one instance of every limit on the offering, if each has one left.
@@ -126,6 +133,12 @@ impl Aws {
     /// Instances of this image run, but start neither a kubelet nor an agent. `*` breaks every image.
     pub fn break_image(&self, image_id: &str) {
         self.lock().faults.broken_images.insert(image_id.to_owned());
+    }
+
+    /// Instances of the types that match are launched, and end before they run, as they do when
+    /// the key of their volume cannot be used.
+    pub fn end_launches(&self, instance_type: &str, state_reason: &str) {
+        self.lock().faults.ended_launches.insert(instance_type.to_owned(), state_reason.to_owned());
     }
 
     /// Lets CreateFleet launch and be recorded, but keeps its reply until the faults are cleared.

@@ -62,7 +62,7 @@ pub struct Instance {
     /// The size of its largest volume.
     pub(crate) disk_gib: u64,
     pub(super) state_since: Timestamp,
-    pub(super) state_reason: Option<&'static str>,
+    pub(super) state_reason: Option<String>,
     /// Until then the API does not know of it.
     pub(super) visible_at: Timestamp,
     pub(super) reclaim_at: Option<Timestamp>,
@@ -99,12 +99,12 @@ impl Account {
         found.with_context(|| format!("there is no instance or node called {id}"))
     }
 
-    pub(super) fn set_state(&mut self, id: &str, state: State, reason: Option<&'static str>) {
+    pub(super) fn set_state(&mut self, id: &str, state: State, reason: Option<&str>) {
         let Ok(instance) = self.instance(id) else {
             return;
         };
         (instance.state, instance.state_since, instance.state_reason) =
-            (state, Timestamp::now(), reason);
+            (state, Timestamp::now(), reason.map(str::to_owned));
         instance.boots += u32::from(state == State::Running);
         let event = state_change(&instance.id, state.name());
         self.notify(Via::Queue, event);
@@ -125,14 +125,17 @@ impl Account {
                 }
                 State::Running | State::Stopped | State::Terminated => return None,
                 _ if now.duration_since(it.state_since) < TRANSITION => return None,
-                State::Pending => (State::Running, None),
-                State::Stopping => (State::Stopped, it.state_reason),
-                State::ShuttingDown => (State::Terminated, it.state_reason),
+                State::Pending => match self.faults.end_of_launch(&it.instance_type) {
+                    None => (State::Running, None),
+                    reason => (State::ShuttingDown, reason),
+                },
+                State::Stopping => (State::Stopped, it.state_reason.as_deref()),
+                State::ShuttingDown => (State::Terminated, it.state_reason.as_deref()),
             };
-            Some((it.id.clone(), state, reason))
+            Some((it.id.clone(), state, reason.map(str::to_owned)))
         });
         for (id, state, reason) in due.collect::<Vec<_>>() {
-            self.set_state(&id, state, reason);
+            self.set_state(&id, state, reason.as_deref());
         }
     }
 }

@@ -34,7 +34,7 @@ use tokio::sync::watch;
 use self::account::Account;
 pub use self::autoscaling::{GROUP, Hook, LAUNCH_HOOK, TERMINATE_HOOK};
 pub use self::ec2::Launch;
-pub(crate) use self::ec2::instance_type;
+pub(crate) use self::ec2::{instance_type, instance_types};
 pub(crate) use self::eks::ClusterFacts;
 pub use self::faults::{ALWAYS, Offerings};
 pub use self::imds::Imds;
@@ -54,9 +54,11 @@ const FIRST_RELEASE: &str = "v20250101";
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
 /// One call, as it was answered.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Call {
     pub time: Timestamp,
+    /// As the request's signature names it, such as `ec2`.
+    pub service: String,
     pub action: String,
     /// The instance whose role signed it; none for the coordinator.
     pub instance: Option<String>,

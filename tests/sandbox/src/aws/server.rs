@@ -43,7 +43,8 @@ pub(super) async fn handle(State(aws): State<Aws>, request: Parts, body: Bytes) 
     };
     let instance = caller.ok().and_then(|caller| caller.instance);
     let error = reply.as_ref().err().map(|refusal| refusal.code.clone());
-    record(&aws, Call { time: Timestamp::now(), action: action.clone(), instance, params, error });
+    let (time, service) = (Timestamp::now(), service.to_owned());
+    record(&aws, Call { time, service, action: action.clone(), instance, params, error });
     if action == "CreateFleet" {
         let _ = aws.shared.fleet_replies_held.subscribe().wait_for(|held| !held).await;
     }

@@ -71,9 +71,12 @@ impl ControlPlane {
         self.get(name).await
     }
 
-    /// The pods that a label selector such as `app=web` matches; all pods for an empty one.
+    /// The pods that a label selector such as `app=web` matches. An empty one matches all but the
+    /// sandbox's own add-ons.
     pub async fn pods(&self, selector: &str) -> Result<Vec<Pod>> {
-        let params = ListParams::default().labels(selector);
+        let others = format!("!{}", crate::ADD_ON);
+        let params =
+            ListParams::default().labels(if selector.is_empty() { &others } else { selector });
         Ok(Api::all(self.client()).list(&params).await?.items)
     }
 

@@ -15,9 +15,9 @@ pub(crate) struct Authority {
 }
 
 /// A certificate and its key, as PEM.
-pub(super) struct Identity {
-    pub(super) certificate: String,
-    pub(super) key: String,
+pub(crate) struct Identity {
+    pub(crate) certificate: String,
+    pub(crate) key: String,
 }
 
 impl Authority {
@@ -40,7 +40,7 @@ impl Authority {
         &self.server_url
     }
 
-    pub(super) fn server_identity(&self) -> Result<Identity> {
+    pub(crate) fn server_identity(&self) -> Result<Identity> {
         let params = CertificateParams::new(["127.0.0.1".to_owned()])?;
         self.issue(params, "kube-apiserver", ExtendedKeyUsagePurpose::ServerAuth)
     }

@@ -31,10 +31,12 @@ fn crash(process: &mut Process) -> Option<String> {
 }
 
 impl Nodes {
-    pub(super) async fn install_agent(&self, id: &str) -> Result<()> {
+    /// Returns the URL of the instance's metadata service.
+    pub(crate) async fn install_agent(&self, id: &str) -> Result<String> {
         let imds = self.aws.serve_imds(id).await?;
+        let url = imds.url().to_owned();
         self.lock().agents.insert(id.to_owned(), Agent { imds, process: None });
-        Ok(())
+        Ok(url)
     }
 
     pub(crate) fn start_agent(&self, id: &str) -> Result<()> {

@@ -1,9 +1,10 @@
-//! What a kubelet and the cloud controller do for one Node, all with the node's own identity.
+//! What a kubelet does for one Node, all with the node's own identity.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::labels;
+use drover_planner::catalog::InstanceType;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -11,6 +12,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+use super::add_ons::{CLOUD_TAINT, EBS_TAINT};
 use super::size;
 use super::user_data::{Boot, System};
 use crate::aws::{Instance, REGION, instance_type, zone_id};
@@ -22,6 +24,8 @@ const LEASE_RENEWAL: Duration = Duration::from_secs(15);
 pub(super) struct Kubelet {
     pub(super) client: Client,
     pub(super) node: String,
+    pub(super) kind: &'static InstanceType,
+    pub(super) is_windows: bool,
 }
 
 /// The Node that an instance registers.
@@ -45,13 +49,21 @@ pub(super) fn describe(
         (labels::ZONE_ID, &zone_id(&instance.zone)),
     ];
     node_labels.extend(known.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let mut taints = boot.taints.clone();
+    let ebs = (boot.system != System::Windows).then_some((EBS_TAINT, "NoExecute"));
+    for (key, effect) in [(CLOUD_TAINT, "NoSchedule")].into_iter().chain(ebs) {
+        if taints.iter().all(|taint| taint["key"] != key) {
+            taints.push(json!({"key": key, "value": "true", "effect": effect}));
+        }
+    }
+    let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
     Ok(json!({
-        "metadata": {"name": instance.node_name, "labels": node_labels},
-        "spec": {"providerID": format!("aws:///{}/{}", instance.zone, instance.id), "taints": boot.taints},
+        "metadata": {"name": instance.node_name, "labels": node_labels, "annotations": annotations},
+        "spec": {"providerID": format!("aws:///{}/{}", instance.zone, instance.id), "taints": taints},
         "status": {
             "capacity": capacity,
             "allocatable": allocatable,
-            "conditions": [ready("True", "KubeletReady")],
+            "conditions": [ready("False", "KubeletNotReady")],
             "addresses": [
                 {"type": "InternalIP", "address": instance.private_ip},
                 {"type": "InternalDNS", "address": instance.node_name},
@@ -72,15 +84,32 @@ fn ready(status: &str, reason: &str) -> Value {
 }
 
 impl Kubelet {
-    /// Creates the Node, or after a reboot reports it Ready again.
+    /// Creates the Node. After a reboot it reports anew, with no devices until their plugin is back.
     pub(super) async fn register(&self, node: &Value) -> Result<()> {
         let nodes = Api::<Node>::all(self.client.clone());
         match nodes.create(&Default::default(), &serde_json::from_value(node.clone())?).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {
-                self.report(&node["status"]).await
+                let mut status = node["status"].clone();
+                for device in size::accelerators(self.kind).into_keys() {
+                    (status["capacity"][device], status["allocatable"][device]) =
+                        ("0".into(), "0".into());
+                }
+                self.report(&status).await
             }
             created => Ok(created.map(drop)?),
         }
+    }
+
+    pub(super) async fn report_ready(&self, resources: &size::Resources) -> Result<()> {
+        let conditions = [ready("True", "KubeletReady")];
+        self.report(
+            &json!({"conditions": conditions, "capacity": resources, "allocatable": resources}),
+        )
+        .await
+    }
+
+    pub(super) async fn report_resources(&self, resources: &size::Resources) -> Result<()> {
+        self.report(&json!({"capacity": resources, "allocatable": resources})).await
     }
 
     /// What a kubelet says during a graceful shutdown.

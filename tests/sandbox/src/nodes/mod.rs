@@ -3,6 +3,7 @@
 //! Booting reads the user data, registers a Node if that data names this cluster, and starts the
 //! real agent if it holds the agent's config. What goes wrong is written to `console.log`.
 
+mod add_ons;
 mod agent;
 mod disk;
 mod kubelet;
@@ -10,7 +11,7 @@ mod pods;
 mod size;
 mod user_data;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -21,11 +22,13 @@ use drover_machine::Machine;
 use kube::Client;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::add_ons::{ADD_ON, AddOn};
+pub(crate) use self::add_ons::{Delays, EBS_DRIVER, POD_ENI, WINDOWS_ADDRESS};
 use self::agent::Agent;
 pub use self::disk::GpuDefect;
 use self::kubelet::Kubelet;
 pub use self::pods::{NEVER_READY, STOP_SECONDS};
-use self::user_data::Boot;
+use self::user_data::{Boot, System};
 use crate::aws::{Aws, Instance, TICK, instance_type};
 use crate::cluster::pki::{self, Authority};
 use crate::folder::Folder;
@@ -37,6 +40,8 @@ pub(crate) struct Nodes {
     folder: Arc<Folder>,
     settings: Settings,
     kubelet_version: String,
+    pub(crate) delays: Delays,
+    admin: tokio::sync::OnceCell<Client>,
     state: Mutex<Shared>,
 }
 
@@ -46,6 +51,8 @@ struct Shared {
     kubelets: BTreeMap<String, Kubelet>,
     /// By instance id, for as long as the instance runs.
     agents: BTreeMap<String, Agent>,
+    /// Each node with each add-on whose pod has started there.
+    add_on_pods: HashSet<(String, String)>,
     gpu_defects: VecDeque<GpuDefect>,
     /// Agents that ended by themselves.
     crashes: Vec<String>,
@@ -61,13 +68,14 @@ impl Nodes {
         settings: Settings,
         kubelet_version: String,
         on: &tokio::runtime::Handle,
-    ) -> Result<Arc<Self>> {
+    ) -> Arc<Self> {
         let (authority, folder) = (cluster.authority.clone(), cluster.folder.clone());
-        let kubeconfig = authority.admin_kubeconfig("kubelets")?;
         let nodes = Arc::new(Self {
             aws,
             authority,
             folder,
+            delays: Delays::new(settings.add_on_time),
+            admin: Default::default(),
             settings,
             kubelet_version,
             state: Mutex::default(),
@@ -75,12 +83,18 @@ impl Nodes {
         on.spawn(nodes.clone().follow_instances());
         let own = nodes.clone();
         on.spawn(async move {
-            match pki::connect(&kubeconfig).await {
+            match own.admin().await {
                 Ok(client) => pods::run(own, client).await,
                 Err(error) => own.console("all", &format!("cannot watch pods: {error:#}")),
             }
         });
-        Ok(nodes)
+        nodes
+    }
+
+    async fn admin(&self) -> Result<Client> {
+        let connect =
+            || async { pki::connect(&self.authority.admin_kubeconfig("kubelets")?).await };
+        self.admin.get_or_try_init(connect).await.cloned()
     }
 
     pub(crate) fn host_root(&self, id: &str) -> PathBuf {
@@ -142,7 +156,8 @@ impl Nodes {
         match self.boot(&id).await {
             Ok(Some(kubelet)) => {
                 self.console(&id, &format!("joined as {}", kubelet.node));
-                kubelet.heartbeat(|text| self.console(&id, text)).await;
+                let heartbeat = kubelet.heartbeat(|text| self.console(&id, text));
+                tokio::join!(heartbeat, self.run_add_ons(&kubelet));
             }
             Ok(None) => self.console(&id, "warmed up"),
             Err(error) => self.console(&id, &format!("failed to boot: {error:#}")),
@@ -181,8 +196,12 @@ impl Nodes {
             }
             self.install_agent(id).await?;
         }
-        let kubelet =
-            Kubelet { client: pki::connect(&kubeconfig).await?, node: instance.node_name.clone() };
+        let kubelet = Kubelet {
+            client: pki::connect(&kubeconfig).await?,
+            node: instance.node_name.clone(),
+            kind: instance_type(&instance.instance_type).context("unknown instance type")?,
+            is_windows: boot.system == System::Windows,
+        };
         let node = kubelet::describe(
             &instance,
             &boot,

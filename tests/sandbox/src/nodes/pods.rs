@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Nodes;
+use super::{ADD_ON, Nodes};
 use crate::is_running;
 
 /// On a pod: how many seconds it takes to exit after SIGTERM. Its grace period cuts that short.
@@ -74,6 +75,9 @@ async fn reconcile(pod: Arc<Pod>, nodes: Arc<Nodes>) -> Result<Action, kube::Err
         (Step::Wait(left), _) => return Ok(Action::requeue(left)),
         // The node is down, and may be rebooting.
         (_, None) => return Ok(Action::requeue(RETRY)),
+        (Step::Start { .. }, Some(_)) if !has_volumes(&pod, node, &nodes).await? => {
+            return Ok(Action::requeue(RETRY));
+        }
         (Step::Start { ready }, Some(api)) => {
             api.patch_status(
                 &pod.name_any(),
@@ -81,6 +85,8 @@ async fn reconcile(pod: Arc<Pod>, nodes: Arc<Nodes>) -> Result<Action, kube::Err
                 &Patch::Strategic(running(&pod, ready)),
             )
             .await?;
+            let add_on = pod.labels().get(ADD_ON).map(|it| (node.to_owned(), it.clone()));
+            nodes.lock().add_on_pods.extend(add_on);
         }
         (Step::Remove, Some(api)) => {
             let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
@@ -92,6 +98,33 @@ async fn reconcile(pod: Arc<Pod>, nodes: Arc<Nodes>) -> Result<Action, kube::Err
         }
     }
     Ok(Action::await_change())
+}
+
+/// Whether each of the pod's CSI volumes is attached to its node.
+async fn has_volumes(pod: &Pod, node: &str, nodes: &Nodes) -> Result<bool, kube::Error> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let claims: Vec<_> = volumes.filter_map(|it| it.persistent_volume_claim.as_ref()).collect();
+    let Some(client) = nodes.admin.get().filter(|_| !claims.is_empty()) else { return Ok(true) };
+    let namespace = pod.namespace().unwrap_or_default();
+    let attachments =
+        Api::<VolumeAttachment>::all(client.clone()).list(&Default::default()).await?;
+    for claim in claims {
+        let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &namespace);
+        let Some(name) = api.get(&claim.claim_name).await?.spec.and_then(|it| it.volume_name)
+        else {
+            return Ok(false);
+        };
+        let volume = Api::<PersistentVolume>::all(client.clone()).get(&name).await?;
+        let is_its = |it: &VolumeAttachment| {
+            it.spec.node_name == node
+                && it.spec.source.persistent_volume_name.as_ref() == Some(&name)
+                && it.status.as_ref().is_some_and(|status| status.attached)
+        };
+        if volume.spec.is_some_and(|it| it.csi.is_some()) && !attachments.iter().any(is_its) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn running(pod: &Pod, ready: bool) -> Value {

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use drover_api::Quantity;
-use drover_planner::catalog::InstanceType;
+use drover_planner::catalog::{InstanceType, branch_interfaces};
 
+use super::add_ons::{POD_ENI, WINDOWS_ADDRESS};
 use super::user_data::{Boot, System};
 
 const MIB: u64 = 1 << 20;
@@ -45,7 +46,7 @@ pub(super) fn of(
         + threshold(boot, "nodefs.available", "10%", disk)?;
 
     let report = |millicores: u64, memory: u64, disk: u64| {
-        let mut resources = devices(kind);
+        let mut resources = Resources::new();
         resources.insert("cpu", format!("{millicores}m"));
         resources.insert("memory", format!("{}Ki", memory / 1024));
         resources.insert("ephemeral-storage", disk.to_string());
@@ -60,8 +61,8 @@ pub(super) fn of(
     Ok((report(millicores, memory, disk), allocatable))
 }
 
-/// What device plugins would add.
-fn devices(kind: &InstanceType) -> Resources {
+/// What device plugins add.
+pub(super) fn accelerators(kind: &InstanceType) -> Resources {
     let gpus =
         |maker| kind.gpu.as_ref().filter(|gpu| gpu.manufacturer == maker).map(|gpu| gpu.count);
     let counts = [
@@ -73,8 +74,19 @@ fn devices(kind: &InstanceType) -> Resources {
             "aws.amazon.com/neuroncore",
             kind.neuron.as_ref().map(|it| it.count * it.cores_per_device),
         ),
-        ("vpc.amazonaws.com/efa", kind.efas),
     ];
+    counted(counts)
+}
+
+/// What EKS's VPC resource controller and the EFA plugin add.
+pub(super) fn network_resources(kind: &InstanceType, is_windows: bool) -> Resources {
+    if is_windows {
+        return counted([(WINDOWS_ADDRESS, kind.ipv4_per_eni.checked_sub(1))]);
+    }
+    counted([(POD_ENI, branch_interfaces(&kind.name)), ("vpc.amazonaws.com/efa", kind.efas)])
+}
+
+fn counted<const N: usize>(counts: [(&'static str, Option<u32>); N]) -> Resources {
     counts.into_iter().filter_map(|(name, count)| Some((name, count?.to_string()))).collect()
 }
 

@@ -1,6 +1,7 @@
 //! Reaching the instances' agents and hardware. A node's name serves wherever an id does.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,11 +13,11 @@ use super::Sandbox;
 use crate::aws::{CLUSTER, Instance, Launch, instance_type};
 use crate::cluster::SERVICE_CIDR;
 use crate::process::read_log;
-use crate::{GpuDefect, has_condition};
+use crate::{AddOn, GpuDefect, has_condition};
 
 impl Sandbox {
     /// Launches a member of the Auto Scaling group, whose agent knows of no coordinator, and waits
-    /// until its Node is Ready and its agent has been started.
+    /// until its Node takes pods and its agent has been started.
     pub async fn launch_standalone(&self, instance_type: &str) -> Result<Instance> {
         let user_data = self.standalone_user_data();
         let launch = Launch {
@@ -27,7 +28,10 @@ impl Sandbox {
         };
         let Instance { id, node_name, .. } = self.aws.launch(&launch)?;
         self.wait_for(&format!("{node_name} to join"), async || {
-            has_condition(&self.cluster.node(&node_name).await?, "Ready", "True")?;
+            let node = self.cluster.node(&node_name).await?;
+            has_condition(&node, "Ready", "True")?;
+            let taints = node.spec.and_then(|it| it.taints).unwrap_or_default();
+            ensure!(taints.is_empty(), "it has the taints {taints:?}");
             ensure!(
                 !self.settings.agents || self.nodes.agent_pid(&id).is_some(),
                 "its agent has not started"
@@ -57,6 +61,31 @@ impl Sandbox {
              --PART\nContent-Type: text/cloud-config\n\n#cloud-config\n{cloud_config}\n\
              --PART--\n"
         )
+    }
+
+    /// All that a virtual machine needs to run the instance's user data and agent itself.
+    pub async fn machine_settings(&self, id: &str) -> Result<serde_json::Value> {
+        ensure!(!self.settings.agents, "this sandbox starts the agents itself; use --no-agents");
+        let instance = self.aws.instance(id)?;
+        Ok(json!({
+            "instanceId": instance.id,
+            "nodeName": instance.node_name,
+            "userData": instance.user_data,
+            "kubeconfig": self.cluster.node_kubeconfig(&instance.node_name)?,
+            "metadataUrl": self.nodes.install_agent(&instance.id).await?,
+            "awsUrl": self.aws.url(),
+            "agentAddress": self.agent_address(),
+        }))
+    }
+
+    /// Makes an add-on take about this long on every node that lacks it, or with `None` for ever.
+    pub fn delay_add_on(&self, add_on: AddOn, delay: Option<Duration>) {
+        self.nodes.delays.set(add_on, delay);
+    }
+
+    /// Gives every add-on its usual time again.
+    pub fn restore_add_ons(&self) {
+        self.nodes.delays.reset();
     }
 
     /// The instance that a pod is bound to.

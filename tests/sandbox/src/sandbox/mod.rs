@@ -65,7 +65,8 @@ impl Sandbox {
         };
         let aws = handle.spawn(Aws::start_for(facts)).await??;
         let nodes =
-            Nodes::start(aws.clone(), &cluster, settings.clone(), version.git_version, &handle)?;
+            Nodes::start(aws.clone(), &cluster, settings.clone(), version.git_version, &handle);
+        crate::eks::install(&cluster, nodes.delays.clone(), &handle).await?;
         let coordinator = Coordinator::prepare(&cluster).await?;
         let sandbox = Self { aws, settings, nodes, coordinator, _threads: threads, cluster };
         if sandbox.settings.coordinator {

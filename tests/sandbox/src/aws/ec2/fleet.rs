@@ -28,7 +28,7 @@ struct Choice<'a> {
     offer: Offer<'a>,
     overrides: &'a Value,
     /// Lowest goes first.
-    rank: f64,
+    rank: (u64, f64),
 }
 
 pub(super) fn create(account: &mut Account, params: &Value) -> Reply {
@@ -137,7 +137,7 @@ fn choices<'a>(
     templates: &'a [Template],
     capacity_type: CapacityType,
 ) -> Result<Vec<Choice<'a>>, Refusal> {
-    let by_priority = is_prioritized(params, capacity_type)?;
+    let strategy = Strategy::of(params, capacity_type)?;
     let mut choices = Vec::new();
     for (config, template) in params["LaunchTemplateConfigs"].items().iter().zip(templates) {
         for overrides in config["Overrides"].items() {
@@ -150,30 +150,58 @@ fn choices<'a>(
                 .iter()
                 .find(|it| it.id == subnet_id)
                 .map_or("", |it| it.zone);
-            let rank = match by_priority {
+            let preference = match strategy.by_priority {
                 true => overrides["Priority"].text().parse().ok(),
                 false => types::price(instance_type, zone, capacity_type),
             };
+            let scarcity = scarcity(instance_type, zone) / strategy.alike;
             let offer = Offer { template, instance_type, subnet_id, image_id, capacity_type };
-            choices.push(Choice { offer, overrides, rank: rank.unwrap_or(f64::MAX) });
+            choices.push(Choice {
+                offer,
+                overrides,
+                rank: (scarcity, preference.unwrap_or(f64::MAX)),
+            });
         }
     }
-    choices.sort_by(|a, b| a.rank.total_cmp(&b.rank));
+    choices.sort_by(|a, b| a.rank.0.cmp(&b.rank.0).then(a.rank.1.total_cmp(&b.rank.1)));
     Ok(choices)
 }
 
-/// Every other strategy takes the cheapest offering, as all pools here are equally deep.
-fn is_prioritized(params: &Value, capacity_type: CapacityType) -> Result<bool, Refusal> {
-    let spot = capacity_type == CapacityType::Spot;
-    let strategy =
-        params[if spot { "SpotOptions" } else { "OnDemandOptions" }]["AllocationStrategy"].as_str();
-    match (spot, strategy.unwrap_or("lowest-price")) {
-        (false, "prioritized") | (true, "capacity-optimized-prioritized") => Ok(true),
-        (_, "lowest-price")
-        | (true, "price-capacity-optimized" | "capacity-optimized" | "diversified") => Ok(false),
-        (_, other) => Err(Refusal::invalid(format!(
-            "{other} is not an allocation strategy for {capacity_type}."
-        ))),
+const SCARCITIES: u64 = 10;
+
+/// How short of spare capacity a spot pool is, below [`SCARCITIES`]. It follows from the pool's
+/// name, and has nothing to do with its price.
+fn scarcity(instance_type: &str, zone: &str) -> u64 {
+    let digest =
+        ring::digest::digest(&ring::digest::SHA256, format!("{instance_type} {zone}").as_bytes());
+    u64::from(digest.as_ref()[0]) % SCARCITIES
+}
+
+/// Spare capacity counts first. Priority or price decides among the pools that are alike in that.
+struct Strategy {
+    /// How many degrees of scarcity it does not tell apart.
+    alike: u64,
+    by_priority: bool,
+}
+
+impl Strategy {
+    fn of(params: &Value, capacity_type: CapacityType) -> Result<Self, Refusal> {
+        let spot = capacity_type == CapacityType::Spot;
+        let options = &params[if spot { "SpotOptions" } else { "OnDemandOptions" }];
+        let (alike, by_priority) =
+            match (spot, options["AllocationStrategy"].as_str().unwrap_or("lowest-price")) {
+                (false, "prioritized") => (SCARCITIES, true),
+                (_, "lowest-price") => (SCARCITIES, false),
+                (true, "price-capacity-optimized") => (SCARCITIES / 2, false),
+                (true, "capacity-optimized") => (1, false),
+                (true, "capacity-optimized-prioritized") => (1, true),
+                (_, other) => {
+                    let message =
+                        format!("The sandbox has no strategy {other} for {capacity_type}.");
+                    return Err(Refusal::invalid(message));
+                }
+            };
+        Ok(Self { alike, by_priority })
     }
 }
 

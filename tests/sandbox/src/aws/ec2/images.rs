@@ -32,8 +32,21 @@ impl Image {
         }
     }
 
-    fn describe(&self) -> Value {
+    pub(super) fn root_device(&self) -> &'static str {
         let on_sda = self.name.starts_with("Windows") || self.name.starts_with("ubuntu");
+        if on_sda { "/dev/sda1" } else { "/dev/xvda" }
+    }
+
+    /// The size of the root volume's snapshot.
+    pub(super) fn root_gib(&self) -> u64 {
+        match (self.name.starts_with("bottlerocket"), self.name.contains("nvidia")) {
+            (true, true) => 6,
+            (true, false) => 2,
+            (false, _) => 20,
+        }
+    }
+
+    fn describe(&self) -> Value {
         json!({
             "imageId": self.id,
             "name": self.name,
@@ -42,7 +55,8 @@ impl Image {
             "imageOwnerAlias": (self.owner == AMAZON).then_some("amazon"),
             "imageState": "available",
             "creationDate": format!("{:.3}", self.created),
-            "rootDeviceName": if on_sda { "/dev/sda1" } else { "/dev/xvda" },
+            "rootDeviceName": self.root_device(),
+            "blockDeviceMapping": [{"deviceName": self.root_device(), "ebs": {"volumeSize": self.root_gib()}}],
             "tagSet": tag_set(&self.tags),
         })
     }

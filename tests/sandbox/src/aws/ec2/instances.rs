@@ -70,7 +70,7 @@ fn describe_one(account: &Account, instance: &Instance) -> Value {
         "imageId": instance.image_id,
         "instanceType": instance.instance_type,
         "instanceState": state(instance.state),
-        "stateReason": instance.state_reason.map(|code| json!({"code": code, "message": code})),
+        "stateReason": instance.state_reason.as_ref().map(|code| json!({"code": code, "message": code})),
         "launchTime": date(instance.launched_at),
         "placement": {"availabilityZone": instance.zone, "tenancy": "default"},
         "instanceLifecycle": spot.then_some("spot"),

@@ -2,6 +2,7 @@
 
 use drover_api::CapacityType;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::templates::Template;
 use super::types::{architecture, instance_type};
@@ -9,7 +10,7 @@ use crate::aws::account::Account;
 use crate::aws::autoscaling::GROUP_TAG;
 use crate::aws::notices::state_change;
 use crate::aws::sts::Keys;
-use crate::aws::wire::{Refusal, new_id};
+use crate::aws::wire::{Params, Refusal, new_id};
 use crate::aws::{Aws, GROUP, Instance, State, Tags, Via, ZONES};
 
 /// The root volume of the EKS images.
@@ -148,6 +149,23 @@ impl Account {
                 "The architecture of {name} does not match that of {}.",
                 image.id
             )));
+        }
+        let data = &offer.template.data;
+        let is_root = |it: &&Value| it["DeviceName"] == image.root_device();
+        let root = data["BlockDeviceMapping"].items().iter().find(is_root);
+        if root
+            .and_then(|it| it["Ebs"]["VolumeSize"].number())
+            .is_some_and(|gib| gib < image.root_gib())
+        {
+            let message =
+                format!("The volume is smaller than its snapshot of {} GB.", image.root_gib());
+            return Err(Refusal::new("InvalidBlockDeviceMapping", message));
+        }
+        if kind.cluster_placement == Some(false)
+            && self.network.is_cluster_placement_group(data["Placement"]["GroupId"].text())
+        {
+            let message = format!("Cluster placement groups are not supported by {name}.");
+            return Err(Refusal::new("Unsupported", message));
         }
         if let Some(profile) =
             offer.template.profile().filter(|name| !self.profiles.contains_key(*name))

@@ -22,8 +22,7 @@ pub(super) use self::network::Network;
 pub(super) use self::reservations::Reservation;
 pub(super) use self::select::matches;
 pub(super) use self::templates::Template;
-pub(crate) use self::types::instance_type;
-pub(super) use self::types::instance_types;
+pub(crate) use self::types::{instance_type, instance_types};
 use super::account::Account;
 use super::wire::{Refusal, Reply};
 

@@ -1,7 +1,8 @@
 //! The VPC: a subnet in each zone, security groups and placement groups.
 //!
 //! There are also a public subnet and a default group that are not the cluster's, so that a
-//! selector which matches too much shows.
+//! selector which matches too much shows. As in a real account, a load balancer's group has the
+//! cluster's tag.
 
 use std::net::Ipv4Addr;
 
@@ -59,11 +60,24 @@ impl Network {
             groups: vec![
                 Group { id: new_id("sg"), name: "nodes", tags: of_cluster("nodes") },
                 Group { id: new_id("sg"), name: "default", tags: Tags::new() },
+                Group {
+                    id: new_id("sg"),
+                    name: "k8s-elb-a1b2c3",
+                    tags: [(format!("kubernetes.io/cluster/{CLUSTER}"), "owned".into())].into(),
+                },
             ],
             placement_groups: ["cluster", "partition", "spread"]
                 .map(|strategy| (new_id("pg"), strategy))
                 .into(),
         }
+    }
+
+    pub(in crate::aws) fn cluster_security_group(&self) -> Option<&str> {
+        self.groups.first().map(|group| group.id.as_str())
+    }
+
+    pub(super) fn is_cluster_placement_group(&self, id: &str) -> bool {
+        self.placement_groups.iter().any(|(own, strategy)| own == id && *strategy == "cluster")
     }
 }
 

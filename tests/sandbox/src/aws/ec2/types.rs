@@ -18,7 +18,7 @@ static OFFERINGS: LazyLock<Vec<(&InstanceType, &String)>> = LazyLock::new(|| {
     instance_types().iter().flat_map(|it| it.zones.iter().map(move |zone| (it, zone))).collect()
 });
 
-pub(in crate::aws) fn instance_types() -> &'static [InstanceType] {
+pub(crate) fn instance_types() -> &'static [InstanceType] {
     &CATALOG.instance_types
 }
 
@@ -57,6 +57,8 @@ pub(super) fn describe(params: &Value) -> Reply {
 /// Vendors' names are given in capitals, as many are by EC2, so that a reader must normalise them.
 fn describe_one(it: &InstanceType) -> Value {
     let usage = ["on-demand"].into_iter().chain((!it.spot.is_empty()).then_some("spot"));
+    let cluster = (it.cluster_placement != Some(false)).then_some("cluster");
+    let strategies = cluster.into_iter().chain(["partition", "spread"]);
     let gpus = it.gpu.as_ref().map(|gpu| {
         let (name, maker) = (gpu.name.to_uppercase(), gpu.manufacturer.to_uppercase());
         json!({
@@ -88,6 +90,7 @@ fn describe_one(it: &InstanceType) -> Value {
             "ebsOptimizedInfo": it.ebs_mbps.map(|mbps| json!({"maximumBandwidthInMbps": mbps})),
             "maximumEbsAttachments": it.ebs_volumes,
         },
+        "placementGroupInfo": {"supportedStrategies": strategies.collect::<Value>()},
         "networkInfo": network(it),
         "gpuInfo": gpus,
         "neuronInfo": neuron,

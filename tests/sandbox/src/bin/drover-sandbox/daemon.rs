@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Parser;
 use drover_sandbox::{PATIENCE, Sandbox, Settings, cache_folder, wait_within};
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
@@ -150,6 +151,10 @@ impl Home {
                     return send(&mut stream, &Answer::Ok(String::new())).await;
                 }
                 Ok(Command::Show) => Ok(sandbox.describe().await),
+                Ok(Command::Calls) => Ok(format!("{}\n", json!(sandbox.aws.calls("*")))),
+                Ok(Command::Machine { instance }) => {
+                    sandbox.machine_settings(&instance).await.map(|it| format!("{it}\n"))
+                }
                 Ok(Command::Inject(fault)) => fault.inject(&sandbox).await.map(|()| String::new()),
                 Ok(Command::Up(_) | Command::Demo) => continue,
                 Err(error) => Err(error),

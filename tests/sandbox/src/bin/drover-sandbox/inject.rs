@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Subcommand};
 use drover_api::CapacityType;
-use drover_sandbox::{ALWAYS, Aws, GpuFault, Offerings, Sandbox, State, Via, ZONES};
+use drover_sandbox::{ALWAYS, AddOn, Aws, GpuFault, Offerings, Sandbox, State, Via, ZONES};
 
 use crate::seconds;
 
@@ -110,6 +110,22 @@ pub enum Fault {
         #[arg(default_value = "*")]
         image_id: String,
     },
+    /// Make EC2 end new instances before they run
+    EndLaunches {
+        /// May hold wildcards
+        #[arg(long, default_value = "*")]
+        instance_type: String,
+        /// The code of their state reason
+        #[arg(long, default_value = "Client.InvalidKMSKey.InvalidState")]
+        reason: String,
+    },
+    /// Make an add-on slow, on every node that does not have it yet
+    SlowAddOn {
+        add_on: AddOn,
+        /// About how long it takes [default: for ever]
+        #[arg(long, value_parser = seconds)]
+        seconds: Option<Duration>,
+    },
     /// Let CreateFleet launch, but hold back its reply
     HoldFleetReplies,
     /// Send the coordinator SIGKILL
@@ -120,7 +136,7 @@ pub enum Fault {
     KillAgent(Target),
     /// Start an instance's agent again
     StartAgent(Target),
-    /// End every fault of the AWS API
+    /// End every fault of the AWS API and of the add-ons
     Clear,
 }
 
@@ -186,12 +202,19 @@ impl Fault {
             Self::FleetError { code, fleets } => aws.fail_launches(&code, fleets),
             Self::LateConsistency { seconds } => aws.set_describe_lag(seconds),
             Self::BadAmi { image_id } => aws.break_image(&image_id),
+            Self::EndLaunches { instance_type, reason } => {
+                aws.end_launches(&instance_type, &reason)
+            }
+            Self::SlowAddOn { add_on, seconds } => sandbox.delay_add_on(add_on, seconds),
             Self::HoldFleetReplies => aws.hold_fleet_replies(),
             Self::KillCoordinator => sandbox.kill_coordinator(),
             Self::StartCoordinator => sandbox.start_coordinator().await?,
             Self::KillAgent(target) => sandbox.kill_agent(&target.id(aws)?)?,
             Self::StartAgent(target) => sandbox.start_agent(&target.id(aws)?)?,
-            Self::Clear => aws.clear_faults(),
+            Self::Clear => {
+                aws.clear_faults();
+                sandbox.restore_add_ons();
+            }
         }
         Ok(())
     }

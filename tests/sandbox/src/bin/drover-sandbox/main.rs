@@ -32,6 +32,13 @@ enum Command {
     Up(Up),
     /// List the instances, and the claims, nodes and pods
     Show,
+    /// Print every call that AWS has had, as JSON
+    Calls,
+    /// Print, as JSON, what a virtual machine needs to stand in for an instance. Needs --no-agents
+    Machine {
+        /// An instance id or a node name
+        instance: String,
+    },
     /// Make something go wrong
     #[command(subcommand)]
     Inject(inject::Fault),
@@ -47,6 +54,9 @@ struct Up {
     /// Seconds from an instance's start until its Node registers
     #[arg(long, default_value = "2", value_parser = seconds)]
     boot_time: Duration,
+    /// About how many seconds each add-on then takes: the network, the EBS driver, a device plugin
+    #[arg(long, default_value = "2", value_parser = seconds)]
+    add_on_time: Duration,
     /// Start no agents, for large fleets. The class needs `agent: {enabled: false}`
     #[arg(long)]
     no_agents: bool,
@@ -83,6 +93,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Up(up) if up.foreground => {
             let settings = Settings {
                 boot_time: up.boot_time,
+                add_on_time: up.add_on_time,
                 agents: !up.no_agents,
                 coordinator_args: up.coordinator_args,
                 ..Settings::default()
@@ -90,7 +101,7 @@ async fn run(cli: Cli) -> Result<()> {
             home.serve(settings).await
         }
         Command::Up(_) => home.detach().await,
-        Command::Show | Command::Inject(_) | Command::Down => home.forward().await,
+        _ => home.forward().await,
     }
 }
 
