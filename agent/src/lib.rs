@@ -125,7 +125,7 @@ fn run(host: &Host) -> Result<()> {
     let program = std::env::current_exe()?;
     let config = host.load()?;
     drover_protocol::transport::install_crypto_provider();
-    let reload = || Ok(Config::load(host.config.as_deref(), &host.host_root)?.0);
+    let reload = || Ok(config::load(host.config.as_deref(), &host.host_root)?.0);
     match block_on(agent::run(config, std::path::absolute(&host.host_root)?, &reload))? {
         Exit::Stop => Ok(()),
         Exit::Reload => service::start_afresh(&program),
@@ -135,7 +135,7 @@ fn run(host: &Host) -> Result<()> {
 impl Host {
     /// Also starts the log, as the configuration says how.
     fn load(&self) -> Result<Config> {
-        let (config, remarks) = Config::load(self.config.as_deref(), &self.host_root)?;
+        let (config, remarks) = config::load(self.config.as_deref(), &self.host_root)?;
         log::start(&config.log);
         for remark in remarks {
             tracing::warn!("{remark}");

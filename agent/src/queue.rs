@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use drover_interruption::queue::{Outcome, Queue, Recipient};
 use drover_protocol::{Disposition, Notice};
+use drover_settings::INSTANCE_PLACEHOLDER;
 use jiff::Timestamp;
 use tokio::{sync::watch, time::timeout};
 
 use crate::agent::Agent;
 
-/// In the queue's URL, this gives each node a queue of its own.
-pub(crate) const INSTANCE_PLACEHOLDER: &str = "{instance_id}";
 /// So that a coordinator's restart does not set every agent reading.
 const LINK_GRACE: Duration = Duration::from_secs(5);
 

@@ -1,13 +1,13 @@
 //! Tells the outside world how a drain ended.
 //!
-//! A template is text with `{{ .Field }}` in it, under aws-node-termination-handler's field names.
-//! Values are escaped for the inside of a JSON string, so none can change the body's shape.
+//! A template's values are escaped for the inside of a JSON string, so none can change the body's shape.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use drover_protocol::NoticeKind;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use drover_settings::webhook::{Field, Piece};
+use reqwest::header::HeaderMap;
 
 use crate::{config::WebhookConfig, imds::Identity, state::Intent};
 
@@ -24,35 +24,6 @@ pub(crate) struct Facts {
     pub outcome: String,
 }
 
-type Field = fn(&Facts) -> String;
-
-const FIELDS: &[(&str, Field)] = &[
-    ("AccountId", |facts| facts.identity.account_id.clone()),
-    ("AvailabilityZone", |facts| facts.identity.availability_zone.clone()),
-    ("Cluster", |facts| facts.cluster.clone()),
-    ("Description", |facts| facts.intent.reason.clone()),
-    ("EventID", Facts::event_id),
-    ("InstanceID", |facts| facts.identity.instance_id.to_string()),
-    ("InstanceType", |facts| facts.identity.instance_type.clone()),
-    ("Kind", |facts| facts.handler_kind().to_owned()),
-    ("LocalHostname", |facts| facts.identity.local_hostname.clone()),
-    ("LocalIP", |facts| facts.identity.private_ip.clone().unwrap_or_default()),
-    ("NodeName", |facts| facts.node.clone()),
-    ("Outcome", |facts| facts.outcome.clone()),
-    ("Pods", |facts| format!("[{}]", facts.pods.join(" "))),
-    ("ProviderID", |facts| {
-        format!("aws:///{}/{}", facts.identity.availability_zone, facts.identity.instance_id)
-    }),
-    ("Region", |facts| facts.identity.region.clone()),
-    ("StartTime", Facts::deadline),
-];
-
-#[derive(Clone)]
-enum Piece {
-    Text(String),
-    Field(Field),
-}
-
 #[derive(Clone)]
 pub(crate) struct Webhook {
     config: WebhookConfig,
@@ -62,24 +33,7 @@ pub(crate) struct Webhook {
 
 impl Webhook {
     pub(crate) fn new(config: &WebhookConfig) -> Result<Self> {
-        ensure!(
-            matches!(config.url.scheme(), "http" | "https"),
-            "webhook.url must start with https:// or http://"
-        );
-        let mut headers =
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in &config.headers {
-            let bad =
-                || format!("webhook.headers: {name:?} or its value is not valid in an HTTP header");
-            let name: reqwest::header::HeaderName = name.parse().with_context(bad)?;
-            headers.insert(name, value.parse().with_context(bad)?);
-        }
-        let template = config
-            .template
-            .as_deref()
-            .map(parse)
-            .transpose()
-            .context("webhook.template is unusable")?;
+        let (headers, template) = (config.header_map()?, config.pieces()?);
         Ok(Self { config: config.clone(), headers, template })
     }
 
@@ -114,7 +68,7 @@ impl Webhook {
         let fill = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),
             Piece::Field(field) => {
-                let quoted = serde_json::Value::from(field(facts)).to_string();
+                let quoted = serde_json::Value::from(facts.field(*field)).to_string();
                 quoted[1..quoted.len() - 1].to_owned()
             }
         };
@@ -122,27 +76,31 @@ impl Webhook {
     }
 }
 
-fn parse(mut template: &str) -> Result<Vec<Piece>> {
-    let mut pieces = Vec::new();
-    while let Some((text, rest)) = template.split_once("{{") {
-        let (inside, rest) = rest.split_once("}}").context("a {{ has no matching }}")?;
-        let name = inside.trim().strip_prefix('.');
-        let (_, field) =
-            FIELDS.iter().find(|(known, _)| Some(*known) == name).ok_or_else(|| {
-                let known: Vec<_> = FIELDS.iter().map(|(name, _)| *name).collect();
-                anyhow!(
-                    "{{{{{inside}}}}} is not supported; write {{{{ .Field }}}} with one of {}",
-                    known.join(", ")
-                )
-            })?;
-        pieces.extend([Piece::Text(text.to_owned()), Piece::Field(*field)]);
-        template = rest;
-    }
-    pieces.push(Piece::Text(template.to_owned()));
-    Ok(pieces)
-}
-
 impl Facts {
+    fn field(&self, field: Field) -> String {
+        let identity = &self.identity;
+        match field {
+            Field::AccountId => identity.account_id.clone(),
+            Field::AvailabilityZone => identity.availability_zone.clone(),
+            Field::Cluster => self.cluster.clone(),
+            Field::Description => self.intent.reason.clone(),
+            Field::EventID => self.event_id(),
+            Field::InstanceID => identity.instance_id.to_string(),
+            Field::InstanceType => identity.instance_type.clone(),
+            Field::Kind => self.handler_kind().to_owned(),
+            Field::LocalHostname => identity.local_hostname.clone(),
+            Field::LocalIP => identity.private_ip.clone().unwrap_or_default(),
+            Field::NodeName => self.node.clone(),
+            Field::Outcome => self.outcome.clone(),
+            Field::Pods => format!("[{}]", self.pods.join(" ")),
+            Field::ProviderID => {
+                format!("aws:///{}/{}", identity.availability_zone, identity.instance_id)
+            }
+            Field::Region => identity.region.clone(),
+            Field::StartTime => self.deadline(),
+        }
+    }
+
     /// The environment of a pre- or post-drain command.
     pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
         vec![

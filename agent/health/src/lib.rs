@@ -8,7 +8,6 @@
 //! What cannot be probed is unknown, which is neither healthy nor a fault, and a machine that
 //! merely lacks a device or a daemon has no verdict on it at all.
 
-mod config;
 mod efa;
 mod gpu;
 mod host;
@@ -21,7 +20,6 @@ mod observation;
 mod pci;
 mod plugin;
 mod probe;
-mod reason;
 mod recent;
 mod root;
 mod status;
@@ -31,6 +29,7 @@ mod tests;
 mod text;
 
 pub use config::Config;
+use drover_settings::{health as config, reason};
 pub use gpu::{NvmlCommand, serve_nvml};
 pub use monitor::Monitor;
 pub use status::{Condition, Event, Status};

@@ -164,8 +164,10 @@ fn areas(sources: &[Source], faults: &[Fault]) -> Vec<AreaHealth> {
         let mut findings: Vec<_> = faults().filter(|fault| fault.confirmed).map(finding).collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.remedy));
         let blind = probed.iter().filter(|(of, _)| *of == area).flat_map(|(_, seen)| &seen.blind);
-        // What may yet need a repair is not healthy either.
-        let suspect = faults().find(|fault| !fault.confirmed && fault.remedy > Remedy::None);
+        // What may yet need a repair, or keep pods off a device, is not healthy either.
+        let is_device = matches!(area, Area::Gpu | Area::Neuron | Area::Efa);
+        let suspect =
+            faults().find(|fault| !fault.confirmed && (is_device || fault.remedy > Remedy::None));
         let suspicion =
             suspect.map(|fault| format!("waiting to see whether this lasts: {}", fault.message));
         let cannot_probe = blind.map(|blind| blind.why.clone()).next().or(suspicion);
@@ -224,4 +226,23 @@ fn conditions<'a>(
         Condition { name, state, reason, message }
     };
     by_name.into_values().map(judge).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_device_fault_that_is_not_yet_confirmed_leaves_the_verdict_open() {
+        let suspected = |remedy: Remedy| {
+            let fault = json!({
+                "source": "nvidia", "area": Area::Gpu, "reason": "GpuMissing", "subject": "", "message": "",
+                "remedy": remedy, "since": "2026-01-01T00:00:00Z", "latched": false, "confirmed": false,
+            });
+            areas(&[], &[serde_json::from_value(fault).unwrap()])[0].state
+        };
+        assert_eq!([Remedy::None, Remedy::Replace].map(suspected), [State::Unknown; 2]);
+    }
 }

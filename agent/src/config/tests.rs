@@ -1,8 +1,11 @@
+use drover_protocol::NoticeKind;
+use drover_settings::Lifecycle;
+
 use super::*;
 
 fn parse(text: &str) -> Result<Config> {
     let config: Config = toml::from_str(text)?;
-    config.check().map(|()| config)
+    check(&config).map(|()| config)
 }
 
 fn with_variables(variables: &[(&str, &str)]) -> Result<(Config, Vec<String>)> {

@@ -120,11 +120,23 @@ fn untouched_cordon(owner: &str, exclude: bool) -> Value {
     cordon.into_iter().chain(exclusion.into_iter().filter(|_| exclude)).collect()
 }
 
+/// Whether someone has cordoned the node anew, or applied a cordon too, since drover did. The API
+/// server then lists them as a manager of that field, and not of drover's annotation.
+pub fn is_cordoned_by_others(node: &Node) -> bool {
+    let mut managers = node.managed_fields().iter().filter_map(|it| it.fields_v1.as_ref());
+    managers.any(|fields| {
+        let marks = &fields.0["f:metadata"]["f:annotations"][format!("f:{CORDONED_BY}")];
+        !fields.0["f:spec"]["f:unschedulable"].is_null() && marks.is_null()
+    })
+}
+
 fn uncordon(node: &Node, owner: &str) -> Value {
     let owns = |key| node.annotations().get(key).is_some_and(|name| name == owner);
     let mut patch = Value::Null;
     if owns(CORDONED_BY) {
-        patch["spec"]["unschedulable"] = Value::Null;
+        if !is_cordoned_by_others(node) {
+            patch["spec"]["unschedulable"] = Value::Null;
+        }
         patch["metadata"]["annotations"][CORDONED_BY] = Value::Null;
     }
     if owns(EXCLUDED_BY) {
@@ -161,6 +173,15 @@ mod tests {
         let starting = node(cordon(&Node::default(), WHILE_STARTING, false));
         let after = node(cordon(&starting, "agent", false));
         assert_eq!(after.annotations()[CORDONED_BY], "agent");
+    }
+
+    #[test]
+    fn a_cordon_that_an_operator_has_made_again_stays() {
+        let mut again = cordon(&Node::default(), "agent", false);
+        let fields = json!({"f:spec": {"f:unschedulable": {}}});
+        again["metadata"]["managedFields"] = json!([{"manager": "kubectl", "fieldsV1": fields}]);
+        let unmarked = json!({"metadata": {"annotations": {CORDONED_BY: null}}});
+        assert_eq!(uncordon(&node(again), "agent"), unmarked);
     }
 
     #[test]

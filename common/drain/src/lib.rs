@@ -9,7 +9,7 @@ mod plan;
 
 use std::time::Duration;
 
-pub use cordon::{CORDONED_BY, WHILE_STARTING};
+pub use cordon::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
 pub use evict::Progress;
 pub use plan::{Hold, PodRef, Policy};
 

@@ -21,7 +21,7 @@ use crate::{Conditions, Duration, DurationOrNever, ResourceList, Taint};
 pub const LAUNCHED: &str = "Launched";
 /// The instance has joined the cluster, and its Node has its labels.
 pub const REGISTERED: &str = "Registered";
-/// The node was opened to DaemonSets ahead of other pods, as some do not tolerate its starting taint.
+/// The node is fit for every DaemonSet, and has waited for their pods or their work since then.
 pub const DAEMONS_ADMITTED: &str = "DaemonsAdmitted";
 /// The node has been opened to pods. This stays true if it later fails.
 pub const INITIALIZED: &str = "Initialized";
@@ -86,6 +86,10 @@ pub struct NodeClaimSpec {
     /// The pods that the node was launched for: how many of each group of like pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub planned_pods: BTreeMap<String, u32>,
+    /// The extended resources, such as `nvidia.com/gpu`, that it was launched for. It takes no pods
+    /// until its Node offers each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
     /// Whether the node runs drover-agent. If so, it takes no pods until the agent has checked it.
     #[serde(default)]
     pub agent: bool,
@@ -120,6 +124,9 @@ pub struct Origin {
     /// The ids of its security groups.
     #[serde(default)]
     pub security_groups: Vec<String>,
+    /// Whether the class selected those itself, and did not leave them to the default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub selects_security_groups: bool,
 }
 
 /// How an instance is bought.

@@ -28,6 +28,8 @@ pub(crate) struct Facts {
     pub cluster: Cluster,
     /// `MAJOR.MINOR`.
     pub version: String,
+    /// The group that EKS made for the cluster, if EKS was asked.
+    pub security_group: Option<String>,
 }
 
 pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error> {
@@ -48,7 +50,9 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
         )),
         _ => error,
     })?;
+    let mut security_group = None;
     if let Some(eks) = reply.cluster {
+        security_group = eks.resources_vpc_config.and_then(|it| it.cluster_security_group_id);
         let cidr = eks
             .kubernetes_network_config
             .and_then(|it| it.service_ipv6_cidr.or(it.service_ipv4_cidr));
@@ -58,7 +62,7 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
         settings.service_cidr = settings.service_cidr.or(cidr);
         settings.version = settings.version.or(eks.version);
     }
-    check(settings)
+    Ok(Facts { security_group, ..check(settings)? })
 }
 
 /// A mistake here would otherwise show only as nodes that never join.
@@ -83,7 +87,7 @@ fn check(settings: Settings) -> Result<Facts, Error> {
         .as_deref()
         .and_then(minor_version)
         .ok_or_else(|| wrong("version", "one such as 1.34"))?;
-    Ok(Facts { cluster, version })
+    Ok(Facts { cluster, version, security_group: None })
 }
 
 fn ca_bundle(text: &str) -> Option<String> {

@@ -82,6 +82,7 @@ pub(crate) struct Refusal {
 pub(crate) enum Kind {
     NoCapacity,
     NotOffered,
+    TypeUnsupported,
     SubnetFull,
     PlacementGroupFull,
     FamilyQuota,
@@ -111,6 +112,7 @@ impl Refusal {
             "Unsupported" | "InvalidFleetConfiguration" if mentions("availability zone") => {
                 Kind::NotOffered
             }
+            "Unsupported" if self.instance_type.is_some() => Kind::TypeUnsupported,
             "InsufficientFreeAddressesInSubnet" | "InsufficientCidrBlocks" => Kind::SubnetFull,
             "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" => Kind::FamilyQuota,
             "MaxFleetCountExceeded"
@@ -164,7 +166,9 @@ pub(crate) fn classify(
     zone_has_room: impl Fn(&str) -> bool,
 ) -> Vec<Failure> {
     // A setting can be wrong for some types only. The class is stopped once nothing else is left to blame.
-    let excuses = |it: &Refusal| !matches!(it.kind(), Kind::Configuration | Kind::Passing);
+    let excuses = |it: &Refusal| {
+        !matches!(it.kind(), Kind::Configuration | Kind::TypeUnsupported | Kind::Passing)
+    };
     let class_is_at_fault = launched == 0 && !refusals.iter().any(excuses);
     let (class, capacity_type) = (class_of(request), request.capacity_type);
     let whole_class = Some(Scope::Class(class.to_owned()));
@@ -198,12 +202,26 @@ pub(crate) fn classify(
                 Kind::Account => (Some(Scope::Everything), MISCONFIGURED),
                 Kind::ProfileNotSeen => (whole_class.clone(), PROPAGATION),
                 Kind::StaleTemplate if !generated => (whole_class.clone(), MISCONFIGURED),
-                Kind::Configuration if class_is_at_fault => (whole_class.clone(), MISCONFIGURED),
-                Kind::StaleTemplate | Kind::Configuration | Kind::Passing => (None, PASSING),
+                Kind::Configuration | Kind::TypeUnsupported if class_is_at_fault => {
+                    (whole_class.clone(), MISCONFIGURED)
+                }
+                Kind::StaleTemplate
+                | Kind::Configuration
+                | Kind::TypeUnsupported
+                | Kind::Passing => (None, PASSING),
             };
-            if seen.insert((&refusal.code, outage.clone())) {
-                let message = format!("{}{}", refusal.message, advice(refusal, capacity_type));
-                failures.push(Failure { code: refusal.code.clone(), message, outage, retry_after });
+            // When the class is tried again, it is with other types.
+            let of_type = (kind == Kind::TypeUnsupported).then(|| {
+                let scope =
+                    Scope::InstanceType { class: class.to_owned(), instance_type: name.to_owned() };
+                (Some(scope), NOT_OFFERED)
+            });
+            for (outage, retry_after) in [(outage, retry_after)].into_iter().chain(of_type) {
+                if seen.insert((&refusal.code, outage.clone())) {
+                    let message = format!("{}{}", refusal.message, advice(refusal, capacity_type));
+                    let code = refusal.code.clone();
+                    failures.push(Failure { code, message, outage, retry_after });
+                }
             }
         }
     }
@@ -268,7 +286,6 @@ mod tests {
     fn each_code_rules_out_what_it_is_about_and_no_more() {
         for (code, expected) in [
             ("InsufficientInstanceCapacity", "spot m5.large in a"),
-            ("Unsupported", "class web"),
             ("InsufficientFreeAddressesInSubnet", "zone a of class web"),
             ("VcpuLimitExceeded", "spot capacity of the standard families"),
             ("MaxSpotInstanceCountExceeded", "spot capacity of the standard families"),
@@ -301,6 +318,13 @@ mod tests {
             let lacking = Refusal { message, ..refusal(code, Some(("m5.large", "a"))) };
             assert_eq!(outages(&[lacking], 0), ["spot m5.large in a"]);
         }
+    }
+
+    #[test]
+    fn a_type_that_the_class_cannot_use_is_set_aside_for_that_class() {
+        let unsupported = [refusal("Unsupported", Some(("m5.large", "a")))];
+        assert_eq!(outages(&unsupported, 0), ["class web", "m5.large for class web"]);
+        assert_eq!(outages(&unsupported, 1), ["nothing", "m5.large for class web"]);
     }
 
     #[test]

@@ -92,9 +92,9 @@ impl Cloud {
             token: launch.token.to_owned(),
             count: launch.count,
             capacity_type: launch.capacity_type,
-            // The planner's order already weighs price, risk and spread, so EC2 is asked to keep to it.
+            // No spot strategy keeps to an order. The prioritized one does not even look at price.
             allocation_strategy: if launch.capacity_type == CapacityType::Spot {
-                "capacity-optimized-prioritized"
+                "price-capacity-optimized"
             } else {
                 "prioritized"
             }
@@ -147,7 +147,7 @@ impl Cloud {
         let recipe = Recipe {
             spec,
             status,
-            image_id: &variant.image.id,
+            image: variant.image,
             user_data: &user_data,
             reservation: variant.reservation,
             ipv6: cluster.is_ipv6(),

@@ -11,14 +11,14 @@ use aws_sdk_ec2::types::{
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_api::nodeclass::{
-    BlockDeviceMapping, CapacityReservation, EC2NodeClassSpec, EC2NodeClassStatus, InterfaceType,
-    NetworkInterface,
+    Ami, BlockDeviceMapping, CapacityReservation, EC2NodeClassSpec, EC2NodeClassStatus,
+    InterfaceType, NetworkInterface,
 };
 
 pub(crate) struct Recipe<'a> {
     pub spec: &'a EC2NodeClassSpec,
     pub status: &'a EC2NodeClassStatus,
-    pub image_id: &'a str,
+    pub image: &'a Ami,
     pub user_data: &'a str,
     pub reservation: Option<&'a CapacityReservation>,
     pub ipv6: bool,
@@ -32,12 +32,13 @@ impl Recipe<'_> {
         let groups: Vec<String> =
             status.security_groups.iter().map(|group| group.id.clone()).collect();
         let interfaces = self.interfaces(&groups);
-        let devices: Vec<_> = spec.block_devices().iter().map(block_device).collect();
+        let devices: Vec<_> =
+            spec.block_devices().iter().map(|it| block_device(it, self.image)).collect();
         let profile = ec2::LaunchTemplateIamInstanceProfileSpecificationRequest::builder()
             .set_name(status.instance_profile.clone());
         let block = self.reservation.filter(|it| it.capacity_block);
         RequestLaunchTemplateData::builder()
-            .image_id(self.image_id)
+            .image_id(&self.image.id)
             .set_user_data(
                 (!self.user_data.is_empty()).then(|| BASE64_STANDARD.encode(self.user_data)),
             )
@@ -159,10 +160,17 @@ impl Recipe<'_> {
     }
 }
 
-fn block_device(mapping: &BlockDeviceMapping) -> ec2::LaunchTemplateBlockDeviceMappingRequest {
+fn block_device(
+    mapping: &BlockDeviceMapping,
+    image: &Ami,
+) -> ec2::LaunchTemplateBlockDeviceMappingRequest {
     let ebs = mapping.ebs.as_ref().map(|ebs| {
+        // EC2 refuses a volume that is smaller than its snapshot, and snapshots differ by image.
+        let least =
+            image.snapshot_gib.get(&mapping.device_name).filter(|_| ebs.snapshot_id.is_none());
+        let size = ebs.size_gib().and_then(|gib| i32::try_from(gib).ok());
         ec2::LaunchTemplateEbsBlockDeviceRequest::builder()
-            .set_volume_size(ebs.size_gib().and_then(|gib| gib.try_into().ok()))
+            .set_volume_size(size.max(least.copied()))
             .set_snapshot_id(ebs.snapshot_id.clone())
             .set_volume_type(spelt(ebs.volume_type))
             .set_iops(ebs.iops)
@@ -203,7 +211,7 @@ mod tests {
         Recipe {
             spec: &spec,
             status: &status,
-            image_id: "ami-1",
+            image: &Ami::default(),
             user_data: "",
             reservation,
             ipv6,

@@ -175,8 +175,9 @@ impl Blanks {
         let by_build: BTreeMap<String, serde_json::Value> =
             serde_json::from_value(serde_json::to_value(sizes)?)?;
         let restated = by_build.into_iter().map(|(mut build, sizes)| {
+            let pool = build.split_off(build.find('/').unwrap_or(build.len()));
             self.restate(&mut build);
-            (build, sizes)
+            (build + &pool, sizes)
         });
         serde_json::from_value(serde_json::Value::Object(restated.collect()))
     }

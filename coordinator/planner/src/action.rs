@@ -35,6 +35,10 @@ pub enum Action {
     AdmitDaemons {
         node: String,
     },
+    /// Undo [`Action::AdmitDaemons`].
+    RestoreStartingTaint {
+        node: String,
+    },
     /// Point the scheduler at a node for these pods, then lift its starting taint and that cordon.
     Open {
         node: String,

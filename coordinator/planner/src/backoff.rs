@@ -16,6 +16,8 @@ const MEMORY: Duration = Duration::from_secs(30 * 60);
 /// How long an offering is left alone after EC2 wanted one of its instances back.
 const AFTER_LOST_NODE: Duration = Duration::from_secs(3 * 60);
 const AFTER_FAILED_START: Duration = Duration::from_secs(30);
+/// Outlasts the pool's longest wait, so that the next try is with another type.
+const TYPE_SET_ASIDE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Debug, Default)]
 pub struct Backoff(BTreeMap<Scope, (Outage, Duration)>);
@@ -42,35 +44,29 @@ impl Backoff {
         else {
             return;
         };
-        let (scope, wait) = match departure.cause.reason.as_str() {
+        let cause = format!("{}: {}", claim.name(), departure.cause.message);
+        let mut fail = |scope, wait| self.fail(scope, cause.clone(), wait, departure.since.0);
+        let (instance_type, spec) = (instance_type.clone(), &claim.spec);
+        let pool = Scope::Pool(spec.node_pool.clone());
+        match departure.cause.reason.as_str() {
             // Whether the fault is the machine's or the image's, the pool's waits grow if it returns.
-            reason::NEVER_STARTED | reason::FAILED_HARDWARE_CHECK => {
-                (Scope::Pool(claim.spec.node_pool.clone()), AFTER_FAILED_START)
+            reason::FAILED_HARDWARE_CHECK => fail(pool, AFTER_FAILED_START),
+            reason::NEVER_STARTED => {
+                fail(pool, AFTER_FAILED_START);
+                let class = spec.node_class.clone();
+                fail(Scope::InstanceType { class, instance_type }, TYPE_SET_ASIDE);
             }
             reason::SPOT_INTERRUPTION | reason::REBALANCE => {
-                let (instance_type, zone) = (instance_type.clone(), zone.clone());
-                (
-                    Scope::Offering {
-                        instance_type,
-                        zone,
-                        capacity_type: claim.spec.capacity_type,
-                    },
-                    AFTER_LOST_NODE,
-                )
+                let (zone, capacity_type) = (zone.clone(), spec.capacity_type);
+                fail(Scope::Offering { instance_type, zone, capacity_type }, AFTER_LOST_NODE);
             }
-            _ => return,
-        };
-        self.fail(
-            scope,
-            format!("{}: {}", claim.name(), departure.cause.message),
-            wait,
-            departure.since.0,
-        );
+            _ => {}
+        }
     }
 
-    /// For when the pool or class has been edited, which may have fixed it.
-    pub fn forgive(&mut self, scope: &Scope) {
-        self.0.remove(scope);
+    /// For when a pool or class has been edited, which may have fixed it.
+    pub fn forgive(&mut self, is_fixed: impl Fn(&Scope) -> bool) {
+        self.0.retain(|scope, _| !is_fixed(scope));
     }
 
     pub fn holds(&self, scope: &Scope, now: Timestamp) -> bool {

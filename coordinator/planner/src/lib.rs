@@ -16,6 +16,7 @@ mod plan;
 mod pool_status;
 pub mod provision;
 pub mod reason;
+pub mod refusal;
 pub mod repair;
 pub mod snapshot;
 pub mod warm;

@@ -26,6 +26,11 @@ pub enum Scope {
         zone: String,
         capacity_type: CapacityType,
     },
+    /// One type that does not work with one class. A pool with no other type tries it all the same.
+    InstanceType {
+        class: String,
+        instance_type: String,
+    },
     /// One zone for one class, whose subnet there is full.
     Subnet {
         class: String,
@@ -77,6 +82,9 @@ impl Scope {
                     && instance_type == it.instance_type
                     && zone == it.zone
             }
+            Self::InstanceType { class, instance_type } => {
+                class == it.class && instance_type == it.instance_type
+            }
             Self::Subnet { class, zone } => class == it.class && zone == it.zone,
             Self::Quota { capacity_type, group } => {
                 *capacity_type == it.capacity_type
@@ -96,6 +104,9 @@ impl fmt::Display for Scope {
         match self {
             Self::Offering { instance_type, zone, capacity_type } => {
                 write!(f, "{capacity_type} {instance_type} in {zone}")
+            }
+            Self::InstanceType { class, instance_type } => {
+                write!(f, "{instance_type} for class {class}")
             }
             Self::Subnet { class, zone } => write!(f, "zone {zone} of class {class}"),
             Self::Quota { capacity_type, group: None } => write!(f, "{capacity_type} capacity"),

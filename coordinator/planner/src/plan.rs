@@ -47,8 +47,7 @@ fn room<'a>(
     for placement in &provisioning.placements {
         if let Some(claim) = &placement.claim {
             let pods = placement.pods.iter().flat_map(|set| &set.pods);
-            awaited
-                .insert(claim.as_str(), pods.filter(|pod| pod.node.is_none()).cloned().collect());
+            awaited.insert(claim.as_str(), pods.cloned().collect());
         }
     }
     Room {

@@ -105,7 +105,10 @@ fn launches_succeeding(
         Scope::Pool(pool) => pool == name,
         Scope::Class(class) => *class == pool.spec.template.spec.node_class_ref.name,
         Scope::Everything => true,
-        Scope::Offering { .. } | Scope::Subnet { .. } | Scope::Quota { .. } => false,
+        Scope::Offering { .. }
+        | Scope::InstanceType { .. }
+        | Scope::Subnet { .. }
+        | Scope::Quota { .. } => false,
     };
     match snapshot.outages.iter().find(|outage| now < outage.until && stops_pool(&outage.scope)) {
         Some(outage) => {

@@ -4,7 +4,7 @@
 pub const EMPTY: &str = "Empty";
 /// EC2 gave the claim no instance.
 pub const LAUNCH_FAILED: &str = "LaunchFailed";
-/// The instance did not become fit for pods in time.
+/// The instance ended, or ran out of time, before it was fit for pods.
 pub const NEVER_STARTED: &str = "NeverStarted";
 pub const FAILED_HARDWARE_CHECK: &str = "FailedHardwareCheck";
 pub const SPOT_INTERRUPTION: &str = "SpotInterruption";

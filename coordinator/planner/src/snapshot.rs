@@ -11,6 +11,7 @@ use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::outage::Outage;
 use crate::provision::ObservedSizes;
+use crate::refusal::Refusal;
 use crate::repair::AgentHealth;
 
 /// The cluster and its instances, as last observed. Any part of it may be a little out of date.
@@ -32,6 +33,9 @@ pub struct Snapshot {
     pub last_pod_change: BTreeMap<String, Timestamp>,
     /// What EC2 has lately refused to launch.
     pub outages: Vec<Outage>,
+    /// By pod uid: the pods that the scheduler has kept from the room that they were given.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refusals: BTreeMap<String, Refusal>,
     /// What nodes that are now gone reported of their size.
     pub observed_sizes: ObservedSizes,
     /// `None` until EC2 has answered.
@@ -92,6 +96,9 @@ pub struct Instance {
     pub state: InstanceState,
     pub launch_token: String,
     pub launched_at: Timestamp,
+    /// Why it stopped or was terminated, in EC2's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

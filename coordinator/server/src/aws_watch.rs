@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use drover_api::nodeclaim::Phase;
+use drover_api::nodeclaim::{Notice, NoticeKind, Phase};
 use drover_api::{EC2NodeClass, NodeClaim};
 use drover_planner::snapshot::{Instance, InstanceListing, InstanceState};
 use drover_planner::warm::WarmInstance;
@@ -72,7 +72,10 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
 }
 
 async fn follow_instances(coordinator: &Coordinator) {
-    let is_ending = |claim: &Arc<NodeClaim>| claim.state().phase == Phase::Terminating;
+    let is_ending = |claim: &Arc<NodeClaim>| {
+        let has_ended = |notice: &Notice| notice.kind == NoticeKind::StateChange;
+        claim.state().phase == Phase::Terminating || claim.state().notices.iter().any(has_ended)
+    };
     loop {
         let (asked_at, asked) = (coordinator.now(), Instant::now());
         match coordinator.cloud.instances().await {
@@ -128,10 +131,8 @@ fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
         Ec2::ShuttingDown => InstanceState::ShuttingDown,
         Ec2::Terminated => InstanceState::Terminated,
     };
-    Some((
-        instance.id,
-        Instance { state, launch_token: instance.token?, launched_at: instance.launch_time },
-    ))
+    let drover_aws::Instance { id, token, launch_time: launched_at, state_reason, .. } = instance;
+    Some((id, Instance { state, launch_token: token?, launched_at, state_reason }))
 }
 
 async fn follow_classes(coordinator: &Coordinator) {

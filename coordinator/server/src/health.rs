@@ -29,6 +29,9 @@ pub(crate) fn agent_health(status: &AgentStatus) -> AgentHealth {
             .iter()
             .filter(has_driver)
             .find_map(|area| area.cannot_probe.clone()),
+        no_driver: (report.areas.iter())
+            .filter(|area| matches!(area.area, Area::Gpu | Area::Neuron) && !has_driver(area))
+            .find_map(|area| area.cannot_probe.clone()),
         keeps_pods_for: status.keeps_pods_for.iter().copied().filter_map(stored_kind).collect(),
     }
 }

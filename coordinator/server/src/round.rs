@@ -6,9 +6,11 @@ use std::time::Duration;
 use drover_api::nodeclaim::Phase;
 
 use drover_planner::action::Action;
+use drover_planner::cluster::Pod;
 use drover_planner::disruption::Lull;
 use drover_planner::gather::Gathering;
-use drover_planner::provision::{Provisioning, Purpose};
+use drover_planner::provision::{Provisioning, Purpose, Reason, Unschedulable};
+use drover_planner::refusal::{Refusal, Refusals};
 use drover_planner::{Plan, Snapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -40,6 +42,7 @@ impl Coordinator {
         let mut executor = Executor::new(Arc::clone(&self));
         let (mut gathering, mut pace) = (Gathering::default(), Pace::new());
         let (mut searches, mut lull) = (Searches::new(), Lull::default());
+        let mut refusals = Refusals::default();
         loop {
             executor.collect_finished();
             let (began, now) = (Instant::now(), self.now());
@@ -47,6 +50,7 @@ impl Coordinator {
                 sleep(LEAST_GAP).await;
                 continue;
             };
+            snapshot.refusals = refusals.all();
             let held_until = gathering.held_until(last_arrival, now);
             // The pods of a node that is leaving do not wait for others.
             snapshot.is_gathering =
@@ -54,8 +58,9 @@ impl Coordinator {
             let seeks_savings =
                 searches.is_due() && !snapshot.is_gathering && lull.has_come(&snapshot, now);
             snapshot.observer.seeks_savings = seeks_savings;
-            let (plan, snapshot) = decide(snapshot, now).await?;
+            let (mut plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
+            refusals.observe(&snapshot, &mut plan, now);
             tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
             // The sooner new nodes are open, the fewer pods stray from the plan.
             let is_opening = plan.actions.iter().any(|it| matches!(it, Action::Open { .. }));
@@ -139,18 +144,28 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
             events.tell(pool.object_ref(&()), Note::warning(reason, message));
         }
     }
-    for unschedulable in &provisioning.unschedulable {
+    // Those have been told already, under a reason of their own.
+    let is_news = |it: &&Unschedulable| !matches!(it.reason, Reason::Refused(_));
+    for unschedulable in provisioning.unschedulable.iter().filter(is_news) {
         let note = Note::warning("NoNodePossible", unschedulable.reason.to_string());
         for pod in unschedulable.pods.pods.iter().take_while(|_| !events.is_busy()) {
-            let reference = ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some("Pod".to_owned()),
-                namespace: Some(pod.namespace.clone()),
-                name: Some(pod.name.clone()),
-                uid: Some(pod.uid.clone()),
-                ..ObjectReference::default()
-            };
-            events.tell(reference, note.clone());
+            events.tell(reference_to(pod), note.clone());
         }
+    }
+    let pending = snapshot.cluster.pods.iter().filter(|pod| pod.node.is_none());
+    let refused = pending.filter_map(|pod| Some((pod, snapshot.refusals.get(&pod.uid)?)));
+    for (pod, refusal) in refused.take_while(|_| !events.is_busy()) {
+        events.tell(reference_to(pod), Note::warning(Refusal::EVENT, refusal.to_string()));
+    }
+}
+
+fn reference_to(pod: &Pod) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("v1".to_owned()),
+        kind: Some("Pod".to_owned()),
+        namespace: Some(pod.namespace.clone()),
+        name: Some(pod.name.clone()),
+        uid: Some(pod.uid.clone()),
+        ..ObjectReference::default()
     }
 }

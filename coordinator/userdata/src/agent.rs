@@ -15,6 +15,13 @@ const FETCH: &str = r#"fetch() {
 }
 "#;
 
+/// Other programs update packages on a first boot, and neither rpm nor dpkg waits for their lock.
+const RETRY: &str = r#"retry() {
+  for _ in $(seq 60); do "$@" && return; sleep 3; done
+  return 1
+}
+"#;
+
 /// A package brings its own unit. A bare executable gets these lines of that unit.
 pub(crate) const UNIT: &str = "[Unit]
 After=network.target network-online.target containerd.service kubelet.service snap.kubelet-eks.daemon.service
@@ -53,6 +60,18 @@ pub(crate) fn config(node: &Node<'_>) -> Result<String, Error> {
     })
 }
 
+/// Reads the settings as the agent will, which does not start if they have a mistake.
+pub(crate) fn check(node: &Node<'_>) -> Result<(), Error> {
+    let text = config(node)?;
+    let wrong = |message: &dyn std::fmt::Display| Error::in_field("agent.settings", message);
+    let document = toml::Deserializer::parse(&text).map_err(|error| wrong(&error.message()))?;
+    let config: drover_settings::Config =
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            Error::in_field(&format!("agent.settings.{}", error.path()), error.inner().message())
+        })?;
+    config.check().map_err(|error| wrong(&format_args!("{error:#}")))
+}
+
 type Map = serde_json::Map<String, Value>;
 
 fn section<'a>(settings: &'a mut Map, name: &str) -> Result<&'a mut Map, Error> {
@@ -69,6 +88,7 @@ pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
         node.class.agent.as_ref().and_then(|agent| agent.packages.as_ref())
     {
         script += FETCH;
+        script += RETRY;
         script += "folder=$(mktemp -d)\ntrap 'rm -rf \"$folder\"' EXIT\ncd \"$folder\"\n";
         for (machine, package) in [("x86_64", amd64), ("aarch64", arm64)] {
             if let Some(package) = package {
@@ -83,9 +103,9 @@ pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
 
 fn install(package: &AgentPackage) -> Result<String, Error> {
     let (file, command) = if package.has_extension(".rpm") {
-        ("agent.rpm", "  rpm --upgrade --replacepkgs --oldpackage agent.rpm\n".to_owned())
+        ("agent.rpm", "  retry rpm --upgrade --replacepkgs --oldpackage agent.rpm\n".to_owned())
     } else if package.has_extension(".deb") {
-        ("agent.deb", "  dpkg --force-confold --install agent.deb\n".to_owned())
+        ("agent.deb", "  retry dpkg --force-confold --install agent.deb\n".to_owned())
     } else {
         let unit = format!("  cat >{UNITS}/drover-agent.service <<'EOF'\n{UNIT}EOF\n");
         ("drover-agent", format!("  install -m 0755 drover-agent /usr/bin/drover-agent\n{unit}"))

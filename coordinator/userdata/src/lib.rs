@@ -110,18 +110,26 @@ pub fn render(node: &Node<'_>) -> Result<String, Error> {
     Ok(text)
 }
 
-/// Finds what would make [`render`] fail for this class in any cluster and pool.
+/// Finds what would fail for this class in any cluster and pool: in [`render`], or on the node.
 pub fn check(class: &EC2NodeClassSpec) -> Result<(), Error> {
     let node = Node {
-        cluster: &Cluster::default(),
+        cluster: &Cluster { name: "any".to_owned(), ..Cluster::default() },
         class,
         labels: &BTreeMap::new(),
         taints: &[],
-        agent: &AgentSettings::default(),
+        agent: &AgentSettings { address: "any:1".to_owned(), ..AgentSettings::default() },
         max_pods: None,
         warm: false,
     };
-    render(&node).map(drop)
+    render(&node)?;
+    if class.has_agent() {
+        agent::check(&node)?;
+    }
+    if class.family().uses_cloud_init() && class.family() != AmiFamily::Custom {
+        let own = tidy(class.user_data.as_deref().unwrap_or_default());
+        mime::read(&own)?.iter().try_for_each(mime::Part::check)?;
+    }
+    Ok(())
 }
 
 fn check_size(text: &str) -> Result<(), Error> {

@@ -80,9 +80,15 @@ fn node_config(node: &Node<'_>) -> Part {
     if !node.taints.is_empty() {
         spec["kubelet"]["config"]["registerWithTaints"] = json!(node.taints);
     }
-    let labels = kubelet::label_list(node);
-    if !labels.is_empty() {
-        spec["kubelet"]["flags"] = json!([format!("--node-labels={labels}")]);
+    // A flag of the user's would beat the config file, and the last flag beats the others.
+    let flags = [
+        ("node-labels", kubelet::label_list(node)),
+        ("register-with-taints", kubelet::taint_list(node)),
+    ];
+    let flags = flags.iter().filter(|(_, value)| !value.is_empty());
+    let flags: Vec<_> = flags.map(|(name, value)| format!("--{name}={value}")).collect();
+    if !flags.is_empty() {
+        spec["kubelet"]["flags"] = json!(flags);
     }
     if node.class.instance_store_policy.is_some() {
         spec["instance"] = json!({"localStorage": {"strategy": "RAID0"}});

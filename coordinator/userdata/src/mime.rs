@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use mailparse::ParsedMail;
+use serde_json::Value;
 
 use crate::Error;
 
@@ -26,6 +27,33 @@ impl Part {
             content_type: content_type.to_owned(),
             other_headers: String::new(),
             body: body.into_bytes(),
+        }
+    }
+
+    /// nodeadm stops at a NodeConfig that it cannot read, and cloud-init drops such a configuration.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let what = match self.content_type.as_str() {
+            NODE_CONFIG => "NodeConfig",
+            CLOUD_CONFIG => "cloud-config",
+            _ => return Ok(()),
+        };
+        let wrong = |cause: &dyn std::fmt::Display| {
+            Error::in_field("userData", format!("its {what} cannot be read: {cause}"))
+        };
+        // Both take the last of a repeated key.
+        let options = serde_saphyr::options! {
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            with_snippet: false,
+        };
+        let text = String::from_utf8_lossy(&self.body);
+        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)
+            .map_err(|error| wrong(&error))?;
+        match documents.iter().find(|it| !it.is_null()) {
+            Some(first) if !first.is_object() => Err(wrong(&"it is not a map of keys")),
+            first if what == "NodeConfig" && first.is_none_or(|it| it["kind"] != what) => {
+                Err(wrong(&"it lacks the line `kind: NodeConfig`"))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -479,3 +479,30 @@ fn every_example_class_gives_user_data() {
         check(&class.spec).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
 }
+
+#[test]
+fn what_would_fail_on_the_node_is_found_beforehand() {
+    let fault = |spec: Value| check(&input("AL2023", spec).class).err().map(|it| it.to_string());
+    let mime = |kind: &str, body: &str| {
+        let text = format!(
+            "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: {kind}\n\n{body}\n--B--\n"
+        );
+        json!({"userData": text})
+    };
+    let node_config = "application/node.eks.aws";
+    for (spec, cause) in [
+        (json!({"agent": {"settings": {"drain": {"timout": "5m"}}}}), "timout"),
+        (json!({"agent": {"settings": {"health": {"interval": "soon"}}}}), "health.interval"),
+        (mime(node_config, "kind: NodeConfig\nspec: [unclosed"), "NodeConfig cannot be read"),
+        (mime(node_config, "spec: {}"), "kind: NodeConfig"),
+        (mime("text/cloud-config", "runcmd:\n\t- tab"), "cloud-config cannot be read"),
+    ] {
+        let found = fault(spec.clone()).unwrap_or_default();
+        assert!(found.contains(cause), "{spec}: {found}");
+    }
+    assert_eq!(fault(json!({"agent": {"settings": {"health": {"interval": "5s"}}}})), None);
+    assert_eq!(
+        fault(mime(node_config, "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig")),
+        None
+    );
+}

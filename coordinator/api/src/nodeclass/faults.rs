@@ -8,10 +8,13 @@ use std::fmt;
 use std::net::IpAddr;
 
 use super::{
-    AmiAlias, AmiFamily, EC2NodeClassSpec, InterfaceType, Kubelet, Switch, VolumeType, host_faults,
+    AmiAlias, AmiFamily, EC2NodeClass, EC2NodeClassSpec, InterfaceType, Kubelet, Switch,
+    VolumeType, host_faults,
 };
 use crate::Quantity;
 
+/// Kubernetes' limit on a label's value.
+const MAX_NAME: usize = 63;
 /// EC2 allows 50 tags on a resource. The rest are kept for drover's own.
 const MAX_TAGS: usize = 42;
 /// EC2's limits on the characters in a tag's key and value.
@@ -72,6 +75,18 @@ impl Faults {
     }
 }
 
+impl EC2NodeClass {
+    /// The mistakes in this class, its name included.
+    pub fn faults(&self) -> Vec<ClassFault> {
+        let is_long = self.metadata.name.as_ref().is_some_and(|name| name.len() > MAX_NAME);
+        let of_name = is_long.then(|| ClassFault {
+            field: "metadata.name".to_owned(),
+            message: format!("the name becomes a node label, so keep it to {MAX_NAME} characters"),
+        });
+        of_name.into_iter().chain(self.spec.faults()).collect()
+    }
+}
+
 impl EC2NodeClassSpec {
     /// The mistakes in this class; none if it is valid.
     pub fn faults(&self) -> Vec<ClassFault> {
@@ -90,7 +105,7 @@ impl EC2NodeClassSpec {
         }
         if let Some(settings) = &self.kubelet {
             kubelet(settings, self.family(), &mut faults);
-            eviction(settings, &mut faults);
+            eviction(settings, self.family(), &mut faults);
         }
         faults.0
     }
@@ -348,6 +363,8 @@ fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
                 &field,
                 format!("use one of {}", RESERVABLE.join(", ")),
             );
+            let is_refused = family == AmiFamily::Bottlerocket && resource == "pid";
+            faults.when(is_refused, &field, "Bottlerocket cannot reserve process ids; remove it");
         }
     }
     let thresholds =
@@ -363,7 +380,7 @@ fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
     faults.when(per_core, "kubelet.podsPerCore", "Bottlerocket has no such setting; use maxPods");
 }
 
-fn eviction(kubelet: &Kubelet, faults: &mut Faults) {
+fn eviction(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
     for (field, thresholds) in
         [("evictionHard", &kubelet.eviction_hard), ("evictionSoft", &kubelet.eviction_soft)]
     {
@@ -371,6 +388,8 @@ fn eviction(kubelet: &Kubelet, faults: &mut Faults) {
             let field = format!("kubelet.{field}.{signal}");
             let known = EVICTION_SIGNALS.contains(&signal.as_str());
             faults.when(!known, &field, format!("use one of {}", EVICTION_SIGNALS.join(", ")));
+            let is_refused = family == AmiFamily::Bottlerocket && value == "100%";
+            faults.when(is_refused, &field, "Bottlerocket takes only percentages below 100%");
             let readable = match value.strip_suffix('%') {
                 Some(percent) => percent.parse::<f64>().is_ok_and(|it| (0.0..=100.0).contains(&it)),
                 None => value.parse::<Quantity>().is_ok(),

@@ -84,8 +84,8 @@ pub struct EC2NodeClassSpec {
     /// one with the most free addresses is used.
     #[schemars(length(min = 1, max = 30))]
     pub subnet_selector_terms: Vec<SubnetSelectorTerm>,
-    /// The security groups to attach: every group that any term matches. Without terms, the
-    /// groups tagged `kubernetes.io/cluster/CLUSTER`.
+    /// The security groups to attach: every group that any term matches. Without terms, EKS's
+    /// cluster security group or, off EKS, the one group tagged `kubernetes.io/cluster/CLUSTER`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 30))]
     pub security_group_selector_terms: Vec<SecurityGroupSelectorTerm>,
@@ -186,6 +186,27 @@ impl EC2NodeClassSpec {
         let by_default = family != AmiFamily::Custom && self.launch_template.is_none();
         family.uses_cloud_init()
             && self.agent.as_ref().map_or(by_default, |agent| agent.enabled.unwrap_or(true))
+    }
+
+    /// Whether a node of this architecture would have the agent that it is meant to run. A class
+    /// that names no package at all relies on its images.
+    pub fn has_agent_for(&self, architecture: &str) -> bool {
+        let packages = self.agent.as_ref().and_then(|agent| agent.packages.as_ref());
+        match packages.map(|it| (it.amd64.is_some(), it.arm64.is_some())) {
+            Some((true, false)) => architecture == "amd64",
+            Some((false, true)) => architecture == "arm64",
+            _ => true,
+        }
+    }
+
+    /// What its author should know of a class whose nodes need an agent that it does not install.
+    pub fn agent_remark(&self) -> Option<&'static str> {
+        let packages = self.agent.as_ref().and_then(|agent| agent.packages.as_ref());
+        let installs = packages.is_some_and(|it| it.amd64.is_some() || it.arm64.is_some());
+        (self.has_agent() && !installs && self.launch_template.is_none()).then_some(
+            "the class names no agent package, so its nodes open only if their image or user data has drover-agent; \
+             otherwise set agent.packages, or agent.enabled to false",
+        )
     }
 
     /// The volumes that instances get: those listed, else the family's defaults.

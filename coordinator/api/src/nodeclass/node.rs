@@ -91,7 +91,8 @@ pub struct Agent {
     /// False leaves the agent out, and the coordinator drains these nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
-    /// What to install. For an architecture with no package, the agent in the image is started.
+    /// What to install. With a package for one architecture only, no node of the other is launched.
+    /// With none, the agent in the image is started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packages: Option<AgentPackages>,
     /// Keys for the agent's config file. The cluster's name and the coordinator's CA are always drover's.

@@ -3,6 +3,8 @@
 //! Lists are in a fixed order and hold nothing that moves in a settled cluster, such as free
 //! addresses, so equal findings give an equal status and no write.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,6 +104,9 @@ pub struct Ami {
     /// Whether its owner has deprecated it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deprecated: bool,
+    /// The size in GiB of each of its snapshots, by device. No volume is made smaller than that.
+    #[serde(rename = "snapshotGiB", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub snapshot_gib: BTreeMap<String, i32>,
     /// What the labels of an instance type must meet.
     #[serde(default)]
     pub requirements: Vec<Requirement>,

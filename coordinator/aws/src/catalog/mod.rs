@@ -65,7 +65,9 @@ async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {
         };
         if sold(UsageClassType::OnDemand) {
             let listed = on_demand.as_ref().and_then(|prices| prices.get(&it.name).copied());
-            it.on_demand = listed.or(known.map(|known| known.on_demand)).unwrap_or(0.0);
+            // A built-in price is another region's, and maybe in another currency.
+            let earlier = known.filter(|_| on_demand.is_none() || earlier.date.is_none());
+            it.on_demand = listed.or(earlier.map(|known| known.on_demand)).unwrap_or(0.0);
         }
         if sold(UsageClassType::Spot) {
             it.spot = spot_prices(&it, spot.as_ref(), known);

@@ -1,6 +1,8 @@
 //! Reads EC2's description of an instance type into the planner's.
 
-use aws_sdk_ec2::types::{ArchitectureType, EphemeralNvmeSupport, InstanceTypeInfo, NetworkInfo};
+use aws_sdk_ec2::types::{
+    ArchitectureType, EphemeralNvmeSupport, InstanceTypeInfo, NetworkInfo, PlacementGroupStrategy,
+};
 use drover_planner::catalog::{Gpu, InstanceType, Neuron};
 
 /// None for a type that cannot be a node, such as a Mac. Zones and prices are left empty.
@@ -36,6 +38,9 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
         network_mbps: thousandths(gbps),
         ebs_mbps: ebs.and_then(|it| positive(it.ebs_optimized_info()?.maximum_bandwidth_in_mbps)),
         ebs_volumes: ebs.and_then(|it| positive(it.maximum_ebs_attachments)),
+        cluster_placement: info
+            .placement_group_info()
+            .map(|it| it.supported_strategies().contains(&PlacementGroupStrategy::Cluster)),
         encryption_in_transit: network.encryption_in_transit_supported,
         ..InstanceType::default()
     })

@@ -221,7 +221,11 @@ fn read(image: &Image, now: Timestamp) -> Option<Ami> {
         _ => return None,
     };
     let time = |text: Option<&str>| text?.parse::<Timestamp>().ok();
+    let snapshots = image.block_device_mappings().iter();
+    let snapshots =
+        snapshots.filter_map(|it| Some((it.device_name()?.to_owned(), it.ebs()?.volume_size?)));
     Some(Ami {
+        snapshot_gib: snapshots.collect(),
         id: image.image_id()?.to_owned(),
         name: image.name().unwrap_or_default().to_owned(),
         family: None,

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::Filter;
 use drover_api::condition::READY;
-use drover_api::nodeclass::{EC2NodeClassSpec, EC2NodeClassStatus, condition};
+use drover_api::nodeclass::{EC2NodeClassStatus, condition};
 use drover_api::{Condition, ConditionStatus, EC2NodeClass};
 use jiff::Timestamp;
 
@@ -57,7 +57,12 @@ impl Cloud {
             first_unmet: None,
         };
         let spec = &class.spec;
-        judge.record(condition::VALIDATION_SUCCEEDED, validate(spec), &mut ());
+        judge.record(condition::VALIDATION_SUCCEEDED, validate(class), &mut ());
+        if let Some(remark) = spec.agent_remark().filter(|_| judge.first_unmet.is_none()) {
+            let kind = condition::VALIDATION_SUCCEEDED;
+            let valid = Condition::new(kind, ConditionStatus::True, "NoAgentPackage", remark, now);
+            judge.conditions.set(valid.for_generation(judge.generation));
+        }
         // An invalid selector might match everything, so it is not looked up.
         if judge.first_unmet.is_none() {
             let (network, template) = tokio::join!(self.network(spec), self.own_template(spec));
@@ -91,12 +96,12 @@ impl Cloud {
     }
 }
 
-fn validate(spec: &EC2NodeClassSpec) -> Lookup<()> {
-    let faults: Vec<String> = spec.faults().iter().take(10).map(ToString::to_string).collect();
+fn validate(class: &EC2NodeClass) -> Lookup<()> {
+    let faults: Vec<String> = class.faults().iter().take(10).map(ToString::to_string).collect();
     if !faults.is_empty() {
         return wrong("InvalidSpec", faults.join(". "));
     }
-    drover_userdata::check(spec).or_else(|error| wrong("InvalidUserData", error.to_string()))
+    drover_userdata::check(&class.spec).or_else(|error| wrong("InvalidUserData", error.to_string()))
 }
 
 struct Judge<'a> {

@@ -222,3 +222,18 @@ async fn the_catalog_is_read_in_pages_and_falls_back_to_built_in_prices() {
     }
     assert!(aws.calls("DescribeInstanceTypes").len() > 20 && aws.calls("GetProducts").len() > 10);
 }
+
+#[tokio::test]
+async fn a_root_volume_is_never_smaller_than_its_images_snapshot() {
+    let (aws, cloud) = start().await;
+    let class =
+        resolve(&cloud, json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]})).await;
+    for offering in [&[("g4dn.xlarge", 'a')], &[("m5.large", 'a')]] {
+        let fleet = order(1, offering).launch(&cloud, &class).await;
+        assert_eq!((fleet.instances.len(), fleet.failures), (1, Vec::new()), "{offering:?}");
+    }
+    let size = "LaunchTemplateData.BlockDeviceMapping.1.Ebs.VolumeSize";
+    let sizes: Vec<_> =
+        aws.calls("CreateLaunchTemplate").iter().map(|it| it.params[size].clone()).collect();
+    assert_eq!(sizes, ["6", "4"]);
+}

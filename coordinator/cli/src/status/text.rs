@@ -25,6 +25,10 @@ pub(super) fn render(status: &Status, wide: bool) -> Text {
     }
     let most = if wide { usize::MAX } else { MOST_LINES };
     list(&mut text, "Problems", BAD, problems(status), most);
+    let pending = status.pending.iter().map(|it| {
+        format!("{}: {}, such as {}: {}", it.workload, counted(it.count, "pod"), it.pod, it.message)
+    });
+    list(&mut text, "Pending", NOTABLE, pending.collect(), most);
     list(&mut text, "Interruptions", NOTABLE, interruptions(status), most);
     let rollouts = status.rollouts.iter().map(rollout).collect();
     list(&mut text, "Rollouts", Default::default(), rollouts, most);

@@ -29,6 +29,12 @@ impl Answer {
             (None, Some(next)) => next,
             (_, None) => unplanned(pod),
         };
+        let refusal = snapshot.refusals.get(&pod.uid).map(|it| {
+            format!("Refused on node {} at {:.0}, which makes {} times", it.node, it.at, it.times)
+        });
+        let said = pod.scheduler_message.as_deref().filter(|_| pod.node.is_none());
+        let answer = answer
+            .with("What the scheduler says", said.map(str::to_owned).into_iter().chain(refusal));
         let answer = answer.with("What it requests", [amounts(&pod.needs.requests)]);
         Some(Self { name: format!("{namespace}/{name}"), ..answer })
     }
@@ -65,7 +71,7 @@ fn placed(placement: &Placement, snapshot: &Snapshot) -> Answer {
             "HasRoom",
             format!(
                 "It has room on node {name}, so no node is launched for it. \
-                 If the scheduler does not bind it, the pod's Events say why."
+                 If the scheduler has not bound it in a minute, it is planned anew."
             ),
         ),
     }

@@ -4,6 +4,7 @@
 
 mod health;
 mod node;
+mod pending;
 mod rollout;
 mod totals;
 
@@ -18,6 +19,7 @@ use serde::Serialize;
 
 pub use health::{Health, Problem};
 pub use node::{NodeStatus, Use};
+pub use pending::Pending;
 pub use rollout::Rollout;
 pub use totals::{HealthCounts, Totals};
 
@@ -35,6 +37,8 @@ pub struct Status {
     pub other_nodes: usize,
     /// How many pods the scheduler has found no node for.
     pub pending_pods: usize,
+    /// Those pods and the DaemonSets' that wait likewise, by workload, with the scheduler's reason.
+    pub pending: Vec<Pending>,
     /// By name.
     pub pools: Vec<PoolStatus>,
     /// By claim.
@@ -92,6 +96,7 @@ impl Status {
             total: Totals::of(&nodes),
             other_nodes: cluster.nodes.iter().filter(|it| !own.contains(&it.name)).count(),
             pending_pods: waiting.filter(|it| it.is_workload() && it.deleting.is_none()).count(),
+            pending: pending::by_workload(snapshot),
             pools: pools(snapshot, &nodes),
             nodes,
             interruptions,

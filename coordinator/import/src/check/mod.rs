@@ -115,9 +115,7 @@ pub(crate) fn check(
     }
     let mut faults = match &typed {
         Checked::Pool(pool) => pool_faults(pool, knowledge),
-        Checked::Class(class) => {
-            class.spec.faults().into_iter().map(|it| (it.field, it.message)).collect()
-        }
+        Checked::Class(class) => class_faults(class, knowledge),
     };
     // A tag is faulted for its key, and a setting beside a launch template for being there at all.
     faults.retain(|(field, message)| {
@@ -139,7 +137,24 @@ pub(crate) fn check(
         }
         walk.report.fault(&at, message);
     }
+    if let Checked::Class(class) = &typed
+        && let Some(remark) = class.spec.agent_remark().filter(|_| knowledge.admission)
+    {
+        walk.report.warn(&manifest.body.nearest("spec.agent").at, remark);
+    }
     Some(typed)
+}
+
+fn class_faults(class: &EC2NodeClass, knowledge: &Knowledge) -> Vec<(String, String)> {
+    let faults: Vec<_> = class.faults().into_iter().map(|it| (it.field, it.message)).collect();
+    // User data is made only from a class with no other fault, and has no bearing on a plan.
+    if !faults.is_empty() || !knowledge.admission {
+        return faults;
+    }
+    Vec::from_iter(drover_userdata::check(&class.spec).err().map(|error| match error {
+        drover_userdata::Error::Class(fault) => (fault.field, fault.message),
+        other => ("spec.userData".to_owned(), other.to_string()),
+    }))
 }
 
 fn pool_faults(pool: &NodePool, knowledge: &Knowledge) -> Vec<(String, String)> {

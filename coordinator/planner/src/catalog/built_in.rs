@@ -1,5 +1,8 @@
 //! The table that serves when AWS cannot be asked.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use super::{Catalog, Gpu, InstanceType, Neuron};
 
 const REGION: &str = "us-east-1";
@@ -18,6 +21,17 @@ impl Catalog {
             instance_types: TABLE.lines().skip(2).filter_map(row).collect(),
         }
     }
+}
+
+/// How many pods with security groups of their own a node of this type can run. No API tells.
+pub fn branch_interfaces(instance_type: &str) -> Option<u32> {
+    static BY_TYPE: LazyLock<HashMap<&str, u32>> = LazyLock::new(|| {
+        let ends = |line: &'static str| {
+            Some((line.split_once('\t')?.0, line.rsplit_once('\t')?.1.parse().ok()?))
+        };
+        TABLE.lines().filter_map(ends).collect()
+    });
+    BY_TYPE.get(instance_type).copied()
 }
 
 fn row(line: &str) -> Option<InstanceType> {
@@ -44,7 +58,11 @@ fn row(line: &str) -> Option<InstanceType> {
         let price = (it.on_demand * (100.0 - saving) * 1e3).round() / 1e5;
         it.spot = it.zones.iter().map(|zone| (zone.clone(), price)).collect();
     }
+    let no_cluster_group = it.is_burstable()
+        || it.family().ends_with("-flex")
+        || ["c1", "m1", "m2", "m3", "vt1"].contains(&it.family());
     Some(InstanceType {
+        cluster_placement: no_cluster_group.then_some(false),
         interruption_band: parsed(cell()),
         clock_mhz: parsed(cell()),
         network_mbps: parsed(cell()),

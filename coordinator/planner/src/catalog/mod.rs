@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use built_in::branch_interfaces;
 pub use labels::with_aliases;
 pub(crate) use labels::{canonical_key, describes_type};
 pub use sizing::{NodeSize, Sizing};
@@ -99,6 +100,9 @@ pub struct InstanceType {
     pub ebs_volumes: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encryption_in_transit: Option<bool>,
+    /// Whether a placement group of the strategy `cluster` takes it. Unset: it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_placement: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +139,11 @@ impl InstanceType {
     pub(crate) fn category(&self) -> &str {
         let family = self.family();
         family.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(family)
+    }
+
+    /// Its vCPUs are shared: sustained use is throttled, or charged for on top of its price.
+    pub(crate) fn is_burstable(&self) -> bool {
+        self.category() == "t"
     }
 
     pub(crate) fn is_metal(&self) -> bool {

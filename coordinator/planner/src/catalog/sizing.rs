@@ -7,7 +7,7 @@ use drover_api::Quantity;
 use drover_api::nodeclass::{AmiFamily, EC2NodeClassSpec, InstanceStorePolicy, Kubelet};
 use serde::{Deserialize, Serialize};
 
-use super::InstanceType;
+use super::{InstanceType, branch_interfaces};
 use crate::cluster::{EBS_DRIVER, Resources, attachments_of};
 
 const MIB: i64 = 1 << 20;
@@ -146,6 +146,11 @@ impl Sizing {
                 return self.efa_configured.min(it.efas.unwrap_or(0).into());
             }
             "vpc.amazonaws.com/efa" => it.efas,
+            // EKS's webhook adds a request for one of these two to the pods that need them.
+            "vpc.amazonaws.com/PrivateIPv4Address" if self.family.is_windows() => {
+                it.ipv4_per_eni.checked_sub(1)
+            }
+            "vpc.amazonaws.com/pod-eni" if !self.family.is_windows() => branch_interfaces(&it.name),
             _ if resource == self.ebs_resource => {
                 return i64::from(it.ebs_volumes.unwrap_or(USUAL_EBS_VOLUMES))
                     - EBS_VOLUMES_KEPT_BACK;

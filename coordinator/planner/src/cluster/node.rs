@@ -43,27 +43,36 @@ pub struct NodeCondition {
 }
 
 impl Node {
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
     /// Whether its cordon is drover's own, which stands in for the starting taint.
     pub fn admits_only_daemons(&self) -> bool {
         let is_soft = |it: &Taint| it.effect == TaintEffect::PreferNoSchedule;
         self.taints.iter().any(|it| it.key == labels::STARTING_TAINT && is_soft(it))
     }
 
-    /// Without those that are lifted a moment after the node is ready, as pods can wait that long.
-    pub fn lasting_taints(&self, startup_taints: &[Taint]) -> Vec<Taint> {
-        const PASSING: [&str; 4] = [
-            labels::STARTING_TAINT,
-            "node.kubernetes.io/not-ready",
+    /// The taints that something is expected to lift while the node starts, apart from drover's own.
+    pub fn passing_taints<'a>(&'a self, declared: &'a [Taint]) -> impl Iterator<Item = &'a Taint> {
+        const PREFIXES: [&str; 4] = [
             "node.cloudprovider.kubernetes.io/uninitialized",
-            // It only mirrors `cordoned`, and lags behind it.
-            labels::UNSCHEDULABLE_TAINT,
+            "node.kubernetes.io/network-unavailable",
+            "readiness.k8s.io/",
+            "startup-taint.cluster-autoscaler.kubernetes.io/",
         ];
-        let passes = |taint: &&Taint| {
-            PASSING.contains(&taint.key.as_str())
-                || taint.key.starts_with("readiness.k8s.io/")
-                || startup_taints.iter().any(|it| it.same_slot(taint))
-        };
-        self.taints.iter().filter(|it| !passes(it)).cloned().collect()
+        self.taints.iter().filter(|taint| {
+            declared.iter().any(|it| it.same_slot(taint))
+                || PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+                // Kubernetes, the CSI drivers, Cilium and Istio all end theirs so.
+                || taint.key.ends_with("not-ready")
+        })
+    }
+
+    /// All but those that only drover puts on a starting node, or that mirror `cordoned` late.
+    pub fn taints_of_others(&self) -> Vec<Taint> {
+        let own = [labels::STARTING_TAINT, labels::UNSCHEDULABLE_TAINT];
+        self.taints.iter().filter(|it| !own.contains(&it.key.as_str())).cloned().collect()
     }
 }
 

@@ -10,7 +10,7 @@ use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Needs, each};
+use super::{Labels, Needs, Selector, each};
 
 /// A pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,9 @@ pub struct Pod {
     pub ready: bool,
     /// The scheduler has tried and found no node for it.
     pub unschedulable: bool,
+    /// Why, in the scheduler's words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduler_message: Option<Box<str>>,
     /// It has a scheduling gate, so the scheduler does not try.
     pub gated: bool,
     /// If it is being deleted, when its grace period ends.
@@ -123,6 +126,13 @@ impl Pod {
         !(self.is_finished() || self.is_daemon() || self.mirror)
     }
 
+    /// The node that a DaemonSet made this pod for.
+    pub(crate) fn daemon_node(&self) -> Option<&str> {
+        let mut all = self.needs.node_terms.iter().flatten().flat_map(|term| &term.0);
+        let name = all.find(|it| it.key == Selector::NODE_NAME).and_then(|it| it.values.first());
+        name.map(String::as_str).filter(|_| self.is_daemon())
+    }
+
     pub(crate) fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
@@ -150,6 +160,8 @@ impl Pod {
         let labels = meta.labels.clone().unwrap_or_default();
         let conditions = status.map(|it| each(&it.conditions)).unwrap_or_default();
         let condition = |kind: &str| conditions.iter().find(|it| it.type_ == kind);
+        let refusal = condition("PodScheduled")
+            .filter(|it| it.status == "False" && it.reason.as_deref() == Some("Unschedulable"));
         let volumes = spec.map(|it| each(&it.volumes)).unwrap_or_default().iter();
         let named = |name: Option<&String>| name.filter(|it| !it.is_empty()).cloned();
         Self {
@@ -165,9 +177,8 @@ impl Pod {
                 _ => Phase::Pending,
             },
             ready: condition("Ready").is_some_and(|it| it.status == "True"),
-            unschedulable: condition("PodScheduled").is_some_and(|it| {
-                it.status == "False" && it.reason.as_deref() == Some("Unschedulable")
-            }),
+            unschedulable: refusal.is_some(),
+            scheduler_message: refusal.and_then(|it| it.message.as_deref()).map(Box::from),
             gated: spec.is_some_and(|it| !each(&it.scheduling_gates).is_empty()),
             deleting: meta.deletion_timestamp.as_ref().map(|it| it.0),
             mirror: (meta.annotations.as_ref())

@@ -18,6 +18,17 @@ impl Resources {
     pub const PODS: &str = "pods";
     pub const STORAGE: &str = "ephemeral-storage";
 
+    /// Whether something other than the kubelet offers the resource, some time after a node joins.
+    pub(crate) fn is_extended(name: &str) -> bool {
+        name.contains('/')
+    }
+
+    /// Whether the resource is a GPU or a Neuron device, or a part of one.
+    pub(crate) fn is_accelerator(name: &str) -> bool {
+        let vendors = ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron"];
+        vendors.iter().any(|prefix| name.starts_with(prefix))
+    }
+
     /// The amount of a resource; 0 if it is not listed.
     pub fn get(&self, name: &str) -> i64 {
         self.0.get(name).copied().unwrap_or(0)

@@ -80,6 +80,7 @@ impl<'a> Blueprint<'a> {
             class_revision: digest(&(&settings, images, &security_groups)),
             settings,
             security_groups,
+            selects_security_groups: !class.spec.security_group_selector_terms.is_empty(),
         };
         Self { pool, class, origin }
     }
@@ -117,7 +118,7 @@ impl<'a> Blueprint<'a> {
                 return Some(Drift::Image { have: have.clone(), want: want.clone() });
             } else if have.settings != want.settings {
                 return Some(Drift::Settings);
-            } else if have.security_groups != want.security_groups {
+            } else if !has_security_groups(have, want) {
                 return Some(Drift::SecurityGroups);
             }
         }
@@ -148,6 +149,14 @@ impl<'a> Blueprint<'a> {
             .find(|image| image.requirements.iter().all(|it| meets(labels, it)))
             .map(|image| &image.id)
     }
+}
+
+/// A node that was given its groups by default is current for as long as it has the default one.
+fn has_security_groups(have: &Origin, want: &Origin) -> bool {
+    if have.selects_security_groups || want.selects_security_groups {
+        return have.security_groups == want.security_groups;
+    }
+    want.security_groups.iter().all(|group| have.security_groups.contains(group))
 }
 
 fn meets(labels: &Labels, requirement: &Requirement) -> bool {

@@ -238,6 +238,7 @@ fn specs(launches: &[Launch], view: &Snapshot, movers: &Movers) -> Vec<NodeClaim
             taints: template.spec.taints.clone(),
             startup_taints: template.spec.startup_taints.clone(),
             planned_pods: launch.planned_pods.clone(),
+            devices: launch.devices.clone(),
             agent: class.spec.has_agent(),
             termination_grace_period: template.spec.termination_grace_period,
             expire_after: template.spec.expire_after,

@@ -8,7 +8,7 @@ use drover_api::nodeclaim::Phase;
 use jiff::Timestamp;
 
 use super::draining::vacate;
-use super::machine::{Sighting, has_taint};
+use super::machine::Sighting;
 use super::{Machine, Room, Step, WaitingOn};
 use crate::action::Action;
 use crate::repair;
@@ -41,7 +41,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
         },
     };
     match machine.node {
-        Some(node) if !has_taint(node, labels::LEAVING_TAINT) && !is_kept(&step) => {
+        Some(node) if !node.has_taint(labels::LEAVING_TAINT) && !is_kept(&step) => {
             // Nothing is evicted or terminated while pods can still be sent here.
             Step::at(Phase::Draining).act(Action::Close { node: node.name.clone() })
         }

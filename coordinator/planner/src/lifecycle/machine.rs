@@ -6,10 +6,10 @@ use drover_api::nodeclaim::{Departure, LAUNCHED, REGISTERED};
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
-use crate::PodLookup;
 use crate::action::Vacated;
 use crate::cluster::{Node, Pod};
 use crate::snapshot::{InstanceState, Snapshot};
+use crate::{PodLookup, reason};
 
 /// How long AWS says that a new instance can be missing from its listings.
 const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
@@ -124,27 +124,40 @@ impl Machine<'_> {
     }
 
     /// The departure that follows if something outside drover has ended the instance or its Node.
-    pub(super) fn loss(&self, now: Timestamp) -> Option<Departure> {
-        let registered = self.claim.state().conditions.is_true(REGISTERED);
-        let (reason, message) = match self.instance {
-            Sighting::Seen(InstanceState::Stopped) => {
-                ("InstanceStopped", "the instance was stopped outside drover")
-            }
+    pub(super) fn loss(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Departure> {
+        let state = self.claim.state();
+        let (reason, how) = match self.instance {
+            Sighting::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
             Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
-                ("InstanceTerminated", "the instance was terminated outside drover")
+                ("InstanceTerminated", "was terminated")
             }
-            _ if self.is_gone() => ("InstanceTerminated", "EC2 no longer lists the instance"),
-            _ if self.node.map_or(registered, |node| node.deleting) => {
-                ("NodeDeleted", "the Node was deleted")
+            _ if self.is_gone() => ("InstanceTerminated", "vanished from EC2's listing"),
+            _ if self.node.map_or(state.conditions.is_true(REGISTERED), |node| node.deleting) => {
+                return Some(Departure::new("NodeDeleted", "the Node was deleted", now));
             }
             _ => return None,
         };
-        Some(Departure::new(reason, message, now))
+        let listed = state.instance_id.as_deref().and_then(|id| snapshot.instance(id));
+        let given = listed.and_then(|it| it.state_reason.as_deref());
+        let (reason, when) = match given {
+            Some(it) if it.starts_with("Server.SpotInstance") => {
+                (reason::SPOT_INTERRUPTION, "by EC2")
+            }
+            _ if self.claim.is_initialized() => (reason, "outside drover"),
+            _ => (reason::NEVER_STARTED, "before it was fit for pods"),
+        };
+        let given = given.map(|it| format!(": {it}{}", advice(it))).unwrap_or_default();
+        Some(Departure::new(reason, format!("the instance {how} {when}{given}"), now))
     }
 }
 
-pub(super) fn has_taint(node: &Node, key: &str) -> bool {
-    node.taints.iter().any(|taint| taint.key == key)
+fn advice(state_reason: &str) -> &'static str {
+    // EC2 gives the second when it may not use a volume's key.
+    if state_reason.contains("KMS") || state_reason.starts_with("Client.InternalError") {
+        "; if its volumes are encrypted with a key of your own, add that to the stack's KmsKeyArns"
+    } else {
+        ""
+    }
 }
 
 pub(crate) fn full_name(pod: &Pod) -> String {

@@ -41,7 +41,7 @@ pub use waiting::WaitingOn;
 /// What has been decided, earlier in the round, about the nodes that exist or are on their way.
 #[derive(Debug, Default)]
 pub(crate) struct Room<'a> {
-    /// By claim: the unbound pods that are meant for it.
+    /// By claim: the pods that are meant for it, pending or still on a leaving node.
     pub awaited: BTreeMap<&'a str, Vec<Arc<Pod>>>,
     /// The claims that must stay even when empty.
     pub needed: BTreeSet<&'a str>,
@@ -136,7 +136,7 @@ fn next_step(
         stay.retire(machine, departure.clone())
     } else if machine.claim.is_leaving() {
         leaving::step(machine, snapshot, room, now)
-    } else if let Some(departure) = machine.loss(now) {
+    } else if let Some(departure) = machine.loss(snapshot, now) {
         stay.retire(machine, departure)
     } else if machine.claim.is_initialized() {
         repair::start(running::step(machine, snapshot, room, now), machine, triage, now)

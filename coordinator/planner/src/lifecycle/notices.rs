@@ -86,6 +86,8 @@ fn called_for(
             "CapacityReservationInterruption",
             "its capacity reservation is being taken back",
         ),
+        // It is a failed launch, and only EC2's listing says why.
+        NoticeKind::StateChange if !machine.claim.is_initialized() => None,
         NoticeKind::StateChange => {
             forced("StateChange", &format!("the instance is {}", code.unwrap_or("going down")))
         }

@@ -9,7 +9,7 @@ use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
 use super::Fleet;
-use super::machine::{Sighting, has_taint, instance_of};
+use super::machine::{Sighting, instance_of};
 use crate::action::{Action, Vacated};
 use crate::snapshot::{InstanceState, Snapshot};
 
@@ -47,7 +47,7 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
         };
         // With no record of when the drain began, every pod counts as having been there before.
         let vacated = Vacated { node: node.name.clone(), draining_since: Some(Timestamp::MAX) };
-        if !has_taint(node, labels::LEAVING_TAINT) {
+        if !node.has_taint(labels::LEAVING_TAINT) {
             Action::Close { node: node.name.clone() }
         } else if fleet.pods_on(Some(node)).iter().any(|pod| vacated.is_held_by(pod, now)) {
             Action::Drain { node: node.name.clone(), since: None, deadline: None, voluntary: None }

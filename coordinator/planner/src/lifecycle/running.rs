@@ -4,7 +4,7 @@ use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::{Duration, DurationOrNever, labels};
 use jiff::Timestamp;
 
-use super::machine::{first_by_name, full_name, has_taint};
+use super::machine::{first_by_name, full_name};
 use super::{Machine, Room, Step, WaitingOn, notices};
 use crate::action::Action;
 use crate::cluster::Node;
@@ -21,7 +21,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     let Some(node) = machine.node else {
         return step;
     };
-    match (has_taint(node, labels::LEAVING_TAINT), notices::is_cordoned(machine, snapshot)) {
+    match (node.has_taint(labels::LEAVING_TAINT), notices::is_cordoned(machine, snapshot)) {
         (true, false) => {
             return step.act(Action::Reopen { node: node.name.clone() });
         }

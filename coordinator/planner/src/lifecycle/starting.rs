@@ -1,16 +1,21 @@
 //! From a claim with no instance to a node that takes pods.
+//!
+//! A Node registers long before it can run much: its network, its CSI driver and its devices each
+//! come when their add-on does. It stays closed until all that its pods need is there.
 
 use std::sync::Arc;
 
-use drover_api::nodeclaim::{Departure, INITIALIZED, LAUNCHED, Offering, Phase, REGISTERED};
-use drover_api::{Condition, Duration, labels};
+use drover_api::nodeclaim::{
+    DAEMONS_ADMITTED, Departure, INITIALIZED, LAUNCHED, Offering, Phase, REGISTERED,
+};
+use drover_api::{Condition, Duration, TaintEffect, labels};
 use jiff::Timestamp;
 
-use super::machine::has_taint;
+use super::machine::full_name;
 use super::{Machine, Room, Step, WaitingOn, daemons};
 use crate::action::Action;
-use crate::cluster::{Node, Pod};
-use crate::provision::offering_labels;
+use crate::cluster::{EBS_DRIVER, Node, Pod, Resources};
+use crate::provision::{needs_ebs, offering_labels};
 use crate::reason;
 use crate::repair::{Gate, gate};
 use crate::snapshot::Snapshot;
@@ -18,28 +23,36 @@ use crate::snapshot::Snapshot;
 /// How long a CreateFleet call with no definite answer is repeated. Should it have launched
 /// something after all, that instance is terminated as an orphan.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// A DaemonSet whose pod is not bound by now has a fault of its own, which must not hold the node.
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same for the EBS driver, which has an image to pull first.
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// A node that has joined and is not yet open.
+struct Joined<'a> {
+    machine: &'a Machine<'a>,
+    node: &'a Node,
+    snapshot: &'a Snapshot,
+    awaited: &'a [Arc<Pod>],
+    now: Timestamp,
+}
 
 pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
     let Some(launched_at) = machine.claim.state().conditions.true_since(LAUNCHED) else {
         return launching(machine, snapshot, now);
     };
     let awaited = room.awaited.get(machine.claim.name()).map_or(&[][..], Vec::as_slice);
-    let step = match machine.node {
-        None => Step::at(Phase::Booting).wait(WaitingOn::Join),
-        Some(node) => joined(machine, node, snapshot, awaited, now),
-    };
+    let joined = machine.node.map(|node| Joined { machine, node, snapshot, awaited, now });
+    let step = joined.as_ref().map_or(Step::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
     let timeout = snapshot.observer.start_timeout;
     match &step.waiting_on {
         Some(cause) if now >= timeout.after(launched_at.max(snapshot.observer.since)) => {
-            if machine.pods.iter().any(|pod| pod.is_workload()) {
-                // It is of use to some pods, so it stays. Others are planned for it, so it opens.
-                return match machine.node.filter(|node| has_taint(node, labels::STARTING_TAINT)) {
-                    Some(node) => Step::at(Phase::Starting).act(open(node, awaited)),
-                    None => initialized(now),
-                };
+            if let Some(joined) = joined.filter(|it| it.is_of_use(cause)) {
+                return joined.open();
             }
             let message = format!("not fit for pods after {timeout}: {cause}");
-            step.retire(machine, Departure::new(reason::NEVER_STARTED, message, now))
+            Step::at(step.phase)
+                .retire(machine, Departure::new(reason::NEVER_STARTED, message, now))
         }
         _ => step,
     }
@@ -57,53 +70,96 @@ fn launching(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Step {
         .wait(WaitingOn::Fleet)
 }
 
-fn joined(
-    machine: &Machine,
-    node: &Node,
-    snapshot: &Snapshot,
-    awaited: &[Arc<Pod>],
-    now: Timestamp,
-) -> Step {
-    let step = Step::at(Phase::Starting);
-    // The label shows that this view of the Node is from after its registration.
-    if !machine.claim.state().conditions.is_true(REGISTERED)
-        || !node.labels.contains_key(labels::NODE_CLAIM)
-    {
-        return step.act(register(machine, node, snapshot));
-    }
-    if !node.ready {
-        return step.wait(WaitingOn::NodeReady);
-    }
-    if has_taint(node, labels::STARTING_TAINT) {
-        return match gate(machine.claim, snapshot, now) {
-            Gate::Passed => daemons::wait(machine, node, snapshot, now)
-                .unwrap_or_else(|| step.act(open(node, awaited))),
-            Gate::Waiting(why) => step.wait(WaitingOn::HardwareCheck(why)),
+impl Joined<'_> {
+    fn step(&self) -> Step {
+        let Self { machine, node, snapshot, now, .. } = *self;
+        let mut step = Step::at(Phase::Starting);
+        let conditions = &machine.claim.state().conditions;
+        // The label shows that this view of the Node is from after its registration.
+        if !conditions.is_true(REGISTERED) || !node.labels.contains_key(labels::NODE_CLAIM) {
+            return step.act(register(machine, node, snapshot));
+        }
+        let missing = daemons::missing(machine, node, snapshot);
+        let is_closed = node.has_taint(labels::STARTING_TAINT);
+        step.actions.extend(daemons::admission(node, &missing).filter(|_| is_closed));
+        let verdict = if is_closed { gate(machine.claim, snapshot, now) } else { Gate::Passed };
+        let unchecked = match verdict {
             Gate::Failed(why) => {
-                step.retire(machine, Departure::new(reason::FAILED_HARDWARE_CHECK, why, now))
+                let departure = Departure::new(reason::FAILED_HARDWARE_CHECK, why, now);
+                return Step::at(Phase::Starting).retire(machine, departure);
             }
+            Gate::Waiting(why) => Some(WaitingOn::HardwareCheck(why)),
+            Gate::Passed => None,
         };
+        if let Some(cause) = self.not_ready().or(unchecked) {
+            return step.wait(cause);
+        }
+        // Some DaemonSets come only once the start-up taints have gone, so their time counts from here.
+        let admitted = conditions.true_since(DAEMONS_ADMITTED);
+        step.reached = admitted.is_none().then(|| Condition::met(DAEMONS_ADMITTED, now));
+        let is_within =
+            |timeout: Duration| is_closed && now < timeout.after(admitted.unwrap_or(now));
+        let daemon = missing.first().filter(|_| is_within(DAEMON_TIMEOUT));
+        // Devices come last, so that a node that waits for one lacks nothing else.
+        let cause = (daemon.map(|it| WaitingOn::Daemon(full_name(it))))
+            .or_else(|| self.missing_driver().filter(|_| is_within(DRIVER_TIMEOUT)))
+            .or_else(|| self.missing_device());
+        match cause {
+            Some(cause) => step.wait(cause),
+            None => self.open(),
+        }
     }
-    if let Some(taint) =
-        machine.claim.spec.startup_taints.iter().find(|taint| has_taint(node, &taint.key))
-    {
-        return step.wait(WaitingOn::StartupTaint(taint.key.clone()));
+
+    fn not_ready(&self) -> Option<WaitingOn> {
+        let spec = &self.machine.claim.spec;
+        let mut passing = self.node.passing_taints(&spec.startup_taints).filter(|taint| {
+            taint.effect != TaintEffect::PreferNoSchedule && !spec.taints.contains(taint)
+        });
+        match passing.next() {
+            _ if !self.node.ready => Some(WaitingOn::NodeReady),
+            taint => taint.map(|it| WaitingOn::StartupTaint(it.key.clone())),
+        }
     }
-    let mut wanted = awaited.iter().flat_map(|pod| pod.needs.requests.iter());
-    if let Some((device, _)) =
-        wanted.find(|(name, amount)| *amount > 0 && node.allocatable.get(name) == 0)
-    {
-        return step.wait(WaitingOn::Device(device.to_owned()));
+
+    /// Until the driver has given its limit, the scheduler sends a node any number of volumes.
+    fn missing_driver(&self) -> Option<WaitingOn> {
+        let cluster = &self.snapshot.cluster;
+        let mut own = cluster.csi_nodes.iter().filter(|it| it.name == self.node.name);
+        let is_awaited =
+            needs_ebs(cluster, self.awaited) && !own.any(|it| it.limits.contains_key(EBS_DRIVER));
+        is_awaited.then_some(WaitingOn::VolumeDriver)
     }
-    initialized(now)
+
+    fn missing_device(&self) -> Option<WaitingOn> {
+        let bought_for = self.machine.claim.spec.devices.iter().map(String::as_str);
+        let mut wanted = bought_for.chain(self.awaited.iter().flat_map(|pod| devices_of(pod)));
+        wanted.find(|it| self.lacks(it)).map(|it| WaitingOn::Device(it.to_owned()))
+    }
+
+    fn lacks(&self, device: &str) -> bool {
+        self.node.allocatable.get(device) == 0
+    }
+
+    /// Whether a node that has run out of time is worth keeping for what it does have.
+    fn is_of_use(&self, cause: &WaitingOn) -> bool {
+        let can_run = |pod: &Arc<Pod>| !devices_of(pod).any(|it| self.lacks(it));
+        self.machine.pods.iter().any(|pod| pod.is_workload())
+            || (matches!(cause, WaitingOn::Device(_)) && self.awaited.iter().any(can_run))
+    }
+
+    fn open(&self) -> Step {
+        if !self.node.has_taint(labels::STARTING_TAINT) {
+            let reached = Some(Condition::met(INITIALIZED, self.now));
+            return Step { reached, ..Step::at(Phase::Running) };
+        }
+        let nominate = self.awaited.iter().filter(|pod| pod.node.is_none()).cloned().collect();
+        Step::at(Phase::Starting).act(Action::Open { node: self.node.name.clone(), nominate })
+    }
 }
 
-fn open(node: &Node, awaited: &[Arc<Pod>]) -> Action {
-    Action::Open { node: node.name.clone(), nominate: awaited.to_vec() }
-}
-
-fn initialized(now: Timestamp) -> Step {
-    Step { reached: Some(Condition::met(INITIALIZED, now)), ..Step::at(Phase::Running) }
+fn devices_of(pod: &Pod) -> impl Iterator<Item = &str> {
+    let requests = pod.needs.requests.iter();
+    requests.filter(|(name, amount)| *amount > 0 && Resources::is_extended(name)).map(|it| it.0)
 }
 
 fn register(machine: &Machine, node: &Node, snapshot: &Snapshot) -> Action {

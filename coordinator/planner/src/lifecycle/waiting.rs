@@ -23,6 +23,8 @@ pub enum WaitingOn {
     Daemon(String),
     #[error("the start-up taint {0} is still on the node; check whatever is meant to remove it")]
     StartupTaint(String),
+    #[error("the EBS driver has not registered on the node yet")]
+    VolumeDriver,
     #[error("the node does not offer {0} yet; check that its device plugin runs there")]
     Device(String),
     #[error("the node is empty, and is removed at {0:.0} if it stays so")]
@@ -67,6 +69,7 @@ impl WaitingOn {
             Self::NodeReady => "NodeReady",
             Self::HardwareCheck(_) => "HardwareCheck",
             Self::StartupTaint(_) => "StartupTaint",
+            Self::VolumeDriver => "VolumeDriver",
             Self::Device(_) => "Device",
             Self::ConsolidateAfter(_) => "ConsolidateAfter",
             Self::ConsolidationOff => "ConsolidationOff",

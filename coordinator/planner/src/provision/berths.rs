@@ -79,7 +79,7 @@ pub(super) fn find(
 /// The offers that a group's pods could run on, whatever else is there.
 fn allowed(shop: &Shop, group: &Group, rules: &[Rule], topology: &Topology) -> Bits {
     let market = &shop.market;
-    let suiting = market.suiting(group.needs(), &shop.pools);
+    let suiting = market.as_asked(market.suiting(group.needs(), &shop.pools), group.needs());
     let offers = group.mounts.reach.iter().fold(suiting, |offers, it| market.matching(&offers, it));
     rules.iter().fold(offers, |offers, rule| by_rule(&offers, rule, market, topology))
 }

@@ -28,7 +28,7 @@ pub(crate) fn on_demand_offerings(
         .types(catalog)?
         .into_iter()
         .map(|index| &catalog[index])
-        .filter(|it| it.on_demand > 0.0)
+        .filter(|it| it.on_demand > 0.0 && pool.volunteers(it))
     {
         let offering = |zone: &String| Offering {
             instance_type: it.name.clone(),

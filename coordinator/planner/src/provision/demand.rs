@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::Reason;
 use super::fingerprint::fingerprint;
 use super::volumes::{Mounts, Volumes};
 use crate::cluster::{Cluster, Needs, Pod, Resources, Selector, attachments_of};
+use crate::refusal::Refusal;
+use crate::snapshot::Snapshot;
 
 /// Pods of one workload with the same needs and volumes, and the same labels where any matter.
 pub(super) struct Group<'a> {
@@ -24,6 +28,10 @@ pub(super) struct Group<'a> {
     pub requests: Resources,
     /// The scheduler has not tried these yet. They take room that there is, but cause no launch.
     pub untried: bool,
+    /// The last time that the scheduler kept them from their room.
+    pub refusal: Option<&'a Refusal>,
+    /// Whether they are still waiting that out.
+    is_backing_off: bool,
 }
 
 impl<'a> Group<'a> {
@@ -33,7 +41,9 @@ impl<'a> Group<'a> {
 
     /// Why no node would do.
     pub fn blocked(&self) -> Option<Reason> {
-        self.needs().unmodelled.clone().map(Reason::Unmodelled).or_else(|| self.mounts.reason())
+        let refusal = || self.refusal.filter(|_| self.is_backing_off).cloned().map(Reason::Refused);
+        let unmodelled = self.needs().unmodelled.clone().map(Reason::Unmodelled);
+        unmodelled.or_else(|| self.mounts.reason()).or_else(refusal)
     }
 
     /// Lists of node selectors. In each list, one must match.
@@ -78,11 +88,13 @@ fn will_move(pod: &Pod) -> bool {
 ///
 /// `preempting` holds the pods for which the scheduler is clearing a node.
 pub(super) fn groups<'a>(
-    cluster: &'a Cluster,
+    snapshot: &'a Snapshot,
     volumes: &Volumes<'a>,
     leaving: &HashSet<&str>,
     preempting: &HashSet<*const Pod>,
+    now: Timestamp,
 ) -> Vec<Group<'a>> {
+    let cluster = &snapshot.cluster;
     let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
         Some(node) => leaving.contains(node.as_str()) && will_move(pod),
         None => {
@@ -107,8 +119,10 @@ pub(super) fn groups<'a>(
         let untried = exists && pod.node.is_none() && !pod.unschedulable;
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
+        let refusal = snapshot.refusals.get(&pod.uid).filter(|_| pod.node.is_none());
+        let standing = (untried, refusal.map(|it| (it.at, it.retry_at)));
         let likeness =
-            (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, untried);
+            (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);
         let group = groups.entry(likeness).or_insert_with(|| Group {
             key: keys.of(pod, &mounts),
             workload: format!("{}/{}", pod.namespace, pod.workload),
@@ -118,6 +132,8 @@ pub(super) fn groups<'a>(
             requests: with_attachments(&pod.needs.requests, &mounts.drivers),
             mounts,
             untried,
+            refusal,
+            is_backing_off: refusal.is_some_and(|it| now < it.retry_at),
         });
         group.count = group.count.saturating_add(count);
         group.pods.extend(exists.then_some(pod));

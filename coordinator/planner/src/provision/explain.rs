@@ -88,6 +88,10 @@ impl<'m, 'a> Asker<'m, 'a> {
             }
             offers = matching;
         }
+        offers = market.as_asked(offers, group.needs());
+        if offers.is_empty() {
+            return Err(Obstacle::Burstable);
+        }
         for rule in &topology.roles[self.group].rules {
             offers = by_rule(&offers, rule, market, topology);
             let counter = &topology.counters[rule.counter];
@@ -177,6 +181,12 @@ impl Stall<'_, '_> {
         let (market, pool) = (&self.shop.market, &self.shop.pools[self.pool]);
         if let Some(why) = &pool.unusable {
             return Obstacle::Unusable(why.clone());
+        }
+        if offers.is_empty() {
+            return Obstacle::Burstable;
+        }
+        if let Some(daemon_set) = market.crowded_out_by(offers) {
+            return Obstacle::DaemonSetTooLarge(daemon_set.to_owned());
         }
         let holding = offers.filter(|offer| market.holds(offer, request));
         if holding.is_empty() {

@@ -54,7 +54,7 @@ fn top_up(
     request[dims::PODS] = 1;
     let lot = Lot {
         per_node: 1,
-        ..Lot::new(missing, request, shop.market.intern(shop.market.of_pool[pool].clone()))
+        ..Lot::new(missing, request, shop.market.intern(shop.market.volunteered(pool)))
     };
     let (_, missing) = *shop.buy(std::slice::from_ref(&lot), purpose, basket).first()?;
     Some(

@@ -52,7 +52,7 @@ pub(super) fn place(model: &Model, plan: &mut Arrangement, used: &mut [bool]) ->
         on_hosts(model, &busy, &mut spares, &mut plan.free, used);
         on_hosts(model, &empty, &mut spares, &mut plan.free, used);
         on_purchases(model, plan, pool, &mut spares);
-        let filter = shop.market.intern(shop.market.of_pool[pool].clone());
+        let filter = shop.market.intern(shop.market.volunteered(pool));
         let lots: Vec<_> =
             spares.iter().map(|it| Lot::new(it.left, it.request.clone(), filter.clone())).collect();
         let before = plan.basket.purchases.len();

@@ -1,15 +1,17 @@
 //! The nodes that exist or are on their way, each with the room that it has or will have.
 //!
 //! A claim and its Node are one host. Until the node is open, the host is what the claim says it
-//! will be, so the pods that it was launched for fit it in every round in between.
+//! will be, so the pods that it was launched for fit it in every round in between. From then on it
+//! is only what its Node reports.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use drover_api::labels::{self, HOSTNAME};
-use drover_api::nodeclaim::Offering;
+use drover_api::nodeclaim::{INITIALIZED, Offering};
 use drover_api::{NodeClaim, Taint};
+use jiff::Timestamp;
 
 use super::daemons::Daemon;
 use super::demand::{own_selectors, with_attachments};
@@ -51,6 +53,15 @@ impl Host<'_> {
 
     pub fn name(&self) -> &str {
         self.node.map(|it| it.name.as_str()).or(self.claim.map(NodeClaim::name)).unwrap_or_default()
+    }
+
+    /// Whether the scheduler had tried it by then.
+    pub fn was_open_at(&self, at: Timestamp) -> bool {
+        let opened = match self.claim {
+            Some(claim) => claim.state().conditions.true_since(INITIALIZED),
+            None => self.node.and_then(|node| node.created),
+        };
+        self.stage == Stage::Open && opened <= Some(at)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,9 +106,7 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
     let mut hosts: Vec<_> =
         snapshot.claims.iter().map(|it| of_claim(it, node_of(it), snapshot)).collect();
     let claimed: HashSet<_> = hosts.iter().filter_map(|it| Some(it.node?.name.as_str())).collect();
-    hosts.extend(
-        nodes.filter(|node| !claimed.contains(node.name.as_str())).map(|node| of_node(node, &[])),
-    );
+    hosts.extend(nodes.filter(|node| !claimed.contains(node.name.as_str())).map(of_node));
     for host in &mut hosts {
         if host.claim.is_some_and(|claim| emptied.contains(&claim.name())) {
             host.stage = Stage::Leaving;
@@ -114,15 +123,15 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
     hosts
 }
 
-fn of_node<'a>(node: &'a Node, startup_taints: &[Taint]) -> Host<'a> {
-    let open = node.ready && !is_shut(node);
+fn of_node(node: &Node) -> Host<'_> {
+    let open = node.ready && !is_shut(node) && !node.has_taint(labels::STARTING_TAINT);
     Host {
         claim: None,
         node: Some(node),
         purchase: None,
         pool: None,
         labels: Cow::Borrowed(&node.labels),
-        taints: node.lasting_taints(startup_taints),
+        taints: node.taints_of_others(),
         stage: if open { Stage::Open } else { Stage::Closed },
         residents: Vec::new(),
         free: Vector::new(),
@@ -132,14 +141,14 @@ fn of_node<'a>(node: &'a Node, startup_taints: &[Taint]) -> Host<'a> {
 fn is_shut(node: &Node) -> bool {
     (node.cordoned && !node.admits_only_daemons())
         || node.deleting
-        || node.taints.iter().any(|it| it.key == labels::LEAVING_TAINT)
+        || node.has_taint(labels::LEAVING_TAINT)
 }
 
 fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapshot) -> Host<'a> {
     // The claim and the Node are watched apart, so either may be the first to show it open.
-    let starting = |node: &Node| node.taints.iter().any(|it| it.key == labels::STARTING_TAINT);
+    let starting = |node: &Node| node.has_taint(labels::STARTING_TAINT);
     let mut host = match node.filter(|node| claim.is_initialized() && !starting(node)) {
-        Some(node) => of_node(node, &claim.spec.startup_taints),
+        Some(node) => of_node(node),
         None => {
             let (class, spec) = (snapshot.class(&claim.spec.node_class), &claim.spec);
             let mut labels = node.map(|it| it.labels.clone()).unwrap_or_default();
@@ -263,14 +272,11 @@ impl<'a> Survey<'_, 'a> {
     }
 
     fn allocatable(&self, host: &Host, resource: &str) -> i64 {
-        // A device plugin lists its resource some time after the node joins, and at first as 0.
-        let reported = host
-            .node
-            .filter(|node| node.allocatable.get(resource) > 0 || node.capacity.get(resource) > 0);
-        reported
-            .map(|node| node.allocatable.get(resource))
-            .or_else(|| self.predicted(host, resource))
-            .unwrap_or(0)
+        match host.node.map_or(0, |node| node.allocatable.get(resource)) {
+            // A device plugin lists its resource some time after the node joins, and at first as 0.
+            0 if host.stage == Stage::Booting => self.predicted(host, resource).unwrap_or(0),
+            reported => reported,
+        }
     }
 
     fn predicted(&self, host: &Host, resource: &str) -> Option<i64> {

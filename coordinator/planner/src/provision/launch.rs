@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use drover_api::CapacityType;
 use drover_api::labels::{EFA_INTERFACES, ZONE, ZONE_ID};
 use drover_api::nodeclaim::Offering;
 
@@ -11,7 +12,7 @@ use super::bits::Bits;
 use super::dims::Vector;
 use super::fixed;
 use super::ledger::Draws;
-use super::market::Market;
+use super::market::{Market, Offer};
 use super::model::Model;
 use super::shop::{Basket, Purchase};
 use super::{EFA, Launch, PodSet};
@@ -21,6 +22,8 @@ use crate::cluster::Resources;
 const MOST_OFFERINGS: usize = 60;
 /// Rather than pay more than this many times the plan's price, it is better to fail and plan anew.
 const DEAREST: f64 = 2.0;
+/// On demand EC2 keeps to the order of the offerings. For spot it may take any of them.
+const DEAREST_SPOT: f64 = 1.2;
 
 pub(super) fn offering(market: &Market, offer: usize) -> Offering {
     Offering {
@@ -104,6 +107,10 @@ impl<'m, 'a> Launcher<'m, 'a> {
             labels,
             size: pool.sizes.of(shop.market.instance_type(purchase.offer)),
             requested: self.requested(purchase),
+            devices: (shop.dims.names().zip(&purchase.load))
+                .filter(|(name, amount)| **amount > 0 && Resources::is_extended(name))
+                .map(|(name, _)| name.to_owned())
+                .collect(),
             pods,
             planned_pods,
             purpose: purchase.purpose,
@@ -151,10 +158,11 @@ impl<'m, 'a> Launcher<'m, 'a> {
                 && !purchase.witnesses.contains(offer)
                 && within_limits(shop.draws(*offer))
         };
-        let affordable = purchase
-            .allowed
-            .iter()
-            .take_while(|it| market.offers[*it].cost <= market.offers[chosen].cost * DEAREST);
+        let most = if site.capacity_type == CapacityType::Spot { DEAREST_SPOT } else { DEAREST };
+        let Offer { cost, price, .. } = market.offers[chosen];
+        let affordable = (purchase.allowed.iter())
+            .take_while(|it| market.offers[*it].cost <= cost * most)
+            .filter(|it| market.offers[*it].price <= price * most);
         others
             .extend(affordable.filter(suits).take(MOST_OFFERINGS.saturating_sub(others.len() + 1)));
         others.sort_unstable();

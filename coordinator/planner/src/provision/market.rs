@@ -13,10 +13,10 @@ use super::bits::Bits;
 use super::daemons::Daemon;
 use super::demand::own_selectors;
 use super::dims::{self, Dims, UNLIMITED};
-use super::pools::{Mentions, Pool, Site};
+use super::pools::{Mentions, Pool, Site, names};
 use crate::Snapshot;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
-use crate::cluster::{EBS_DRIVER, Needs, Selector, attachments_of};
+use crate::cluster::{EBS_DRIVER, Needs, Resources, Selector, attachments_of};
 use crate::outage::{Outage, Scope, Target};
 
 /// A set of offers. Equal filters from [`Market::intern`] are one allocation.
@@ -50,12 +50,16 @@ pub(super) struct Market<'a> {
     pub offers: Vec<Offer>,
     /// The offers that no outage covers.
     pub available: Bits,
+    /// The burstable offers, which are only for pods that ask for them.
+    on_request: Bits,
     /// By pool.
     pub of_pool: Vec<Bits>,
     /// By daemon: the offers whose nodes would run it.
     pub of_daemon: Vec<Bits>,
     /// For each site in turn, the offer of each instance type.
     of_site: Vec<Option<u32>>,
+    /// The daemons, as `NAMESPACE/NAME` from the largest, each with its place in `of_daemon`.
+    daemons_by_size: Vec<(String, usize)>,
     /// For each offer in turn, the room that its daemons leave.
     rooms: Vec<i64>,
     dims: usize,
@@ -85,12 +89,21 @@ impl<'a> Market<'a> {
         market.of_pool = (0..pools.len())
             .map(|pool| market.select(|offer| market.site(offer).pool == pool))
             .collect();
+        market.on_request = market.select(|offer| {
+            let site = market.site(offer);
+            site.reservation.is_none() && !pools[site.pool].volunteers(market.instance_type(offer))
+        });
         market.of_site = vec![None; market.sites.len() * market.types.len()];
         for (offer, number) in market.offers.iter().zip(0..) {
             market.of_site[offer.site * market.types.len() + offer.instance_type] = Some(number);
         }
-        let outages: Vec<_> = snapshot.outages.iter().filter(|it| now < it.until).collect();
-        market.available = market.without(&outages, pools);
+        let outages = snapshot.outages.iter().filter(|it| now < it.until);
+        let (of_types, others): (Vec<_>, Vec<_>) =
+            outages.partition(|it| matches!(it.scope, Scope::InstanceType { .. }));
+        market.available = market.without(&others, pools);
+        if !of_types.is_empty() {
+            market.set_aside(&of_types, pools);
+        }
         market
     }
 
@@ -100,9 +113,11 @@ impl<'a> Market<'a> {
             sites: Vec::new(),
             offers: Vec::new(),
             available: Bits::default(),
+            on_request: Bits::default(),
             of_pool: vec![Bits::default(); pools],
             of_daemon: Vec::new(),
             of_site: Vec::new(),
+            daemons_by_size: Vec::new(),
             rooms: Vec::new(),
             dims: 0,
             matches: RefCell::default(),
@@ -127,6 +142,31 @@ impl<'a> Market<'a> {
             );
         }
         Ok(())
+    }
+
+    /// A type is only suspected, so a pool that has no other keeps it.
+    fn set_aside(&mut self, outages: &[&Outage], pools: &[Pool]) {
+        let trusted = self.without(outages, pools);
+        for pool in 0..pools.len() {
+            if !self.volunteered(pool).and(&self.available).and(&trusted).is_empty() {
+                self.available = self.available.minus(&self.of_pool[pool].minus(&trusted));
+            }
+        }
+    }
+
+    /// The offers of a pool that nobody has to ask for.
+    pub fn volunteered(&self, pool: usize) -> Bits {
+        self.of_pool[pool].minus(&self.on_request)
+    }
+
+    /// Without the burstable types that the pod does not ask for.
+    pub fn as_asked(&self, offers: Bits, needs: &Needs) -> Bits {
+        let selectors = || needs.node_selectors().flat_map(|it| &it.0);
+        if !selectors().any(|it| describes_type(canonical_key(&it.key))) {
+            return offers.minus(&self.on_request);
+        }
+        let is_asked = |offer| selectors().any(|it| names(it, self.instance_type(offer)));
+        offers.minus(&self.on_request.filter(|offer| !is_asked(offer)))
     }
 
     fn without(&self, outages: &[&Outage], pools: &[Pool]) -> Bits {
@@ -163,6 +203,13 @@ impl<'a> Market<'a> {
         self.dims = dims.len();
         self.of_daemon = daemons.iter().map(|it| self.suiting(&it.pod.needs, pools)).collect();
         let requests: Vec<_> = daemons.iter().map(|it| dims.vector(&it.requests)).collect();
+        let name = |it: &Daemon| format!("{}/{}", it.pod.namespace, it.pod.name);
+        self.daemons_by_size = daemons.iter().map(name).zip(0..).collect();
+        // A GiB weighs as a quarter of a vCPU.
+        let size = |it: &Daemon| {
+            it.requests.get(Resources::CPU) + (it.requests.get(Resources::MEMORY) >> 22)
+        };
+        self.daemons_by_size.sort_by_key(|(_, index)| std::cmp::Reverse(size(&daemons[*index])));
         let ebs = attachments_of(EBS_DRIVER);
         let unlimited = |name: &str| name.starts_with(&attachments_of("")) && name != ebs;
         let unlimited: Vec<_> = dims.names().map(unlimited).collect();
@@ -190,6 +237,14 @@ impl<'a> Market<'a> {
             }
         }
         self.rooms = rooms;
+    }
+
+    /// The largest DaemonSet of these offers, if their daemons leave room for nothing on any.
+    pub fn crowded_out_by(&self, offers: &Bits) -> Option<&str> {
+        let first = offers.iter().next()?;
+        let is_full = |offer| self.room(offer).iter().all(|amount| *amount == 0);
+        let largest = self.daemons_by_size.iter().find(|(_, it)| self.of_daemon[*it].has(first));
+        largest.filter(|_| offers.iter().all(is_full)).map(|(name, _)| name.as_str())
     }
 
     pub fn site(&self, offer: usize) -> &Site {

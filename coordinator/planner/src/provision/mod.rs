@@ -53,6 +53,7 @@ pub(crate) use fingerprint::fingerprint;
 pub use outcome::{Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable};
 pub use reason::{Obstacle, Reason};
 pub use sizes::{BUILD_LABEL, ObservedSizes, build_of};
+pub(crate) use volumes::needs_ebs;
 
 use crate::Snapshot;
 use crate::catalog::{Catalog, with_aliases};

@@ -13,7 +13,7 @@ use super::ledger::Budgets;
 use super::market::Market;
 use super::pools::{Mentions, Pool};
 use super::shop::{Basket, Shop};
-use super::sizes::{BUILD_LABEL, ObservedSizes};
+use super::sizes::ObservedSizes;
 use super::topology::{self, Topology};
 use super::volumes::Volumes;
 use super::{Shortfall, fixed, headroom};
@@ -42,7 +42,7 @@ impl<'a> Model<'a> {
     /// `emptied` names claims to plan as if they were leaving, besides those that are.
     pub fn new(snapshot: &'a Snapshot, now: Timestamp, emptied: &[&str]) -> Self {
         let cluster = &snapshot.cluster;
-        let observed = observed_sizes(snapshot);
+        let observed = ObservedSizes::of(snapshot);
         let mut pools: Vec<_> =
             snapshot.pools.iter().map(|pool| Pool::new(pool, snapshot, &observed)).collect();
         pools.sort_by_key(|pool| pool.name);
@@ -53,8 +53,8 @@ impl<'a> Model<'a> {
             .filter(|it| it.stage == Stage::Leaving)
             .filter_map(|it| Some(it.node?.name.as_str()));
         let volumes = Volumes::new(cluster);
-        let groups =
-            demand::groups(cluster, &volumes, &leaving.collect::<HashSet<_>>(), &preempting);
+        let leaving: HashSet<_> = leaving.collect();
+        let groups = demand::groups(snapshot, &volumes, &leaving, &preempting, now);
         let daemons = daemons(cluster);
         let spare = headroom::resources(&pools, &hosts);
         let dims = Dims::new(groups.iter().map(|it| &it.requests).chain(&spare));
@@ -97,22 +97,6 @@ impl<'a> Model<'a> {
             shortfalls,
         }
     }
-}
-
-fn observed_sizes(snapshot: &Snapshot) -> ObservedSizes {
-    let mut observed = snapshot.observed_sizes.clone();
-    for claim in &snapshot.claims {
-        observed.learn(claim);
-    }
-    for node in &snapshot.cluster.nodes {
-        let label = |key| node.labels.get(key);
-        if let (Some(build), Some(name)) =
-            (label(BUILD_LABEL), label(drover_api::labels::INSTANCE_TYPE))
-        {
-            observed.record(build, name, &node.capacity, &node.allocatable);
-        }
-    }
-    observed
 }
 
 fn mentions<'a>(groups: &[Group<'a>]) -> Mentions<'a> {

@@ -40,6 +40,8 @@ pub struct Launch {
     pub size: NodeSize,
     /// What its pods and daemons will request of it.
     pub requested: Resources,
+    /// The extended resources that its pods and headroom need.
+    pub devices: Vec<String>,
     pub pods: Vec<PodSet>,
     /// What the claim stores as `spec.plannedPods`. It includes headroom.
     pub planned_pods: BTreeMap<String, u32>,

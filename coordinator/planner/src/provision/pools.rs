@@ -12,7 +12,7 @@ use super::faults::pool_faults;
 use super::sizes::{BUILD_LABEL, ObservedSizes, Sizes};
 use crate::Snapshot;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
-use crate::cluster::{Labels, describe, equals};
+use crate::cluster::{Labels, Resources, describe, equals};
 
 pub(super) const RESERVATION_ID: &str = labels::CAPACITY_RESERVATION_ID;
 const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
@@ -47,6 +47,16 @@ pub(super) fn is_well_known(key: &str) -> bool {
 
 /// The node labels that pending pods care about, each with the values that they name.
 pub(super) type Mentions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
+type TypeTest<'a> = Box<dyn Fn(&InstanceType) -> bool + 'a>;
+
+/// Whether a requirement asks for a type by its name, family or category.
+pub(super) fn names(requirement: &Requirement, it: &InstanceType) -> bool {
+    let key = canonical_key(&requirement.key);
+    let is_name = key == labels::INSTANCE_TYPE
+        || matches!(key.strip_prefix(labels::INSTANCE_PREFIX), Some("family" | "category"));
+    is_name && requirement.operator == Operator::In && requirement.admits(it.label(key).as_deref())
+}
 
 pub(super) struct Pool<'a> {
     pub name: &'a str,
@@ -86,11 +96,15 @@ impl<'a> Pool<'a> {
             template.metadata.labels.iter().map(|(key, value)| equals(key, value));
         let canonical =
             |it: Requirement| Requirement { key: canonical_key(&it.key).to_owned(), ..it };
+        let (name, spec) = (
+            pool.metadata.name.as_deref().unwrap_or_default(),
+            class.map_or(&unknown, |it| &it.spec),
+        );
         Self {
-            name: pool.metadata.name.as_deref().unwrap_or_default(),
+            name,
             spec: &pool.spec,
             class,
-            sizes: Sizes::new(class.map_or(&unknown, |it| &it.spec), observed, &snapshot.catalog),
+            sizes: Sizes::new(name, spec, observed, &snapshot.catalog),
             unusable: unusable(pool, class),
             requirements: template
                 .spec
@@ -139,32 +153,59 @@ impl<'a> Pool<'a> {
             }
         }
         let Some(class) = self.class else { return Ok(types) };
-        let images = class.status.as_ref().map(|status| &status.amis).filter(|it| !it.is_empty());
-        let cards = class
-            .spec
-            .network_interfaces
-            .iter()
-            .map(|it| i64::from(it.network_card_index) + 1)
-            .max();
-        let efas = class.spec.efa_interfaces(None);
-        types.retain(|&index| {
-            let it = &catalog[index];
-            let boots = |requirements: &[Requirement]| {
-                requirements.iter().all(|it| !describes_type(&it.key) || meets(index, it))
-            };
-            images.is_none_or(|images| images.iter().any(|image| boots(&image.requirements)))
-                && (it.arch == "amd64" || !class.spec.family().is_windows())
-                && cards
-                    .is_none_or(|cards| cards <= it.network_cards.or(it.efas).unwrap_or(1).into())
-                && efas <= it.efas.unwrap_or(0) as usize
-        });
-        if types.is_empty() {
-            let class = self.class_name();
-            return Err(format!(
-                "the images and network interfaces of class {class} suit none of its instance types"
-            ));
+        for (need, has_it) in self.needs_of(class) {
+            types.retain(|index| has_it(&catalog[*index]));
+            if types.is_empty() {
+                let class = self.class_name();
+                return Err(format!("none of its instance types suits {need} of class {class}"));
+            }
         }
         Ok(types)
+    }
+
+    /// What a class asks of an instance type, each in words and as a test.
+    fn needs_of<'s>(&'s self, class: &'s EC2NodeClass) -> [(&'static str, TypeTest<'s>); 5] {
+        let (spec, status) = (&class.spec, class.status.as_ref());
+        let images = status.map(|status| &status.amis).filter(|it| !it.is_empty());
+        let boots = move |it: &InstanceType| {
+            let meets = |need: &Requirement| {
+                !describes_type(&need.key) || need.admits(it.label(&need.key).as_deref())
+            };
+            images.is_none_or(|all| all.iter().any(|image| image.requirements.iter().all(meets)))
+                && (it.arch == "amd64" || !spec.family().is_windows())
+                // AL2023 needs a later processor than the first Graviton.
+                && (it.family() != "a1" || spec.family() != AmiFamily::AL2023)
+        };
+        let cards = spec.network_interfaces.iter().map(|it| i64::from(it.network_card_index) + 1);
+        let (cards, efas) = (cards.max(), spec.efa_interfaces(None));
+        let connects = move |it: &InstanceType| {
+            cards.is_none_or(|cards| cards <= it.network_cards.or(it.efas).unwrap_or(1).into())
+                && efas <= it.efas.unwrap_or(0) as usize
+                && (spec.connection_tracking.is_none() || it.hypervisor != "xen")
+        };
+        let group = status.and_then(|it| it.placement_group.as_ref());
+        let is_cluster = group.is_some_and(|it| it.strategy == "cluster");
+        // A kubelet whose reservations leave nothing does not start.
+        let has_room = |it: &InstanceType| {
+            [Resources::CPU, Resources::MEMORY]
+                .iter()
+                .all(|name| self.sizes.allocatable(it, name) > 0)
+        };
+        [
+            ("the images", Box::new(boots)),
+            ("the agent packages", Box::new(|it| spec.has_agent_for(&it.arch))),
+            ("the network interfaces", Box::new(connects)),
+            (
+                "the placement group",
+                Box::new(move |it| !is_cluster || it.cluster_placement != Some(false)),
+            ),
+            ("the kubelet's reservations", Box::new(has_room)),
+        ]
+    }
+
+    /// Whether it launches this type for pods that do not ask for it.
+    pub fn volunteers(&self, it: &InstanceType) -> bool {
+        !it.is_burstable() || self.requirements.iter().any(|need| names(need, it))
     }
 
     /// Where and how its nodes can be launched, or why nowhere.

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::cluster::Amount;
+use crate::refusal::Refusal;
 
 /// Why no node can be had for a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +17,8 @@ pub enum Reason {
     Volume(String),
     /// Its affinity, anti-affinity or spread leaves it nowhere to go.
     Topology(String),
+    /// The scheduler would not use the room that it had, and its next try is not yet due.
+    Refused(Refusal),
     /// What rules out each pool, by name.
     Pools(Vec<(String, Obstacle)>),
 }
@@ -37,6 +40,10 @@ pub enum Obstacle {
         wanted: i64,
         most: i64,
     },
+    /// No instance type can run the pool's DaemonSets, of which this is the largest.
+    DaemonSetTooLarge(String),
+    /// Only burstable types would hold the pod, and neither it nor the pool asks for one.
+    Burstable,
     /// Each request fits some instance type, and none fits them all.
     NoTypeFits,
     /// The pod cannot share a node with this DaemonSet.
@@ -64,6 +71,7 @@ impl Reason {
             Self::Unmodelled(_) => "Unmodelled",
             Self::Volume(_) => "VolumeUnusable",
             Self::Topology(_) => "TopologyUnsatisfiable",
+            Self::Refused(_) => Refusal::EVENT,
             Self::Pools(_) => "NoPoolFits",
         }
     }
@@ -74,6 +82,7 @@ impl fmt::Display for Reason {
         match self {
             Self::Unmodelled(what) => write!(f, "drover does not model {what}"),
             Self::Volume(why) | Self::Topology(why) => f.write_str(why),
+            Self::Refused(it) => write!(f, "{it} (it is planned again at {:.0})", it.retry_at),
             Self::Pools(pools) if pools.is_empty() => {
                 f.write_str("there is no NodePool; create one")
             }
@@ -105,6 +114,13 @@ impl fmt::Display for Obstacle {
                 "the pod requests {} of {resource}, and no allowed instance type has more than {} to spare",
                 Amount(resource, *wanted),
                 Amount(resource, *most),
+            ),
+            Self::DaemonSetTooLarge(name) => write!(
+                f,
+                "no allowed instance type has room for its DaemonSets, of which {name} is the largest; lower its requests, or allow larger types"
+            ),
+            Self::Burstable => f.write_str(
+                "only burstable types would do, and none is launched unless the pool or the pod names its type, family or category",
             ),
             Self::NoTypeFits => f.write_str(
                 "no allowed instance type has room for all of the pod's requests at once",

@@ -3,16 +3,21 @@
 //! A report counts only for nodes that are built the same way, so editing a class's disks or
 //! kubelet settings starts afresh. A type that turns out smaller than predicted also makes the
 //! planner wary of types that it has not seen, so a wrong formula costs one launch, not one a type.
+//!
+//! What plugins offer comes later than the rest, and is commonly set up pool by pool. So it is kept
+//! apart for each pool, and the newest node's word counts.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 
-use drover_api::NodeClaim;
 use drover_api::nodeclass::EC2NodeClassSpec;
+use drover_api::{NodeClaim, labels};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::fingerprint;
 use crate::catalog::{Catalog, InstanceType, NodeSize, Sizing};
-use crate::cluster::Resources;
+use crate::cluster::{Labels, Resources, attachments_of};
+use crate::snapshot::Snapshot;
 
 /// On claims and nodes: the [`build_of`] their class when they were launched.
 pub const BUILD_LABEL: &str = "drover.dev/sizing";
@@ -34,39 +39,62 @@ pub fn build_of(class: &EC2NodeClassSpec) -> String {
 #[serde(transparent)]
 pub struct ObservedSizes(BTreeMap<String, BTreeMap<String, NodeSize>>);
 
+/// Takes the place of a build for what the plugins of one pool's nodes offer.
+fn plugins_key(build: &str, pool: &str) -> String {
+    format!("{build}/{pool}")
+}
+
 impl ObservedSizes {
-    /// Records what a claim's node reports. Returns whether that was news.
-    pub fn learn(&mut self, claim: &NodeClaim) -> bool {
-        let status = claim.state();
-        let (Some(build), Some(name)) = (claim.spec.labels.get(BUILD_LABEL), &status.instance_type)
-        else {
-            return false;
-        };
-        self.record(
-            build,
-            name,
-            &Resources::from(&status.capacity),
-            &Resources::from(&status.allocatable),
-        )
+    /// What is remembered, brought up to date with the nodes that there are.
+    pub(super) fn of(snapshot: &Snapshot) -> Self {
+        let mut observed = snapshot.observed_sizes.clone();
+        snapshot.claims.iter().for_each(|claim| observed.learn(claim));
+        let csi_nodes = snapshot.cluster.csi_nodes.iter();
+        let limits: HashMap<_, _> = csi_nodes.map(|it| (&it.name, &it.limits)).collect();
+        let mut nodes: Vec<_> = snapshot.cluster.nodes.iter().collect();
+        nodes.sort_by_key(|node| (node.created, &node.name));
+        for node in nodes {
+            let Some(name) = node.labels.get(labels::INSTANCE_TYPE) else { continue };
+            let mut capacity = Cow::Borrowed(&node.capacity);
+            for (driver, limit) in limits.get(&node.name).copied().into_iter().flatten() {
+                capacity.to_mut().set(&attachments_of(driver), *limit);
+            }
+            observed.record(&node.labels, name, &capacity, &node.allocatable);
+        }
+        observed
     }
 
-    pub(super) fn record(
+    /// Records what a claim's node reports.
+    pub fn learn(&mut self, claim: &NodeClaim) {
+        let status = claim.state();
+        if let Some(name) = &status.instance_type {
+            let [capacity, allocatable] =
+                [&status.capacity, &status.allocatable].map(Resources::from);
+            self.record(&claim.spec.labels, name, &capacity, &allocatable);
+        }
+    }
+
+    fn record(
         &mut self,
-        build: &str,
+        labels: &Labels,
         instance_type: &str,
         capacity: &Resources,
         allocatable: &Resources,
-    ) -> bool {
+    ) {
+        let Some(build) = labels.get(BUILD_LABEL) else { return };
         let memory = allocatable.get(Resources::MEMORY);
         // Nodes of one type differ a little. Keeping the smallest makes the record settle.
         let known = self.0.get(build).and_then(|it| it.get(instance_type));
-        let is_news =
-            memory > 0 && known.is_none_or(|it| memory < it.allocatable.get(Resources::MEMORY));
-        if is_news {
+        if memory > 0 && known.is_none_or(|it| memory < it.allocatable.get(Resources::MEMORY)) {
             let size = NodeSize { capacity: capacity.clone(), allocatable: allocatable.clone() };
-            self.0.entry(build.to_owned()).or_default().insert(instance_type.to_owned(), size);
+            self.0.entry(build.clone()).or_default().insert(instance_type.to_owned(), size);
         }
-        is_news
+        let Some(pool) = labels.get(labels::NODE_POOL) else { return };
+        // Capacity, because allocatable leaves out a device that is broken on this node alone.
+        for (name, amount) in capacity.iter().filter(|it| it.1 > 0 && !ESTIMATED.contains(&it.0)) {
+            let types = self.0.entry(plugins_key(build, pool)).or_default();
+            types.entry(instance_type.to_owned()).or_default().capacity.set(name, amount);
+        }
     }
 }
 
@@ -75,12 +103,18 @@ pub(super) struct Sizes {
     pub build: String,
     formula: Sizing,
     seen: BTreeMap<String, NodeSize>,
+    plugins: BTreeMap<String, NodeSize>,
     /// For each estimated resource, the worst miss: what was predicted, and by how much too much.
     misses: [(i64, i64); ESTIMATED.len()],
 }
 
 impl Sizes {
-    pub fn new(class: &EC2NodeClassSpec, observed: &ObservedSizes, catalog: &Catalog) -> Self {
+    pub fn new(
+        pool: &str,
+        class: &EC2NodeClassSpec,
+        observed: &ObservedSizes,
+        catalog: &Catalog,
+    ) -> Self {
         let (build, formula) = (build_of(class), Sizing::new(class));
         let seen = observed.0.get(&build).cloned().unwrap_or_default();
         let misses = ESTIMATED.map(|resource| {
@@ -91,13 +125,15 @@ impl Sizes {
             };
             seen.iter().filter_map(miss).max_by_key(|(_, missing)| *missing).unwrap_or((1, 0))
         });
-        Self { build, formula, seen, misses }
+        let plugins = observed.0.get(&plugins_key(&build, pool)).cloned().unwrap_or_default();
+        Self { build, formula, seen, plugins, misses }
     }
 
     /// What counts against a pool's limits.
     pub fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
         let predicted = self.formula.capacity(it, resource);
-        match self.seen.get(&it.name).map(|size| size.capacity.get(resource)) {
+        let reports = if ESTIMATED.contains(&resource) { &self.seen } else { &self.plugins };
+        match reports.get(&it.name).map(|size| size.capacity.get(resource)) {
             Some(reported @ 1..) => reported,
             // The formula errs both ways, and a limit must hold whichever it is.
             _ if resource == Resources::MEMORY => i64::from(it.memory_mib) << 20,
@@ -109,9 +145,9 @@ impl Sizes {
         let predicted = self.formula.allocatable(it, resource);
         let reported = self.seen.get(&it.name).map_or(0, |size| size.allocatable.get(resource));
         match ESTIMATED.iter().position(|name| *name == resource) {
-            // A device plugin may not have started yet, or a device may be broken.
+            // A node has only those that its launch asked for.
             None if resource == super::EFA => predicted,
-            None => predicted.max(reported),
+            None => self.capacity(it, resource),
             Some(_) if reported > 0 => reported,
             Some(index) => {
                 let (size, missing) = self.misses[index];

@@ -1,6 +1,7 @@
 //! What a pod's volumes ask of its node.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::Reason;
 use crate::cluster::{
@@ -22,6 +23,14 @@ pub(super) struct Mounts<'a> {
     pub drivers: Vec<&'a str>,
     /// Why a volume cannot be mounted anywhere.
     pub fault: Option<String>,
+}
+
+/// Whether any of these pods mounts an EBS volume.
+pub(crate) fn needs_ebs(cluster: &Cluster, pods: &[Arc<Pod>]) -> bool {
+    let has_volume =
+        |pod: &&Arc<Pod>| !(pod.volume_claims.is_empty() && pod.needs.new_volumes.is_empty());
+    let pods: Vec<&Pod> = pods.iter().filter(has_volume).map(Arc::as_ref).collect();
+    !pods.is_empty() && Volumes::new(cluster).attached(&pods).contains(&EBS_DRIVER)
 }
 
 impl Mounts<'_> {

@@ -1,13 +1,14 @@
 //! The hardware check that a node must pass before it takes pods.
 //!
-//! Devices with no driver pass on their count alone, because the DaemonSet that installs the
-//! driver may itself be waiting for the node to open.
+//! Accelerators with no driver pass on their count alone only where the node was not bought for
+//! them, as such a node may never get one.
 
 use drover_api::NodeClaim;
 use jiff::SignedDuration;
 use jiff::Timestamp;
 
 use super::health::checked;
+use crate::cluster::Resources;
 use crate::snapshot::Snapshot;
 
 /// How long after its launch a node is held for a verdict on its devices. An agent takes up to
@@ -44,7 +45,8 @@ pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
         return Gate::Waiting(fault.to_string());
     }
     let launched = claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-    match &health.undecided {
+    let needs_driver = claim.spec.devices.iter().any(|it| Resources::is_accelerator(it));
+    match health.undecided.as_ref().or(health.no_driver.as_ref().filter(|_| needs_driver)) {
         Some(why) if now.duration_since(launched) < VERDICT_WAIT => Gate::Waiting(why.clone()),
         _ => Gate::Passed,
     }

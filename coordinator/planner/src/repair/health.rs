@@ -24,6 +24,9 @@ pub struct AgentHealth {
     pub faults: Vec<Fault>,
     /// Why there is no verdict on hardware that does have a driver.
     pub undecided: Option<String>,
+    /// Why accelerators that are on the bus cannot be probed, when they have no driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_driver: Option<String>,
     /// The kinds of notice for which it is set to evict nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keeps_pods_for: Vec<NoticeKind>,

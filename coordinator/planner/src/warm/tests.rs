@@ -103,6 +103,7 @@ impl World {
                     state: InstanceState::Up,
                     launch_token: fill.token.clone(),
                     launched_at,
+                    state_reason: None,
                 },
             );
         }

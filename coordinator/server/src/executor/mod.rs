@@ -62,6 +62,7 @@ fn key(action: &Action) -> Key {
         Action::CallFleet { token } => ("complete launch", token),
         Action::Register { node, .. } => ("label node", node),
         Action::AdmitDaemons { node } => ("admit daemons to node", node),
+        Action::RestoreStartingTaint { node } => ("restore the starting taint of node", node),
         Action::Open { node, .. } => ("open node", node),
         Action::Retire { claim, .. } => (RETIRE, claim),
         Action::Keep { claim, .. } => ("keep claim", claim),
@@ -182,6 +183,7 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
             c.register(&claim, &node, &labels, &annotations, &taints).await
         }
         Action::AdmitDaemons { node } => c.admit_daemons(&node).await,
+        Action::RestoreStartingTaint { node } => c.restore_starting_taint(&node).await,
         Action::Open { node, nominate } => c.open(&node, nominate).await,
         Action::Retire { claim, departure, instead_of } => {
             c.retire(&claim, &departure, instead_of.as_ref()).await

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::REGISTERED;
 use drover_api::{Condition, Taint, TaintEffect, labels};
-use drover_drain::{CORDONED_BY, WHILE_STARTING};
+use drover_drain::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
 use drover_planner::cluster;
 use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::api::{DeleteParams, Patch, PatchParams};
@@ -55,14 +55,28 @@ fn admit_daemons(node: &mut Node) {
     }
 }
 
+fn restore_starting_taint(node: &mut Node) {
+    if let Some(starting) = taints(node).iter_mut().find(|it| it.key == labels::STARTING_TAINT) {
+        TaintEffect::NoSchedule.as_str().clone_into(&mut starting.effect);
+        lift_own_cordon(node);
+    }
+}
+
 fn open(node: &mut Node) {
     lift_taint(node, labels::STARTING_TAINT);
-    if node.annotations().get(CORDONED_BY).is_some_and(|owner| owner == WHILE_STARTING) {
-        node.annotations_mut().remove(CORDONED_BY);
+    lift_own_cordon(node);
+}
+
+fn lift_own_cordon(node: &mut Node) {
+    if node.annotations().get(CORDONED_BY).is_none_or(|owner| owner != WHILE_STARTING) {
+        return;
+    }
+    if !is_cordoned_by_others(node) {
         node.spec.get_or_insert_default().unschedulable = None;
         // Kubernetes would lift it a moment later, and nominations would be dropped meanwhile.
         lift_taint(node, labels::UNSCHEDULABLE_TAINT);
     }
+    node.annotations_mut().remove(CORDONED_BY);
 }
 
 /// A merge patch, because replacing the Node would drop fields that are newer than this program.
@@ -142,6 +156,10 @@ impl Coordinator {
 
     pub(super) async fn admit_daemons(&self, name: &str) -> Result<()> {
         self.update_node(name, admit_daemons).await.map(drop)
+    }
+
+    pub(super) async fn restore_starting_taint(&self, name: &str) -> Result<()> {
+        self.update_node(name, restore_starting_taint).await.map(drop)
     }
 
     pub(super) async fn open(&self, name: &str, awaited: Vec<Arc<cluster::Pod>>) -> Result<()> {

@@ -162,6 +162,7 @@ impl Coordinator {
                     state: InstanceState::Up,
                     launch_token: fill.token.clone(),
                     launched_at: self.now(),
+                    state_reason: None,
                 },
             );
         });

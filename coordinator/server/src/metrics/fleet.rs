@@ -90,6 +90,7 @@ impl Fleet {
 fn scope_name(scope: &Scope) -> &'static str {
     match scope {
         Scope::Offering { .. } => "offering",
+        Scope::InstanceType { .. } => "instance_type",
         Scope::Subnet { .. } => "subnet",
         Scope::Quota { .. } => "quota",
         Scope::Class(_) => "class",

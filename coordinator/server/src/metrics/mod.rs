@@ -98,6 +98,7 @@ pub fn round_planned(
     let unschedulable = provisioning.unschedulable.iter().map(|it| &it.pods);
     set(&RECORDED.pods, "awaiting_node", booting.chain(launching).map(count).sum());
     set(&RECORDED.pods, "unschedulable", unschedulable.map(count).sum());
+    set(&RECORDED.pods, "refused", snapshot.refusals.len());
 
     let expected = snapshot
         .claims

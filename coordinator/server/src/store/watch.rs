@@ -163,7 +163,7 @@ fn readable<'a, K: Resource<DynamicType = ()>>(
 
 fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
     if state.pools.get(&pool.metadata).is_some_and(|old| old.spec != pool.spec) {
-        state.backoff.forgive(&Scope::Pool(pool.name_any()));
+        state.backoff.forgive(|scope| *scope == Scope::Pool(pool.name_any()));
     }
     pool.clone()
 }
@@ -171,13 +171,17 @@ fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
 fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
     if state.classes.get(&class.metadata).is_some_and(|old| old.spec != class.spec) {
         let name = class.name_any();
-        let users =
-            state.pools.iter().filter(|pool| pool.spec.template.spec.node_class_ref.name == name);
-        for scope in
-            users.map(|pool| Scope::Pool(pool.name_any())).chain([Scope::Class(name.clone())])
-        {
-            state.backoff.forgive(&scope);
-        }
+        let uses_it = |pool: &str| {
+            state
+                .pools
+                .named(pool)
+                .is_some_and(|it| it.spec.template.spec.node_class_ref.name == name)
+        };
+        state.backoff.forgive(|scope| match scope {
+            Scope::Pool(pool) => uses_it(pool),
+            Scope::Class(class) | Scope::InstanceType { class, .. } => *class == name,
+            _ => false,
+        });
     }
     class.clone()
 }

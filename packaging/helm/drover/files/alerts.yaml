@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: No pool can give a node to {{ $value }} pods.
           description: Each pod has a NoNodePossible event with the reason.
+      - alert: DroverPodsAreRefused
+        expr: max(drover_pods{state="refused"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler keeps {{ $value }} pods off the nodes that drover has for them.
+          description: Each pod has a RefusedByScheduler event with the scheduler's reason, and `drover status` lists them.
       - alert: DroverNodesFailToStart
         expr: sum(increase(drover_departures_total{reason=~"NeverStarted|FailedHardwareCheck"}[1h])) >= 3
         labels: {severity: warning}

@@ -1,5 +1,6 @@
 //! The real binaries in the sandbox, one module for each topic. Build them first: `make test` does.
 
+mod add_ons;
 mod bad_input;
 mod cleanup;
 mod commands;

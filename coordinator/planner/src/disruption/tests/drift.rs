@@ -97,3 +97,23 @@ fn digests_never_change() {
         ["1-a64e5210ff08a287", "1-e733b19390f0870a", "1-ec8318af8e57c744", "1-94769ab2ae618eb5"]
     );
 }
+
+/// Such a node was given every group that has the cluster's tag.
+#[test]
+fn a_node_that_has_more_than_the_default_security_group_is_not_rolled() {
+    let with_groups = |sim: &mut Sim, ids: &[&str]| {
+        let groups: Vec<_> = ids.iter().map(|id| json!({"id": id})).collect();
+        sim.class().status.as_mut().unwrap().security_groups =
+            serde_json::from_value(json!(groups)).unwrap();
+    };
+    let narrowed_to = |ids: &[&str]| {
+        drift_after(|sim| {
+            with_groups(sim, &["sg-cluster", "sg-elb"]);
+            let built_from = origin(&sim.snapshot.pools[0], &sim.snapshot.classes[0]);
+            Arc::make_mut(&mut sim.snapshot.claims[0]).spec.built_from = Some(built_from);
+            with_groups(sim, ids);
+        })
+    };
+    assert_eq!(narrowed_to(&["sg-cluster"]), None);
+    assert_eq!(narrowed_to(&["sg-other"]), Some(Drift::SecurityGroups));
+}

@@ -275,6 +275,7 @@ impl Sim {
                 state: InstanceState::Up,
                 launch_token: String::new(),
                 launched_at: self.now,
+                state_reason: None,
             };
             self.instances().insert(name, instance);
         } else {

@@ -5,7 +5,9 @@ use drover_api::nodeclaim::Phase;
 
 use super::NOTHING;
 use super::world::World;
-use crate::cluster::{DaemonSet, Owner, Pod};
+use crate::backoff::Backoff;
+use crate::cluster::{DaemonSet, Needs, Owner, Pod};
+use crate::snapshot::InstanceState;
 
 #[test]
 fn claims_with_one_token_share_one_call() {
@@ -48,19 +50,84 @@ fn a_node_that_should_have_an_agent_stays_closed_without_one() {
     assert_eq!(world.waiting_on("a"), "HardwareCheck");
 }
 
+fn joined(name: &str) -> World {
+    let mut world = World::new();
+    world.add_booting(name);
+    world.join(name);
+    world.node(name).ready = true;
+    world
+}
+
+fn pod_that_needs(resource: &str, node: Option<&str>) -> Arc<Pod> {
+    let needs = Needs { requests: [(resource, 1)].into_iter().collect(), ..Needs::default() };
+    Arc::new(Pod { needs: Arc::new(needs), node: node.map(Into::into), ..Pod::default() })
+}
+
 #[test]
-fn a_node_is_not_running_until_its_start_up_taints_have_gone() {
+fn a_node_stays_closed_until_its_start_up_and_passing_taints_have_gone() {
+    let passing = [
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "ebs.csi.aws.com/agent-not-ready",
+        "readiness.k8s.io/network",
+    ];
+    for key in ["declared"].into_iter().chain(passing) {
+        let mut world = joined("a");
+        world.claim("a").spec.startup_taints = vec![Taint::no_schedule("declared")];
+        world.node("a").taints.push(Taint::no_schedule(key));
+        assert_eq!(world.settle(), ["register a"], "{key}");
+        assert_eq!(world.waiting_on("a"), "StartupTaint");
+        world.node("a").taints.pop();
+        assert_eq!(world.settle(), ["open a for 0"]);
+        assert_eq!(world.status("a").phase, Phase::Running);
+    }
+}
+
+#[test]
+fn a_node_stays_closed_until_it_offers_the_devices_that_it_is_for() {
+    const GPU: &str = "nvidia.com/gpu";
+    for is_stored in [true, false] {
+        let mut world = joined("a");
+        if is_stored {
+            world.claim("a").spec.devices = vec![GPU.into()];
+        } else {
+            world.room.awaited.insert("a", vec![pod_that_needs(GPU, Some("leaving"))]);
+        }
+        assert_eq!(world.settle(), ["register a"]);
+        assert_eq!(world.after(600).settle(), NOTHING);
+        assert_eq!(world.waiting_on("a"), "Device");
+        world.node("a").allocatable.set(GPU, 1);
+        assert_eq!(world.settle(), ["open a for 0"]);
+    }
+}
+
+#[test]
+fn a_node_whose_device_never_comes_is_kept_only_for_pods_that_can_do_without() {
+    for (resource, first) in [("cpu", "open a for 1"), ("nvidia.com/gpu", "retire a: NeverStarted")]
+    {
+        let mut world = joined("a");
+        world.claim("a").spec.devices = vec!["nvidia.com/gpu".into()];
+        world.room.awaited.insert("a", vec![pod_that_needs(resource, None)]);
+        world.settle();
+        assert_eq!(world.after(900).settle()[0], first);
+    }
+}
+
+#[test]
+fn an_instance_that_ends_before_it_joins_is_a_failed_launch_with_the_reason_that_ec2_gives() {
     let mut world = World::new();
     world.add_booting("a");
-    world.claim("a").spec.startup_taints = vec![Taint::no_schedule("cni")];
-    world.join("a");
-    world.node("a").taints.push(Taint::no_schedule("cni"));
-    world.node("a").ready = true;
-    world.settle();
-    assert_eq!(world.waiting_on("a"), "StartupTaint");
-    world.node("a").taints.clear();
-    world.settle();
-    assert_eq!(world.status("a").phase, Phase::Running);
+    (world.status("a").instance_type, world.status("a").zone) =
+        (Some("m5.large".into()), Some("z".into()));
+    world.set_state("a", InstanceState::ShuttingDown);
+    let instance = world.listing().instances.get_mut("a").unwrap();
+    instance.state_reason = Some("Client.InvalidKMSKey.InvalidState".into());
+    assert_eq!(world.settle(), ["retire a: NeverStarted"]);
+    let mut backoff = Backoff::default();
+    backoff.depart(world.claim("a"));
+    let outages = backoff.outages(world.now);
+    let scopes: Vec<_> = outages.iter().map(|it| it.scope.to_string()).collect();
+    assert_eq!(scopes, ["m5.large for class ", "pool pool"]);
+    assert!(outages[1].cause.contains("Client.InvalidKMSKey.InvalidState; if its volumes"));
 }
 
 #[test]
@@ -85,7 +152,7 @@ fn a_new_instance_that_is_not_listed_yet_is_not_taken_as_gone() {
     world.add_booting("a");
     world.listing().instances.clear();
     assert_eq!(world.after(299).settle(), NOTHING);
-    assert_eq!(world.after(1).settle(), ["retire a: InstanceTerminated", "release a"]);
+    assert_eq!(world.after(1).settle(), ["retire a: NeverStarted", "release a"]);
 }
 
 #[test]
@@ -119,16 +186,32 @@ fn daemons_that_do_not_tolerate_the_starting_taint_are_let_in_first() {
         world.join(name);
         world.room.needed.insert(name);
     }
-    assert_eq!(world.settle(), ["register a", "register b"]);
-    // Their time counts from when they are let in.
+    // One of them may be the network plugin, without which no node turns Ready.
+    assert_eq!(world.settle()[2..], ["admit daemons to a", "admit daemons to b"]);
     world.after(60);
     for name in ["a", "b"] {
         world.node(name).ready = true;
     }
-    assert_eq!(world.settle(), ["admit daemons to a", "admit daemons to b"]);
+    assert_eq!(world.settle(), NOTHING);
     *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
     assert_eq!(world.after(29).settle(), ["open a for 0"]);
     assert_eq!(world.after(1).settle(), ["open b for 0"]);
+}
+
+#[test]
+fn the_cordon_that_lets_daemons_in_lasts_no_longer_than_they_take() {
+    let owner = Owner { kind: "DaemonSet".into(), name: "plugin".into() };
+    let template = Pod::from_template("ns", owner, &Default::default());
+    let too_large = Needs { requests: [("cpu", 9000)].into_iter().collect(), ..Needs::default() };
+    let too_large =
+        Pod { workload: "large".into(), needs: Arc::new(too_large), ..template.clone() };
+    let mut world = joined("a");
+    let sets = [template.clone(), too_large].map(|template| Arc::new(DaemonSet { template }));
+    world.snapshot.cluster.daemon_sets.extend(sets);
+    world.claim("a").spec.devices = vec!["nvidia.com/gpu".into()];
+    assert_eq!(world.settle(), ["register a", "admit daemons to a"]);
+    *world.bind("a", "plugin") = Pod { node: Some("a".into()), ..template };
+    assert_eq!(world.settle(), ["shut daemons out of a"]);
 }
 
 #[test]

@@ -70,6 +70,7 @@ impl World {
             state: InstanceState::Up,
             launch_token: token.into(),
             launched_at: self.now,
+            state_reason: None,
         };
         self.listing().instances.insert(id.into(), instance);
     }
@@ -79,6 +80,7 @@ impl World {
             name: name.into(),
             provider_id: Some(format!("aws:///zone/{name}")),
             taints: vec![Taint::no_schedule(labels::STARTING_TAINT)],
+            allocatable: [("cpu", 2000), ("pods", 10)].into_iter().collect(),
             ..Default::default()
         }));
     }
@@ -172,6 +174,11 @@ impl World {
                 let taints = self.node(&node).taints.iter_mut();
                 taints.for_each(|taint| taint.effect = drover_api::TaintEffect::PreferNoSchedule);
                 format!("admit daemons to {node}")
+            }
+            Action::RestoreStartingTaint { node } => {
+                let taints = self.node(&node).taints.iter_mut();
+                taints.for_each(|taint| taint.effect = drover_api::TaintEffect::NoSchedule);
+                format!("shut daemons out of {node}")
             }
             Action::Open { node, nominate } => {
                 self.node(&node).taints.retain(|taint| taint.key != labels::STARTING_TAINT);

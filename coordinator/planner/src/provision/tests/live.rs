@@ -65,7 +65,7 @@ fn a_node_that_is_smaller_than_predicted_costs_one_launch() {
     let second = world.plan();
     assert_eq!((types(&second), second.needed.len()), (vec!["c5n.2xlarge"], 0));
     // The lesson outlives the node, but not a change to the class.
-    assert!(world.observed.learn(&world.claims.pop().unwrap()));
+    world.observed.learn(&world.claims.pop().unwrap());
     world.nodes.clear();
     assert_eq!(types(&world.plan()), ["c5n.2xlarge"]);
     world.class.spec.user_data = Some("#!/bin/sh".into());

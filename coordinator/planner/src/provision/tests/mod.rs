@@ -3,8 +3,10 @@
 mod checker;
 mod constraints;
 mod cost;
+mod eks;
 mod generate;
 mod live;
 mod policy;
 mod properties;
+mod refusals;
 mod world;

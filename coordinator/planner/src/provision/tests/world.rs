@@ -40,6 +40,8 @@ pub struct World {
     pub others: Vec<Value>,
     pub outages: Vec<Outage>,
     pub observed: ObservedSizes,
+    /// When nodes open.
+    pub now: Timestamp,
     serial: usize,
 }
 
@@ -107,6 +109,7 @@ impl World {
             others: Vec::new(),
             outages: Vec::new(),
             observed: ObservedSizes::default(),
+            now: NOW,
             serial: 0,
         }
     }
@@ -276,7 +279,7 @@ impl World {
                 allocatable,
                 ..NodeClaimStatus::default()
             };
-            status.conditions.set(Condition::met(INITIALIZED, NOW));
+            status.conditions.set(Condition::met(INITIALIZED, self.now));
             claim.status = Some(status);
         }
     }

@@ -13,20 +13,20 @@ use crate::reason::{self, Action};
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    pub(crate) interval: Period,
-    pub(crate) timeout: Period,
-    pub(crate) disable: Vec<ProbeName>,
-    pub(crate) actions: BTreeMap<KnownReason, Action>,
-    pub(crate) nvml_library: Option<PathBuf>,
-    pub(crate) disks: Vec<PathBuf>,
-    pub(crate) min_disk_free_percent: Percent,
-    pub(crate) min_memory_available_percent: Percent,
-    pub(crate) max_memory_stall_percent: Percent,
-    pub(crate) kubelet_url: HttpUrl,
-    pub(crate) containerd_socket: PathBuf,
-    pub(crate) kernel_log_lookback: Period,
-    pub(crate) kernel_log_rules: Vec<LogRule>,
-    pub(crate) plugins: Vec<Plugin>,
+    pub interval: Period,
+    pub timeout: Period,
+    pub disable: Vec<ProbeName>,
+    pub actions: BTreeMap<KnownReason, Action>,
+    pub nvml_library: Option<PathBuf>,
+    pub disks: Vec<PathBuf>,
+    pub min_disk_free_percent: Percent,
+    pub min_memory_available_percent: Percent,
+    pub max_memory_stall_percent: Percent,
+    pub kubelet_url: HttpUrl,
+    pub containerd_socket: PathBuf,
+    pub kernel_log_lookback: Period,
+    pub kernel_log_rules: Vec<LogRule>,
+    pub plugins: Vec<Plugin>,
 }
 
 impl Default for Config {
@@ -58,7 +58,7 @@ impl Default for Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ProbeName {
+pub enum ProbeName {
     Gpu,
     Neuron,
     Efa,
@@ -72,7 +72,7 @@ pub(crate) enum ProbeName {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct LogRule {
+pub struct LogRule {
     pub pattern: Pattern,
     pub reason: Word,
     pub action: Action,
@@ -81,7 +81,7 @@ pub(crate) struct LogRule {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Plugin {
+pub struct Plugin {
     /// One of node-problem-detector's custom plugin monitor files.
     pub file: PathBuf,
     /// For its permanent rules.
@@ -90,7 +90,7 @@ pub(crate) struct Plugin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Period(pub Duration);
+pub struct Period(pub Duration);
 
 impl TryFrom<String> for Period {
     type Error = String;
@@ -106,7 +106,7 @@ impl TryFrom<String> for Period {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub(crate) struct Percent(pub f64);
+pub struct Percent(pub f64);
 
 impl TryFrom<serde_json::Value> for Percent {
     type Error = String;
@@ -120,7 +120,7 @@ impl TryFrom<serde_json::Value> for Percent {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Url")]
-pub(crate) struct HttpUrl(pub String);
+pub struct HttpUrl(pub String);
 
 impl TryFrom<Url> for HttpUrl {
     type Error = String;
@@ -135,7 +135,7 @@ impl TryFrom<Url> for HttpUrl {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Pattern(pub Regex);
+pub struct Pattern(pub Regex);
 
 impl TryFrom<String> for Pattern {
     type Error = regex::Error;
@@ -153,7 +153,7 @@ impl PartialEq for Pattern {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct KnownReason(pub String);
+pub struct KnownReason(pub String);
 
 impl TryFrom<String> for KnownReason {
     type Error = String;
@@ -173,7 +173,7 @@ impl TryFrom<String> for KnownReason {
 /// A reason or a condition's type.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Word(pub String);
+pub struct Word(pub String);
 
 impl TryFrom<String> for Word {
     type Error = String;
@@ -191,7 +191,7 @@ impl TryFrom<String> for Word {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Word")]
-pub(crate) struct ConditionName(pub String);
+pub struct ConditionName(pub String);
 
 impl TryFrom<Word> for ConditionName {
     type Error = String;

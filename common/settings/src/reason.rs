@@ -10,7 +10,7 @@ use serde::Deserialize;
 /// What to make of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Action {
+pub enum Action {
     Ignore,
     /// An Event, and no standing finding.
     Event,
@@ -22,7 +22,7 @@ pub(crate) enum Action {
 
 impl Action {
     /// `None` when this action makes no finding.
-    pub(crate) fn remedy(self) -> Option<Remedy> {
+    pub fn remedy(self) -> Option<Remedy> {
         match self {
             Self::Ignore | Self::Event => None,
             Self::Report => Some(Remedy::None),
@@ -33,7 +33,7 @@ impl Action {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Reason {
+pub struct Reason {
     pub name: &'static str,
     pub area: Area,
     pub action: Action,
@@ -45,14 +45,14 @@ pub(crate) struct Reason {
 
 macro_rules! reasons {
     ($($constant:ident: $name:literal, $area:ident, $action:ident, $minutes:literal $(, $condition:literal)?;)*) => {
-        $(pub(crate) const $constant: Reason = Reason {
+        $(pub const $constant: Reason = Reason {
             name: $name,
             area: Area::$area,
             action: Action::$action,
             patience: SignedDuration::from_mins($minutes),
             condition: reasons!(@option $($condition)?),
         };)*
-        pub(crate) const ALL: &[Reason] = &[$($constant),*];
+        pub const ALL: &[Reason] = &[$($constant),*];
     };
     (@option) => { None };
     (@option $value:literal) => { Some($value) };
@@ -124,18 +124,18 @@ reasons! {
 }
 
 /// Whether `name` is a reason above or an Xid's, such as `Xid79`.
-pub(crate) fn is_known(name: &str) -> bool {
+pub fn is_known(name: &str) -> bool {
     let is_code = |digits: &str| digits.parse::<u32>().is_ok_and(|code| code.to_string() == digits);
     ALL.iter().any(|reason| reason.name == name) || name.strip_prefix("Xid").is_some_and(is_code)
 }
 
 /// The area's name in metrics and reports.
-pub(crate) fn area_name(area: Area) -> &'static str {
+pub fn area_name(area: Area) -> &'static str {
     names(area).0
 }
 
 /// The condition that is true while the area has a finding. Plugins bring their own.
-pub(crate) fn area_condition(area: Area) -> Option<&'static str> {
+pub fn area_condition(area: Area) -> Option<&'static str> {
     names(area).1
 }
 

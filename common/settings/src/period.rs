@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct Period(pub SignedDuration);
 
 impl Period {
-    pub(super) const fn minutes(minutes: i64) -> Self {
+    pub const fn minutes(minutes: i64) -> Self {
         Self(SignedDuration::from_mins(minutes))
     }
 }

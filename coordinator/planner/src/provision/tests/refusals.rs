@@ -1,0 +1,87 @@
+//! Promise 11: the scheduler is believed, whatever its reason.
+
+use drover_api::Duration;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::world::*;
+use crate::plan::Plan;
+use crate::provision::{Reason, provision};
+use crate::refusal::Refusals;
+
+/// A cluster whose scheduler binds nothing.
+struct Stubborn {
+    world: World,
+    refusals: Refusals,
+    now: Timestamp,
+}
+
+impl Stubborn {
+    fn new() -> Self {
+        let why = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "a plugin says no"});
+        let mut world = World::plain();
+        world.pods_with(
+            "web",
+            1,
+            json!({"metadata": {"uid": "web"}, "status": {"conditions": [why]}}),
+        );
+        Self { world, refusals: Refusals::default(), now: NOW }
+    }
+
+    /// Plans, and has the launches open at once.
+    fn round(&mut self) -> Plan {
+        let mut snapshot = self.world.snapshot();
+        snapshot.refusals = self.refusals.all();
+        let mut plan = Plan { provisioning: provision(&snapshot, self.now), ..Plan::default() };
+        self.refusals.observe(&snapshot, &mut plan, self.now);
+        self.world.record(&plan.provisioning);
+        self.world.now = self.now;
+        self.world.boot(|_| 0);
+        self.now = Duration::from_secs(10).after(self.now);
+        plan
+    }
+
+    /// The minutes in which nodes are launched.
+    fn launches(&mut self, minutes: u32) -> Vec<u32> {
+        let rounds = (0..minutes * 6).filter(|_| !self.round().provisioning.launches.is_empty());
+        rounds.map(|round| round / 6).collect()
+    }
+}
+
+#[test]
+fn a_refused_pod_is_tried_on_new_nodes_ever_less_often() {
+    let launches = Stubborn::new().launches(60);
+    let gaps: Vec<_> = launches.windows(2).map(|it| it[1] - it[0]).collect();
+    assert!((5..=7).contains(&launches.len()) && gaps.is_sorted(), "{launches:?}");
+    assert!(gaps.last() >= Some(&15), "{launches:?}");
+}
+
+#[test]
+fn while_it_waits_it_has_the_schedulers_reason_and_holds_no_node() {
+    let mut cluster = Stubborn::new();
+    cluster.launches(8);
+    let plan = cluster.round().provisioning;
+    assert!(matches!(plan.unschedulable[0].reason, Reason::Refused(_)));
+    assert!(refusal(&plan).1.contains("a plugin says no"));
+    assert_eq!((plan.needed.len(), plan.placements.len()), (0, 0));
+}
+
+#[test]
+fn an_edit_to_a_pool_ends_the_wait() {
+    let mut cluster = Stubborn::new();
+    cluster.launches(8);
+    assert_eq!(cluster.launches(1), [0; 0]);
+    cluster.world.pools[0].metadata.generation = Some(2);
+    assert_eq!(cluster.launches(1), [0]);
+}
+
+#[test]
+fn a_pod_that_is_bound_in_time_is_forgotten() {
+    let mut cluster = Stubborn::new();
+    cluster.launches(2);
+    assert_eq!(cluster.refusals.all().len(), 1);
+    let seats = World::seats(&cluster.round().provisioning, &[]);
+    cluster.world.bind(&seats);
+    assert_eq!(cluster.launches(5), [0; 0]);
+    assert!(cluster.refusals.all().is_empty());
+}
