@@ -1,7 +1,10 @@
 //! What version 0.1 stored, taken from the sandbox. Later versions add files, and change none.
 
+use std::sync::Arc;
+
 use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_explain::SnapshotFile;
+use drover_planner::action::Action;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -44,14 +47,34 @@ fn stored_resources_are_read_and_written_whole() -> serde_json::Result<()> {
 }
 
 #[test]
-fn an_upgrade_finds_nothing_to_do_in_a_settled_cluster() {
+fn an_upgrade_only_adds_to_what_a_settled_cluster_has_stored() {
     let SnapshotFile { mut snapshot, taken_at, .. } =
         SnapshotFile::read(include_str!("frozen/snapshot.json")).unwrap();
+    let before = json!(snapshot);
+    let migration = drover_planner::plan(&snapshot, taken_at);
+    assert_eq!(migration.claims, []);
+    let mut disowned = 0;
+    for action in migration.actions {
+        let claim = |name: &str| snapshot.claims.iter().position(|it| it.name() == name).unwrap();
+        match action {
+            Action::Disown { .. } => disowned += 1,
+            Action::Record { claim: name, progress } => {
+                let index = claim(&name);
+                progress.apply(Arc::make_mut(&mut snapshot.claims[index]).status.as_mut().unwrap());
+            }
+            Action::SetPoolStatus { status, .. } => {
+                Arc::make_mut(&mut snapshot.pools[0]).status = Some(*status)
+            }
+            other => panic!("an upgrade must not {other:?}"),
+        }
+    }
+    assert_eq!((first_loss(&before, &json!(snapshot)), disowned), (None, snapshot.claims.len()));
+    snapshot.claims.iter_mut().for_each(|it| Arc::make_mut(it).metadata.owner_references = None);
     let plan = drover_planner::plan(&snapshot, taken_at);
     assert_eq!((plan.actions, plan.claims), (Vec::new(), Vec::new()));
 
     // The hashes in it still mean something: a real change is seen.
-    let pool = std::sync::Arc::make_mut(&mut snapshot.pools[0]);
+    let pool = Arc::make_mut(&mut snapshot.pools[0]);
     pool.spec.template.metadata.labels.insert("team".into(), "other".into());
     assert!(
         format!("{:?}", drover_planner::plan(&snapshot, taken_at).actions)
