@@ -1,11 +1,12 @@
-//! Kubernetes' own part: ReplicaSets, the scheduler, kubelets and PodDisruptionBudgets.
+//! Kubernetes' own part: ReplicaSets, StatefulSets, the scheduler, kubelets and PodDisruptionBudgets.
 
 use drover_api::labels;
 use serde_json::{Value, json};
 
-use crate::api::{NODES, POD_BUDGETS, PODS, is_deleting, is_ready, items, name, text};
+use crate::api::{NODES, POD_BUDGETS, PODS, is_daemon, is_deleting, is_ready, items, name, text};
 use crate::ec2::Flaw;
-use crate::scenario::Workload;
+use crate::faults::Spell;
+use crate::scenario::{GPU, Workload};
 use crate::world::{Seconds, World, second, timestamp};
 
 const GRACE: Seconds = 30;
@@ -25,9 +26,11 @@ impl World {
         for (app, workload) in self.scenario.workloads.clone() {
             self.replicate(app, &workload);
         }
+        self.run_daemon_sets();
         for name in self.objects.names(PODS) {
             self.tend_pod(&name);
         }
+        self.detach_volumes();
         for (app, workload) in self.scenario.workloads.clone() {
             self.account(app, &workload);
         }
@@ -47,16 +50,31 @@ impl World {
         let mut pods: Vec<_> =
             self.live_pods(app).map(|it| (!is_ready(it), name(it).to_owned())).collect();
         pods.sort();
-        for (_, surplus) in pods.iter().skip(workload.replicas) {
-            self.end_pod(surplus, None);
-        }
-        for _ in pods.len()..workload.replicas {
-            let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true});
-            let requests = json!({"cpu": format!("{}m", workload.millicores)});
+        let mut pods: Vec<_> = pods.into_iter().map(|(_, name)| name).collect();
+        let (surplus, missing): (Vec<_>, Vec<_>) = if workload.is_stateful {
+            let mut wanted: Vec<_> =
+                (0..workload.replicas).map(|it| format!("{app}-{it}")).collect();
+            pods.retain(|it| !wanted.contains(it));
+            wanted.retain(|it| self.objects.get(PODS, it).is_none());
+            (pods, wanted)
+        } else {
+            let missing =
+                (pods.len()..workload.replicas).map(|_| format!("{app}-{:08x}", self.rng.u32(..)));
+            let missing = missing.collect();
+            (pods.into_iter().skip(workload.replicas).collect(), missing)
+        };
+        surplus.iter().for_each(|pod| self.end_pod(pod, None));
+        for name in missing {
+            let kind = if workload.is_stateful { "StatefulSet" } else { "ReplicaSet" };
+            let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": app, "uid": app, "controller": true});
+            let mut requests = json!({"cpu": format!("{}m", workload.millicores)});
+            if workload.needs_gpu {
+                requests[GPU] = "1".into();
+            }
             let mut pod = json!({
                 "metadata": {
                     "namespace": "default",
-                    "name": format!("{app}-{:06x}", self.rng.u32(..1 << 24)),
+                    "name": name,
                     "labels": {"app": app},
                     "ownerReferences": [owner],
                 },
@@ -68,6 +86,14 @@ impl World {
             }
             if let Some(zone) = workload.zone {
                 pod["spec"]["nodeSelector"] = json!({labels::ZONE: zone});
+            }
+            if workload.tolerates_all {
+                pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+            }
+            if workload.is_stateful {
+                self.create_volume(&name);
+                pod["spec"]["volumes"] =
+                    json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
             }
             self.create(PODS, pod);
         }
@@ -118,24 +144,33 @@ impl World {
         else {
             return self.remove(PODS, name);
         };
+        if is_daemon(pod) {
+            return;
+        }
+        let Workload { tolerates_all, is_stateful, stops_in, .. } =
+            self.scenario.workloads[app(pod)];
         let (was_ready, ends) = (is_ready(pod), second(&pod["metadata"]["deletionTimestamp"]));
         if !is_ready(node) {
             let silent_since = second(&node["status"]["conditions"][0]["lastTransitionTime"]);
             if was_ready {
                 self.edit(PODS, name, |pod| pod["status"]["conditions"] = conditions(false));
             }
-            if ends.is_none() && self.is_due(silent_since.unwrap_or_default() + TOLERATION) {
+            if ends.is_none()
+                && !tolerates_all
+                && self.is_due(silent_since.unwrap_or_default() + TOLERATION)
+            {
                 self.end_pod(name, None);
             }
         } else if !self.is_in_touch(machine) {
         } else if let Some(ends) = ends {
             let began = ends - pod["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0);
-            if self.is_due(ends.min(began + self.scenario.workloads[app(pod)].stops_in)) {
+            if self.is_due(ends.min(began + stops_in)) {
                 self.remove(PODS, name);
             }
         } else {
             let works = self.ec2.flaw_of(&machine.launched.image_id) != Some(Flaw::BreaksPods);
-            if pod["status"]["phase"] != "Running" || was_ready != works {
+            let (is_running, node) = (pod["status"]["phase"] == "Running", node_name.to_owned());
+            if (!is_running || was_ready != works) && (!is_stateful || self.attach(name, &node)) {
                 let status = json!({"phase": "Running", "conditions": conditions(works)});
                 self.edit(PODS, name, |pod| pod["status"] = status);
             }
@@ -148,43 +183,53 @@ impl World {
         pod: &Value,
     ) -> impl Iterator<Item = (&'a Value, i64)> + use<'a> {
         let workload = &self.scenario.workloads[app(pod)];
-        let is_open = |node: &&Value| {
+        let is_open = |node: &Value| {
             is_ready(node)
                 && node["spec"]["unschedulable"] != true
                 && items(&node["spec"]["taints"])
                     .iter()
                     .all(|it| it["effect"] == "PreferNoSchedule")
+        };
+        let has_free_gpu = |node: &Value| {
+            let mut pods = self.objects.pods_on(name(node));
+            node["status"]["allocatable"][GPU] == "1"
+                && !pods.any(|it| self.scenario.workloads[app(it)].needs_gpu)
+        };
+        let suits = move |node: &&Value| {
+            (workload.tolerates_all || is_open(node))
                 && workload.zone.is_none_or(|zone| node["metadata"]["labels"][labels::ZONE] == zone)
+                && (!workload.needs_gpu || has_free_gpu(node))
         };
-        let free = |node: &'a Value| {
-            let pods = self.objects.pods_on(name(node));
-            let used: i64 = pods.map(|pod| self.scenario.workloads[app(pod)].millicores).sum();
-            (node, self.ec2.machines[name(node)].millicores - used)
-        };
-        self.objects
-            .all(NODES)
-            .filter(is_open)
-            .map(free)
-            .filter(|(_, free)| *free >= workload.millicores)
+        let free =
+            self.objects.all(NODES).filter(suits).map(|it| (it, self.free_millicores(name(it))));
+        free.filter(|(_, free)| *free >= workload.millicores)
+    }
+
+    pub fn free_millicores(&self, node: &str) -> i64 {
+        let used: i64 =
+            self.objects.pods_on(node).map(|it| self.scenario.workloads[app(it)].millicores).sum();
+        self.ec2.machines[node].millicores - used - self.daemon_millicores(node)
     }
 
     /// The nominated node, else the emptiest of those with no soft taint.
     fn schedule(&mut self, pod_name: &str) {
         let Some(pod) = self.objects.get(PODS, pod_name) else { return };
+        let tolerates_all = self.scenario.workloads[app(pod)].tolerates_all;
+        let is_refused =
+            self.faults.spells.keys().any(|it| matches!(it, Spell::Refuses(of) if *of == app(pod)));
         let rank = |(node, free): &(&Value, i64)| {
             let is_nominated = pod["status"]["nominatedNodeName"] == name(node);
-            (is_nominated, items(&node["spec"]["taints"]).is_empty(), *free)
+            (is_nominated, tolerates_all || items(&node["spec"]["taints"]).is_empty(), *free)
         };
         let best = self.nodes_for(pod).max_by_key(rank).map(|(node, _)| name(node).to_owned());
-        if let Some(node) = best {
-            self.evidence.room_changed = self.now();
+        if let Some(node) = best.filter(|_| !is_refused) {
+            self.note_binding(pod_name, &node);
             self.edit(PODS, pod_name, |pod| {
                 pod["spec"]["nodeName"] = node.into();
                 pod["status"] = json!({"phase": "Pending"});
             });
         } else if pod["status"]["conditions"].is_null() {
-            let refusal =
-                json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+            let refusal = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node will do"}]);
             self.edit(PODS, pod_name, |pod| pod["status"]["conditions"] = refusal);
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::api::PAUSES;
 use crate::scenario::one_in;
 use crate::world::{Seconds, Shared, World};
 
@@ -46,6 +47,16 @@ pub enum Spell {
     NoMetadata,
     /// The coordinator is killed, and does not start.
     NoCoordinator,
+    /// No device plugin starts.
+    NoDevices,
+    /// EC2 ends each new instance before it boots.
+    EndsLaunches,
+    /// Something taints each node that joins, until the faults stop.
+    TaintsNewNodes,
+    /// The scheduler binds no pod of this workload, for a reason that drover does not model.
+    Refuses(&'static str),
+    PoolDeleted(&'static str),
+    Paused,
 }
 
 #[derive(Default)]
@@ -79,6 +90,11 @@ impl World {
             if self.is_due(end) {
                 self.narrate(format_args!("over: {spell:?}"));
                 self.faults.spells.remove(&spell);
+                match spell {
+                    Spell::PoolDeleted(_) => self.apply_manifests(),
+                    Spell::Paused => self.remove(PAUSES, "all"),
+                    _ => {}
+                }
                 self.stir("a spell ends");
             }
         }

@@ -38,6 +38,7 @@ impl Leader {
         world.faults.coordinator = Some(run);
         world.narrate(format_args!("a coordinator starts, with its clock {skew} s ahead"));
         world.stir(run);
+        world.evidence.last_fault = world.now();
         let kube = client(shared, Caller::Coordinator(run));
         let surroundings = Surroundings {
             drainer: Drainer::with_client(kube.clone()),
@@ -56,7 +57,7 @@ impl Leader {
             since: clock.read(skew),
             token_prefix: TOKEN_PREFIX.to_owned(),
             start_timeout: START_TIMEOUT,
-            seeks_savings: false,
+            ..Observer::default()
         };
         let (coordinator, mut tasks) = Coordinator::start("coordinator", observer, surroundings);
         let (reports, reported) = watch::channel(BTreeMap::new());

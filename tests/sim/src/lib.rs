@@ -8,6 +8,7 @@
 mod agent;
 mod api;
 mod controllers;
+mod daemon_sets;
 mod ec2;
 mod faults;
 mod leader;
@@ -17,6 +18,7 @@ mod scenario;
 mod story;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod world;
 
 use std::collections::BTreeMap;

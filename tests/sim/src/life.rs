@@ -49,6 +49,9 @@ pub async fn live(seed: u64) -> Outcome {
         let mut world = shared.lock();
         world.narrate(format_args!("{:?}", world.scenario));
         world.apply_manifests();
+        world.create_daemon_sets();
+        let is_large = world.scenario.size > 1;
+        world.count("fleets of hundreds of nodes", is_large.into());
         story::draw(&mut world.rng)
     };
     let end = story.first().map_or(START, |(at, _)| at + HOUR);
@@ -116,6 +119,7 @@ impl Life {
         }
         let openings = world.scenario.pools.values().filter_map(|it| it.next_opening(world.now()));
         world.alarm = openings.min().unwrap_or(Seconds::MAX);
+        world.take_notes();
         world.end_spells();
         while let Some((_, event)) = self.story.pop_if(|(at, _)| world.is_due(*at)) {
             world.undergo(&event);
@@ -125,6 +129,8 @@ impl Life {
             }
         }
         world.mend_image();
+        let patience = 6 * world.scenario.size;
+        world.mend_tolerations(patience);
         world.run_machines();
         if !world.faults.has(&Spell::Down(Server::Kubernetes)) {
             self.api_last_up = world.now();

@@ -7,9 +7,14 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::api::{CLASSES, POOLS};
+use crate::faults::Spell;
 use crate::world::{DAY, HOUR, Seconds, World};
 
-pub const TYPES: [&str; 4] = ["c5.large", "m5.large", "c5.xlarge", "m5.2xlarge"];
+pub const TYPES: [&str; 5] = ["c5.large", "m5.large", "c5.xlarge", "m5.2xlarge", "g4dn.xlarge"];
+pub const GPU: &str = "nvidia.com/gpu";
+pub const STARTUP_TAINT: &str = "example.com/warming-up";
+/// The label by which a pool's template is changed.
+pub const EDITION: &str = "example.com/edition";
 pub const ZONES: [&str; 2] = ["us-east-1a", "us-east-1b"];
 /// The class whose selectors match nothing.
 pub const BROKEN_CLASS: &str = "broken";
@@ -24,6 +29,10 @@ pub struct Scenario {
     has_broken_pools: bool,
     /// Whether the Node of a terminated instance is deleted by someone other than drover.
     pub has_cloud_controller: bool,
+    /// Whether there is a DaemonSet that asks for CPU and tolerates no taint of drover's.
+    pub has_log_shipper: bool,
+    /// What every count of replicas and every budget is multiplied by.
+    pub size: usize,
 }
 
 #[derive(Debug)]
@@ -33,8 +42,10 @@ pub struct Pool {
     /// The hour of the day, in UTC, to which voluntary disruption is confined.
     pub window: Option<Seconds>,
     pub expire_after: Option<Seconds>,
+    /// How often its template has been changed.
+    pub edition: u32,
     /// The rest of its spec.
-    spec: Value,
+    pub spec: Value,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +58,10 @@ pub struct Workload {
     /// How long a pod takes to exit.
     pub stops_in: Seconds,
     pub zone: Option<&'static str>,
+    pub tolerates_all: bool,
+    pub needs_gpu: bool,
+    /// A StatefulSet, with a volume for each pod.
+    pub is_stateful: bool,
 }
 
 pub fn one_of<T: Clone, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
@@ -60,9 +75,19 @@ pub fn one_in(rng: &mut Rng, times: u32) -> bool {
 impl Scenario {
     pub fn draw(rng: &mut Rng) -> Self {
         let pools = ["main", "other"].into_iter().take(one_of(rng, [1, 1, 2]));
-        let pools = pools.map(|name| (name, Pool::draw(rng))).collect();
+        let mut pools: BTreeMap<_, _> = pools.map(|name| (name, Pool::draw(rng))).collect();
         let names = ["api", "batch", "cache"].into_iter().take(rng.usize(1..=3));
         let mut workloads: BTreeMap<_, _> = names.map(|name| (name, Workload::draw(rng))).collect();
+        let size = if one_in(rng, 500) { 40 } else { 1 };
+        if size > 1 {
+            for pool in pools.values_mut() {
+                (pool.budget, pool.spec["limits"]) = (pool.budget * size, json!({}));
+            }
+            // One eviction at a time would take more steps than a run has.
+            for it in workloads.values_mut() {
+                (it.replicas, it.millicores, it.has_budget) = (4 * size, 3000, false);
+            }
+        }
         if one_in(rng, 5) {
             let huge = Workload { replicas: 1, millicores: 900_000, ..Workload::draw(rng) };
             workloads.insert(IMPOSSIBLE, huge);
@@ -72,6 +97,8 @@ impl Scenario {
             workloads,
             has_broken_pools: one_in(rng, 5),
             has_cloud_controller: rng.bool(),
+            has_log_shipper: one_in(rng, 3),
+            size,
         }
     }
 }
@@ -85,6 +112,9 @@ impl Workload {
             do_not_disrupt: one_in(rng, 6),
             stops_in: one_of(rng, [0, 0, 2, 25]),
             zone: one_of(rng, [None, None, None, Some(ZONES[1])]),
+            tolerates_all: one_in(rng, 10),
+            needs_gpu: one_in(rng, 8),
+            is_stateful: one_in(rng, 6),
         }
     }
 }
@@ -121,7 +151,13 @@ impl Pool {
                 json!({"limits": {"nodes": "20"}}),
             ],
         };
-        for extra in extras.iter().chain(&[json!({"minNodes": 1}), json!({"headroom": headroom})]) {
+        let taints = json!({"startupTaints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}]});
+        let others = [
+            json!({"minNodes": 1}),
+            json!({"headroom": headroom}),
+            json!({"template": {"spec": taints}}),
+        ];
+        for extra in extras.iter().chain(&others) {
             if one_in(rng, 3) {
                 json_patch::merge(&mut spec, extra);
             }
@@ -130,6 +166,7 @@ impl Pool {
             budget: one_of(rng, [1, 1, 2]),
             window: one_in(rng, 4).then(|| rng.i64(0..24)),
             expire_after: one_in(rng, 4).then_some(9 * DAY),
+            edition: 0,
             spec,
         }
     }
@@ -137,6 +174,7 @@ impl Pool {
     fn spec(&self) -> Value {
         let mut spec = self.spec.clone();
         spec["disruption"]["budgets"] = json!([{"nodes": self.budget.to_string()}]);
+        spec["template"]["metadata"]["labels"][EDITION] = self.edition.to_string().into();
         let window = |hour| json!({"schedule": format!("0 {hour} * * *"), "duration": "1h"});
         spec["disruption"]["windows"] = self.window.into_iter().map(window).collect();
         spec["template"]["spec"]["expireAfter"] =
@@ -159,7 +197,9 @@ impl World {
         let class =
             json!({"amiSelectorTerms": [{"alias": "al2023@latest"}], "subnetSelectorTerms": []});
         let pools = self.scenario.pools.iter().map(|(name, pool)| (POOLS, *name, pool.spec()));
-        let mut manifests: Vec<_> = pools.collect();
+        let is_there =
+            |(_, name, _): &(_, &'static str, _)| !self.faults.has(&Spell::PoolDeleted(name));
+        let mut manifests: Vec<_> = pools.filter(is_there).collect();
         manifests.push((CLASSES, "default", class.clone()));
         if self.scenario.has_broken_pools {
             let template = json!({"spec": {"nodeClassRef": {"name": BROKEN_CLASS}}});

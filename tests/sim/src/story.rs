@@ -6,10 +6,10 @@ use drover_planner::repair::Remedy;
 use drover_protocol::{Notice, NoticeKind};
 use fastrand::Rng;
 
-use crate::api::{CLAIMS, NODES, PODS, POOLS, ROLLOUTS, name};
-use crate::ec2::{Flaw, Template};
+use crate::api::{CLAIMS, NODES, PAUSES, PODS, POOLS, ROLLOUTS, is_daemon, name};
+use crate::ec2::{FOREIGN_TAINT, Flaw, Template};
 use crate::faults::{Server, Spell};
-use crate::scenario::{IMPOSSIBLE, TYPES, ZONES, one_in, one_of};
+use crate::scenario::{GPU, IMPOSSIBLE, TYPES, ZONES, one_in, one_of};
 use crate::world::{DAY, HOUR, MINUTE, START, Seconds, World, timestamp};
 
 #[derive(Clone, Debug)]
@@ -18,11 +18,17 @@ pub enum Event {
     /// Every workload grows.
     Surge,
     NewImage(Option<Flaw>),
+    /// A label of each pool's template changes.
+    NewTemplate,
     SpotStorm,
     Rebalance,
     Maintenance,
     CancelMaintenance,
     GpuFault(Remedy),
+    /// A device plugin stops offering a GPU.
+    WithdrawGpu,
+    /// A machine freezes, and EC2 goes on calling it running.
+    Hang,
     /// An instance is terminated or stopped with no warning.
     Loss(InstanceState),
     DeleteNode,
@@ -60,7 +66,7 @@ pub fn draw(rng: &mut Rng) -> Vec<(Seconds, Event)> {
 /// event comes with its delay.
 fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
     let lasting = |spell| (0, Event::Cast(spell, 4 * MINUTE));
-    match rng.u32(..7) {
+    match rng.u32(..11) {
         0 => vec![(0, Event::Surge), (0, Event::Cast(Spell::Flaky(Server::Aws), MINUTE))],
         1 | 2 => vec![(0, Event::Surge), (0, Event::Crash(rng.u32(..24)))],
         3 => vec![
@@ -75,13 +81,43 @@ fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
             [lasting(Spell::NoMetadata)].into_iter().chain(storm).chain(alone).collect()
         }
         5 => vec![(0, Event::CutOffMachine(40 * MINUTE))],
+        6 => {
+            let spells = [
+                Spell::TaintsNewNodes,
+                Spell::Refuses("api"),
+                Spell::NoDevices,
+                Spell::EndsLaunches,
+            ];
+            vec![
+                (0, Event::Cast(one_of(rng, spells), 40 * MINUTE)),
+                (1, one_of(rng, [Event::Surge, Event::NewImage(None)])),
+            ]
+        }
+        7 => vec![(0, Event::NewTemplate), (rng.i64(2..20), Event::Surge)],
+        8 => vec![
+            (0, Event::NewImage(None)),
+            (rng.i64(30..200), Event::Cast(Spell::Paused, 10 * MINUTE)),
+        ],
+        // The cancellation reaches nobody who is there to store it.
+        9 => {
+            let away =
+                [Spell::NoCoordinator, Spell::NoLinks].map(|it| (30, Event::Cast(it, 15 * MINUTE)));
+            [(0, Event::Maintenance), (40, Event::CancelMaintenance)]
+                .into_iter()
+                .chain(away)
+                .collect()
+        }
         _ => vec![(0, Event::NewImage(Some(Flaw::BreaksPods)))],
     }
 }
 
 /// Something that gives drover work.
 fn cause(rng: &mut Rng) -> Event {
-    match rng.u32(..20) {
+    match rng.u32(..25) {
+        20 | 21 => Event::Hang,
+        22 => one_of(rng, [Event::NewTemplate, Event::WithdrawGpu]),
+        23 => Event::Cast(Spell::PoolDeleted("main"), one_of(rng, [8, 4 * MINUTE, 40 * MINUTE])),
+        24 => one_of(rng, [Event::DeleteClaim, Event::OrphanInstance]),
         0..6 => Event::Scale,
         6..8 => Event::NewImage(None),
         8..10 => Event::NewImage(Some(one_of(
@@ -103,7 +139,10 @@ fn cause(rng: &mut Rng) -> Event {
 fn fault(rng: &mut Rng) -> Event {
     let lasts = one_of(rng, [8, MINUTE, 4 * MINUTE, 40 * MINUTE]);
     let server = one_of(rng, [Server::Kubernetes, Server::Aws]);
-    let spell = match rng.u32(..20) {
+    let spell = match rng.u32(..23) {
+        20 => one_of(rng, [Spell::NoDevices, Spell::EndsLaunches]),
+        21 => one_of(rng, [Spell::TaintsNewNodes, Spell::Refuses("api")]),
+        22 => Spell::Paused,
         0..5 => return Event::Crash(rng.u32(..16)),
         5 => return Event::KillAgents,
         6 => return Event::CutOffMachine(lasts),
@@ -141,6 +180,25 @@ impl World {
             Event::Scale => self.scale(|rng, now| one_of(rng, [now, 0, 1, 2, 3, 5])),
             Event::Surge => self.scale(|_, now| now + 3),
             Event::NewImage(flaw) => self.ec2.images.push(*flaw),
+            Event::NewTemplate => {
+                self.scenario.pools.values_mut().for_each(|it| it.edition += 1);
+                self.apply_manifests();
+            }
+            Event::WithdrawGpu => {
+                let has_gpu = |id: &&String| {
+                    self.objects
+                        .get(NODES, id)
+                        .is_some_and(|it| it["status"]["allocatable"][GPU] == "1")
+                };
+                if let Some(id) = running.iter().find(has_gpu) {
+                    self.offer_gpus(id, 0);
+                    self.evidence.faulty.insert(id.clone());
+                }
+            }
+            Event::Hang => {
+                self.ec2.machines.entry(victim.clone()).and_modify(|it| it.hung_since = Some(now));
+                self.evidence.faulty.insert(victim);
+            }
             Event::SpotStorm | Event::Rebalance => {
                 for id in running {
                     let is_spot =
@@ -185,12 +243,35 @@ impl World {
         }
     }
 
+    /// Pods that keep coming back hold their node, until someone is paged and mends them.
+    pub fn mend_tolerations(&mut self, after_returns: usize) {
+        if self.evidence.returns < after_returns
+            || !self.scenario.workloads.values().any(|it| it.tolerates_all)
+        {
+            return;
+        }
+        self.scenario.workloads.values_mut().for_each(|it| it.tolerates_all = false);
+        self.evidence.room_changed = self.now();
+        for pod in self.objects.names(PODS) {
+            if self
+                .objects
+                .get(PODS, &pod)
+                .is_some_and(|it| !is_daemon(it) && !it["spec"]["tolerations"].is_null())
+            {
+                self.end_pod(&pod, None);
+            }
+        }
+    }
+
     /// Ends every fault, and lifts all that could hold a node up for ever.
     pub fn calm_down(&mut self) {
         self.narrate("CALM");
         self.stir("calm");
         self.faults.spells.clear();
         self.faults.crash_after = None;
+        self.remove(PAUSES, "all");
+        self.mend_tolerations(0);
+        self.objects.names(NODES).iter().for_each(|node| self.lift_taint(node, FOREIGN_TAINT));
         self.cancel_maintenance();
         if self.ec2.images.last().is_some_and(Option::is_some) {
             self.ec2.images.push(None);
@@ -198,6 +279,7 @@ impl World {
         self.delete_nodes_that_break_pods();
         for pool in self.scenario.pools.values_mut() {
             (pool.window, pool.expire_after) = (None, None);
+            pool.spec["repair"]["maxUnhealthy"] = "100%".into();
         }
         self.apply_manifests();
         self.scenario.workloads.values_mut().for_each(|it| it.do_not_disrupt = false);
@@ -226,16 +308,31 @@ impl World {
     }
 
     fn cast(&mut self, spell: Spell, lasts: Seconds) {
-        if spell == Spell::Down(Server::Kubernetes) {
-            self.restart_api_server();
+        match spell {
+            Spell::Down(Server::Kubernetes) => self.restart_api_server(),
+            Spell::Paused if !self.faults.has(&spell) => {
+                self.evidence.paused_since = self.now();
+                self.create(
+                    PAUSES,
+                    serde_json::json!({"metadata": {"name": "all"}, "spec": {"reason": "paged"}}),
+                );
+            }
+            Spell::PoolDeleted(pool) => {
+                self.remove(POOLS, pool);
+                let rollouts =
+                    self.objects.names(ROLLOUTS).into_iter().filter(|it| it.starts_with(pool));
+                rollouts.for_each(|it| self.remove(ROLLOUTS, &it));
+            }
+            _ => {}
         }
         self.faults.spells.insert(spell, self.now() + lasts);
     }
 
     fn scale(&mut self, replicas: fn(&mut Rng, usize) -> usize) {
         self.evidence.scaled = self.now();
+        let size = self.scenario.size;
         for (_, workload) in self.scenario.workloads.iter_mut().filter(|it| *it.0 != IMPOSSIBLE) {
-            workload.replicas = replicas(&mut self.rng, workload.replicas);
+            workload.replicas = replicas(&mut self.rng, workload.replicas / size) * size;
         }
     }
 
@@ -256,6 +353,7 @@ impl World {
             ..Notice::new(kind, instance)
         };
         machine.notices.push(notice.clone());
+        self.evidence.notified.insert((id.to_owned(), kind));
         self.send(&notice);
     }
 

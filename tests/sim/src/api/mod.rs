@@ -3,7 +3,7 @@
 mod rest;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -18,12 +18,19 @@ pub const ROLLOUTS: &str = "noderollouts";
 pub const NODES: &str = "nodes";
 pub const PODS: &str = "pods";
 pub const POD_BUDGETS: &str = "poddisruptionbudgets";
+pub const PAUSES: &str = "disruptionpauses";
+pub const DAEMON_SETS: &str = "daemonsets";
+pub const CSI_NODES: &str = "csinodes";
+pub const ATTACHMENTS: &str = "volumeattachments";
 
 /// There is one namespace, so a name is enough.
 #[derive(Default)]
 pub struct Objects {
     version: u64,
     kinds: BTreeMap<String, Kind>,
+    /// The names of each node's pods, and of each instance's claim.
+    pods_by_node: BTreeMap<String, BTreeSet<String>>,
+    claims_by_instance: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -49,6 +56,10 @@ pub fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
+pub fn is_daemon(pod: &Value) -> bool {
+    pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
+}
+
 pub fn is_ready(object: &Value) -> bool {
     let mut conditions = items(&object["status"]["conditions"]).iter();
     conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
@@ -67,12 +78,31 @@ impl Objects {
         self.all(kind).map(|object| name(object).to_owned()).collect()
     }
 
-    pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Value> {
-        self.all(PODS).filter(move |pod| pod["spec"]["nodeName"] == node)
+    /// With those of DaemonSets.
+    pub fn all_pods_on(&self, node: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.pods_by_node.get(node).into_iter().flatten().filter_map(|name| self.get(PODS, name))
+    }
+
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.all_pods_on(node).filter(|pod| !is_daemon(pod))
     }
 
     pub fn claim_of(&self, instance: &str) -> Option<&Value> {
-        self.all(CLAIMS).find(|claim| claim["status"]["instanceId"] == instance)
+        self.get(CLAIMS, self.claims_by_instance.get(instance)?)
+    }
+
+    fn index(&mut self, kind: &str, object: &Value, is_gone: bool) {
+        let own = name(object).to_owned();
+        if let (PODS, Some(node)) = (kind, object["spec"]["nodeName"].as_str()) {
+            let pods = self.pods_by_node.entry(node.to_owned()).or_default();
+            if is_gone {
+                pods.remove(&own)
+            } else {
+                pods.insert(own)
+            };
+        } else if let (CLAIMS, Some(instance)) = (kind, object["status"]["instanceId"].as_str()) {
+            self.claims_by_instance.insert(instance.to_owned(), own);
+        }
     }
 
     fn kind(&mut self, kind: &str) -> &mut Kind {
@@ -131,6 +161,7 @@ impl World {
         self.stir((kind, &name));
         self.narrate(format_args!("{event} {kind} {name}: {}", Gist(&object)));
         self.announce(kind, event, &object);
+        self.objects.index(kind, &object, event == "DELETED");
         let objects = &mut self.objects.kind(kind).objects;
         match event {
             "DELETED" => objects.remove(&name),

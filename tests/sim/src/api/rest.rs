@@ -109,7 +109,7 @@ impl World {
         }
         self.create(kind, object);
         if kind == CLAIMS {
-            self.check_demand();
+            self.check_demand(&name);
         }
         reply(201, self.objects.get(kind, &name).unwrap_or(&Value::Null))
     }
@@ -122,10 +122,12 @@ impl World {
         }
         let label = query.get("labelSelector").and_then(|it| it.split_once('='));
         let node = query.get("fieldSelector").and_then(|it| it.strip_prefix("spec.nodeName="));
-        let items: Vec<_> = (self.objects.all(kind))
-            .filter(|it| label.is_none_or(|(key, value)| it["metadata"]["labels"][key] == value))
-            .filter(|it| node.is_none_or(|node| it["spec"]["nodeName"] == node))
-            .collect();
+        let is_selected =
+            |it: &&Value| label.is_none_or(|(key, value)| it["metadata"]["labels"][key] == value);
+        let items: Vec<_> = match node {
+            Some(node) => self.objects.all_pods_on(node).collect(),
+            None => self.objects.all(kind).filter(is_selected).collect(),
+        };
         let metadata = json!({"resourceVersion": self.objects.version.to_string()});
         reply(200, &json!({"metadata": metadata, "items": items}))
     }

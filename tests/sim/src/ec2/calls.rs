@@ -10,16 +10,18 @@ use drover_api::nodeclass::{Ami, EC2NodeClassStatus, Subnet};
 use drover_api::{CapacityType, Condition, EC2NodeClass};
 use drover_aws::{
     Error, Failure, Fleet, Identity, Instance, InstanceState, Launch, Launched, Notices, Outcomes,
+    ScheduledEvent, Status,
 };
 use drover_planner::catalog::Catalog;
 use drover_planner::outage::Scope;
+use drover_protocol::NoticeKind;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{CATALOG, Machine, Template};
 use crate::faults::{Caller, Server, Spell};
 use crate::scenario::{BROKEN_CLASS, ZONES};
-use crate::world::{Seconds, Shared, World, timestamp};
+use crate::world::{MINUTE, Seconds, Shared, World, timestamp};
 
 pub struct Account(pub Shared, pub Caller);
 
@@ -156,6 +158,12 @@ impl drover_coordinator::Cloud for Account {
         Err(Error::Settings("relays are not simulated".to_owned()))
     }
 
+    async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error> {
+        let ids = ids.to_vec();
+        self.call(false, move |world| ids.iter().filter_map(|id| world.status_of(id)).collect())
+            .await
+    }
+
     async fn terminate(&self, ids: &[String]) -> Outcomes {
         let terminate = |world: &mut World, id: &str| {
             if world.ec2.machines[id].is_live() {
@@ -223,6 +231,19 @@ impl Machine {
 }
 
 impl World {
+    fn status_of(&self, id: &str) -> Option<Status> {
+        let machine = self.ec2.machines.get(id)?;
+        let events =
+            machine.notices.iter().filter(|it| it.kind == NoticeKind::ScheduledMaintenance);
+        let events = events.map(|it| ScheduledEvent {
+            code: it.code.clone().unwrap_or_default(),
+            not_before: it.deadline,
+        });
+        // EC2 checks once a minute.
+        let is_impaired = machine.hung_since.is_some_and(|since| self.now() >= since + MINUTE);
+        Some(Status { id: id.to_owned(), is_impaired, scheduled: events.collect() })
+    }
+
     fn create_fleet(&mut self, request: &FleetRequest) -> Fleet {
         self.wrote("CreateFleet");
         if let Some(fleet) = self.ec2.fleets.get(&request.token) {

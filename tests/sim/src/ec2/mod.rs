@@ -1,5 +1,6 @@
 //! Machines: how they boot, join, fall silent and end.
 
+mod add_ons;
 mod calls;
 
 use std::collections::BTreeMap;
@@ -14,8 +15,10 @@ use serde_json::{Value, json};
 
 use crate::api::{NODES, is_ready, items};
 use crate::faults::Spell;
-use crate::scenario::TYPES;
+use crate::scenario::{GPU, TYPES};
 use crate::world::{HOUR, Seconds, World, timestamp};
+pub use add_ons::{AddOn, FOREIGN_TAINT, NETWORK};
+use add_ons::{CLOUD_TAINT, NOT_READY_TAINT};
 pub use calls::Account;
 
 /// What this cluster's launch tokens start with.
@@ -73,7 +76,10 @@ pub struct Machine {
     pub boots_at: Seconds,
     pub boots: u32,
     has_joined: bool,
-    last_heard: Seconds,
+    /// Those that are still to come, each with when.
+    pub add_ons: Vec<(AddOn, Seconds)>,
+    pub last_heard: Seconds,
+    pub hung_since: Option<Seconds>,
     pub millicores: i64,
     pub fault: Option<Remedy>,
     /// What its metadata service shows.
@@ -81,7 +87,7 @@ pub struct Machine {
 }
 
 impl Ec2 {
-    fn newest_image(&self) -> String {
+    pub fn newest_image(&self) -> String {
         format!("ami-{}", self.images.len())
     }
 
@@ -94,6 +100,10 @@ impl Ec2 {
 impl Machine {
     pub fn is_ours(&self) -> bool {
         self.token.starts_with(TOKEN_PREFIX)
+    }
+
+    pub fn has(&self, add_on: AddOn) -> bool {
+        self.has_joined && self.add_ons.iter().all(|it| it.0 != add_on)
     }
 
     pub fn is_live(&self) -> bool {
@@ -121,7 +131,9 @@ impl World {
             boots_at: now + self.rng.i64(10..40),
             boots: 0,
             has_joined: false,
+            add_ons: Vec::new(),
             last_heard: now,
+            hung_since: None,
             millicores: 0,
             fault: (flaw == Some(Flaw::BreaksGpus)).then_some(Remedy::Replace),
             notices: Vec::new(),
@@ -167,7 +179,7 @@ impl World {
     pub fn reboot(&mut self, id: &str) {
         let boots_at = self.now() + self.rng.i64(10..60);
         let Some(machine) = self.ec2.machines.get_mut(id) else { return };
-        (machine.boots_at, machine.boots) = (boots_at, machine.boots + 1);
+        (machine.boots_at, machine.boots, machine.hung_since) = (boots_at, machine.boots + 1, None);
         machine.fault.take_if(|remedy| *remedy == Remedy::Reboot);
         self.narrate(format_args!("{id} reboots"));
         self.stir(id);
@@ -184,6 +196,7 @@ impl World {
     pub fn is_up(&self, machine: &Machine) -> bool {
         machine.state == InstanceState::Running
             && machine.boots_at <= self.now()
+            && machine.hung_since.is_none()
             && self.ec2.flaw_of(&machine.launched.image_id) != Some(Flaw::NeverJoins)
     }
 
@@ -212,7 +225,9 @@ impl World {
         let (state, is_warming) =
             (machine.state, machine.template.warm.is_some() && machine.boots == 0);
         let is_silent = self.objects.get(NODES, id).is_some_and(|node| !is_ready(node));
+        let is_ended = !machine.has_joined && self.faults.has(&Spell::EndsLaunches);
         match state {
+            InstanceState::Running if is_ended => self.set_state(id, InstanceState::ShuttingDown),
             InstanceState::ShuttingDown if self.is_due(since + 5) => {
                 self.set_state(id, InstanceState::Terminated)
             }
@@ -250,9 +265,11 @@ impl World {
             machine.last_heard = now;
         }
         let (last_heard, has_joined) = (machine.last_heard, machine.has_joined);
+        let (has_network, is_starting) = (machine.has(AddOn::Network), !machine.add_ons.is_empty());
         match self.objects.get(NODES, id).map(is_ready) {
             None if is_in_touch && !has_joined => self.register(id),
-            Some(false) if is_in_touch => self.mark(id, "True"),
+            Some(false) if is_in_touch && has_network => self.mark(id, "True"),
+            Some(_) if is_in_touch && is_starting => self.run_add_ons(id),
             Some(true) if !is_in_touch && self.is_due(last_heard + SILENCE) => {
                 self.mark(id, "Unknown")
             }
@@ -261,18 +278,29 @@ impl World {
     }
 
     fn register(&mut self, id: &str) {
+        let add_ons = self.draw_add_ons();
         let Some(machine) = self.ec2.machines.get_mut(id) else { return };
         let Some(kind) = CATALOG.get(&machine.launched.instance_type) else { return };
         let size = Sizing::new(&Default::default()).of(kind);
+        machine.add_ons = add_ons;
+        let foreign = self.faults.has(&Spell::TaintsNewNodes).then_some(FOREIGN_TAINT);
+        let added = [CLOUD_TAINT]
+            .into_iter()
+            .chain(foreign)
+            .map(|key| json!({"key": key, "effect": "NoSchedule"}));
+        let taints: Value = items(&machine.template.taints).iter().cloned().chain(added).collect();
         (machine.has_joined, machine.millicores) = (true, size.allocatable.get("cpu"));
         let mut node = json!({
             "metadata": {"name": id, "labels": machine.template.labels},
-            "spec": {"providerID": format!("aws:///{}/{id}", machine.launched.zone), "taints": machine.template.taints},
+            "spec": {"providerID": format!("aws:///{}/{id}", machine.launched.zone), "taints": taints},
             "status": {"capacity": size.capacity.to_quantities(), "allocatable": size.allocatable.to_quantities()},
         });
         node["metadata"]["labels"][labels::HOSTNAME] = id.into();
+        for list in ["capacity", "allocatable"] {
+            node["status"][list].as_object_mut().map(|it| it.remove(GPU));
+        }
         self.create(NODES, node);
-        self.mark(id, "True");
+        self.mark(id, "False");
     }
 
     fn mark(&mut self, id: &str, ready: &str) {
@@ -280,9 +308,11 @@ impl World {
         let condition =
             json!({"type": "Ready", "status": ready, "lastTransitionTime": self.now_as_text()});
         self.edit(NODES, id, |node| {
-            let kept = items(&node["spec"]["taints"]).iter().filter(|it| it["key"] != UNREACHABLE);
-            let added =
-                (ready != "True").then(|| json!({"key": UNREACHABLE, "effect": "NoSchedule"}));
+            let is_of_readiness =
+                |it: &Value| it["key"] == UNREACHABLE || it["key"] == NOT_READY_TAINT;
+            let kept = items(&node["spec"]["taints"]).iter().filter(|it| !is_of_readiness(it));
+            let key = if ready == "False" { NOT_READY_TAINT } else { UNREACHABLE };
+            let added = (ready != "True").then(|| json!({"key": key, "effect": "NoSchedule"}));
             node["spec"]["taints"] = kept.cloned().chain(added).collect();
             node["status"]["conditions"] = json!([condition]);
         });

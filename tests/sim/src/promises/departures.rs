@@ -2,13 +2,15 @@
 
 use drover_api::labels;
 use drover_aws::InstanceState;
+use drover_protocol::NoticeKind;
 use serde_json::Value;
 
-use crate::api::{CLAIMS, LAG, NODES, is_deleting, is_ready, name, text};
+use crate::api::{CLAIMS, LAG, NODES, ROLLOUTS, is_deleting, is_ready, items, name, text};
 use crate::controllers::app;
-use crate::faults::Caller;
+use crate::faults::{Caller, Spell};
 use crate::leader::SKEW;
-use crate::world::{MINUTE, Seconds, World, second};
+use crate::scenario::EDITION;
+use crate::world::{HOUR, MINUTE, Seconds, World, second};
 
 /// For the coordinator's clock, and for slow calls between a decision and its effect.
 pub(super) const SLACK: Seconds = SKEW + 15;
@@ -17,7 +19,16 @@ pub(super) fn reason(status: &Value) -> &str {
     text(&status["departure"]["reason"])
 }
 
+pub(super) fn has_opened(claim: &Value) -> bool {
+    let mut conditions = items(&claim["status"]["conditions"]).iter();
+    conditions.any(|it| it["type"] == "Initialized" && it["status"] == "True")
+}
+
 impl World {
+    fn is_paused(&self) -> bool {
+        self.faults.has(&Spell::Paused) && self.now() > self.evidence.paused_since + SLACK
+    }
+
     /// Passing expireAfter is the pool's own word that the node goes regardless.
     fn is_voluntary(&self, claim: &Value, reason: &str) -> bool {
         let lifetime = self
@@ -27,9 +38,10 @@ impl World {
             .and_then(|it| it.expire_after);
         let born = second(&claim["metadata"]["creationTimestamp"]).unwrap_or_default();
         match reason {
-            _ if is_deleting(claim) => false,
+            // A node that has not opened takes nothing away.
+            _ if is_deleting(claim) || !has_opened(claim) => false,
             "Expired" => lifetime.is_some_and(|lifetime| self.now() + SLACK < born + lifetime),
-            _ => matches!(reason, "Drifted" | "Empty" | "Underutilized"),
+            _ => matches!(reason, "Drifted" | "Empty" | "Underutilized" | "PoolDeleted"),
         }
     }
 
@@ -51,7 +63,7 @@ impl World {
         let instance = text(&status["instanceId"]);
         let has_words = !text(&status["departure"]["message"]).is_empty();
         self.require(10, has_words, format_args!("{name} leaves as {reason}, with no message"));
-        let is_founded = self.is_founded(reason, instance);
+        let is_founded = self.is_founded(reason, claim, instance);
         self.require(
             5,
             is_founded,
@@ -62,6 +74,11 @@ impl World {
         }
         let is_in_window = self.is_in_window(claim);
         self.require(3, is_in_window, format_args!("{name} leaves as {reason} outside its window"));
+        self.require(
+            3,
+            !self.is_paused(),
+            format_args!("{name} leaves as {reason} during a pause"),
+        );
         let others = self.leaving(claim).filter(|it| self::name(it) != name).count();
         let budget = self.scenario.pools[text(&claim["spec"]["nodePool"])].budget;
         self.require(
@@ -85,23 +102,45 @@ impl World {
         })
     }
 
-    fn is_founded(&self, reason: &str, instance: &str) -> bool {
+    fn is_founded(&self, reason: &str, claim: &Value, instance: &str) -> bool {
         let Some(machine) = self.ec2.machines.get(instance) else { return true };
-        let is_faulty = machine.fault.is_some() || self.evidence.faulty.contains(instance);
+        let evidence = &self.evidence;
+        let is_faulty = machine.fault.is_some() || evidence.faulty.contains(instance);
+        let was_told = |kind| evidence.notified.contains(&(instance.to_owned(), kind));
         let node = self.objects.get(NODES, instance);
+        let pool = &self.scenario.pools[text(&claim["spec"]["nodePool"])];
+        let age = self.now() - second(&claim["metadata"]["creationTimestamp"]).unwrap_or_default();
         match reason {
-            "Unhealthy" | "Reboot" | "FailedHardwareCheck" => is_faulty,
+            "Unhealthy" => is_faulty || self.lately(&evidence.long_silent, instance),
+            "Reboot" | "FailedHardwareCheck" => is_faulty,
             "InstanceTerminated" | "InstanceStopped" | "StateChange" => {
                 machine.state != InstanceState::Running
             }
             "NodeDeleted" => node.is_none_or(is_deleting),
             // A node that could not be checked in time is given up, as it has no pods to lose.
             "NeverStarted" => {
-                let lately = |at: &Seconds| self.now() < at + MINUTE;
                 !node.is_some_and(is_ready)
-                    || self.evidence.without_link.get(instance).is_some_and(lately)
+                    || machine.state != InstanceState::Running
+                    || is_faulty
+                    || self.lately(&evidence.without_link, instance)
+                    || self.lately(&evidence.without_add_on, instance)
             }
-            _ => true,
+            "SpotInterruption" => was_told(NoticeKind::SpotInterruption),
+            "RebalanceRecommendation" => was_told(NoticeKind::Rebalance),
+            "ScheduledMaintenance" => was_told(NoticeKind::ScheduledMaintenance),
+            "Empty" => {
+                self.objects.pods_on(instance).all(|pod| self.lately(&evidence.bound, name(pod)))
+            }
+            "Underutilized" => pool.spec["disruption"]["consolidationPolicy"] != "WhenEmpty",
+            "Expired" => claim["spec"]["expireAfter"] != "Never" && age > HOUR - SLACK,
+            "Drifted" => {
+                machine.launched.image_id != self.ec2.newest_image()
+                    || text(&claim["spec"]["labels"][EDITION]).parse() != Ok(pool.edition)
+                    || self.objects.all(ROLLOUTS).any(|it| it["spec"]["rollback"] == true)
+                    || self.ec2.flaw_of(&machine.launched.image_id).is_some()
+            }
+            "PoolDeleted" => self.now() < evidence.without_pool + 2 * MINUTE,
+            _ => false,
         }
     }
 
@@ -119,11 +158,15 @@ impl World {
                 format_args!("the agent of {instance} ended {name}, on {node}"),
             );
         }
-        let claim = self.objects.claim_of(node).cloned();
-        let Some(claim) = claim.filter(|it| self.is_voluntary(it, reason(&it["status"]))) else {
-            return;
-        };
+        let claim = self.objects.claim_of(node).cloned().unwrap_or_default();
         let why = reason(&claim["status"]);
+        let is_voluntary = self.is_voluntary(&claim, why);
+        // Whatever the coordinator believes, only a deadline that AWS really has excuses anything.
+        let is_gone =
+            !self.ec2.machines.get(node).is_some_and(|it| it.state == InstanceState::Running);
+        if !is_voluntary && (is_gone || self.lately(&self.evidence.doomed, node)) {
+            return;
+        }
         let is_marked = pod["metadata"]["annotations"][labels::DO_NOT_DISRUPT] == "true";
         self.require(
             3,
@@ -131,25 +174,30 @@ impl World {
             format_args!("{name} is marked do-not-disrupt, and was evicted as {why}"),
         );
         self.require(3, is_eviction, format_args!("{name} was deleted past its budget as {why}"));
-        let is_in_window = self.is_in_window(&claim);
-        self.require(
-            3,
-            is_in_window,
-            format_args!("{name} was evicted as {why} outside its window"),
-        );
+        if is_voluntary {
+            let is_allowed = self.is_in_window(&claim) && !self.is_paused();
+            self.require(
+                3,
+                is_allowed,
+                format_args!("{name} was evicted as {why} outside its window, or in a pause"),
+            );
+        }
         // Room that went a moment ago, drover cannot have known about.
-        let is_known = self.now() > self.evidence.room_changed + LAG + 5
+        let lag = if self.is_calm_for(LAG + 10) { 0 } else { LAG + 5 };
+        let is_known = self.now() > self.evidence.room_changed + lag
             && self.objects.all(NODES).all(|it| is_ready(it) || self.is_long_silent(it));
-        let has_room = !is_known || self.nodes_for(pod).next().is_some();
+        let has_room = self.nodes_for(pod).any(|(other, _)| self::name(other) != node);
+        let has_much_to_lose = is_voluntary || is_ready(pod);
         self.require(
             3,
-            has_room,
+            has_room || !is_known || !has_much_to_lose,
             format_args!("{name} was evicted as {why} with no node ready for it"),
         );
     }
 
     fn is_long_silent(&self, node: &Value) -> bool {
-        let since = second(&node["status"]["conditions"][0]["lastTransitionTime"]);
-        since.is_some_and(|since| self.now() > since + LAG + 5)
+        let ready = &node["status"]["conditions"][0];
+        let since = second(&ready["lastTransitionTime"]);
+        ready["status"] == "False" || since.is_some_and(|since| self.now() > since + LAG + 5)
     }
 }

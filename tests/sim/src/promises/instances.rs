@@ -4,10 +4,13 @@ use drover_aws::Launched;
 use drover_protocol::NoticeKind;
 use serde_json::Value;
 
-use super::departures::{SLACK, reason};
-use crate::api::{CLAIMS, is_deleting, items, name, text};
+use super::departures::{SLACK, has_opened, reason};
+use crate::api::{
+    ATTACHMENTS, CLAIMS, NODES, POOLS, ROLLOUTS, is_deleting, is_ready, items, name, text,
+};
 use crate::controllers::app;
 use crate::ec2::Flaw;
+use crate::scenario::EDITION;
 use crate::world::{MINUTE, Seconds, World, second};
 
 /// An agent that has had the API server for this long before a deadline must meet it.
@@ -18,6 +21,9 @@ impl World {
         self.count("instances launched", instances.len() as u64);
         let claims = self.objects.all(CLAIMS).filter(|it| it["spec"]["launchToken"] == token);
         let claims: Vec<_> = claims.cloned().collect();
+        self.evidence
+            .launches
+            .extend(std::iter::repeat_n(self.clock.read(0).as_second(), instances.len()));
         let (launched, wanted) = (instances.len(), claims.len());
         self.require(
             1,
@@ -49,8 +55,17 @@ impl World {
     }
 
     /// For each new claim. A few too many come of lost replies and of pods that have gone again.
-    pub fn check_demand(&mut self) {
+    pub fn check_demand(&mut self, claim: &str) {
+        let claim = self.objects.get(CLAIMS, claim).cloned().unwrap_or_default();
+        self.check_template(&claim);
         let pods: usize = self.scenario.workloads.values().map(|it| it.replicas).sum();
+        let since = (self.now() - 30 * MINUTE).max(self.evidence.scaled);
+        let launches = self.evidence.launches.iter().rev().take_while(|at| **at > since).count();
+        self.require(
+            11,
+            launches <= 10 * (pods + 3),
+            format_args!("{launches} nodes were launched in half an hour for {pods} pods"),
+        );
         let is_starting = |claim: &&Value| {
             matches!(text(&claim["status"]["phase"]), "" | "Launching" | "Booting")
         };
@@ -59,6 +74,33 @@ impl World {
             1,
             starting <= 3 * pods + 20,
             format_args!("{starting} nodes are on their way for {pods} pods"),
+        );
+    }
+
+    /// While the pool has a node of another template, only a roll may try one that has not passed.
+    fn check_template(&mut self, claim: &Value) {
+        let (pool, edition) = (&claim["spec"]["nodePool"], &claim["spec"]["labels"][EDITION]);
+        let Some(stored) = self.objects.get(POOLS, text(pool)) else { return };
+        let good = &stored["status"]["lastGoodTemplate"]["metadata"]["labels"][EDITION];
+        let is_old = |it: &Value| {
+            it["spec"]["nodePool"] == *pool
+                && it["spec"]["labels"][EDITION] == *good
+                && it["status"]["phase"] == "Running"
+                && reason(&it["status"]).is_empty()
+        };
+        let has_passed = |it: &Value| {
+            it["status"]["canaryPassed"] == true && !it["status"]["changesTemplate"].is_null()
+        };
+        let is_untried = !good.is_null()
+            && edition != good
+            && items(&claim["spec"]["replaces"]).is_empty()
+            && self.objects.all(CLAIMS).any(is_old)
+            && !self.objects.all(ROLLOUTS).any(has_passed);
+        let is_known = self.is_calm_for(MINUTE);
+        self.require(
+            6,
+            !(is_untried && is_known),
+            format_args!("{} has a template that no canary has passed", name(claim)),
         );
     }
 
@@ -114,14 +156,37 @@ impl World {
         let (now, machine) = (self.now(), &self.ec2.machines[id]);
         let (is_ours, is_up) = (machine.is_ours(), self.is_up(machine));
         self.require(2, is_ours, format_args!("{id} is another cluster's"));
-        let deadline =
-            self.objects.claim_of(id).and_then(|it| second(&it["status"]["departure"]["deadline"]));
+        if !is_up || self.lately(&self.evidence.long_silent, id) {
+            return;
+        }
+        let is_doomed = self.lately(&self.evidence.doomed, id);
         let is_running = |pod: &&Value| {
-            second(&pod["metadata"]["deletionTimestamp"]).is_none_or(|end| now < end)
+            let ends = second(&pod["metadata"]["deletionTimestamp"]);
+            // Nothing keeps such a pod from arriving between the last look and the call.
+            let has_just_come = !pod["spec"]["tolerations"].is_null()
+                && (is_doomed
+                    || self.evidence.bound.get(name(pod)).is_some_and(|at| now < at + SLACK));
+            ends.is_none_or(|end| now < end && !is_doomed) && !has_just_come
         };
         let pod = self.objects.pods_on(id).find(is_running).map(|pod| name(pod).to_owned());
-        if let Some(pod) = pod.filter(|_| is_up && deadline.is_none_or(|at| now + SLACK < at)) {
+        if let Some(pod) = pod {
             self.broke(5, format!("{id} was ended under the running pod {pod}"));
+        }
+        let is_serving = self.objects.get(NODES, id).is_some_and(is_ready)
+            && self.objects.claim_of(id).is_some_and(has_opened);
+        if is_serving
+            && !is_doomed
+            && self.is_calm_for(3 * MINUTE)
+            && self.objects.pods_on(id).next().is_none()
+        {
+            let has_volume = self.objects.all(ATTACHMENTS).any(|it| it["spec"]["nodeName"] == id);
+            self.require(5, !has_volume, format_args!("{id} was ended with a volume attached"));
+            let is_out = self.evidence.excluded.get(id).is_some_and(|since| now >= since + 10);
+            self.require(
+                5,
+                is_out,
+                format_args!("{id} was ended before load balancers had let go of it"),
+            );
         }
     }
 
@@ -158,8 +223,10 @@ impl World {
         self.count("deadlines reached", 1);
         let now = self.now();
         let had_time = self.evidence.without_api.get(id).is_none_or(|at| at + TIME_TO_DRAIN < now);
-        let pod =
-            self.objects.pods_on(id).find(|pod| !is_deleting(pod)).map(|pod| name(pod).to_owned());
+        // One that tolerates every taint comes back as often as it is evicted.
+        let mut pods = self.objects.pods_on(id).filter(|pod| pod["spec"]["tolerations"].is_null());
+        let pod = pods.find(|pod| !is_deleting(pod)).map(|pod| name(pod).to_owned());
+        drop(pods);
         // The notice went to the coordinator alone, which has died.
         let nobody_knows = kind == NoticeKind::SpotInterruption
             && self.evidence.with_metadata + 2 * MINUTE < now

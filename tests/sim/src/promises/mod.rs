@@ -3,10 +3,13 @@
 
 mod departures;
 mod instances;
+mod notes;
 mod settling;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+
+use drover_protocol::NoticeKind;
 
 use crate::world::{Seconds, World, timestamp};
 
@@ -53,6 +56,26 @@ pub struct Evidence {
     pub room_changed: Seconds,
     pub scaled: Seconds,
     pub failed_starts: u32,
+    /// When the pause in force began.
+    pub paused_since: Seconds,
+    /// When there was last any fault, or a new coordinator; and when a pool was last absent.
+    pub last_fault: Seconds,
+    without_pool: Seconds,
+    /// The instances that AWS has announced something for.
+    pub notified: BTreeSet<(String, NoticeKind)>,
+    /// By instance: when it last had a true deadline at hand, had been silent for half an hour, and
+    /// lacked an add-on.
+    doomed: BTreeMap<String, Seconds>,
+    long_silent: BTreeMap<String, Seconds>,
+    without_add_on: BTreeMap<String, Seconds>,
+    /// By node: since when it has been out of load balancers.
+    excluded: BTreeMap<String, Seconds>,
+    /// By pod: when it was bound.
+    bound: BTreeMap<String, Seconds>,
+    /// How many pods have been bound to a node that was closed.
+    pub returns: usize,
+    /// When each instance was launched for pods, from the oldest.
+    launches: Vec<Seconds>,
     /// The pods that have been told why no node can hold them.
     explained: BTreeSet<String>,
     is_settled: bool,

@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use crate::api::{CLAIMS, NODES, PODS, is_ready, items, name, text};
 use crate::controllers::app;
-use crate::faults::{Server, Spell};
 use crate::scenario::IMPOSSIBLE;
 use crate::world::{MINUTE, Seconds, World};
 
@@ -23,19 +22,9 @@ impl World {
     }
 
     pub fn check_step(&mut self) {
+        self.take_notes();
+        self.check_dead_machines();
         let now = self.now();
-        for (id, machine) in self.ec2.machines.iter().filter(|(_, it)| it.is_live()) {
-            let is_in_touch = self.is_in_touch(machine);
-            if !is_in_touch || self.faults.has(&Spell::Down(Server::Kubernetes)) {
-                self.evidence.without_api.insert(id.clone(), now);
-            }
-            if !is_in_touch || self.faults.has(&Spell::NoLinks) {
-                self.evidence.without_link.insert(id.clone(), now);
-            }
-        }
-        if !self.faults.has(&Spell::NoMetadata) {
-            self.evidence.with_metadata = now;
-        }
         let is_quiet = self.faults.spells.is_empty() && now > self.stirred + 2 * MINUTE;
         let is_mute = |claim: &&serde_json::Value| {
             claim["status"]["phase"] != "Running"
@@ -45,6 +34,30 @@ impl World {
         if let Some(claim) = mute.filter(|_| is_quiet && self.faults.coordinator.is_some()) {
             self.broke(10, format!("{claim} is held up, and does not say by what"));
         }
+    }
+
+    /// The only bad node of its cluster is no sign of a common cause.
+    fn check_dead_machines(&mut self) {
+        const TIME_TO_REPLACE: Seconds = 5 * MINUTE;
+        let mut bad = self.ec2.machines.iter().filter(|(id, it)| {
+            it.is_live()
+                && self.objects.get(NODES, id).is_some_and(|node| {
+                    !is_ready(node) || it.fault.is_some() || self.evidence.faulty.contains(*id)
+                })
+        });
+        let (Some((id, machine)), None) = (bad.next(), bad.next()) else { return };
+        let is_running =
+            self.objects.claim_of(id).is_some_and(|it| it["status"]["phase"] == "Running");
+        let (id, Some(since)) = (id.clone(), machine.hung_since.filter(|_| is_running)) else {
+            return;
+        };
+        let since = since
+            .max(self.evidence.last_fault)
+            .max(self.evidence.room_changed.min(since + TIME_TO_REPLACE));
+        if self.is_due(since + TIME_TO_REPLACE) {
+            self.broke(8, format!("{id} has hung, and is not being replaced"));
+        }
+        self.is_due(self.now() + 20);
     }
 
     /// Once the faults have stopped. From here on nothing may be written.
