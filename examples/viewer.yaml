@@ -13,7 +13,7 @@ rules:
     resourceNames: [drover-coordinator]
     verbs: [list, watch]
   - apiGroups: [drover.dev]
-    resources: [nodepools, ec2nodeclasses, nodeclaims, noderollouts]
+    resources: [nodepools, ec2nodeclasses, nodeclaims, noderollouts, disruptionpauses]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes]

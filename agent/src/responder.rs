@@ -2,10 +2,11 @@
 //!
 //! It decides nothing. A step that fails is simply asked for again.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use drover_drain::{DrainError, Policy, Progress};
-use drover_protocol::{DrainPhase, DrainStatus, error_chain};
+use drover_protocol::{DrainPhase, DrainStatus, NoticeKind, error_chain};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -44,6 +45,8 @@ pub(crate) struct Responder<'a> {
     moved: Vec<String>,
     last_complaint: Option<String>,
     list_afresh_at: Instant,
+    /// The VolumeAttachments that the node has been seen to have.
+    attachments: BTreeSet<String>,
 }
 
 impl<'a> Responder<'a> {
@@ -54,6 +57,7 @@ impl<'a> Responder<'a> {
             moved: Vec::new(),
             last_complaint: None,
             list_afresh_at: Instant::now(),
+            attachments: BTreeSet::new(),
         }
     }
 
@@ -94,10 +98,13 @@ impl<'a> Responder<'a> {
             Stage::Cordoning => self.cordon(intent).await.map(|()| true)?,
             Stage::Cordoned => false,
             Stage::PreDrain => self.command("PreDrainError", &drain.pre_command, intent).await,
-            Stage::Evicting => self.evict(intent).await?,
+            Stage::Evicting => {
+                self.note_attachments(intent).await;
+                self.evict(intent).await?
+            }
             Stage::Detaching => {
                 let node = self.node()?;
-                node.drainer.attached_volumes(&node.name).await? == 0
+                node.drainer.attached_volumes(&node.name, &mut self.attachments).await? == 0
             }
             Stage::PostDrain => self.wind_up(intent).await,
             // Something may have lifted the cordon, or a late pod may still be there.
@@ -130,6 +137,15 @@ impl<'a> Responder<'a> {
             self.notify(intent, "cordoned".to_owned()).await;
         }
         Ok(())
+    }
+
+    /// Before their pods go, as the Node stops listing a volume when its detach begins. Only a
+    /// lifecycle hook waits for that, and a failure here must not hold up the drain.
+    async fn note_attachments(&mut self, intent: &Intent) {
+        let is_hook = intent.notice.as_ref().is_some_and(|it| it.kind == NoticeKind::AsgTerminate);
+        if let Some(node) = self.node().ok().filter(|_| is_hook && self.progress.is_none()) {
+            node.drainer.attached_volumes(&node.name, &mut self.attachments).await.ok();
+        }
     }
 
     /// Pods that stay still serve, so they stay reachable.

@@ -85,12 +85,19 @@ pub(crate) fn feed_watchdog() {
 
 /// Tells a shutdown of the machine from a stop of this one service.
 pub(crate) async fn machine_is_stopping(systemctl: &Path) -> bool {
-    if std::env::var_os("NOTIFY_SOCKET").is_none() {
-        return false;
-    }
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+        && ask(systemctl, "is-system-running").await.trim() == "stopping"
+}
+
+/// Tells a halt from a reboot. With no answer it may be a reboot.
+pub(crate) async fn machine_powers_off(systemctl: &Path) -> bool {
+    let jobs = ask(systemctl, "list-jobs").await;
+    jobs.split_whitespace().any(|unit| matches!(unit, "poweroff.target" | "halt.target"))
+}
+
+async fn ask(systemctl: &Path, question: &str) -> String {
     let mut command = tokio::process::Command::new(systemctl);
-    let output =
-        command.arg("is-system-running").env_remove("NOTIFY_SOCKET").kill_on_drop(true).output();
-    let output = tokio::time::timeout(SYSTEMCTL_TIMEOUT, output).await;
-    matches!(output, Ok(Ok(output)) if output.stdout.trim_ascii() == b"stopping")
+    let output = command.arg(question).env_remove("NOTIFY_SOCKET").kill_on_drop(true).output();
+    let output = tokio::time::timeout(SYSTEMCTL_TIMEOUT, output).await.ok().and_then(Result::ok);
+    String::from_utf8_lossy(&output.map(|it| it.stdout).unwrap_or_default()).into_owned()
 }

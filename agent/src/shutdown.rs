@@ -2,7 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::{agent::Agent, service, state::SHUTDOWN_PERIOD};
+use crate::{
+    agent::Agent,
+    service,
+    state::{SHUTDOWN_PERIOD, Shutdown},
+};
 
 impl Agent {
     /// Drains if the agent is being stopped because the machine is. This is no notice, and the
@@ -13,11 +17,13 @@ impl Agent {
             && !drain.cordon_only
             && !self.config.dry_run
             && self.node.current().is_some();
-        if !wanted || !service::machine_is_stopping(&self.host_root.join("usr/bin/systemctl")).await
-        {
+        let systemctl = self.host_root.join("usr/bin/systemctl");
+        if !wanted || !service::machine_is_stopping(&systemctl).await {
             return;
         }
-        self.journal.update(|state| state.shutting_down = Some(Timestamp::now()));
+        let powers_off = service::machine_powers_off(&systemctl).await;
+        let shutdown = Shutdown { since: Timestamp::now(), powers_off };
+        self.journal.update(|state| state.shutting_down = Some(shutdown));
         let mut changes = self.journal.changes();
         let drained = changes.wait_for(|(_, state)| state.is_drained());
         let _either = tokio::time::timeout(SHUTDOWN_PERIOD.unsigned_abs(), drained).await;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::response::{Stage, Step};
 pub(crate) use self::{
     hooks::{HeldHook, HookStep},
-    response::{Intent, Response, SHUTDOWN_PERIOD},
+    response::{Intent, Response, SHUTDOWN_PERIOD, Shutdown},
 };
 
 /// An instance that is alive this long after it was to go is evidently staying.
@@ -40,7 +40,7 @@ pub struct State {
     pub response: Option<Response>,
     /// Since when the machine has been shutting down. An agent that starts has outlived that.
     #[serde(skip)]
-    pub shutting_down: Option<Timestamp>,
+    pub shutting_down: Option<Shutdown>,
 }
 
 /// One event, however many times and ways it was heard.

@@ -112,6 +112,7 @@ def tell_story(sandbox: Sandbox) -> None:
 
     sandbox.kubectl("delete", "deployments", "--all")
     wait_for("the empty nodes to go", lambda: not sandbox.claims())
+    sandbox.kubectl("delete", "deployments", "--all")
     sandbox.kubectl("delete", "nodepools.drover.dev", "--all", "--wait=false")
     wait_for(
         "the warm instance to go", lambda: all(it[2] == "terminated" for it in instances(sandbox))

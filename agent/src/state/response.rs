@@ -16,6 +16,13 @@ const GIVE_UP: SignedDuration = SignedDuration::from_secs(10);
 /// What a drain gets once a shutdown has begun. The unit's stop timeout must be longer.
 pub(crate) const SHUTDOWN_PERIOD: SignedDuration = SignedDuration::from_secs(30);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shutdown {
+    pub since: Timestamp,
+    /// Otherwise the machine may come back, with the pods that it had.
+    pub powers_off: bool,
+}
+
 /// What the open notices ask for, taken together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intent {
@@ -108,9 +115,9 @@ impl State {
     }
 
     pub(crate) fn intent(&self, config: &Config, now: Timestamp) -> Option<Intent> {
-        let shutdown = self.shutting_down.map(|since| Intent {
+        let shutdown = self.shutting_down.map(|Shutdown { since, powers_off }| Intent {
             evict: true,
-            deadline: since.checked_add(SHUTDOWN_PERIOD).ok(),
+            deadline: since.checked_add(SHUTDOWN_PERIOD).ok().filter(|_| powers_off),
             notice: None,
             reason: "the machine's shutdown".to_owned(),
         });
@@ -182,6 +189,7 @@ impl Intent {
             max_reserve: self.deadline.map(|deadline| deadline.duration_since(started) / 2),
             max_grace: config.drain.max_grace_period.map(|period| period.0),
             respect_do_not_disrupt: !urgent,
+            respect_irreplaceable: self.notice.is_none() && self.deadline.is_none(),
             started: Some(started),
             ..Policy::default()
         }

@@ -283,3 +283,18 @@ fn a_cordon_that_keeps_failing_does_not_cost_the_pods_their_sigterm() {
     }
     assert_eq!(respond(&mut state, &config, 11)[..2], [Stage::PreDrain, Stage::Evicting]);
 }
+
+#[test]
+fn only_a_shutdown_that_powers_off_overrides_budgets() {
+    let policy = |powers_off| {
+        let (mut state, config) = (booted(), config(""));
+        state.shutting_down = Some(Shutdown { since: at(100), powers_off });
+        state.intent(&config, at(100)).unwrap().policy(&config, at(100))
+    };
+    assert_eq!(policy(true).deadline, Some(at(130)));
+    let reboot = policy(false);
+    assert_eq!(reboot.deadline, None);
+    assert!(
+        reboot.respect_budgets && reboot.respect_do_not_disrupt && reboot.respect_irreplaceable
+    );
+}

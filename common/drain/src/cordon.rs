@@ -56,13 +56,6 @@ impl Drainer {
         self.update("uncordon", node, |node| uncordon(node, owner)).await
     }
 
-    /// How many volumes are still attached. Pods leave before their volumes do.
-    pub async fn attached_volumes(&self, node: &str) -> Result<usize, DrainError> {
-        let nodes = Api::<Node>::all(self.client.clone());
-        let node = call(format!("read node {node}"), nodes.get(node)).await?;
-        Ok(node.status.and_then(|status| status.volumes_attached).map_or(0, |all| all.len()))
-    }
-
     async fn update(
         &self,
         verb: &str,

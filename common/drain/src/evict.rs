@@ -75,16 +75,16 @@ impl Drainer {
         Ok(self.carry_out_all(plan(&pods, policy, now)).await)
     }
 
-    /// As [`Self::pass`], for the pods with these uids alone.
+    /// As [`Self::pass`], but for the pods with these uids.
     pub async fn partial_pass(
         &self,
         node: &str,
-        uids: &BTreeSet<String>,
+        spared: &BTreeSet<String>,
         policy: &Policy,
         now: Timestamp,
     ) -> Result<Progress, DrainError> {
         let mut tasks = plan(&self.pods_on(node, ListParams::default()).await?, policy, now);
-        tasks.retain(|task| task.uid.as_ref().is_some_and(|uid| uids.contains(uid)));
+        tasks.retain(|task| task.uid.as_ref().is_none_or(|uid| !spared.contains(uid)));
         Ok(self.carry_out_all(tasks).await)
     }
 

@@ -6,6 +6,7 @@
 mod cordon;
 mod evict;
 mod plan;
+mod volumes;
 
 use std::time::Duration;
 

@@ -2,19 +2,11 @@
 
 use std::fmt;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use drover_eviction::{self as eviction, DoNotDisrupt};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
-/// The annotations and labels that keep a pod in place. The planner reads the same.
-const PROTECTIONS: [(&str, &str); 4] = [
-    (DO_NOT_DISRUPT, "true"),
-    ("drover.dev/do-not-disrupt", "true"),
-    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-    ("spotinst.io/restrict-scale-down", "true"),
-];
-const MIRROR: &str = "kubernetes.io/config.mirror";
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 /// `system-cluster-critical`. Such pods serve the others, so they leave last.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -26,8 +18,6 @@ const MIN_GRACE_SECONDS: i64 = 5;
 /// How long before their last moment critical pods stop waiting, so that they too can be evicted
 /// within their budgets.
 const CRITICAL_HEAD_START_SECONDS: i64 = 15;
-/// A pod this far past its grace period has a dead kubelet or a finalizer, and waiting cures neither.
-const STUCK_SECONDS: i64 = 60;
 
 /// How hard a drain may push.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,8 +36,8 @@ pub struct Policy {
     /// When the drain began. A pod made since then that tolerates the cordon is left alone, as
     /// its successor would land here too.
     pub started: Option<Timestamp>,
-    /// The key of the taint that keeps pods off the node.
-    pub cordon: &'static str,
+    /// Whether a pod with no controller is held like one that is marked do-not-disrupt.
+    pub respect_irreplaceable: bool,
 }
 
 impl Default for Policy {
@@ -59,7 +49,7 @@ impl Default for Policy {
             respect_do_not_disrupt: true,
             respect_budgets: true,
             started: None,
-            cordon: UNSCHEDULABLE,
+            respect_irreplaceable: false,
         }
     }
 }
@@ -84,6 +74,7 @@ pub enum Hold {
     /// A PodDisruptionBudget allows no eviction now, in the API server's words.
     Budget(String),
     DoNotDisrupt,
+    Irreplaceable,
     Terminating,
     /// A critical pod waits for the others.
     OthersFirst,
@@ -95,6 +86,7 @@ impl fmt::Display for Hold {
             Self::Refused(why) => write!(f, "could not be evicted: {why}"),
             Self::Budget(why) => write!(f, "is held by a PodDisruptionBudget: {why}"),
             Self::DoNotDisrupt => write!(f, "is marked do-not-disrupt"),
+            Self::Irreplaceable => write!(f, "has no controller, so it would not come back"),
             Self::Terminating => write!(f, "is shutting down"),
             Self::OthersFirst => write!(f, "is critical, and leaves after the other pods"),
         }
@@ -159,6 +151,8 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
         Step::Evict { grace, or_delete: true }
     } else if policy.respect_do_not_disrupt && is_protected(pod, now) {
         Step::Wait(Hold::DoNotDisrupt)
+    } else if policy.respect_irreplaceable && eviction::is_irreplaceable(&pod.metadata) {
+        Step::Wait(Hold::Irreplaceable)
     } else if others_remain
         && priority(pod) >= CRITICAL_PRIORITY
         && !within(CRITICAL_HEAD_START_SECONDS)
@@ -183,15 +177,14 @@ fn hurry(pod: &Pod, ends: Timestamp, allowed: i64, now: Timestamp) -> Step {
 fn must_leave(pod: &Pod, policy: &Policy, now: Timestamp) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let finished = matches!(phase, Some("Succeeded" | "Failed"));
-    // A node identity cannot read DaemonSets, so the owner reference has to do.
-    let comes_back = pod.annotations().contains_key(MIRROR)
-        || pod.owner_references().iter().any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
-    let ended = pod.metadata.deletion_timestamp.as_ref();
-    let stuck = ended.is_some_and(|ended| now.duration_since(ended.0).as_secs() > STUCK_SECONDS);
+    let controller = eviction::controller(&pod.metadata).map(|it| it.kind.as_str());
+    let stays = eviction::belongs_to_node(controller, eviction::is_static(&pod.metadata));
+    let ends = pod.metadata.deletion_timestamp.as_ref();
+    let stuck = ends.is_some_and(|ends| eviction::is_stuck(ends.0, now));
     let created = pod.creation_timestamp().map(|created| created.0.as_second());
     let arrived_since =
         created.zip(policy.started).is_some_and(|(at, start)| at >= start.as_second());
-    !(finished || comes_back || stuck || (arrived_since && tolerates(pod, policy.cordon)))
+    !(finished || stays || stuck || (arrived_since && tolerates(pod, UNSCHEDULABLE)))
 }
 
 fn tolerates(pod: &Pod, taint: &str) -> bool {
@@ -202,21 +195,9 @@ fn tolerates(pod: &Pod, taint: &str) -> bool {
     })
 }
 
-/// Karpenter's mark can also be a duration, counted from the pod's start.
 fn is_protected(pod: &Pod, now: Timestamp) -> bool {
-    let mark = |key: &str| pod.annotations().get(key).or_else(|| pod.labels().get(key));
-    if PROTECTIONS.iter().any(|(key, value)| mark(key).is_some_and(|it| it == value)) {
-        return true;
-    }
-    let Some(value) = mark(DO_NOT_DISRUPT) else {
-        return false;
-    };
     let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
-    let age = started.map_or(SignedDuration::ZERO, |started| now.duration_since(started.0));
-    let period = value
-        .parse::<Span>()
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    period.is_ok_and(|period| age < period)
+    DoNotDisrupt::read(&pod.metadata, started.map(|it| it.0)).holds(now)
 }
 
 fn priority(pod: &Pod) -> i32 {

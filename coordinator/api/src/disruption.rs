@@ -44,7 +44,7 @@ pub enum ConsolidationPolicy {
     Balanced,
 }
 
-/// Why a node that still works is removed.
+/// Why a node is removed.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -53,6 +53,8 @@ pub enum Reason {
     Empty,
     Underutilized,
     Expired,
+    // Repair. Only a budget or a window that names it limits it.
+    Unhealthy,
 }
 
 /// A limit on how many nodes are disrupted at once.
@@ -66,7 +68,7 @@ pub struct Budget {
     /// A count, or a percentage of the pool's nodes, rounded up. Unset: 10%.
     #[serde(default = "Budget::usual_nodes")]
     pub nodes: NodeCount,
-    /// The reasons that it limits. Unset: all.
+    /// The reasons that it limits. Unset: all but `Unhealthy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Reason>,
     /// When it comes into force: five cron fields, or a name such as `@daily`. Unset: always.
@@ -93,7 +95,7 @@ pub struct Window {
     /// The schedule's IANA time zone. Unset: UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
-    /// The reasons that it is for. Unset: all.
+    /// The reasons that it is for. Unset: all but `Unhealthy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Reason>,
 }
@@ -102,6 +104,12 @@ impl Disruption {
     /// The budgets that apply, which are the default ones if none is written.
     pub fn effective_budgets(&self) -> Vec<Budget> {
         self.budgets.clone().unwrap_or_else(|| vec![Budget::always(Budget::usual_nodes())])
+    }
+
+    /// The budgets and windows alone. `None` if both are the default.
+    pub fn pace(&self) -> Option<Self> {
+        let (budgets, windows) = (self.budgets.clone(), self.windows.clone());
+        Some(Self { budgets, windows, ..Self::default() }).filter(|it| *it != Self::default())
     }
 
     /// Each schedule that cannot be read, with the path of its field below `disruption`.
@@ -146,6 +154,7 @@ impl Window {
 }
 
 impl Reason {
+    /// Those for which a node that still works is removed.
     pub const ALL: [Self; 4] = [Self::Drifted, Self::Empty, Self::Underutilized, Self::Expired];
 
     /// The spelling in a pool, and in the departure of a claim that leaves for this reason.
@@ -155,12 +164,13 @@ impl Reason {
             Self::Empty => "Empty",
             Self::Underutilized => "Underutilized",
             Self::Expired => "Expired",
+            Self::Unhealthy => "Unhealthy",
         }
     }
 
-    /// Whether a list of reasons, in which none means all, includes this one.
+    /// Whether a list of reasons, in which none means [`Self::ALL`], includes this one.
     pub fn is_among(self, reasons: &[Self]) -> bool {
-        reasons.is_empty() || reasons.contains(&self)
+        if reasons.is_empty() { &Self::ALL[..] } else { reasons }.contains(&self)
     }
 }
 

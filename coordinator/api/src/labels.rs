@@ -39,6 +39,8 @@ pub const LEAVING_TAINT: &str = "drover.dev/leaving";
 /// A `PreferNoSchedule` taint on nodes whose turn to go is coming, so that evicted pods pass them
 /// by and are not moved twice. Its value is the reason.
 pub const NEXT_TAINT: &str = "drover.dev/next";
+/// A `NoSchedule` taint on a node whose agent has confirmed a fault in an accelerator or an EFA.
+pub const DEVICE_FAULT_TAINT: &str = "drover.dev/device-fault";
 /// User data written for Karpenter sets this taint, and only a node's controller can lift it.
 pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 
@@ -56,6 +58,11 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// `"true"`, as a label on a pod, means the same as [`DO_NOT_DISRUPT`].
 pub const RESTRICT_SCALE_DOWN: &str = "spotinst.io/restrict-scale-down";
+
+/// `"true"`, as an annotation on a node, keeps it from being repaired.
+pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";
+/// On a deleted claim: when `drover teardown` asked for it to go, whatever becomes of its pods.
+pub const TEARDOWN: &str = "drover.dev/teardown";
 
 /// `"true"` on a Deployment's pods: before a voluntary drain, the Deployment is restarted, so that
 /// its new pod is Ready before the old one goes.

@@ -2,7 +2,7 @@
 //!
 //! A [`NodePool`] says which nodes may exist, an [`EC2NodeClass`] says how EC2 builds them, and a
 //! [`NodeClaim`] records one instance from before its launch until after its termination. A
-//! [`NodeRollout`] records one roll.
+//! [`NodeRollout`] records one roll, and a [`DisruptionPause`] stops voluntary disruption.
 //!
 //! Fields are only ever added, and a field is here only when it works. Doc comments become the
 //! descriptions in the CRDs, so they are written for the people who run `kubectl explain`.
@@ -19,6 +19,7 @@ pub mod labels;
 pub mod nodeclaim;
 pub mod nodeclass;
 pub mod nodepool;
+pub mod pause;
 pub mod quantity;
 pub mod repair;
 pub mod requirement;
@@ -35,6 +36,7 @@ pub use duration::{Duration, DurationOrNever};
 pub use nodeclaim::{CapacityType, NodeClaim};
 pub use nodeclass::EC2NodeClass;
 pub use nodepool::NodePool;
+pub use pause::DisruptionPause;
 pub use quantity::{Quantity, ResourceList};
 pub use requirement::{Operator, Requirement};
 pub use rollout::NodeRollout;
@@ -42,5 +44,11 @@ pub use taint::{Taint, TaintEffect};
 
 /// The definitions that a cluster needs before the coordinator can start.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![NodePool::crd(), EC2NodeClass::crd(), NodeClaim::crd(), NodeRollout::crd()]
+    vec![
+        NodePool::crd(),
+        EC2NodeClass::crd(),
+        NodeClaim::crd(),
+        NodeRollout::crd(),
+        DisruptionPause::crd(),
+    ]
 }

@@ -31,7 +31,7 @@ pub const INITIALIZED: &str = "Initialized";
     group = "drover.dev",
     version = "v1",
     kind = "NodeClaim",
-    doc = "One EC2 instance that drover launched. Deleting it drains the node and terminates the instance.",
+    doc = "One EC2 instance that drover launched. Deleting it finds its pods room, drains the node and terminates the instance.",
     status = "NodeClaimStatus",
     derive = "PartialEq",
     shortname = "dclaim",
@@ -217,6 +217,16 @@ pub struct NodeClaimStatus {
     pub departure: Option<Departure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reboot: Option<crate::repair::Reboot>,
+    /// The last voluntary departure that was given up because the node's pods could not move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub called_off: Option<CalledOff>,
+    /// Since when the Node has offered fewer accelerators than it has, or than it was launched for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices_missing_since: Option<Time>,
+    /// A copy of its pool's budgets and windows, which still pace it if the pool is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::rollout::any_object")]
+    pub pool_disruption: Option<crate::disruption::Disruption>,
     #[serde(default)]
     pub conditions: Conditions,
 }
@@ -296,6 +306,20 @@ pub struct Departure {
     pub price_ceiling: Option<f64>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CalledOff {
+    /// Why its pods could not move.
+    pub message: String,
+    /// When it is tried again.
+    pub until: Time,
+    /// How often that has happened. Each time, the wait doubles.
+    pub times: u32,
+    /// The pool's generation then. An edit to the pool ends the wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_generation: Option<i64>,
+}
+
 impl Departure {
     /// A departure that the coordinator starts on at once, with no deadline.
     pub fn new(reason: &str, message: impl Into<String>, now: Timestamp) -> Self {
@@ -319,6 +343,13 @@ impl NodeClaim {
     pub fn state(&self) -> &NodeClaimStatus {
         static BLANK: LazyLock<NodeClaimStatus> = LazyLock::new(NodeClaimStatus::default);
         self.status.as_ref().unwrap_or(&BLANK)
+    }
+
+    /// Whether this is its own name, its Node's or its instance's.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let state = self.state();
+        [Some(self.name()), state.node_name.as_deref(), state.instance_id.as_deref()]
+            .contains(&Some(name))
     }
 
     /// A node that is leaving offers no room, and its pods need room elsewhere.

@@ -211,6 +211,11 @@ pub struct NodePoolStatus {
     /// The one before that, which `drover rollout undo` returns to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_good: Option<ProvenClass>,
+    /// The template that the pool's nodes last all matched. New nodes get its labels and taints
+    /// until a changed template has passed its canary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::rollout::any_object")]
+    pub last_good_template: Option<NodeTemplate>,
     /// The last spell in which pods were moved to save money. They are left in peace for a while.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_consolidation: Option<Spell>,

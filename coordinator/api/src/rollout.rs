@@ -76,8 +76,8 @@ pub struct ProvenClass {
     pub status: EC2NodeClassStatus,
 }
 
-/// The class's own schema has already passed it, and its rules are too costly to run again.
-fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+/// For a copy. The original's schema has passed it, and its rules are too costly to run again.
+pub(crate) fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
@@ -150,6 +150,9 @@ pub struct NodeRolloutStatus {
     pub template_revision: String,
     /// Whether that class was new to the pool, and so is rejected if the roll fails or is undone.
     pub changes_class: bool,
+    /// A digest of the pool's template, if that was new to the pool. It is then rejected likewise.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub changes_template: String,
     /// Whether a node of that class has passed as the canary.
     pub canary_passed: bool,
     /// Why a batch failed. It is cleared when `spec.attempt` is raised.

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
-use aws_sdk_ec2::types::{self as ec2, Filter, InstanceLifecycleType, InstanceStateName};
+use aws_sdk_ec2::types::{
+    self as ec2, Filter, InstanceLifecycleType, InstanceStateName, SummaryStatus,
+};
 use drover_api::CapacityType;
 use drover_api::labels::tags;
 use jiff::Timestamp;
@@ -13,6 +15,8 @@ use crate::{Cloud, Error};
 
 /// EC2's limit on the values in one filter.
 const IDS_PER_FILTER: usize = 200;
+/// EC2's limit on the ids that DescribeInstanceStatus takes.
+const IDS_PER_STATUS_CALL: usize = 100;
 /// The value of [`tags::WARM`] once an instance has left its warm pool.
 pub(crate) const USED: &str = "used";
 
@@ -140,12 +144,28 @@ impl Cloud {
                 reply.spot_instance_requests().iter().filter_map(|it| it.status()?.code());
             notices.spot_interruption = codes.any(|code| code.starts_with("marked-for-"));
         }
-        let request =
-            api.ec2.describe_instance_status().instance_ids(id).include_all_instances(true);
-        let reply = api.call("ec2:DescribeInstanceStatus", request.send()).await?;
-        let events = reply.instance_statuses().iter().flat_map(|status| status.events());
-        notices.scheduled = events.filter_map(read_event).collect();
+        let status = self.statuses(&[id.to_owned()]).await?.pop();
+        notices.scheduled = status.map(|it| it.scheduled).unwrap_or_default();
         Ok(notices)
+    }
+
+    /// Of those of the instances that EC2 knows.
+    pub async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error> {
+        let (api, mut found) = (self.api(), Vec::new());
+        let mut chunks: Vec<_> = ids.chunks(IDS_PER_STATUS_CALL).collect();
+        while let Some(chunk) = chunks.pop() {
+            let request = api.ec2.describe_instance_status().include_all_instances(true);
+            let request = request.set_instance_ids(Some(chunk.to_vec()));
+            match api.call("ec2:DescribeInstanceStatus", request.send()).await {
+                // One unknown id fails the whole call, and there is no filter by id.
+                Err(error) if is_unknown_instance(&error) => {
+                    let (first, second) = chunk.split_at(chunk.len() / 2);
+                    chunks.extend([first, second].into_iter().filter(|_| chunk.len() > 1));
+                }
+                reply => found.extend(reply?.instance_statuses().iter().filter_map(read_status)),
+            }
+        }
+        Ok(found)
     }
 
     /// Those of the ids that EC2 lists.
@@ -161,11 +181,9 @@ impl Cloud {
         for chunk in Vec::from_iter(wanted.clone()).chunks(IDS_PER_FILTER) {
             let named = Some(chunk.iter().map(|id| (*id).to_owned()).collect());
             let request = self.api().ec2.describe_instances().set_instance_ids(named);
-            let is_unknown =
-                |it: &Error| it.code().is_some_and(|it| it.starts_with("InvalidInstanceID."));
             found.extend(match self.list_instances(request).await {
-                Err(error) if is_unknown(&error) && chunk.len() == 1 => Vec::new(),
-                Err(error) if is_unknown(&error) => {
+                Err(error) if is_unknown_instance(&error) && chunk.len() == 1 => Vec::new(),
+                Err(error) if is_unknown_instance(&error) => {
                     self.describe(vec![filter("instance-id", chunk.iter().copied())]).await?
                 }
                 listed => listed?,
@@ -196,6 +214,21 @@ impl Cloud {
             .filter_map(|(account, instance)| read(instance, account, self.cluster_name()))
             .collect())
     }
+}
+
+fn is_unknown_instance(error: &Error) -> bool {
+    error.code().is_some_and(|it| it.starts_with("InvalidInstanceID."))
+}
+
+fn read_status(status: &ec2::InstanceStatus) -> Option<Status> {
+    let mut checks = [status.system_status(), status.instance_status()].into_iter().flatten();
+    let volumes = status.attached_ebs_status().and_then(|it| it.status());
+    Some(Status {
+        id: status.instance_id()?.to_owned(),
+        is_impaired: checks.any(|it| it.status() == Some(&SummaryStatus::Impaired))
+            || volumes == Some(&SummaryStatus::Impaired),
+        scheduled: status.events().iter().filter_map(read_event).collect(),
+    })
 }
 
 /// Anything else could be a wildcard in a filter.
@@ -262,4 +295,13 @@ fn read_event(event: &ec2::InstanceStatusEvent) -> Option<ScheduledEvent> {
         .any(|mark| event.description().is_some_and(|it| it.starts_with(mark)));
     let code = event.code().filter(|_| !over)?.as_str().to_owned();
     Some(ScheduledEvent { code, not_before: timestamp(event.not_before()) })
+}
+
+/// What EC2's status checks and scheduled events say of an instance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub id: String,
+    /// Whether the check of its host, of its system or of its volumes fails.
+    pub is_impaired: bool,
+    pub scheduled: Vec<ScheduledEvent>,
 }

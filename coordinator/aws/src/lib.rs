@@ -36,7 +36,7 @@ pub use drover_userdata::AgentSettings;
 pub use error::Error;
 pub use failure::Failure;
 pub use fleet::{Fleet, Launched};
-pub use instances::{Identity, Instance, InstanceState, Notices, ScheduledEvent};
+pub use instances::{Identity, Instance, InstanceState, Notices, ScheduledEvent, Status};
 pub use launch::Launch;
 pub use power::Outcomes;
 

@@ -78,6 +78,11 @@ pub(crate) fn root_cause(error: kube::Error) -> anyhow::Error {
 }
 
 /// Runs a command that talks to a cluster.
+pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let reply = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
+    reply.context("the API server did not answer")?.map_err(root_cause)
+}
+
 pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(command)

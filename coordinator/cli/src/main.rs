@@ -8,8 +8,10 @@ mod import;
 mod manifests;
 mod mirror;
 mod observe;
+mod pause;
 mod plan;
 mod reference;
+mod remove;
 mod rollout;
 mod snapshot;
 mod status;
@@ -46,6 +48,14 @@ enum Command {
     /// Start, follow and steer the replacement of a pool's nodes
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Stop rolls, expiry, consolidation and scale-down, in one pool or in all
+    Pause(pause::Pause),
+    /// End a pause
+    Resume(pause::Resume),
+    /// Replace one node now, room first, whatever its pool's windows and budgets
+    Replace(remove::Replace),
+    /// Delete pools and terminate their nodes, even where pods have nowhere to go
+    Teardown(remove::Teardown),
     /// Show when a pool's windows and budgets let its nodes be disrupted
     Windows(windows::Options),
     /// Open the coordinator's read-only web page
@@ -86,6 +96,10 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Explain(options) => explain::run(&target, &options),
         Command::Dashboard(options) => dashboard::run(&target, &options),
         Command::Rollout(command) => rollout::run(&target, &command),
+        Command::Pause(options) => pause::pause(&target, &options),
+        Command::Resume(options) => pause::resume(&target, &options),
+        Command::Replace(options) => remove::replace(&target, &options),
+        Command::Teardown(options) => remove::teardown(&target, &options),
         Command::Windows(options) => windows::run(&options),
         Command::Snapshot => snapshot::run(&target),
         Command::Crds => terminal::print_verbatim(

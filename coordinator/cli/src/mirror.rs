@@ -6,10 +6,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_explain::Decision;
 use drover_planner::Snapshot;
 use drover_planner::cluster::Interner;
+use drover_planner::snapshot::Unreadable;
 use futures::stream::{LocalBoxStream, SelectAll};
 use futures::{StreamExt, future};
 use jiff::Timestamp;
@@ -68,11 +69,19 @@ impl Mirror {
         Self { client: client.clone(), follow, kinds: Vec::new(), changes: SelectAll::new() }
     }
 
-    /// drover's own objects, Nodes and pods.
-    pub(crate) fn with_fleet(mut self) -> Self {
+    /// Pools and their claims.
+    pub(crate) fn with_pools(mut self) -> Self {
         self.own::<NodePool>(|it| &mut it.pools);
         self.own::<NodeClaim>(|it| &mut it.claims);
+        self
+    }
+
+    /// drover's own objects, Nodes and pods.
+    pub(crate) fn with_fleet(mut self) -> Self {
+        self = self.with_pools();
         self.own::<NodeRollout>(|it| &mut it.rollouts);
+        // A role that was made before there were pauses must still be able to see the rest.
+        self.add("", true, |pause: DisruptionPause| item(pause, |it| &mut it.pauses));
         self.view::<core::Node, _>(|it| &mut it.cluster.nodes);
         let interner = RefCell::new(Interner::default());
         let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
@@ -137,13 +146,10 @@ impl Mirror {
             let key = (object.namespace(), object.name_any());
             let item = object.0.map_or_else(
                 |invalid| {
-                    remark(format_args!(
-                        "Leaving out {} {}: {}",
-                        K::kind(&()),
-                        key.1,
-                        invalid.error
-                    ));
-                    Box::new(|_: &mut Observed| {}) as Item
+                    let it = Unreadable::new(&K::kind(&()), &invalid.metadata, &invalid.error);
+                    remark(&it);
+                    Box::new(move |all: &mut Observed| all.snapshot.unreadable.push(it.clone()))
+                        as Item
                 },
                 &reduce,
             );

@@ -54,7 +54,9 @@ export function drawProblems({ status, unschedulable }) {
   const bad = status.nodes.filter((node) => node.health === "faulty" || (node.health === "unknown" && node.phase === "Running"));
   const why = (node) => (node.problems.length ? faults(node) : [node.health === "faulty" ? "It is not Ready." : "Its kubelet is silent."]);
   const nodes = bad.map((node) => item(marked(node.health, nodeLink(node.name)), node.pool, ...why(node)));
-  list("problems", [...pools, ...pods, ...nodes], "Nothing.");
+  const pauses = status.pauses.map((it) => item(marked("leaving", strong(`Disruption is paused in ${it.pool ?? "every pool"}`)), it.until ? `until ${clock(it.until)}` : "until it is resumed", it.reason));
+  const unreadable = status.unreadable.map((it) => item(marked("faulty", strong("Unreadable object")), "", it));
+  list("problems", [...pauses, ...unreadable, ...pools, ...pods, ...nodes], "Nothing.");
 }
 
 export function drawRollouts({ rollouts }) {

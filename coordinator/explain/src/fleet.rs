@@ -20,13 +20,7 @@ impl<'a> Fleet<'a> {
                 pods.entry(node).or_default().push(pod);
             }
         }
-        let nodes = snapshot.cluster.nodes.iter();
-        Self {
-            nodes: nodes
-                .filter_map(|it| Some((it.provider_id.as_deref()?.rsplit('/').next()?, &**it)))
-                .collect(),
-            pods,
-        }
+        Self { nodes: snapshot.nodes_by_instance(), pods }
     }
 
     pub fn node_of(&self, claim: &NodeClaim) -> Option<&'a Node> {

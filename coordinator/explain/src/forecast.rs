@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_api::nodeclass::EC2NodeClassSpec;
 use drover_api::{EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
-use drover_planner::disruption::{Blocker, outlook};
+use drover_planner::disruption::{Blocker, outlook, pool_removals};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -55,6 +55,49 @@ pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClas
     changed
 }
 
+/// What becomes of a node whose pool is deleted.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Removal {
+    pub node: String,
+    pub pool: String,
+    /// Why it would stay for now.
+    pub held_by: Option<String>,
+}
+
+/// Deletes every pool but these, as a GitOps tool that prunes would.
+pub fn prune(snapshot: &mut Snapshot, kept: &[String]) {
+    let is_gone =
+        |pool: &mut Arc<NodePool>| !kept.iter().any(|it| pool.metadata.name.as_ref() == Some(it));
+    for pool in snapshot.pools.extract_if(.., is_gone) {
+        let own = snapshot
+            .claims
+            .iter_mut()
+            .filter(|it| Some(&it.spec.node_pool) == pool.metadata.name.as_ref());
+        for claim in own {
+            Arc::make_mut(claim).status.get_or_insert_default().pool_disruption =
+                pool.spec.disruption.pace();
+        }
+    }
+}
+
+pub fn removals(after: &Snapshot, now: Timestamp) -> Vec<Removal> {
+    let nodes = node_names(after);
+    let removals = pool_removals(after, now).into_iter().map(|it| Removal {
+        node: nodes.get(it.claim.as_str()).map_or(it.claim.clone(), |name| (*name).clone()),
+        pool: it.pool,
+        held_by: it.blocker.map(|it| it.to_string()),
+    });
+    removals.collect()
+}
+
+/// By claim.
+fn node_names(snapshot: &Snapshot) -> HashMap<&str, &String> {
+    let claims = snapshot.claims.iter();
+    claims.filter_map(|it| Some((it.name(), it.state().node_name.as_ref()?))).collect()
+}
+
 /// Every node that is outdated `after` the change, whether or not it was before.
 pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     let reselects = |pool: &&str| {
@@ -64,11 +107,7 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     };
     let reselecting: BTreeSet<_> =
         after.pools.iter().filter_map(|it| it.metadata.name.as_deref()).filter(reselects).collect();
-    let nodes: HashMap<_, _> = after
-        .claims
-        .iter()
-        .filter_map(|it| Some((it.name(), it.state().node_name.as_ref()?)))
-        .collect();
+    let nodes = node_names(after);
     let rolls = outlook(after, now)
         .into_iter()
         .filter(|it| it.drift.is_some() || reselecting.contains(it.pool.as_str()));

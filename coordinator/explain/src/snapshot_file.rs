@@ -103,6 +103,12 @@ fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
         strip(&mut rollout.metadata);
         rollout.status.iter_mut().for_each(|it| blanks.restate(&mut it.class_revision));
     }
+    snapshot.pauses.iter_mut().for_each(|it| strip(&mut Arc::make_mut(it).metadata));
+    // The decoder's complaint may quote a value.
+    snapshot
+        .unreadable
+        .iter_mut()
+        .for_each(|it| "left out of the snapshot".clone_into(&mut it.error));
     snapshot
 }
 

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{Departure, Explanation, NodeClaimStatus, Phase};
+use drover_api::disruption::{Disruption, Reason};
+use drover_api::nodeclaim::{CalledOff, Departure, Explanation, NodeClaimStatus, Notice, Phase};
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::rollout::NodeRolloutSpec;
 use drover_api::{Condition, NodeRollout, ResourceList, Taint};
@@ -64,19 +64,28 @@ pub enum Action {
         node: String,
     },
     /// Evict what can be evicted now. With a deadline, delete the rest in time for it.
-    /// A `voluntary` drain evicts nothing if a fresh look finds a pod that it has to respect.
     Drain {
         node: String,
-        since: Option<Timestamp>,
         deadline: Option<Timestamp>,
-        voluntary: Option<Force>,
-    },
-    /// A voluntary [`Action::Drain`] with no deadline, of these pods alone.
-    Evict {
-        node: String,
-        since: Option<Timestamp>,
         force: Force,
-        uids: BTreeSet<String>,
+        /// If so, nothing is evicted when a fresh look finds a pod that has to be respected.
+        can_be_called_off: bool,
+        /// The uids of the pods that stay for now.
+        spared: BTreeSet<String>,
+    },
+    /// Put on a node, or take off, the taint that keeps pods from its faulty devices.
+    MarkDeviceFault {
+        node: String,
+        is_faulty: bool,
+    },
+    /// Take from a claim a notice of maintenance that EC2 no longer lists.
+    ForgetNotice {
+        claim: String,
+        notice: Notice,
+    },
+    /// Remove a claim's owner reference to its pool, with which Kubernetes would delete it.
+    Disown {
+        claim: String,
     },
     /// Restart a Deployment, so that it makes a new pod before it ends the one on this node.
     Surge {
@@ -130,7 +139,7 @@ pub enum Action {
     /// Bring a claim's status up to date.
     Record {
         claim: String,
-        progress: Progress,
+        progress: Box<Progress>,
     },
     SetPoolStatus {
         pool: String,
@@ -143,8 +152,33 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vacated {
     pub node: String,
-    /// When its drain began, or `None` if it was found empty and is not being drained.
-    pub draining_since: Option<Timestamp>,
+    pub how: Vacancy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vacancy {
+    /// It was found with no pods.
+    Empty,
+    Drained,
+    /// Its deadline has passed, and the pods that were made before this time have had their grace.
+    Overdue(Timestamp),
+    /// Nothing runs on it, for as long as its kubelet stays silent.
+    Dead,
+}
+
+impl Vacancy {
+    /// Whether this pod, if bound to the node, is a reason not to terminate it yet.
+    pub fn is_barred_by(self, pod: &Pod, now: Timestamp) -> bool {
+        pod.is_workload()
+            && match self {
+                Self::Empty => true,
+                Self::Drained => !pod.deleting.is_some_and(|it| drover_eviction::is_stuck(it, now)),
+                Self::Overdue(since) => {
+                    pod.created < Some(since) && pod.deleting.is_none_or(|end| now < end)
+                }
+                Self::Dead => false,
+            }
+    }
 }
 
 /// The part of a claim's status that follows from observation alone.
@@ -158,6 +192,10 @@ pub struct Progress {
     pub resources: Option<(ResourceList, ResourceList)>,
     /// A milestone that has just been reached.
     pub reached: Option<Condition>,
+    /// A departure that has just been given up.
+    pub called_off: Option<CalledOff>,
+    pub devices_missing_since: Option<Time>,
+    pub pool_disruption: Option<Disruption>,
 }
 
 impl Progress {
@@ -166,6 +204,11 @@ impl Progress {
         status.waiting_on.clone_from(&self.waiting_on);
         status.empty_since.clone_from(&self.empty_since);
         status.draining_since.clone_from(&self.draining_since);
+        status.devices_missing_since.clone_from(&self.devices_missing_since);
+        status.pool_disruption.clone_from(&self.pool_disruption);
+        if self.called_off.is_some() {
+            status.called_off.clone_from(&self.called_off);
+        }
         if let Some((capacity, allocatable)) = &self.resources {
             status.capacity.clone_from(capacity);
             status.allocatable.clone_from(allocatable);

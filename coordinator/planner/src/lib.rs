@@ -21,6 +21,7 @@ pub mod repair;
 pub mod snapshot;
 pub mod warm;
 
+pub use lifecycle::WaitingOn;
 pub use plan::{Plan, plan};
 pub use snapshot::Snapshot;
 

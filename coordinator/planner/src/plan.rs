@@ -29,7 +29,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let mut actions =
         lifecycle::plan(snapshot, &fleet, &room, |machine| disruptions.admit_empty(machine), now);
     actions.extend(warm::plan(housing.view(snapshot), now));
-    actions.extend(pool_status::plan(snapshot, &disruptions, now));
+    actions.extend(pool_status::plan(snapshot, &fleet, &disruptions, now));
     actions.extend(disruptions.into_actions());
     Plan { provisioning: housing.provisioning, claims: housing.claims, actions }
 }
@@ -55,6 +55,7 @@ fn room<'a>(
         needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
         surplus: provisioning.surplus.iter().map(String::as_str).collect(),
         awaiting_room: housing.awaiting_room.iter().map(String::as_str).collect(),
+        stranded: housing.stranded.clone(),
         first_to_go: disruptions.first_to_go(),
         orders: claims()
             .filter_map(|it| {

@@ -11,18 +11,24 @@ use jiff::Timestamp;
 use crate::action::Action;
 use crate::cluster::Resources;
 use crate::disruption::Disruptions;
+use crate::lifecycle::Fleet;
 use crate::outage::Scope;
 use crate::repair::Triage;
 use crate::snapshot::Snapshot;
 
-pub(crate) fn plan(snapshot: &Snapshot, disruptions: &Disruptions, now: Timestamp) -> Vec<Action> {
+pub(crate) fn plan(
+    snapshot: &Snapshot,
+    fleet: &Fleet,
+    disruptions: &Disruptions,
+    now: Timestamp,
+) -> Vec<Action> {
     let mut totals: HashMap<&str, (u32, Resources)> = HashMap::new();
     for claim in &snapshot.claims {
         let (nodes, resources) = totals.entry(&claim.spec.node_pool).or_default();
         *nodes += 1;
         resources.add(&Resources::from(&claim.state().capacity), 1);
     }
-    let triage = Triage::new(snapshot, now);
+    let triage = Triage::new(snapshot, fleet, now);
     let update = |pool: &NodePool| {
         let name = pool.metadata.name.as_deref()?;
         let mut status = pool.status.clone().unwrap_or_default();
@@ -67,6 +73,14 @@ fn validation(pool: &NodePool, now: Timestamp) -> Condition {
 
 fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Condition {
     let name = &pool.spec.template.spec.node_class_ref.name;
+    if let Some(unreadable) = snapshot.unreadable("EC2NodeClass", name) {
+        return Condition::unmet(
+            NODE_CLASS_READY,
+            "NodeClassUnreadable",
+            unreadable.to_string(),
+            now,
+        );
+    }
     let Some(class) = snapshot.class(name) else {
         let message = format!(
             "there is no EC2NodeClass {name} in drover.dev; unless it is just being applied, create it or correct spec.template.spec.nodeClassRef.name"

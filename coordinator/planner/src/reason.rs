@@ -1,5 +1,7 @@
 //! The reasons for a node's departure that later decisions depend on.
 
+use drover_api::disruption::Reason;
+
 /// It ran no pods. This is the one departure that a pod's arrival calls off.
 pub const EMPTY: &str = "Empty";
 /// EC2 gave the claim no instance.
@@ -12,3 +14,13 @@ pub const REBALANCE: &str = "RebalanceRecommendation";
 /// Its pool has more nodes than its `replicas`.
 pub const SURPLUS: &str = "Surplus";
 pub const MAINTENANCE: &str = "ScheduledMaintenance";
+/// Its pool no longer exists.
+pub const POOL_DELETED: &str = "PoolDeleted";
+
+/// The reason by which budgets and windows count a voluntary departure.
+pub fn in_budgets(departure: &str) -> Option<Reason> {
+    match departure {
+        POOL_DELETED => Some(Reason::Drifted),
+        _ => Reason::ALL.into_iter().find(|it| it.as_str() == departure),
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_api::nodeclaim::{Notice, NoticeKind, Phase};
 use drover_api::{EC2NodeClass, NodeClaim};
-use drover_planner::snapshot::{Instance, InstanceListing, InstanceState};
+use drover_planner::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus};
 use drover_planner::warm::WarmInstance;
 use futures::future::join_all;
 use kube::api::PostParams;
@@ -29,6 +29,8 @@ const CLASS_EVERY: Duration = Duration::from_secs(60);
 const INSTANCES_EVERY: Duration = Duration::from_secs(30);
 /// While a claim waits for its instance to end.
 const INSTANCES_SOON: Duration = Duration::from_secs(2);
+/// Only instances that a decision waits for are asked about.
+const STATUSES_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn watch_aws(coordinator: &Coordinator) {
     let Coordinator { cloud, store, .. } = coordinator;
@@ -44,6 +46,9 @@ pub async fn watch_aws(coordinator: &Coordinator) {
         repeat("delete unused launch templates", TEMPLATES_EVERY, || {
             sweep_templates(coordinator)
         }),
+        repeat("read the status checks of instances", STATUSES_EVERY, || read_statuses(
+            coordinator
+        )),
         follow_instances(coordinator),
         follow_classes(coordinator),
     );
@@ -68,6 +73,21 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
     coordinator.cloud.sweep_launch_templates(&in_use, coordinator.now()).await?;
+    Ok(())
+}
+
+async fn read_statuses(coordinator: &Coordinator) -> Result<()> {
+    let asked_at = coordinator.now();
+    let ids = coordinator.store.read().instances_in_doubt(asked_at);
+    if ids.is_empty() {
+        coordinator.store.read().statuses.clear();
+        return Ok(());
+    }
+    let statuses = coordinator.cloud.statuses(&ids).await?.into_iter().map(|it| {
+        let events = it.scheduled.iter().filter_map(|event| event.not_before).collect();
+        (it.id, InstanceStatus { asked_at, is_impaired: it.is_impaired, events })
+    });
+    coordinator.store.update(|state| state.statuses = statuses.collect());
     Ok(())
 }
 

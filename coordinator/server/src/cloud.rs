@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use drover_api::EC2NodeClass;
 use drover_api::fleet::FleetRequest;
 use drover_api::nodeclass::EC2NodeClassStatus;
-use drover_aws::{Error, Failure, Fleet, Identity, Instance, Launch, Notices, Outcomes};
+use drover_aws::{Error, Failure, Fleet, Identity, Instance, Launch, Notices, Outcomes, Status};
 use drover_planner::catalog::Catalog;
 use jiff::Timestamp;
 
@@ -27,6 +27,7 @@ pub trait Cloud: Send + Sync {
     async fn instances(&self) -> Result<Vec<Instance>, Error>;
     async fn identify(&self, id: &str) -> Result<Option<Identity>, Error>;
     async fn notices(&self, id: &str) -> Result<Notices, Error>;
+    async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error>;
 
     async fn terminate(&self, ids: &[String]) -> Outcomes;
     async fn reboot(&self, ids: &[String]) -> Outcomes;
@@ -78,6 +79,10 @@ impl Cloud for drover_aws::Cloud {
 
     async fn notices(&self, id: &str) -> Result<Notices, Error> {
         self.notices(id).await
+    }
+
+    async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error> {
+        self.statuses(ids).await
     }
 
     async fn terminate(&self, ids: &[String]) -> Outcomes {

@@ -88,7 +88,7 @@ pub async fn lead(
         since: Timestamp::now(),
         token_prefix,
         start_timeout: flags.start_timeout,
-        seeks_savings: false,
+        ..Observer::default()
     };
     let authority =
         authority::load_or_create(kube.clone(), &flags.namespace, &flags.cluster_name).await?;

@@ -11,7 +11,7 @@ use drover_planner::disruption::Lull;
 use drover_planner::gather::Gathering;
 use drover_planner::provision::{Provisioning, Purpose, Reason, Unschedulable};
 use drover_planner::refusal::{Refusal, Refusals};
-use drover_planner::{Plan, Snapshot};
+use drover_planner::{Plan, Snapshot, WaitingOn};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
@@ -60,6 +60,7 @@ impl Coordinator {
             snapshot.observer.seeks_savings = seeks_savings;
             let (mut plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
+            self.store.read().note_agents(&snapshot, now);
             refusals.observe(&snapshot, &mut plan, now);
             tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
             // The sooner new nodes are open, the fewer pods stray from the plan.
@@ -130,7 +131,7 @@ fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
         && snapshot.claims.iter().all(|claim| at_rest(claim.state()))
 }
 
-/// Tells each pod that fits nowhere, and each pool that cannot have its spare capacity, why.
+/// Tells why to each pod that fits nowhere, each pool that lacks spare capacity and each held node.
 fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Snapshot) {
     let events = &coordinator.events;
     for shortfall in &provisioning.shortfalls {
@@ -142,6 +143,15 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
             let message =
                 format!("the pool lacks {} {lacking}: {}", shortfall.missing, shortfall.reason);
             events.tell(pool.object_ref(&()), Note::warning(reason, message));
+        }
+    }
+    for claim in &snapshot.claims {
+        let state = claim.state();
+        let held =
+            state.waiting_on.as_ref().filter(|it| WaitingOn::HELD.contains(&it.reason.as_str()));
+        let node = held.and(state.node_name.as_ref()).and_then(|it| coordinator.node_reference(it));
+        if let Some((held, node)) = held.zip(node) {
+            events.tell(node, Note::warning("DrainHeld", held.message.clone()));
         }
     }
     // Those have been told already, under a reason of their own.

@@ -141,7 +141,7 @@ fn al2023_gets_a_node_config_with_every_kubelet_setting() {
     config["registerWithTaints"] = json!([{"key": "drover.dev/starting", "effect": "NoSchedule"}]);
     let expected = json!({
         "cluster": {"name": "prod", "apiServerEndpoint": "https://api.test", "certificateAuthority": "Q0E=", "cidr": "10.100.0.0/16"},
-        "kubelet": {"config": config, "flags": ["--node-labels=node.kubernetes.io/lifecycle=1e3,team=no"]},
+        "kubelet": {"config": config, "flags": ["--node-labels=node.kubernetes.io/lifecycle=1e3,team=no", "--register-with-taints=drover.dev/starting:NoSchedule"]},
         "instance": {"localStorage": {"strategy": "RAID0"}},
     });
     assert_eq!(node.last_yaml(mime::NODE_CONFIG)["spec"], expected);

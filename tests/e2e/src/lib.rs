@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use drover_api::NodeClaim;
 use drover_api::labels::tags;
 use drover_sandbox::{CLUSTER, Instance, Sandbox, Settings};
@@ -68,6 +68,26 @@ impl Rig {
     /// Applies several manifests in order.
     pub async fn apply_all(&self, manifests: &[&str]) -> Result<()> {
         self.cluster.apply(&manifests.join("\n---\n")).await
+    }
+
+    /// Runs the command line, and returns its output. It fails with the command's own message.
+    pub async fn drover(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = tokio::process::Command::from(self.command("drover")?);
+        let output = command.args(arguments).output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// Waits until some claim waits on this, and returns its message.
+    pub async fn wait_for_a_claim_to_wait_on(&self, reason: &str) -> Result<String> {
+        let waits = async || {
+            let claims = self.cluster.list::<NodeClaim>().await?;
+            let all: Vec<_> =
+                claims.iter().filter_map(|it| it.state().waiting_on.as_ref()).collect();
+            let found = all.iter().find(|it| it.reason == reason).map(|it| it.message.clone());
+            found.with_context(|| format!("they wait on {all:?}"))
+        };
+        self.wait_for(&format!("a claim to wait on {reason}"), waits).await
     }
 
     /// The live instances that are tagged as this cluster's.

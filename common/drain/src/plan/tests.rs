@@ -2,6 +2,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_900_000_000 + second).unwrap()
 }
@@ -25,7 +27,7 @@ const FORCE: Step = Step::Evict { grace: None, or_delete: true };
 
 #[test]
 fn pods_that_would_come_back_or_are_done_are_left_alone() {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"});
+    let owner = |kind: &str, controller: bool| json!({"apiVersion": "v1", "kind": kind, "name": "d", "uid": "1", "controller": controller});
     let mut finished = pod(json!({}), json!({}));
     finished.status.as_mut().unwrap().phase = Some("Succeeded".into());
     let tolerant = |created| {
@@ -35,15 +37,17 @@ fn pods_that_would_come_back_or_are_done_are_left_alone() {
         )
     };
     let pods = [
-        pod(json!({"ownerReferences": [owner]}), json!({})),
-        pod(json!({"annotations": {MIRROR: "x"}}), json!({})),
+        pod(json!({"ownerReferences": [owner("DaemonSet", true)]}), json!({})),
+        pod(json!({"annotations": {"kubernetes.io/config.mirror": "x"}}), json!({})),
+        pod(json!({"ownerReferences": [owner("Node", false)]}), json!({})),
         pod(json!({"deletionTimestamp": at(0)}), json!({})),
         finished,
         tolerant(95),
     ];
     let policy = Policy { started: Some(at(90)), ..Policy::default() };
     assert_eq!(steps(&pods, &policy, 100), []);
-    assert_eq!(steps(&[tolerant(10)], &policy, 100), [EVICT]);
+    let merely_owned = pod(json!({"ownerReferences": [owner("DaemonSet", false)]}), json!({}));
+    assert_eq!(steps(&[tolerant(10), merely_owned], &policy, 100), [EVICT, EVICT]);
 }
 
 #[test]
@@ -57,7 +61,13 @@ fn do_not_disrupt_holds_for_ever_or_until_the_last_moment() {
 
 #[test]
 fn every_tools_mark_holds_a_pod_as_an_annotation_or_a_label() {
-    for (key, value) in PROTECTIONS {
+    for (key, value) in [
+        (DO_NOT_DISRUPT, "true"),
+        ("drover.dev/do-not-disrupt", "true"),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+        ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"),
+        ("spotinst.io/restrict-scale-down", "true"),
+    ] {
         let pods =
             ["annotations", "labels"].map(|place| pod(json!({place: {key: value}}), json!({})));
         assert_eq!(

@@ -1,13 +1,12 @@
 //! `drover plan --live`: what a running cluster costs, and what drover would run instead.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use drover_explain::at_most;
 use drover_explain::comparison::{Bill, Comparison, for_cluster};
-use drover_explain::forecast::{self, Roll};
+use drover_explain::forecast::{self, Removal, Roll};
 use drover_import::Loaded;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
@@ -15,7 +14,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::report::{self, Format, Report};
-use super::{catalog, default_class, karpenter, objects};
+use super::{Options, catalog, default_class, karpenter, objects};
 use crate::connect::{Target, block_on};
 use crate::coordinator::Coordinator;
 use crate::mirror::Mirror;
@@ -43,15 +42,13 @@ struct Output<'a> {
     comparison: &'a Comparison,
     /// `None` unless the files change a cluster that drover runs.
     rolls: Option<&'a [Roll]>,
+    /// The nodes of pools that are deleted, or that `--prune` deletes.
+    removals: &'a [Removal],
 }
 
-pub(super) fn run(
-    target: &Target,
-    mut files: Loaded,
-    catalog_file: Option<&Path>,
-    format: Format,
-) -> Result<()> {
-    let now = Timestamp::now();
+pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Result<()> {
+    let (now, catalog_file, format) =
+        (Timestamp::now(), options.catalog.as_deref(), options.output);
     let given = catalog_file.map(|path| catalog(Some(path))).transpose()?;
     let (mut cluster, prices) = if files.others.iter().any(|it| matches!(it.kind(), "Node" | "Pod"))
     {
@@ -73,9 +70,18 @@ pub(super) fn run(
             prices.region
         ));
     }
-    let is_change =
-        !(cluster.claims.is_empty() || (files.pools.is_empty() && files.classes.is_empty()));
+    let has_files = options.prune || !(files.pools.is_empty() && files.classes.is_empty());
+    let is_change = has_files && !cluster.claims.is_empty();
+    let given: Vec<_> = files.pools.iter().filter_map(|it| it.metadata.name.clone()).collect();
     let mut changed = forecast::apply(&cluster, files.pools, files.classes);
+    if options.prune {
+        forecast::prune(&mut changed, &given);
+    } else if is_change && !given.is_empty() && changed.pools.len() > given.len() {
+        remark(
+            "the pools that the files leave out are taken to stay; --prune forecasts their deletion",
+        );
+    }
+    let removals = forecast::removals(&changed, now);
     let rolls = is_change.then(|| forecast::rolls(&cluster, &changed, now));
     add_missing_classes(&mut changed)?;
     let comparison = Comparison::of(&changed, now);
@@ -84,6 +90,7 @@ pub(super) fn run(
             plan: Report::new(&comparison.plan),
             comparison: &comparison,
             rolls: rolls.as_deref(),
+            removals: &removals,
         });
     }
     // The report says where its prices are from.
@@ -95,6 +102,7 @@ pub(super) fn run(
     bills(&mut text, &comparison);
     if let Some(rolls) = &rolls {
         forecast(&mut text, rolls, most, now);
+        forecast_removals(&mut text, &removals, most);
     }
     text.print()
 }
@@ -238,6 +246,24 @@ fn forecast(text: &mut Text, rolls: &[Roll], most: usize, now: Timestamp) {
         ));
         text.line(format_args!("  because {cause}"));
         held_by.iter().for_each(|why| text.line(format_args!("  held for now: {why}")));
+        text.line(format_args!("  {}", at_most(most, nodes).join(", ")));
+    }
+}
+
+fn forecast_removals(text: &mut Text, removals: &[Removal], most: usize) {
+    let mut alike: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for it in removals {
+        alike.entry((&it.pool, &it.held_by)).or_default().push(it.node.clone());
+    }
+    for ((pool, held_by), nodes) in alike {
+        let fate =
+            held_by.as_ref().map_or("leave, room first and within its budgets".to_owned(), |why| {
+                format!("stay: {why}")
+            });
+        text.line(format_args!(
+            "{} of the deleted pool {pool} would {fate}",
+            counted(nodes.len(), "node")
+        ));
         text.line(format_args!("  {}", at_most(most, nodes).join(", ")));
     }
 }

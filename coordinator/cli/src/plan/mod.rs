@@ -38,6 +38,9 @@ pub(crate) struct Options {
     /// hold pools to try, and the output of `kubectl get -o yaml` in place of the cluster
     #[arg(long)]
     live: bool,
+    /// Forecast the deletion of every pool that the files leave out, as a GitOps prune would do it
+    #[arg(long, requires_all = ["live", "paths"])]
+    prune: bool,
     /// Instance types and prices as JSON, in place of the built-in ones for us-east-1
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
@@ -55,7 +58,7 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
         let catalog = options.catalog.as_deref().map(|path| catalog(Some(path))).transpose()?;
         return replay::run(&saved, loaded, catalog, options.output);
     } else if options.live {
-        return live::run(target, loaded, options.catalog.as_deref(), options.output);
+        return live::run(target, loaded, options);
     }
     let snapshot = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
     report::print(&provision(&snapshot, Timestamp::now()), &snapshot, options.output)

@@ -10,7 +10,7 @@ use drover_api::{NodePool, NodeRollout};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client};
 
-use crate::connect::{REQUEST_TIMEOUT, Target, block_on, root_cause};
+use crate::connect::{Target, block_on, call};
 use crate::terminal::print_verbatim;
 
 #[derive(Subcommand)]
@@ -60,13 +60,6 @@ pub(crate) fn run(target: &Target, command: &Command) -> Result<()> {
             Command::Undo(options) => steer(&client, options, Turn::Undo).await,
         }
     })
-}
-
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    tokio::time::timeout(REQUEST_TIMEOUT, request)
-        .await
-        .context("the API server did not answer")?
-        .map_err(root_cause)
 }
 
 /// From the oldest. With no pool, those of every pool.

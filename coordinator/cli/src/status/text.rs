@@ -58,6 +58,14 @@ fn summary(text: &mut Text, status: &Status) {
         line += &format!(", {} spot", percent(total.spot_share));
     }
     text.styled(HEADING, line);
+    for pause in &status.pauses {
+        let scope = pause.pool.as_ref().map_or("every pool".to_owned(), |it| format!("pool {it}"));
+        let end = pause.until.map_or("`drover resume`".to_owned(), |it| format!("{it:.0}"));
+        text.styled(
+            NOTABLE,
+            format_args!("Disruption is paused in {scope} until {end}: {}", pause.reason),
+        );
+    }
     if status.other_nodes > 0 {
         text.line(format_args!(
             "Not counted: {} that drover does not run.",
@@ -117,7 +125,7 @@ fn node_row(node: &NodeStatus, now: Timestamp) -> Vec<String> {
 }
 
 fn problems(status: &Status) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = status.unreadable.clone();
     for pool in &status.pools {
         lines.extend(pool.problems.iter().map(|it| format!("pool {}: {}", pool.name, it.message)));
     }

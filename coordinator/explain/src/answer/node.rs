@@ -27,12 +27,7 @@ impl Answer {
         decisions: impl IntoIterator<Item = &'a Decision>,
         now: Timestamp,
     ) -> Option<Self> {
-        let is_it = |claim: &NodeClaim| {
-            let state = claim.state();
-            [Some(claim.name()), state.node_name.as_deref(), state.instance_id.as_deref()]
-                .contains(&Some(name))
-        };
-        let Some(claim) = snapshot.claims.iter().find(|it| is_it(it)) else {
+        let Some(claim) = snapshot.claims.iter().find(|it| it.answers_to(name)) else {
             snapshot.cluster.nodes.iter().find(|it| it.name == name)?;
             let summary = "drover did not launch it, and never removes it. Its free room is used before any launch.";
             return Some(Self { name: name.to_owned(), ..Self::new("NotManaged", summary) });

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::condition::READY;
 use drover_api::nodeclaim::{Explanation, NoticeKind};
-use drover_api::{ConditionStatus, NodeClaim, NodePool, ResourceList};
+use drover_api::{ConditionStatus, NodeClaim, ResourceList};
 use drover_planner::Snapshot;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -39,6 +39,10 @@ pub struct Status {
     pub pending_pods: usize,
     /// Those pods and the DaemonSets' that wait likewise, by workload, with the scheduler's reason.
     pub pending: Vec<Pending>,
+    /// The pauses that are in force.
+    pub pauses: Vec<Pause>,
+    /// A sentence on each of drover's objects that cannot be read.
+    pub unreadable: Vec<String>,
     /// By name.
     pub pools: Vec<PoolStatus>,
     /// By claim.
@@ -74,6 +78,17 @@ pub struct Interruption {
     pub deadline: Option<Timestamp>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Pause {
+    /// `None` for every pool.
+    pub pool: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub reason: String,
+}
+
 impl Status {
     pub fn of<'a>(
         snapshot: &Snapshot,
@@ -97,6 +112,8 @@ impl Status {
             other_nodes: cluster.nodes.iter().filter(|it| !own.contains(&it.name)).count(),
             pending_pods: waiting.filter(|it| it.is_workload() && it.deleting.is_none()).count(),
             pending: pending::by_workload(snapshot),
+            pauses: pauses(snapshot, now),
+            unreadable: snapshot.unreadable.iter().map(ToString::to_string).collect(),
             pools: pools(snapshot, &nodes),
             nodes,
             interruptions,
@@ -104,6 +121,17 @@ impl Status {
             rollouts: rollout::rollouts(snapshot, now),
         }
     }
+}
+
+fn pauses(snapshot: &Snapshot, now: Timestamp) -> Vec<Pause> {
+    let in_force = snapshot.pauses.iter().filter(|it| it.spec.is_in_force(now));
+    let pauses = in_force.map(|it| Pause {
+        pool: it.spec.node_pool.clone(),
+        since: it.metadata.creation_timestamp.as_ref().map(|it| it.0),
+        until: it.spec.until.as_ref().map(|it| it.0),
+        reason: it.spec.reason.clone(),
+    });
+    pauses.collect()
 }
 
 /// A pool that was deleted is listed for as long as it has nodes, because they still cost money.
@@ -119,7 +147,7 @@ fn pools(snapshot: &Snapshot, nodes: &[NodeStatus]) -> Vec<PoolStatus> {
         PoolStatus {
             name: name.to_owned(),
             ready: state.is_some_and(|it| it.conditions.is_true(READY)),
-            problems: pool_problems(pool),
+            problems: pool_problems(name, snapshot),
             limits: pool.map(|it| it.spec.limits.clone()).unwrap_or_default(),
             totals: Totals::of(nodes),
         }
@@ -127,13 +155,25 @@ fn pools(snapshot: &Snapshot, nodes: &[NodeStatus]) -> Vec<PoolStatus> {
     members.into_iter().map(status).collect()
 }
 
-fn pool_problems(pool: Option<&NodePool>) -> Vec<Explanation> {
+fn pool_problems(name: &str, snapshot: &Snapshot) -> Vec<Explanation> {
     let problem = |reason: &str, message: &str| Explanation {
         reason: reason.to_owned(),
         message: message.to_owned(),
     };
-    let Some(pool) = pool else {
-        return vec![problem("Deleted", "the NodePool has been deleted")];
+    if snapshot.unreadable("NodePool", name).is_some() {
+        return vec![problem("Unreadable", "it cannot be read, so its nodes are left as they are")];
+    }
+    let Some(pool) = snapshot.pool(name) else {
+        let claims = snapshot.claims.iter().filter(|it| it.spec.node_pool == name);
+        let mut held = claims.filter_map(|it| Some((it, it.state().waiting_on.as_ref()?)));
+        let held = held.find(|(_, why)| why.reason == "PoolDeleted");
+        let held = held.map(|(it, why)| {
+            problem("NodesStay", &format!("{}: {}", node::name_of(it), why.message))
+        });
+        return [problem("Deleted", "the NodePool has been deleted")]
+            .into_iter()
+            .chain(held)
+            .collect();
     };
     let Some(status) = pool.status.as_ref().filter(|it| !it.conditions.is_empty()) else {
         let message = "no coordinator has looked at it yet; if this lasts, check that one runs";

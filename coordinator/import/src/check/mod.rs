@@ -151,7 +151,11 @@ fn class_faults(class: &EC2NodeClass, knowledge: &Knowledge) -> Vec<(String, Str
     if !faults.is_empty() || !knowledge.admission {
         return faults;
     }
-    Vec::from_iter(drover_userdata::check(&class.spec).err().map(|error| match error {
+    let mut spec = class.spec.clone();
+    // A shell script may rightly hold `$NAME`, but a part that is a placeholder alone is not yet text.
+    let is_unfilled = |line: &str| placeholder::all_in(line).any(|it| it == line.trim());
+    spec.user_data.take_if(|text| text.lines().any(is_unfilled));
+    Vec::from_iter(drover_userdata::check(&spec).err().map(|error| match error {
         drover_userdata::Error::Class(fault) => (fault.field, fault.message),
         other => ("spec.userData".to_owned(), other.to_string()),
     }))

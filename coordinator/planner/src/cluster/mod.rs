@@ -19,15 +19,18 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 
+pub use drover_eviction::DoNotDisrupt;
 pub use needs::Needs;
 pub(crate) use needs::{HostPort, PodTerm, Spread};
 pub use node::{Node, NodeCondition};
-pub use pod::{DaemonSet, DoNotDisrupt, Interner, Owner, Phase, Pod, Replicas};
+pub use pod::{DaemonSet, Interner, Owner, Phase, Pod, Replicas};
 pub use pod_budget::PodBudget;
 pub(crate) use resources::Amount;
 pub use resources::Resources;
 pub(crate) use selector::{Selector, describe, equals};
-pub use volume::{CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass};
+pub use volume::{
+    CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment,
+};
 pub(crate) use volume::{EBS_DRIVER, attachments_of};
 
 /// The labels of an object.
@@ -48,6 +51,8 @@ pub struct Cluster {
     pub storage_classes: Vec<Arc<StorageClass>>,
     pub csi_nodes: Vec<Arc<CsiNode>>,
     pub pod_budgets: Vec<Arc<PodBudget>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volume_attachments: Vec<Arc<VolumeAttachment>>,
 }
 
 /// A namespace, which affinity terms may select by its labels.

@@ -27,6 +27,11 @@ pub struct Node {
     /// How many volumes are still attached.
     pub volumes_attached: usize,
     pub do_not_disrupt: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub do_not_repair: bool,
+    /// When it got the leaving taint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_since: Option<Timestamp>,
     pub created: Option<Timestamp>,
     /// By type.
     pub conditions: BTreeMap<String, NodeCondition>,
@@ -43,6 +48,16 @@ pub struct NodeCondition {
 }
 
 impl Node {
+    /// The id at the end of its provider id, `aws:///ZONE/ID`.
+    pub fn instance(&self) -> Option<&str> {
+        self.provider_id.as_deref()?.strip_prefix("aws://")?.rsplit('/').next()
+    }
+
+    /// Since when Kubernetes has not heard from its kubelet.
+    pub fn silent_since(&self) -> Option<Timestamp> {
+        self.conditions.get("Ready").filter(|it| it.status == "Unknown")?.since
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -119,6 +134,11 @@ impl From<&core::Node> for Node {
             cordoned: spec.is_some_and(|it| it.unschedulable == Some(true)),
             deleting: meta.deletion_timestamp.is_some(),
             do_not_disrupt: DoNotDisrupt::read(meta, created) == DoNotDisrupt::Always,
+            do_not_repair: (meta.annotations.as_ref())
+                .is_some_and(|it| it.get(labels::DO_NOT_REPAIR).is_some_and(|it| it == "true")),
+            closed_since: (spec.iter().flat_map(|it| each(&it.taints)))
+                .find(|it| it.key == labels::LEAVING_TAINT)
+                .and_then(|it| Some(it.time_added.as_ref()?.0)),
             finalizers: each(&meta.finalizers).into(),
             volumes_attached: status.map_or(0, |it| each(&it.volumes_attached).len()),
             created,

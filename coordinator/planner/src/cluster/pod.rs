@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use drover_api::labels::{DO_NOT_DISRUPT, RESTRICT_SCALE_DOWN, SAFE_TO_EVICT};
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use drover_api::{Taint, labels};
+use drover_eviction::{self as eviction, DoNotDisrupt};
+use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -38,8 +39,11 @@ pub struct Pod {
     pub gated: bool,
     /// If it is being deleted, when its grace period ends.
     pub deleting: Option<Timestamp>,
-    /// It stands for a static pod.
+    /// It stands for a static pod, or its Node owns it.
     pub mirror: bool,
+    /// Nothing would make it again, and it is not marked safe to evict.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub irreplaceable: bool,
     pub do_not_disrupt: DoNotDisrupt,
     /// It asks for its successor to be Ready before it is moved voluntarily.
     pub surges: bool,
@@ -65,52 +69,6 @@ pub enum Phase {
     Failed,
 }
 
-/// Whether a pod asks not to be evicted voluntarily.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DoNotDisrupt {
-    #[default]
-    No,
-    Always,
-    Until(Timestamp),
-}
-
-impl DoNotDisrupt {
-    pub fn holds(self, now: Timestamp) -> bool {
-        match self {
-            Self::No => false,
-            Self::Always => true,
-            Self::Until(end) => now < end,
-        }
-    }
-
-    /// Reads the spellings of drover, Karpenter, cluster-autoscaler and Spot Ocean.
-    pub(super) fn read(metadata: &ObjectMeta, started: Option<Timestamp>) -> Self {
-        let find = |key: &str| {
-            let mut maps = [&metadata.annotations, &metadata.labels].into_iter().flatten();
-            maps.find_map(|map| map.get(key)).map(String::as_str)
-        };
-        let karpenter = find(DO_NOT_DISRUPT);
-        if karpenter == Some("true")
-            || find("drover.dev/do-not-disrupt") == Some("true")
-            || find(SAFE_TO_EVICT) == Some("false")
-            || find("cluster-autoscaler.kubernetes.io/scale-down-disabled") == Some("true")
-            || find(RESTRICT_SCALE_DOWN) == Some("true")
-        {
-            return Self::Always;
-        }
-        let span = karpenter.and_then(|it| it.parse::<Span>().ok());
-        match (
-            span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()).ok()),
-            started,
-        ) {
-            (None, _) => Self::No,
-            (Some(span), Some(start)) => start.checked_add(span).map_or(Self::Always, Self::Until),
-            // The span has not begun to run.
-            (Some(_), None) => Self::Always,
-        }
-    }
-}
-
 impl Pod {
     pub fn is_daemon(&self) -> bool {
         self.is_owned_by("DaemonSet")
@@ -123,7 +81,18 @@ impl Pod {
 
     /// Whether it is live work that does not belong to its node. A node with none is empty.
     pub fn is_workload(&self) -> bool {
-        !(self.is_finished() || self.is_daemon() || self.mirror)
+        let controller = self.owner.as_ref().map(|it| it.kind.as_str());
+        !(self.is_finished() || eviction::belongs_to_node(controller, self.mirror))
+    }
+
+    /// Whether it is running and asks not to be disrupted.
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        !self.is_finished() && self.deleting.is_none() && self.do_not_disrupt.holds(now)
+    }
+
+    /// Whether its successor could be sent straight back to a node that is leaving.
+    pub(crate) fn tolerates_leaving(&self) -> bool {
+        self.needs.tolerates(&Taint::no_schedule(labels::LEAVING_TAINT))
     }
 
     /// The node that a DaemonSet made this pod for.
@@ -145,6 +114,7 @@ impl Pod {
             name: owner.name.clone(),
             workload: owner.name.clone(),
             owner: Some(owner),
+            irreplaceable: false,
             ..Self::read(&metadata, template.spec.as_ref(), None)
         }
     }
@@ -155,7 +125,7 @@ impl Pod {
         status: Option<&core::PodStatus>,
     ) -> Self {
         let name = meta.name.clone().unwrap_or_default();
-        let controller = each(&meta.owner_references).iter().find(|it| it.controller == Some(true));
+        let controller = eviction::controller(meta);
         let owner = controller.map(|it| Owner { kind: it.kind.clone(), name: it.name.clone() });
         let labels = meta.labels.clone().unwrap_or_default();
         let conditions = status.map(|it| each(&it.conditions)).unwrap_or_default();
@@ -181,8 +151,8 @@ impl Pod {
             scheduler_message: refusal.and_then(|it| it.message.as_deref()).map(Box::from),
             gated: spec.is_some_and(|it| !each(&it.scheduling_gates).is_empty()),
             deleting: meta.deletion_timestamp.as_ref().map(|it| it.0),
-            mirror: (meta.annotations.as_ref())
-                .is_some_and(|it| it.contains_key("kubernetes.io/config.mirror")),
+            mirror: eviction::is_static(meta),
+            irreplaceable: eviction::is_irreplaceable(meta),
             do_not_disrupt: DoNotDisrupt::read(
                 meta,
                 status.and_then(|it| Some(it.start_time.as_ref()?.0)),
@@ -190,7 +160,7 @@ impl Pod {
             surges: meta
                 .annotations
                 .as_ref()
-                .and_then(|it| it.get(drover_api::labels::SURGE))
+                .and_then(|it| it.get(labels::SURGE))
                 .is_some_and(|it| it == "true"),
             created: meta.creation_timestamp.as_ref().map(|it| it.0),
             volume_claims: volumes

@@ -125,3 +125,19 @@ impl From<&storage::CSINode> for CsiNode {
         }
     }
 }
+
+/// It exists until its volume has been detached. A Node stops listing the volume before that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeAttachment {
+    pub node: String,
+    /// The name of its PersistentVolume.
+    pub volume: Option<String>,
+}
+
+impl From<&storage::VolumeAttachment> for VolumeAttachment {
+    fn from(it: &storage::VolumeAttachment) -> Self {
+        let volume = it.spec.source.persistent_volume_name.clone();
+        Self { node: it.spec.node_name.clone(), volume }
+    }
+}

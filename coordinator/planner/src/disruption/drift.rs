@@ -4,6 +4,7 @@
 //! the method ever has to change, so does its version, and nodes with older digests count as current.
 
 use drover_api::nodeclaim::{Offering, Origin};
+use drover_api::nodepool::NodeTemplate;
 use drover_api::{EC2NodeClass, NodeClaim, NodePool, Requirement};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -51,6 +52,13 @@ pub fn origin(pool: &NodePool, class: &EC2NodeClass) -> Origin {
     Blueprint::new(pool, class).origin
 }
 
+/// Of its labels, annotations and taints, and of its requirements.
+pub(super) fn template_digests(template: &NodeTemplate) -> [String; 2] {
+    let NodeTemplate { metadata, spec } = template;
+    let marks = (metadata, sorted(&spec.taints), sorted(&spec.startup_taints));
+    [digest(&marks), digest(&sorted(&spec.requirements))]
+}
+
 /// What a pool launches from a class.
 pub(crate) struct Blueprint<'a> {
     pub pool: &'a NodePool,
@@ -60,7 +68,7 @@ pub(crate) struct Blueprint<'a> {
 
 impl<'a> Blueprint<'a> {
     pub fn new(pool: &'a NodePool, class: &'a EC2NodeClass) -> Self {
-        let template = &pool.spec.template;
+        let [template, requirements] = template_digests(&pool.spec.template);
         let mut settings = json!(class.spec);
         if let Some(fields) = settings.as_object_mut() {
             fields.retain(|name, _| !SELECTORS.contains(&name.as_str()));
@@ -71,12 +79,8 @@ impl<'a> Blueprint<'a> {
             sorted(status.clone().flat_map(|it| &it.security_groups).map(|it| it.id.clone()));
         let images = sorted(status.flat_map(|it| &it.amis).map(|it| &it.id));
         let origin = Origin {
-            template: digest(&(
-                &template.metadata,
-                sorted(&template.spec.taints),
-                sorted(&template.spec.startup_taints),
-            )),
-            requirements: digest(&sorted(&template.spec.requirements)),
+            template,
+            requirements,
             class_revision: digest(&(&settings, images, &security_groups)),
             settings,
             security_groups,

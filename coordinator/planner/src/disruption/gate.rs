@@ -1,7 +1,7 @@
 //! The one gate that every voluntary disruption passes: windows, budgets, PodDisruptionBudgets and
 //! do-not-disrupt. Each node that it admits is counted, so one round cannot overspend.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Phase;
@@ -9,8 +9,11 @@ use drover_api::{NodeClaim, NodePool};
 use jiff::Timestamp;
 
 use super::allowance::{Allowance, Timetable};
+use super::limits::Headway;
+use super::lineage::is_last_good_broken;
 use crate::cluster::{self, Pod, PodBudget};
 use crate::lifecycle::{Fleet, Machine, first_by_name, full_name};
+use crate::repair::death;
 use crate::snapshot::Snapshot;
 
 /// What keeps a node from being disrupted.
@@ -32,8 +35,29 @@ pub enum Blocker {
     SeveralPodBudgets(String),
     #[error("pod {0} has no controller, so it would not come back")]
     Unowned(String),
+    #[error("pod {0} tolerates drover.dev/leaving, so its successor could come straight back")]
+    WouldReturn(String),
+    #[error("the last try was called off, and the next is at {until:.0}: {why}")]
+    CalledOff { why: String, until: Timestamp },
+    #[error("{0}")]
+    NoRoom(String),
+    #[error("the pool is at its limits, so its nodes are replaced one at a time")]
+    AtLimits,
+    #[error("disruption is paused {}: {reason}", .until.map_or("until `drover resume`".to_owned(), |it| format!("until {it:.0}")))]
+    Paused { reason: String, until: Option<Timestamp> },
+    #[error("{0}")]
+    UnreadableObject(String),
     #[error("its pool is gone")]
     NoPool,
+}
+
+/// What stops every removal that drover chooses in a pool, also those that need not pass the gate.
+pub(crate) fn standstill(pool: &str, snapshot: &Snapshot, now: Timestamp) -> Option<Blocker> {
+    let paused = snapshot.pause_of(pool, now).map(|pause| Blocker::Paused {
+        reason: pause.reason.clone(),
+        until: pause.until.as_ref().map(|it| it.0),
+    });
+    paused.or_else(|| Some(Blocker::UnreadableObject(snapshot.unreadable_limit(pool)?.to_string())))
 }
 
 fn until(opens: &Option<Timestamp>) -> String {
@@ -47,11 +71,16 @@ pub(crate) struct Gate<'a> {
 }
 
 struct Tally<'a> {
-    pool: &'a NodePool,
+    /// `None` if it has been deleted.
+    pool: Option<&'a NodePool>,
     /// For each of [`Reason::ALL`], the allowance if it is above zero.
     allowed: [Result<usize, Blocker>; 4],
     nodes: usize,
-    disrupted: usize,
+    /// The claims that take up the budget.
+    disrupted: HashSet<String>,
+    headway: Headway,
+    /// The revision of a last good class on which no pod works.
+    broken: Option<&'a str>,
 }
 
 /// As in Karpenter, budgets are of the nodes that have started and are not yet being terminated.
@@ -59,42 +88,67 @@ fn counts(claim: &NodeClaim) -> bool {
     claim.is_initialized() && claim.state().phase != Phase::Terminating
 }
 
-fn is_disrupted(machine: &Machine) -> bool {
-    machine.claim.is_leaving() || !machine.node.is_some_and(|node| node.ready)
+/// A node that is dead, or is left with only pods that stay, would hold its place for ever.
+fn is_disrupted(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> bool {
+    let claim = machine.claim;
+    let is_held = || {
+        let mut pods = machine.pods.iter().filter(|pod| pod.is_workload()).peekable();
+        claim.state().draining_since.is_some()
+            && claim.spec.termination_grace_period.is_none()
+            && pods.peek().is_some()
+            && pods
+                .all(|pod| pod.is_protected(now) || (pod.irreplaceable && pod.deleting.is_none()))
+    };
+    (claim.is_leaving() || !machine.node.is_some_and(|node| node.ready))
+        && death(machine, snapshot, now).is_none()
+        && !is_held()
+}
+
+impl<'a> Tally<'a> {
+    fn new(name: &str, machines: &[Machine], snapshot: &'a Snapshot, now: Timestamp) -> Self {
+        let pool = snapshot.pool(name);
+        let counted = machines.iter().filter(|it| counts(it.claim));
+        let nodes = counted.clone().count();
+        let copy = machines.iter().find_map(|it| it.claim.state().pool_disruption.clone());
+        let timetable =
+            Timetable::new(pool.map_or(&copy.unwrap_or_default(), |it| &it.spec.disruption));
+        let allowance = |reason| match timetable.allowance(reason, nodes.max(1), now) {
+            Allowance::Unreadable => Err(Blocker::Unreadable),
+            Allowance::Nodes(count @ 1..) => Ok(count),
+            _ => Err(Blocker::Closed { reason, opens: timetable.next_opening(reason, nodes, now) }),
+        };
+        let standstill = standstill(name, snapshot, now);
+        Self {
+            pool,
+            allowed: Reason::ALL.map(|it| standstill.clone().map_or_else(|| allowance(it), Err)),
+            nodes,
+            disrupted: counted
+                .filter(|it| is_disrupted(it, snapshot, now))
+                .map(Machine::name)
+                .collect(),
+            headway: pool.map(|it| Headway::of(it, machines)).unwrap_or_default(),
+            broken: (pool.and_then(|it| it.status.as_ref()?.last_good.as_ref()))
+                .map(|it| it.revision.as_str())
+                .filter(|revision| is_last_good_broken(revision, machines, now)),
+        }
+    }
 }
 
 impl<'a> Gate<'a> {
     pub fn new(snapshot: &'a Snapshot, fleet: &Fleet, now: Timestamp) -> Self {
-        let mut counted: HashMap<&str, (usize, usize)> = HashMap::new();
-        for claim in snapshot.claims.iter().filter(|claim| counts(claim)) {
-            let (nodes, disrupted) = counted.entry(&claim.spec.node_pool).or_default();
-            *nodes += 1;
-            *disrupted += usize::from(is_disrupted(&fleet.machine(claim)));
+        let names = snapshot.pools.iter().filter_map(|pool| pool.metadata.name.as_deref());
+        let mut members: HashMap<&str, Vec<Machine>> = names.map(|it| (it, Vec::new())).collect();
+        for claim in &snapshot.claims {
+            members.entry(&claim.spec.node_pool).or_default().push(fleet.machine(claim));
         }
-        let tally = |pool: &'a NodePool| {
-            let name = pool.metadata.name.as_deref()?;
-            let (nodes, disrupted) = counted.get(name).copied().unwrap_or_default();
-            let timetable = Timetable::new(&pool.spec.disruption);
-            let allowed =
-                Reason::ALL.map(|reason| match timetable.allowance(reason, nodes.max(1), now) {
-                    Allowance::Unreadable => Err(Blocker::Unreadable),
-                    Allowance::Nodes(count @ 1..) => Ok(count),
-                    _ => Err(Blocker::Closed {
-                        reason,
-                        opens: timetable.next_opening(reason, nodes, now),
-                    }),
-                });
-            Some((name, Tally { pool, allowed, nodes, disrupted }))
+        let tally = |(name, machines): (&'a str, Vec<Machine>)| {
+            (name, Tally::new(name, &machines, snapshot, now))
         };
         let mut pod_budgets: HashMap<&str, Vec<&PodBudget>> = HashMap::new();
         for budget in &snapshot.cluster.pod_budgets {
             pod_budgets.entry(&budget.namespace).or_default().push(budget);
         }
-        Self {
-            pools: snapshot.pools.iter().filter_map(|pool| tally(pool)).collect(),
-            pod_budgets,
-            now,
-        }
+        Self { pools: members.into_iter().map(tally).collect(), pod_budgets, now }
     }
 
     /// The number of nodes that the pool's percentages are of.
@@ -102,14 +156,19 @@ impl<'a> Gate<'a> {
         self.pools.get(pool).map_or(0, |tally| tally.nodes)
     }
 
+    pub fn is_last_good_broken(&self, pool: &str) -> bool {
+        self.pools.get(pool).is_some_and(|tally| tally.broken.is_some())
+    }
+
     /// How many nodes may be disrupted at once for this reason, if any.
     pub fn allowed(&self, pool: &str, reason: Reason) -> Result<usize, Blocker> {
-        self.pools.get(pool).ok_or(Blocker::NoPool)?.allowed[reason as usize].clone()
+        let allowed = self.pools.get(pool).and_then(|tally| tally.allowed.get(reason as usize));
+        allowed.ok_or(Blocker::NoPool)?.clone()
     }
 
     /// How many more nodes may start to leave for this reason.
     pub fn slots(&self, pool: &str, reason: Reason) -> usize {
-        let disrupted = self.pools.get(pool).map_or(0, |tally| tally.disrupted);
+        let disrupted = self.pools.get(pool).map_or(0, |tally| tally.disrupted.len());
         self.allowed(pool, reason).unwrap_or(0).saturating_sub(disrupted)
     }
 
@@ -119,22 +178,26 @@ impl<'a> Gate<'a> {
         let allowed = self.allowed(pool, reason)?;
         self.protection(machine, reason)?;
         if reason != Reason::Empty {
+            self.last_try(machine.claim)?;
             self.evictable(machine, reason)?;
         }
+        let tally = self.pools.get(pool.as_str()).ok_or(Blocker::NoPool)?;
         // A node that is not ready has its place in the budget already.
-        let others = self
-            .pools
-            .get(pool.as_str())
-            .map_or(0, |tally| tally.disrupted)
-            .saturating_sub(is_disrupted(machine).into());
-        if others < allowed { Ok(()) } else { Err(Blocker::BudgetSpent(allowed)) }
+        let others =
+            tally.disrupted.len() - usize::from(tally.disrupted.contains(machine.claim.name()));
+        if others < allowed {
+            tally.headway.check(machine, reason)
+        } else {
+            Err(Blocker::BudgetSpent(allowed))
+        }
     }
 
     /// As [`Self::check`], and counts the node as leaving.
     pub fn admit(&mut self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {
         self.check(machine, reason)?;
         if let Some(tally) = self.pools.get_mut(machine.claim.spec.node_pool.as_str()) {
-            tally.disrupted += usize::from(!is_disrupted(machine));
+            tally.disrupted.insert(machine.name());
+            tally.headway.admit(machine, reason);
         }
         Ok(())
     }
@@ -142,16 +205,33 @@ impl<'a> Gate<'a> {
     /// Whether a disruption that has begun may go on evicting.
     pub fn may_continue(&self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {
         self.allowed(&machine.claim.spec.node_pool, reason)?;
+        self.last_try(machine.claim)?;
         self.protection(machine, reason)
+    }
+
+    pub fn last_try(&self, claim: &NodeClaim) -> Result<(), Blocker> {
+        let pool = self.pools.get(claim.spec.node_pool.as_str()).and_then(|it| it.pool);
+        let generation = pool.and_then(|it| it.metadata.generation);
+        let called_off = claim.state().called_off.as_ref();
+        match called_off.filter(|it| self.now < it.until.0 && it.pool_generation == generation) {
+            Some(it) => Err(Blocker::CalledOff { why: it.message.clone(), until: it.until.0 }),
+            None => Ok(()),
+        }
     }
 
     /// What the pool lets a disruption of this kind override.
     pub fn force(&self, claim: &NodeClaim, reason: Reason) -> Force {
         let is_roll = matches!(reason, Reason::Drifted | Reason::Expired);
         let pool = self.pools.get(claim.spec.node_pool.as_str());
-        let policy = pool.and_then(|tally| tally.pool.spec.rollout.as_ref()).filter(|_| is_roll);
+        let policy = pool.and_then(|tally| tally.pool?.spec.rollout.as_ref()).filter(|_| is_roll);
+        // None of its pods serves, and their budgets would keep out the class that mends them.
+        let is_broken = (pool.and_then(|it| it.broken).zip(claim.spec.built_from.as_ref()))
+            .is_some_and(|(broken, origin)| {
+                reason == Reason::Drifted && origin.class_revision == broken
+            });
         Force {
-            pod_budgets: policy.and_then(|it| it.respect_pod_disruption_budgets) == Some(false),
+            pod_budgets: is_broken
+                || policy.and_then(|it| it.respect_pod_disruption_budgets) == Some(false),
             do_not_disrupt: policy.and_then(|it| it.respect_do_not_disrupt) == Some(false),
             after_grace: is_roll && claim.spec.termination_grace_period.is_some(),
         }
@@ -165,11 +245,13 @@ impl<'a> Gate<'a> {
         if machine.node.is_some_and(|node| node.do_not_disrupt) {
             return Err(Blocker::DoNotDisrupt("the node".to_owned()));
         }
-        let marked = machine.pods.iter().copied().filter(|pod| is_protected(pod, self.now));
-        match first_by_name(marked).filter(|_| !force.after_grace) {
-            Some(pod) => Err(Blocker::DoNotDisrupt(format!("pod {}", full_name(pod)))),
-            None => Ok(()),
+        let pods = || machine.pods.iter().copied().filter(|_| !force.after_grace);
+        if let Some(pod) = first_by_name(pods().filter(|pod| pod.is_protected(self.now))) {
+            return Err(Blocker::DoNotDisrupt(format!("pod {}", full_name(pod))));
         }
+        let is_lost = |pod: &&Pod| pod.irreplaceable && pod.is_workload() && pod.deleting.is_none();
+        first_by_name(pods().filter(is_lost))
+            .map_or(Ok(()), |pod| Err(Blocker::Unowned(full_name(pod))))
     }
 
     fn evictable(&self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {
@@ -178,6 +260,10 @@ impl<'a> Gate<'a> {
             machine.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none());
         pods.try_for_each(|pod| match pod.owner {
             None if reason == Reason::Underutilized => Err(Blocker::Unowned(full_name(pod))),
+            // A roll is worth one try, and a saving is not.
+            _ if reason == Reason::Underutilized && pod.tolerates_leaving() => {
+                Err(Blocker::WouldReturn(full_name(pod)))
+            }
             // The eviction API lets a pod that has not started go whatever its budget.
             _ if force.pod_budgets || force.after_grace || pod.phase == cluster::Phase::Pending => {
                 Ok(())
@@ -212,9 +298,4 @@ pub struct Force {
     pub do_not_disrupt: bool,
     /// Both, but only once the pool's terminationGracePeriod is running out.
     pub after_grace: bool,
-}
-
-/// Whether the pod is running and asks not to be disrupted.
-pub fn is_protected(pod: &Pod, now: Timestamp) -> bool {
-    !pod.is_finished() && pod.deleting.is_none() && pod.do_not_disrupt.holds(now)
 }

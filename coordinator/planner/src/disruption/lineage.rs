@@ -8,9 +8,12 @@ use std::sync::Arc;
 
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::rollout::{DesiredState, ProvenClass, RolloutPhase};
-use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_api::{Duration, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use jiff::Timestamp;
 
 use super::drift::{Blueprint, Drift};
+use super::template::with_template;
+use crate::lifecycle::Machine;
 use crate::outage::Scope;
 use crate::snapshot::Snapshot;
 
@@ -26,7 +29,9 @@ pub(crate) struct Lineage<'a> {
     fallback: Option<&'a ProvenClass>,
     /// What the pool's nodes should be built from.
     pub target: Option<Arc<EC2NodeClass>>,
-    /// The claims that differ from that, and are not leaving for some other reason.
+    /// The pool with the template that they should match.
+    pub target_pool: Arc<NodePool>,
+    /// The claims that differ from those, and are not leaving for some other reason.
     pub outdated: Vec<(&'a NodeClaim, Drift)>,
 }
 
@@ -41,7 +46,7 @@ impl<'a> Lineage<'a> {
         snapshot.pools.iter().map(|pool| Self::new(pool, claims_of(pool), snapshot)).collect()
     }
 
-    fn new(pool: &'a NodePool, claims: Vec<&'a NodeClaim>, snapshot: &'a Snapshot) -> Self {
+    fn new(pool: &'a Arc<NodePool>, claims: Vec<&'a NodeClaim>, snapshot: &'a Snapshot) -> Self {
         let name = pool.metadata.name.as_deref().unwrap_or_default();
         let mut rollouts: Vec<_> = snapshot
             .rollouts
@@ -63,6 +68,7 @@ impl<'a> Lineage<'a> {
             current,
             fallback: None,
             target: None,
+            target_pool: Arc::clone(pool),
             outdated: Vec::new(),
         };
 
@@ -81,8 +87,11 @@ impl<'a> Lineage<'a> {
             }
             (current, _) => current.as_ref().map(|(class, _)| Arc::clone(class)),
         };
+        if let Some(good) = this.good_template().filter(|_| this.is_template_rejected()) {
+            this.target_pool = with_template(pool, good);
+        }
         if let Some(target) = &this.target {
-            let blueprint = Blueprint::new(pool, target);
+            let blueprint = Blueprint::new(&this.target_pool, target);
             let staying = this
                 .claims
                 .iter()
@@ -111,25 +120,44 @@ impl<'a> Lineage<'a> {
     }
 
     pub fn is_rolling_back(&self) -> bool {
-        self.fallback.is_some()
-            && self.revision().is_some_and(|revision| self.is_rejected(revision))
+        let is_class_rejected = self.revision().is_some_and(|revision| self.is_rejected(revision));
+        (self.fallback.is_some() && is_class_rejected) || self.is_template_rejected()
     }
 
-    /// A rollout of the whole pool that a user has just created tries a rejected revision again.
+    /// A rollout of the whole pool that a user has just created tries again what was rejected.
+    pub(super) fn is_retry(&self, rollout: &NodeRollout) -> bool {
+        rollout.state().class_revision.is_empty() && rollout.spec.nodes.is_empty()
+    }
+
     fn is_rejected(&self, revision: &str) -> bool {
-        let forward = self.rollouts.iter().rev().filter(|it| !it.spec.rollback);
-        let is_retry = |it: &NodeRollout| {
-            it.state().class_revision.is_empty()
-                && it.spec.nodes.is_empty()
-                && Some(revision) == self.revision()
+        let is_written = Some(revision) == self.revision();
+        let mut forward = self.rollouts.iter().rev().filter(|it| !it.spec.rollback);
+        let last = forward
+            .find(|it| it.state().class_revision == revision || (is_written && self.is_retry(it)));
+        // If it failed together with a template that has since been changed, that may have been why.
+        let is_as_tried = |tried: &String| {
+            tried.is_empty() || !is_written || Some(tried) == self.changed_template().as_ref()
         };
-        let mut about_it =
-            forward.filter(|it| it.state().class_revision == revision || is_retry(it));
-        about_it.next().is_some_and(|last| rejects(last))
+        last.is_some_and(|last| rejects(last) && is_as_tried(&last.state().changes_template))
+    }
+
+    /// The pods of a node that is drained without a surge come back as demand, and are the trial.
+    pub(super) fn is_on_trial(&self) -> bool {
+        let batch = self.rollouts.last().and_then(|it| it.state().batch.as_ref());
+        batch.is_some_and(|batch| !batch.unsurged.is_empty())
+    }
+
+    pub(super) fn is_rolling(&self) -> bool {
+        let mut statuses = self.rollouts.iter().map(|it| it.state());
+        statuses.any(|it| it.batch.is_some() || (!it.phase.is_over() && it.failure.is_some()))
     }
 
     /// What nodes are built from, apart from the replacements in a batch.
-    pub fn for_demand(&self, snapshot: &Snapshot) -> Option<Arc<EC2NodeClass>> {
+    pub fn for_demand(
+        &self,
+        snapshot: &Snapshot,
+        is_last_good_broken: bool,
+    ) -> Option<Arc<EC2NodeClass>> {
         let Some((class, revision)) = &self.current else {
             let good =
                 self.last_good().filter(|good| !self.is_rejected(&good.revision)).or(self.fallback);
@@ -150,14 +178,9 @@ impl<'a> Lineage<'a> {
         // With no node to replace, the next node that the pool needs is the canary.
         let is_trusted =
             verdict.unwrap_or_else(|| !self.outdated.iter().any(|(_, drift)| drift.is_of_class()));
-        // The pods of a node that is drained without a surge come back as demand, and are the trial.
-        let is_on_trial = self
-            .rollouts
-            .last()
-            .and_then(|it| it.state().batch.as_ref())
-            .is_some_and(|batch| !batch.unsurged.is_empty());
+        let is_trusted = is_trusted || (is_last_good_broken && verdict.is_none());
         match self.fallback {
-            Some(fallback) if self.has_changed() && !is_trusted && !is_on_trial => {
+            Some(fallback) if self.has_changed() && !is_trusted && !self.is_on_trial() => {
                 Some(revive(fallback, Some(class)))
             }
             _ => self.target.clone(),
@@ -166,6 +189,7 @@ impl<'a> Lineage<'a> {
 
     /// Brings the pool's record of good classes up to date.
     pub fn record(&self, status: &mut NodePoolStatus, snapshot: &Snapshot) {
+        self.record_template(status);
         let Some((class, revision)) = self.current.as_ref().filter(|_| !self.is_rolling_back())
         else {
             return;
@@ -180,10 +204,7 @@ impl<'a> Lineage<'a> {
                 status: resolved,
             }
         };
-        let is_rolling = self.rollouts.iter().any(|it| {
-            it.state().batch.is_some()
-                || (!it.state().phase.is_over() && it.state().failure.is_some())
-        });
+        let is_rolling = self.is_rolling();
         if self.last_good().is_some_and(|good| good.revision == *revision) {
             status.last_good = Some(copy());
         } else if self.has_started(revision)
@@ -241,9 +262,24 @@ impl<'a> Lineage<'a> {
 
 /// Whether this rollout is the reason not to use the class that it rolled to.
 pub(super) fn rejects(rollout: &NodeRollout) -> bool {
-    rollout.state().changes_class
-        && (rollout.spec.state == DesiredState::Undone
-            || rollout.state().phase == RolloutPhase::Failed)
+    rollout.state().changes_class && has_failed(rollout)
+}
+
+pub(super) fn has_failed(rollout: &NodeRollout) -> bool {
+    rollout.spec.state == DesiredState::Undone || rollout.state().phase == RolloutPhase::Failed
+}
+
+/// Whether nodes of this revision run pods, none of which is ready, and not for want of time.
+pub(super) fn is_last_good_broken(revision: &str, machines: &[Machine], now: Timestamp) -> bool {
+    const TIME_TO_GET_READY: Duration = Duration::from_secs(10 * 60);
+    let built = machines.iter().filter(|it| {
+        it.claim.spec.built_from.as_ref().is_some_and(|it| it.class_revision == revision)
+    });
+    let mut pods = built.clone().flat_map(|it| it.pods).filter(|pod| pod.is_workload());
+    // The pods of a node that is not Ready only look unready.
+    !pods.clone().any(|pod| pod.ready)
+        && built.filter_map(|it| it.node).all(|node| node.ready)
+        && pods.any(|pod| pod.created.is_some_and(|at| now >= TIME_TO_GET_READY.after(at)))
 }
 
 fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<EC2NodeClass>> {

@@ -6,13 +6,16 @@
 
 mod allowance;
 mod consolidation;
+mod deleted_pools;
 mod drift;
 mod expiry;
 mod gate;
+mod limits;
 mod lineage;
 mod outlook;
 mod rehousing;
 mod rollout;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -28,9 +31,10 @@ pub use allowance::{Allowance, Timetable};
 pub use consolidation::Lull;
 pub use drift::{Drift, origin};
 pub use expiry::BATCH_TIME;
-pub use gate::{Blocker, Force, is_protected};
+pub(crate) use gate::standstill;
+pub use gate::{Blocker, Force};
 pub use lineage::class_to_launch;
-pub use outlook::{Outlook, outlook};
+pub use outlook::{Outlook, PoolRemoval, outlook, pool_removals};
 pub(crate) use rehousing::Housing;
 
 use crate::action::Action;
@@ -43,8 +47,6 @@ use lineage::Lineage;
 /// A voluntary drain that PodDisruptionBudgets have held up for this long gives its place in the
 /// pool's budget to another node.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(30 * 60);
-/// How long past its age limit a node waits for its replacement.
-const OVERDUE_PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 /// What is to become of one claim.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +57,8 @@ pub(crate) enum Order {
     /// Drain it, and keep it until its batch has passed.
     Bake,
     Proceed,
-    /// Drain it whether or not its pods have room.
-    Hurry,
+    /// As `Proceed`, but nothing that its pods do calls it off.
+    Insist,
     /// Call its departure off.
     Keep,
 }
@@ -98,9 +100,7 @@ pub(crate) struct Disruptions<'a> {
 pub(crate) fn reason_of(claim: &NodeClaim) -> Option<Reason> {
     let departure =
         claim.state().departure.as_ref().filter(|_| claim.metadata.deletion_timestamp.is_none())?;
-    [Reason::Drifted, Reason::Expired, Reason::Underutilized]
-        .into_iter()
-        .find(|it| it.as_str() == departure.cause.reason)
+    crate::reason::in_budgets(&departure.cause.reason).filter(|it| *it != Reason::Empty)
 }
 
 fn is_going_for_good(claim: &NodeClaim) -> bool {
@@ -143,6 +143,7 @@ impl<'a> Disruptions<'a> {
             }
         }
         consolidation::carry_on(&context, &mut decisions);
+        deleted_pools::plan(&mut context, &mut decisions);
         Self { context, decisions, lineages }
     }
 
@@ -224,7 +225,10 @@ fn by_age(
     decisions: &Decisions,
 ) -> Option<Order> {
     let (name, now) = (claim.name(), context.now);
-    let overdue_since = expiry::hard_limit(claim, lineage.pool).filter(|limit| now >= *limit);
+    let is_due = |limit: &Timestamp| {
+        now >= *limit && standstill(lineage.name, context.snapshot, now).is_none()
+    };
+    let overdue_since = expiry::hard_limit(claim, lineage.pool).filter(is_due);
     let reason = reason_of(claim);
     if overdue_since.is_none()
         && reason != Some(Reason::Expired)
@@ -232,8 +236,10 @@ fn by_age(
     {
         return None;
     }
-    let is_in_batch =
-        matches!(decisions.orders.get(name), Some(Order::Bake | Order::Proceed | Order::Retire(_)));
+    let is_in_batch = matches!(
+        decisions.orders.get(name),
+        Some(Order::Bake | Order::Proceed | Order::Insist | Order::Retire(_))
+    );
     if is_in_batch || !claim.is_initialized() || is_going_for_good(claim) {
         return None;
     }
@@ -245,18 +251,7 @@ fn by_age(
     };
     let machine = context.fleet.machine(claim);
     match (overdue_since, reason) {
-        (Some(limit), Some(Reason::Expired)) => {
-            let waiting_since = claim
-                .state()
-                .departure
-                .as_ref()
-                .map_or(limit, |departure| departure.since.0.max(limit));
-            Some(if now >= OVERDUE_PATIENCE.after(waiting_since) {
-                Order::Hurry
-            } else {
-                Order::Proceed
-            })
-        }
+        (Some(_), Some(Reason::Expired)) => Some(Order::Insist),
         (Some(limit), _) => Some(retire(format!("it passed its expireAfter at {limit:.0}"))),
         _ if decisions.rolled.contains(name) => None,
         (None, Some(_)) => (!has_pods_to_evict(&machine)

@@ -5,6 +5,7 @@ use drover_api::rollout::Trigger;
 use jiff::Timestamp;
 
 use super::consolidation::obstacle;
+use super::deleted_pools::Removal;
 use super::gate::Gate;
 use super::lineage::Lineage;
 use super::{Blocker, Context, Drift, Timetable, expiry};
@@ -28,17 +29,45 @@ pub struct Outlook {
     pub expires: Option<Timestamp>,
 }
 
+/// What becomes of a node whose pool has been deleted.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PoolRemoval {
+    pub claim: String,
+    pub pool: String,
+    /// What keeps it, other than its turn in the budget.
+    pub blocker: Option<Blocker>,
+}
+
+fn context<'a>(snapshot: &'a Snapshot, fleet: &'a Fleet<'a>, now: Timestamp) -> Context<'a> {
+    let is_growing = super::consolidation::is_growing(snapshot, now);
+    let gate = Gate::new(snapshot, fleet, now);
+    Context { snapshot, fleet, gate, expiring: Default::default(), is_growing, now }
+}
+
+pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
+    let fleet = Fleet::new(snapshot);
+    let context = context(snapshot, &fleet, now);
+    let removal = Removal::new(&context);
+    let removals = removal.claims.iter().map(|claim| {
+        let machine = fleet.machine(claim);
+        let reason =
+            if super::has_pods_to_evict(&machine) { Reason::Drifted } else { Reason::Empty };
+        let verdict =
+            removal.has_room(&machine).and_then(|()| context.gate.check(&machine, reason));
+        PoolRemoval {
+            claim: claim.name().to_owned(),
+            pool: claim.spec.node_pool.clone(),
+            blocker: verdict.err().filter(|it| !matches!(it, Blocker::BudgetSpent(_))),
+        }
+    });
+    removals.collect()
+}
+
 /// For every claim that has a pool and is not leaving.
 pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
     let fleet = Fleet::new(snapshot);
-    let context = Context {
-        snapshot,
-        fleet: &fleet,
-        gate: Gate::new(snapshot, &fleet, now),
-        expiring: Default::default(),
-        is_growing: super::consolidation::is_growing(snapshot, now),
-        now,
-    };
+    let context = context(snapshot, &fleet, now);
     let mut all = Vec::new();
     for lineage in Lineage::of_each_pool(snapshot) {
         let spec = &lineage.pool.spec;

@@ -27,6 +27,8 @@ pub(crate) struct Housing {
     pub claims: Vec<NodeClaimSpec>,
     /// The leaving nodes that must not be drained yet.
     pub awaiting_room: BTreeSet<String>,
+    /// By node, for those of them with a pod that no node could take: which, and why.
+    pub stranded: BTreeMap<String, String>,
 }
 
 impl Housing {
@@ -43,8 +45,8 @@ pub(super) fn house<'a>(
     lineages: &[Lineage<'a>],
     decisions: &mut Decisions<'a>,
 ) -> Housing {
-    let view = demand_view(context.snapshot, lineages);
-    let mut provisioning = provision(&view, context.now);
+    let (view, mut provisioning) = for_demand(context, lineages);
+    let mut stranded = provisioning.stranded();
     let mut awaiting_room: BTreeSet<_> =
         provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
     let voluntary =
@@ -57,7 +59,7 @@ pub(super) fn house<'a>(
     let is_ordered = |claim: &NodeClaim| {
         matches!(
             decisions.orders.get(claim.name()),
-            Some(Order::Bake | Order::Proceed | Order::Hurry)
+            Some(Order::Bake | Order::Proceed | Order::Insist)
         )
     };
     let (movers, recalled): (Movers, Movers) =
@@ -70,12 +72,23 @@ pub(super) fn house<'a>(
             .launches
             .retain(|it| !spared.contains(&it.pool) && sources(it, &recalled).is_empty());
     }
+    // A node from the last good template would take a batch's pods, and prove nothing.
+    let held = lineages
+        .iter()
+        .filter(|it| decisions.batching.contains(it.name) && it.pool_for_demand().is_some());
+    let held: Vec<_> = held.map(|it| it.name).collect();
+    let mut on_trial = movers.clone();
+    on_trial.retain(|_, (claim, _)| held.contains(&claim.spec.node_pool.as_str()));
+    provisioning.launches.retain(|it| sources(it, &on_trial).is_empty());
     let mut claims = specs(&provisioning.launches, &view, &movers);
     if !movers.is_empty() {
         let moving_view = moving_view(context, &view, lineages, &movers, decisions);
         let mut moving = provision(&moving_view, context.now);
         moving.launches.retain(|it| !replaced_by(it, &movers).is_empty());
         awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
+        // That view knows best of its own pods: it has the class on trial, and no other demand.
+        stranded.retain(|node, _| !movers.contains_key(node.as_str()));
+        stranded.extend(moving.stranded());
         awaiting_room.extend(awaiting_spares(context, &moving, &movers));
         // A step's nodes start together, so that its pods can go from the largest down.
         let step = movers.iter().filter(|(_, (_, reason))| *reason == Reason::Underutilized);
@@ -97,19 +110,39 @@ pub(super) fn house<'a>(
         Cow::Owned(view) => Some(view),
         Cow::Borrowed(_) => None,
     };
-    Housing { view, provisioning, claims, awaiting_room }
+    Housing { view, provisioning, claims, awaiting_room, stranded }
 }
 
-fn demand_view<'a>(snapshot: &'a Snapshot, lineages: &[Lineage]) -> Cow<'a, Snapshot> {
+/// Plans from what is known to work. Pods that only a changed template suits get that.
+fn for_demand<'a>(
+    context: &Context<'a>,
+    lineages: &[Lineage],
+) -> (Cow<'a, Snapshot>, Provisioning) {
+    let snapshot = context.snapshot;
     let mut view = Cow::Borrowed(snapshot);
-    for lineage in lineages {
+    let mut is_held = false;
+    // There is one lineage for each pool, in order.
+    for (index, lineage) in lineages.iter().enumerate() {
         let is_written =
             |class: &Arc<_>| snapshot.classes.iter().any(|written| Arc::ptr_eq(written, class));
-        if let Some(class) = lineage.for_demand(snapshot).filter(|class| !is_written(class)) {
+        let class = lineage.for_demand(snapshot, context.gate.is_last_good_broken(lineage.name));
+        if let Some(class) = class.filter(|class| !is_written(class)) {
             view.to_mut().pool_classes.insert(lineage.name.to_owned(), class);
         }
+        if let Some(pool) = lineage.pool_for_demand() {
+            (view.to_mut().pools[index], is_held) = (pool, true);
+        }
     }
-    view
+    let provisioning = provision(&view, context.now);
+    if is_held && provisioning.launches.is_empty() && !provisioning.unschedulable.is_empty() {
+        let written = Snapshot { pools: snapshot.pools.clone(), ..Snapshot::clone(&view) };
+        let mut second = provision(&written, context.now);
+        second.launches.retain(|it| it.purpose == Purpose::Pods);
+        if !second.launches.is_empty() {
+            return (Cow::Owned(written), second);
+        }
+    }
+    (view, provisioning)
 }
 
 fn moving_view(
@@ -142,7 +175,11 @@ fn moving_view(
     view.cluster.pods.retain(|pod| {
         pod.node.as_deref().is_some_and(|node| movers.contains_key(node) || !others.contains(node))
     });
-    for lineage in lineages.iter().filter(|lineage| decisions.batching.contains(lineage.name)) {
+    let pools = lineages.iter().zip(&mut view.pools);
+    for (lineage, pool) in pools.filter(|(lineage, _)| decisions.batching.contains(lineage.name)) {
+        Arc::make_mut(pool).spec.template.clone_from(&lineage.target_pool.spec.template);
+        // A batch's replacements belong in its own pool.
+        view.preferred_pools.insert(lineage.name.to_owned());
         view.pool_classes
             .extend(lineage.target.clone().map(|class| (lineage.name.to_owned(), class)));
     }

@@ -1,15 +1,18 @@
-//! Empties a node that is leaving, or finds that it is to stay after all.
+//! The one way out for a node, whatever the cause: room first, then evictions within budgets, then
+//! volumes and load balancers. The executor looks once more before it terminates.
 
 use std::collections::BTreeSet;
 
-use drover_api::nodeclaim::{Departure, Phase};
-use drover_api::{Duration, Taint, labels};
+use drover_api::Duration;
+use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{CalledOff, Departure, Phase};
 use jiff::Timestamp;
 
 use super::machine::{first_by_name, full_name};
 use super::running::reason_to_keep;
-use super::{Machine, Room, Step, WaitingOn, notices};
-use crate::action::{Action, Vacated};
+use super::terms::{Grace, Terms};
+use super::{Machine, Room, Step, WaitingOn, notices, volumes};
+use crate::action::{Action, Vacancy, Vacated};
 use crate::cluster::{Node, Pod};
 use crate::disruption::{Force, Order};
 use crate::reason;
@@ -18,18 +21,27 @@ use crate::snapshot::Snapshot;
 /// A binding that the scheduler decided on just before the taint arrives within moments. Stored
 /// times are cut to whole seconds, so this is at least two.
 const LATE_BINDINGS: Duration = Duration::from_secs(3);
-/// A pod this far past its grace period is stuck, as on a dead node, and will not end by itself.
-const STUCK_AFTER: Duration = Duration::from_secs(60);
+/// For load balancers to stop sending new connections, from when the node is taken out of them.
+const DEREGISTRATION: Duration = Duration::from_secs(15);
 /// Longer than a detach takes, and shorter than the 6 minutes that skipping it can cost a pod.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(2 * 60);
-/// With a deadline this near, pods are evicted whether or not they have room elsewhere.
-const LAST_CHANCE: Duration = Duration::from_secs(15 * 60);
 /// How long an agent has to begin a drain.
 const AGENT_START: Duration = Duration::from_secs(10);
 /// With a deadline this near, the coordinator drains too, whatever the agent is doing.
 const AGENT_MARGIN: Duration = Duration::from_secs(20);
 /// How long a pod that asked for it is spared while its successor starts.
 const SURGE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// This long before a deadline, the pods that were spared are evicted too.
+const LAST_CALL: Duration = Duration::from_secs(60);
+/// After a deadline, how long pods that can be neither evicted nor deleted hold the node.
+const LAST_WAIT: Duration = Duration::from_secs(2 * 60);
+/// A pod that is made this long after its node closed has got past the taint.
+const RETURNED_AFTER: Duration = Duration::from_secs(30);
+/// How long a voluntary departure lets a pod have nowhere to go, which may be a stale view.
+const STRANDED_FOR: Duration = Duration::from_secs(15);
+/// Between two tries at moving pods that would not move.
+const FIRST_RETRY: Duration = Duration::from_secs(60 * 60);
+const LONGEST_RETRY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// `Ok` once the instance may be terminated, with what to confirm first; until then, the next step.
 type Outcome = Result<Option<Vacated>, Box<Step>>;
@@ -37,77 +49,101 @@ type Outcome = Result<Option<Vacated>, Box<Step>>;
 struct Drain<'a> {
     machine: &'a Machine<'a>,
     node: &'a Node,
-    departure: Departure,
+    departure: &'a Departure,
+    terms: Terms,
     order: Option<&'a (Order, Force)>,
-    first_to_go: Option<&'a BTreeSet<String>>,
+    /// When the node was closed for this departure.
+    closed: Timestamp,
+    snapshot: &'a Snapshot,
+    room: &'a Room<'a>,
     now: Timestamp,
 }
 
 pub(super) fn vacate(
     machine: &Machine,
     node: &Node,
+    departure: &Departure,
     snapshot: &Snapshot,
     room: &Room,
     now: Timestamp,
 ) -> Outcome {
-    let drain = Drain {
-        machine,
-        node,
-        departure: departure(machine, now),
-        order: room.orders.get(machine.claim.name()),
-        first_to_go: room.first_to_go.get(machine.claim.name()),
-        now,
+    let order = room.orders.get(machine.claim.name());
+    let grace = match order {
+        None => Grace::FromDeparture,
+        Some((_, force)) if !force.after_grace => Grace::Unused,
+        Some((Order::Insist, _)) => Grace::FromDrainAndForRoom,
+        Some(_) => Grace::FromDrain,
     };
-    if drain.departure.cause.reason == reason::EMPTY {
-        return drain.of_empty_node(room);
+    let terms = Terms::of(machine.claim, departure, grace, snapshot, now);
+    let closed = node.closed_since.map_or(departure.since.0, |at| at.max(departure.since.0));
+    let drain = Drain { machine, node, departure, terms, order, closed, snapshot, room, now };
+    if departure.cause.reason == reason::EMPTY {
+        drain.of_empty_node()
+    } else {
+        drain.of_busy_node()
     }
-    if drain.is(&Order::Keep) || notices::is_called_off(machine, &drain.departure) {
-        return drain.keep();
-    }
-    if let Some(cause) = drain.not_yet(room) {
-        return Err(Step::at(Phase::Draining).wait(cause).into());
-    }
-    let deadline = drain.deadline();
-    if deadline.is_some_and(|deadline| now >= deadline) && !drain.is(&Order::Bake) {
-        return Ok(None);
-    }
-    let step = Step { is_draining: true, ..Step::at(Phase::Draining) };
-    let vacated =
-        Vacated { node: node.name.clone(), draining_since: Some(drain.departure.since.0) };
-    match first_by_name(machine.pods.iter().copied().filter(|pod| vacated.is_held_by(pod, now))) {
-        Some(pod) => Err(drain.evict(step, pod, deadline, snapshot).into()),
-        None if drain.is(&Order::Bake) => Err(step.wait(WaitingOn::Bake).into()),
-        None => drain.detach(step).map(|()| Some(vacated)),
-    }
-}
-
-/// The stored departure, unless someone has deleted the claim and no deadline is more pressing.
-fn departure(machine: &Machine, now: Timestamp) -> Departure {
-    let deleted = machine.claim.metadata.deletion_timestamp.as_ref().map(|time| time.0);
-    let stored = machine
-        .claim
-        .state()
-        .departure
-        .clone()
-        .filter(|stored| deleted.is_none() || stored.agent_drains);
-    stored.unwrap_or_else(|| {
-        Departure::new("Deleted", "the claim was deleted", deleted.unwrap_or(now))
-    })
 }
 
 impl Drain<'_> {
+    fn of_empty_node(&self) -> Outcome {
+        let Self { machine, node, snapshot, room, now, .. } = *self;
+        let is_kept = reason_to_keep(machine, node, snapshot, room, now).is_some();
+        if is_kept || self.first_holder(Vacancy::Empty).is_some() {
+            return self.keep();
+        }
+        if self.still_waits(LATE_BINDINGS, self.closed) {
+            return Err(Step::at(Phase::Draining).wait(WaitingOn::LatePods).into());
+        }
+        self.let_go(Step::at(Phase::Draining), Vacancy::Empty)
+    }
+
+    fn of_busy_node(&self) -> Outcome {
+        if self.is(&Order::Keep) || notices::is_called_off(self.machine, self.departure) {
+            return self.keep();
+        }
+        if let Some(cause) = self.reason_to_call_off() {
+            return Err(self.call_off(cause).into());
+        }
+        if let Some(cause) = self.not_yet() {
+            return Err(Step::at(Phase::Draining).wait(cause).into());
+        }
+        let overdue = self.terms.deadline.filter(|at| self.now >= *at && !self.is(&Order::Bake));
+        if overdue.is_some_and(|at| self.now >= self.snapshot.observer.after(LAST_WAIT, at)) {
+            return Ok(None);
+        }
+        let vacancy = overdue.map_or(Vacancy::Drained, |at| Vacancy::Overdue(self.last_call(at)));
+        let step = Step { is_draining: true, ..Step::at(Phase::Draining) };
+        match self.first_holder(vacancy) {
+            Some(pod) => Err(self.evict(step, pod).into()),
+            None if self.is(&Order::Bake) => Err(step.wait(WaitingOn::Bake).into()),
+            None if overdue.is_some() => Ok(Some(self.vacated(vacancy))),
+            None => self.let_go(step, vacancy),
+        }
+    }
+
     fn is(&self, order: &Order) -> bool {
         self.order.is_some_and(|(given, _)| given == order)
     }
 
-    fn keep(&self) -> Outcome {
-        Err(Step::at(Phase::Draining)
-            .act(Action::Keep { claim: self.machine.name(), departure: self.departure.clone() })
-            .into())
+    fn can_be_called_off(&self) -> bool {
+        self.is(&Order::Proceed) || self.is(&Order::Bake)
     }
 
-    fn began(&self) -> Timestamp {
-        self.machine.claim.state().draining_since.as_ref().map_or(self.now, |time| time.0)
+    fn keep(&self) -> Outcome {
+        let keep = Action::Keep { claim: self.machine.name(), departure: self.departure.clone() };
+        Err(Step::at(Phase::Draining).act(keep).into())
+    }
+
+    fn vacated(&self, how: Vacancy) -> Vacated {
+        Vacated { node: self.node.name.clone(), how }
+    }
+
+    fn holders(&self, vacancy: Vacancy) -> impl Iterator<Item = &Pod> {
+        self.machine.pods.iter().copied().filter(move |pod| vacancy.is_barred_by(pod, self.now))
+    }
+
+    fn first_holder(&self, vacancy: Vacancy) -> Option<&Pod> {
+        first_by_name(self.holders(vacancy))
     }
 
     /// A wait that has ended does not begin again, as after a failed call or under a slower clock:
@@ -116,152 +152,154 @@ impl Drain<'_> {
         self.machine.claim.state().phase != Phase::Terminating && self.now < wait.after(since)
     }
 
-    fn of_empty_node(&self, room: &Room) -> Outcome {
-        let vacated = Vacated { node: self.node.name.clone(), draining_since: None };
-        let occupied = self.machine.pods.iter().any(|pod| vacated.is_held_by(pod, self.now));
-        if occupied || reason_to_keep(self.machine, self.node, room, self.now).is_some() {
-            return self.keep();
+    /// Never before the node was closed, so that every pod that it had then is evicted.
+    fn last_call(&self, deadline: Timestamp) -> Timestamp {
+        LAST_CALL.before(deadline).max(LATE_BINDINGS.after(self.closed))
+    }
+
+    /// Whether the pod has come to the node since that was closed, as its successor may again.
+    fn has_returned(&self, pod: &Pod) -> bool {
+        let since =
+            if pod.tolerates_leaving() { self.closed } else { RETURNED_AFTER.after(self.closed) };
+        pod.deleting.is_none() && pod.created >= Some(since)
+    }
+
+    fn stranded(&self) -> Option<WaitingOn> {
+        self.room.stranded.get(&self.node.name).cloned().map(WaitingOn::NoRoom)
+    }
+
+    /// Why the pods could not really go elsewhere. What EC2 lacks now, it may soon have.
+    fn reason_to_call_off(&self) -> Option<WaitingOn> {
+        if !self.can_be_called_off() {
+            return None;
         }
-        if self.still_waits(LATE_BINDINGS, self.departure.since.0) {
-            return Err(Step::at(Phase::Draining).wait(WaitingOn::LatePods).into());
-        }
-        Ok(Some(vacated))
+        let returned = self.holders(Vacancy::Drained).filter(|pod| self.has_returned(pod));
+        let is_lasting = self.terms.waits_for_room
+            && self.snapshot.outages.is_empty()
+            && self.now >= self.snapshot.observer.after(STRANDED_FOR, self.closed);
+        (first_by_name(returned).map(|pod| WaitingOn::Returned(full_name(pod))))
+            .or_else(|| self.stranded().filter(|_| is_lasting))
+    }
+
+    /// The gate reads the record, and the next round keeps the node.
+    fn call_off(&self, cause: WaitingOn) -> Step {
+        let pool = self.snapshot.pool(&self.machine.claim.spec.node_pool);
+        let before = self.machine.claim.state().called_off.as_ref().map_or(0, |it| it.times);
+        let wait = Duration::from_secs(FIRST_RETRY.as_secs() << before.min(5)).min(LONGEST_RETRY);
+        let called_off = Some(CalledOff {
+            message: cause.to_string(),
+            until: stored_time(wait.after(self.now)),
+            times: before.saturating_add(1),
+            pool_generation: pool.and_then(|it| it.metadata.generation),
+        });
+        Step { called_off, ..Step::at(Phase::Draining).wait(cause) }
     }
 
     /// Why no pod may be evicted yet.
-    fn not_yet(&self, room: &Room) -> Option<WaitingOn> {
-        let departure = &self.departure;
-        let has_time = departure
-            .deadline
-            .as_ref()
-            .is_none_or(|deadline| LAST_CHANCE.after(self.now) < deadline.0)
-            && !self.is(&Order::Hurry);
-        if departure.replace_first
-            && has_time
-            && room.awaiting_room.contains(self.node.name.as_str())
-        {
-            return Some(WaitingOn::Replacement);
+    fn not_yet(&self) -> Option<WaitingOn> {
+        // Pods that serve nothing lose nothing, and a roll's canary must exist before it is judged.
+        let has_much_to_lose = self.order.is_some()
+            || (self.node.ready && self.holders(Vacancy::Drained).any(|pod| pod.ready));
+        let awaits_room = self.room.awaiting_room.contains(self.node.name.as_str());
+        if self.terms.waits_for_room && has_much_to_lose && awaits_room {
+            return Some(self.stranded().unwrap_or(WaitingOn::Replacement));
         }
-        (self.order.is_some() && self.still_waits(LATE_BINDINGS, departure.since.0))
+        (self.order.is_some() && self.still_waits(LATE_BINDINGS, self.closed))
             .then_some(WaitingOn::LatePods)
     }
 
-    /// AWS's deadline, or else the end of the pool's terminationGracePeriod, which a consolidation
-    /// does not have: it is called off instead.
-    fn deadline(&self) -> Option<Timestamp> {
-        let start =
-            if self.departure.replace_first { self.began() } else { self.departure.since.0 };
-        let grace = self
-            .machine
-            .claim
-            .spec
-            .termination_grace_period
-            .filter(|_| self.order.is_none_or(|(_, force)| force.after_grace));
-        self.departure
-            .deadline
-            .as_ref()
-            .map(|time| time.0)
-            .or(grace.map(|grace| grace.after(start)))
+    /// Why this pod is not evicted now, where the drain itself would not know.
+    fn reason_to_spare(&self, pod: &Pod) -> Option<WaitingOn> {
+        let last_call = self.terms.deadline.map(|at| self.last_call(at));
+        if last_call.is_some_and(|at| pod.created < Some(at) && self.now >= at) {
+            return None;
+        }
+        if pod.irreplaceable && self.order.is_some_and(|(_, force)| !force.do_not_disrupt) {
+            return Some(WaitingOn::Irreplaceable(full_name(pod)));
+        }
+        // Each successor gets as long as the drain had lasted, so that evictions grow ever rarer.
+        let created = pod.created.filter(|_| self.has_returned(pod))?;
+        let lasted =
+            u32::try_from(created.duration_since(self.closed).as_secs()).unwrap_or(u32::MAX);
+        let wait = Duration::from_secs(lasted).clamp(RETURNED_AFTER, LONGEST_RETRY);
+        (self.now < wait.after(created)).then(|| WaitingOn::Returned(full_name(pod)))
     }
 
-    fn evict(
-        &self,
-        step: Step,
-        first: &Pod,
-        deadline: Option<Timestamp>,
-        snapshot: &Snapshot,
-    ) -> Step {
-        let (node, pod) = (self.node.name.clone(), full_name(first));
-        if self.is_left_to_agent(deadline, snapshot) {
-            return step.wait(WaitingOn::Pods { drainer: "its agent", pod });
+    fn evict(&self, step: Step, first: &Pod) -> Step {
+        let node = self.node.name.clone();
+        if self.is_left_to_agent() {
+            return step.wait(WaitingOn::Pods { drainer: "its agent", pod: full_name(first) });
         }
-        let surging = self.surging(snapshot);
+        let surging = self.surging();
         if let Some(first) = first_by_name(surging.iter().copied()) {
             let surge = |pod: &&Pod| Action::Surge {
                 namespace: pod.namespace.clone(),
                 deployment: pod.workload.clone(),
                 node: node.clone(),
             };
-            return surging
-                .iter()
-                .map(surge)
-                .fold(step, Step::act)
-                .wait(WaitingOn::Surge(full_name(first)));
+            let step = surging.iter().map(surge).fold(step, Step::act);
+            return step.wait(WaitingOn::Surge(full_name(first)));
         }
-        let voluntary = self.order.map(|(_, force)| *force);
-        let since = Some(self.departure.since.0);
-        let step = step.wait(WaitingOn::Pods { drainer: "the coordinator", pod });
-        match self.first_to_go.zip(voluntary) {
-            Some((uids, _)) if uids.is_empty() => step,
-            Some((uids, force)) => {
-                step.act(Action::Evict { node, since, force, uids: uids.clone() })
-            }
-            None => step.act(Action::Drain { node, since, deadline, voluntary }),
+        let first_to_go = self.room.first_to_go.get(self.machine.claim.name());
+        let (spared, due): (Vec<_>, Vec<_>) = self.holders(Vacancy::Drained).partition(|pod| {
+            let waits_its_turn = first_to_go.is_some_and(|uids| !uids.contains(&pod.uid));
+            pod.deleting.is_none() && (waits_its_turn || self.reason_to_spare(pod).is_some())
+        });
+        let named = first_by_name(due.iter().copied()).unwrap_or(first);
+        let waiting = WaitingOn::Pods { drainer: "the coordinator", pod: full_name(named) };
+        if due.is_empty() {
+            return step.wait(self.reason_to_spare(first).unwrap_or(waiting));
         }
+        step.wait(waiting).act(Action::Drain {
+            node,
+            deadline: self.terms.deadline,
+            force: self.order.map(|(_, force)| *force).unwrap_or_default(),
+            can_be_called_off: self.can_be_called_off(),
+            spared: spared.iter().map(|pod| pod.uid.clone()).collect::<BTreeSet<_>>(),
+        })
     }
 
     /// An agent that is connected may still have missed the notice, or be unable to act on it. Its
     /// first step is a cordon, which shows that it has begun.
-    fn is_left_to_agent(&self, deadline: Option<Timestamp>, snapshot: &Snapshot) -> bool {
+    fn is_left_to_agent(&self) -> bool {
         let instance = self.machine.claim.state().instance_id.as_deref().unwrap_or_default();
-        let is_on_time = (self.node.cordoned
-            || self.now < AGENT_START.after(self.departure.since.0))
-            && deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline);
+        let is_on_time = self.terms.is_forced
+            && (self.node.cordoned || self.now < AGENT_START.after(self.departure.since.0))
+            && self.terms.deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline);
         self.departure.agent_drains
-            && snapshot.agents.get(instance).is_some_and(|agent| {
+            && self.snapshot.agents.get(instance).is_some_and(|agent| {
                 is_on_time || notices::are_all_waived(self.machine, &agent.keeps_pods_for)
             })
     }
 
     /// The pods that asked for their successor first, and are the only pod of their ReplicaSet.
-    fn surging(&self, snapshot: &Snapshot) -> Vec<&Pod> {
-        if self.order.is_none() || self.now >= SURGE_TIMEOUT.after(self.began()) {
+    fn surging(&self) -> Vec<&Pod> {
+        let began = self.machine.claim.state().draining_since.as_ref().map_or(self.now, |it| it.0);
+        if self.order.is_none() || self.now >= SURGE_TIMEOUT.after(began) {
             return Vec::new();
         }
         let is_alone = |pod: &Pod| {
-            snapshot
-                .cluster
-                .pods
-                .iter()
-                .filter(|it| {
-                    it.namespace == pod.namespace && it.owner == pod.owner && it.deleting.is_none()
-                })
-                .count()
-                == 1
+            let pods = self.snapshot.cluster.pods.iter().filter(|it| it.deleting.is_none());
+            pods.filter(|it| it.namespace == pod.namespace && it.owner == pod.owner).count() == 1
         };
-        let asking =
-            self.machine.pods.iter().copied().filter(|pod| {
-                pod.surges && pod.deleting.is_none() && pod.is_owned_by("ReplicaSet")
-            });
-        asking.filter(|pod| is_alone(pod)).collect()
+        let asks =
+            |pod: &&Pod| pod.surges && pod.deleting.is_none() && pod.is_owned_by("ReplicaSet");
+        self.machine.pods.iter().copied().filter(asks).filter(|pod| is_alone(pod)).collect()
     }
 
-    fn detach(&self, step: Step) -> Result<(), Box<Step>> {
+    /// For a node with no pods left. One that never took any, or is not Ready, serves nothing.
+    fn let_go(&self, step: Step, vacancy: Vacancy) -> Outcome {
         let empty_since =
-            self.machine.claim.state().empty_since.as_ref().map_or(self.now, |time| time.0);
-        let staying_pod_has_volume =
-            self.machine.pods.iter().any(|pod| !pod.is_finished() && !pod.volume_claims.is_empty());
-        if self.node.volumes_attached > 0
-            && self.node.ready
-            && !staying_pod_has_volume
-            && self.still_waits(DETACH_TIMEOUT, empty_since)
-        {
-            return Err(step.empty_since(empty_since).wait(WaitingOn::Volumes).into());
+            self.machine.claim.state().empty_since.as_ref().map_or(self.now, |it| it.0);
+        let is_serving = self.node.ready && self.machine.claim.is_initialized();
+        let is_detaching = self.still_waits(DETACH_TIMEOUT, empty_since.max(self.closed))
+            && volumes::are_attached(self.machine, self.node, &self.snapshot.cluster);
+        let closed = self.node.closed_since.unwrap_or(self.closed);
+        let cause = (is_detaching.then_some(WaitingOn::Volumes))
+            .or(self.still_waits(DEREGISTRATION, closed).then_some(WaitingOn::LoadBalancers));
+        match cause.filter(|_| is_serving) {
+            Some(cause) => Err(step.empty_since(empty_since).wait(cause).into()),
+            None => Ok(Some(self.vacated(vacancy))),
         }
-        Ok(())
-    }
-}
-
-impl Vacated {
-    /// Whether this pod, if bound to the node, is a reason not to terminate it yet.
-    pub fn is_held_by(&self, pod: &Pod, now: Timestamp) -> bool {
-        let Some(since) = self.draining_since else {
-            return pod.is_workload();
-        };
-        let stuck = pod.deleting.is_some_and(|grace_ends| now >= STUCK_AFTER.after(grace_ends));
-        // Evicting a pod that tolerates the taint can bring its successor straight back, for ever.
-        let came_back = pod.created.is_some_and(|created| created >= since)
-            && pod.needs.tolerates(&Taint::no_schedule(labels::LEAVING_TAINT));
-        pod.is_workload() && !stuck && !came_back
     }
 }

@@ -9,14 +9,23 @@ use jiff::Timestamp;
 
 use super::draining::vacate;
 use super::machine::Sighting;
+use super::terms::departure_of;
 use super::{Machine, Room, Step, WaitingOn};
-use crate::action::Action;
-use crate::repair;
+use crate::action::{Action, Vacancy, Vacated};
+use crate::repair::{self, Triage};
 use crate::snapshot::{InstanceState, Snapshot};
 
-pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
+pub(super) fn step(
+    machine: &Machine,
+    triage: &Triage,
+    snapshot: &Snapshot,
+    room: &Room,
+    now: Timestamp,
+) -> Step {
     let ending = Step::at(Phase::Terminating);
-    let Some(instance) = &machine.claim.state().instance_id else {
+    let (Some(instance), Some(departure)) =
+        (&machine.claim.state().instance_id, departure_of(machine.claim))
+    else {
         return ending.act(Action::Release { claim: machine.name() });
     };
     if machine.is_gone() {
@@ -32,7 +41,11 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
         (Sighting::Seen(InstanceState::Stopped), _) | (_, None) => {
             ending.act(terminate(None)).wait(WaitingOn::Termination)
         }
-        (_, Some(node)) => match vacate(machine, node, snapshot, room, now) {
+        (_, Some(node)) if triage.is_written_off(machine.claim) => {
+            let dead = Vacated { node: node.name.clone(), how: Vacancy::Dead };
+            ending.act(terminate(Some(dead))).wait(WaitingOn::Termination)
+        }
+        (_, Some(node)) => match vacate(machine, node, &departure, snapshot, room, now) {
             Ok(vacated) if repair::is_reboot(machine.claim) => {
                 repair::reboot(machine, instance, vacated, snapshot, now)
             }

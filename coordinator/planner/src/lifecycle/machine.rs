@@ -1,12 +1,12 @@
 //! Joins a claim to its instance, its Node and that Node's pods.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use drover_api::nodeclaim::{Departure, LAUNCHED, REGISTERED};
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
-use crate::action::Vacated;
+use crate::action::Vacancy;
 use crate::cluster::{Node, Pod};
 use crate::snapshot::{InstanceState, Snapshot};
 use crate::{PodLookup, reason};
@@ -16,7 +16,7 @@ const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
 
 pub(crate) struct Fleet<'a> {
     snapshot: &'a Snapshot,
-    nodes: PodLookup<&'a str, &'a Node>,
+    nodes: HashMap<&'a str, &'a Node>,
     pods: PodLookup<&'a str, Vec<&'a Pod>>,
 }
 
@@ -37,21 +37,23 @@ pub(crate) enum Sighting {
     Missing,
 }
 
-/// The id at the end of a provider id, `aws:///ZONE/ID`.
-pub(super) fn instance_of(node: &Node) -> Option<&str> {
-    node.provider_id.as_deref()?.strip_prefix("aws://")?.rsplit('/').next()
-}
-
 impl<'a> Fleet<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
+        let nodes = snapshot.nodes_by_instance();
         let mut pods: PodLookup<&str, Vec<&Pod>> = PodLookup::default();
         for pod in &snapshot.cluster.pods {
             if let Some(node) = &pod.node {
                 pods.entry(node).or_default().push(pod);
             }
         }
-        let nodes = nodes.filter_map(|node| Some((instance_of(node)?, node))).collect();
+        // Whichever of its Nodes a pod is bound to, it ends with the instance.
+        for node in &snapshot.cluster.nodes {
+            let chosen = node.instance().and_then(|id| nodes.get(id));
+            if let Some(chosen) = chosen.filter(|it| it.name != node.name) {
+                let others = pods.remove(node.name.as_str()).unwrap_or_default();
+                pods.entry(&chosen.name).or_default().extend(others);
+            }
+        }
         Self { snapshot, nodes, pods }
     }
 
@@ -108,10 +110,7 @@ impl Machine<'_> {
 
     /// Whether a node that is leaving still has pods to lose.
     pub fn is_occupied(&self, now: Timestamp) -> bool {
-        let draining_since =
-            self.claim.state().departure.as_ref().map(|departure| departure.since.0);
-        let vacated = Vacated { node: String::new(), draining_since };
-        self.pods.iter().any(|pod| vacated.is_held_by(pod, now))
+        self.pods.iter().any(|pod| Vacancy::Drained.is_barred_by(pod, now))
     }
 
     /// A Ready node outvotes a listing that lacks its instance.
@@ -126,6 +125,9 @@ impl Machine<'_> {
     /// The departure that follows if something outside drover has ended the instance or its Node.
     pub(super) fn loss(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Departure> {
         let state = self.claim.state();
+        let room_first = |reason, why| {
+            Some(Departure { replace_first: true, ..Departure::new(reason, why, now) })
+        };
         let (reason, how) = match self.instance {
             Sighting::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
             Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
@@ -133,7 +135,15 @@ impl Machine<'_> {
             }
             _ if self.is_gone() => ("InstanceTerminated", "vanished from EC2's listing"),
             _ if self.node.map_or(state.conditions.is_true(REGISTERED), |node| node.deleting) => {
-                return Some(Departure::new("NodeDeleted", "the Node was deleted", now));
+                return room_first("NodeDeleted", "the Node was deleted");
+            }
+            // The new Node has the starting taint, and none of the labels that drover adds.
+            _ if self
+                .node
+                .zip(state.node_name.as_ref())
+                .is_some_and(|(it, had)| it.name != *had) =>
+            {
+                return room_first("NodeRenamed", "its kubelet has registered under another name");
             }
             _ => return None,
         };

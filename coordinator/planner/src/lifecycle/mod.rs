@@ -16,17 +16,19 @@ mod notices;
 mod orphans;
 mod running;
 mod starting;
+mod terms;
 #[cfg(test)]
 pub(crate) mod tests;
+mod volumes;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drover_api::Condition;
 use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::nodeclaim::{CalledOff, Departure, Phase};
+use drover_api::{Condition, NodeClaim};
 use jiff::Timestamp;
 
 use crate::action::{Action, Progress};
@@ -36,6 +38,8 @@ use crate::reason;
 use crate::repair::{self, Triage};
 use crate::snapshot::Snapshot;
 pub(crate) use machine::{Fleet, Machine, first_by_name, full_name};
+pub(crate) use notices::has_maintenance_at_hand;
+pub(crate) use terms::{departure_of, overrides_protection};
 pub use waiting::WaitingOn;
 
 /// What has been decided, earlier in the round, about the nodes that exist or are on their way.
@@ -49,6 +53,8 @@ pub(crate) struct Room<'a> {
     pub surplus: BTreeSet<&'a str>,
     /// The leaving nodes that have a pod with no room yet on an open node.
     pub awaiting_room: BTreeSet<&'a str>,
+    /// By node, for those of them with a pod that no node could take: which, and why.
+    pub stranded: BTreeMap<String, String>,
     /// By claim: the uids of the only pods that may be evicted for now.
     pub first_to_go: BTreeMap<&'a str, BTreeSet<String>>,
     /// By claim: what rolls, expiry and consolidation want done, and what its drain may override.
@@ -63,6 +69,7 @@ pub(crate) struct Step {
     waiting_on: Option<WaitingOn>,
     empty_since: Option<Timestamp>,
     reached: Option<Condition>,
+    called_off: Option<CalledOff>,
     /// Eviction has begun, or there was nothing to evict.
     is_draining: bool,
 }
@@ -99,7 +106,7 @@ pub(crate) fn plan(
     mut admit_empty: impl FnMut(&Machine) -> Result<(), Blocker>,
     now: Timestamp,
 ) -> Vec<Action> {
-    let triage = Triage::new(snapshot, now);
+    let triage = Triage::new(snapshot, fleet, now);
     let mut actions = Vec::new();
     let mut tokens = BTreeSet::new();
     for claim in &snapshot.claims {
@@ -113,10 +120,15 @@ pub(crate) fn plan(
         }
         // The claims of one launch share one call.
         step.actions.retain(|action| !matches!(action, Action::CallFleet { token } if !tokens.insert(token.clone())));
-        let record = record(&machine, &step, now);
-        actions.extend(step.actions.into_iter().chain(record));
+        if !step.actions.iter().any(|action| matches!(action, Action::Release { .. })) {
+            step.actions.extend(record(&machine, &step, snapshot, now));
+            step.actions.extend(notices::forget_past(claim, snapshot, now));
+            step.actions.extend(repair::mark_device_fault(&machine, snapshot));
+            step.actions.extend(disown(claim));
+        }
+        actions.extend(step.actions);
     }
-    actions.extend(orphans::plan(snapshot, fleet, now));
+    actions.extend(orphans::plan(snapshot, fleet, room, now));
     actions
 }
 
@@ -128,14 +140,15 @@ fn next_step(
     now: Timestamp,
 ) -> Step {
     let stay = Step::at(machine.claim.state().phase);
-    if let Some(departure) = notices::departure(machine, snapshot, now) {
+    let announced = notices::departure(machine, snapshot, now);
+    if let Some(departure) = announced.filter(|_| !triage.is_written_off(machine.claim)) {
         stay.retire(machine, departure)
     } else if let Some(step) = repair::reconsider(machine, triage, snapshot, room, now) {
         step
     } else if let Some((Order::Retire(departure), _)) = room.orders.get(machine.claim.name()) {
         stay.retire(machine, departure.clone())
     } else if machine.claim.is_leaving() {
-        leaving::step(machine, snapshot, room, now)
+        leaving::step(machine, triage, snapshot, room, now)
     } else if let Some(departure) = machine.loss(snapshot, now) {
         stay.retire(machine, departure)
     } else if machine.claim.is_initialized() {
@@ -145,11 +158,17 @@ fn next_step(
     }
 }
 
+/// Migrates a claim that version 0.1 stored.
+fn disown(claim: &NodeClaim) -> Option<Action> {
+    let mut owners = claim.metadata.owner_references.iter().flatten();
+    owners
+        .any(|it| it.kind == "NodePool")
+        .then(|| Action::Disown { claim: claim.name().to_owned() })
+}
+
 /// The write that the claim's status needs, if any.
-fn record(machine: &Machine, step: &Step, now: Timestamp) -> Option<Action> {
-    if step.actions.iter().any(|action| matches!(action, Action::Release { .. })) {
-        return None;
-    }
+fn record(machine: &Machine, step: &Step, snapshot: &Snapshot, now: Timestamp) -> Option<Action> {
+    let (state, pool) = (machine.claim.state(), snapshot.pool(&machine.claim.spec.node_pool));
     let progress = Progress {
         phase: step.phase,
         waiting_on: step.waiting_on.as_ref().map(WaitingOn::explain),
@@ -161,8 +180,14 @@ fn record(machine: &Machine, step: &Step, now: Timestamp) -> Option<Action> {
             .node
             .map(|node| (node.capacity.to_quantities(), node.allocatable.to_quantities())),
         reached: step.reached.clone(),
+        called_off: step.called_off.clone(),
+        devices_missing_since: repair::missing_device(machine)
+            .map(|_| state.devices_missing_since.clone().unwrap_or(stored_time(now))),
+        pool_disruption: pool
+            .map_or_else(|| state.pool_disruption.clone(), |it| it.spec.disruption.pace()),
     };
     let mut status = machine.claim.state().clone();
     progress.apply(&mut status);
-    (status != *machine.claim.state()).then(|| Action::Record { claim: machine.name(), progress })
+    (status != *machine.claim.state())
+        .then(|| Action::Record { claim: machine.name(), progress: progress.into() })
 }

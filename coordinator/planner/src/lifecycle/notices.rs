@@ -1,11 +1,12 @@
 //! What follows from the events that AWS announces.
 
-use drover_api::Duration;
 use drover_api::nodeclaim::{Departure, Notice, NoticeKind};
 use drover_api::nodepool::OnRebalance;
+use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::Machine;
+use crate::action::Action;
 use crate::reason;
 use crate::snapshot::Snapshot;
 
@@ -31,6 +32,43 @@ pub(super) fn departure(
 fn urgency(departure: &Departure) -> (bool, Timestamp) {
     let is_forced = departure.agent_drains;
     (!is_forced, departure.deadline.as_ref().map_or(Timestamp::MAX, |time| time.0))
+}
+
+/// Whether EC2 lists, now, an event that starts at this time.
+pub(super) fn is_confirmed(
+    claim: &NodeClaim,
+    start: Timestamp,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> bool {
+    let mut events = snapshot.status_of(claim, now).into_iter().flat_map(|it| &it.events);
+    events.any(|it| it.as_second() == start.as_second())
+}
+
+fn maintenance_starts(notice: &Notice) -> Option<Timestamp> {
+    notice
+        .deadline
+        .as_ref()
+        .filter(|_| notice.kind == NoticeKind::ScheduledMaintenance)
+        .map(|it| it.0)
+}
+
+pub(crate) fn has_maintenance_at_hand(claim: &NodeClaim, now: Timestamp) -> bool {
+    let mut starts = claim.state().notices.iter().filter_map(maintenance_starts);
+    starts.any(|start| REBOOT_LEAD.after(now) >= start)
+}
+
+/// For maintenance whose time has come, and that EC2 does not list: it is over, or was cancelled.
+pub(super) fn forget_past(
+    claim: &NodeClaim,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<Action> {
+    let asked_at = snapshot.status_of(claim, now)?.asked_at;
+    let is_past = |start| start <= asked_at && !is_confirmed(claim, start, snapshot, now);
+    let notice =
+        claim.state().notices.iter().find(|it| maintenance_starts(it).is_some_and(is_past))?;
+    Some(Action::ForgetNotice { claim: claim.name().to_owned(), notice: notice.clone() })
 }
 
 /// Whether the maintenance that the node is leaving for has been cancelled or moved.
@@ -97,6 +135,13 @@ fn called_for(
             planned(reason::REBALANCE, "EC2 expects to take the spot instance back".to_owned())
         }
         NoticeKind::RebalanceRecommendation => None,
+        NoticeKind::ScheduledMaintenance
+            if maintenance_starts(notice).is_some_and(|start| {
+                start <= now && !is_confirmed(machine.claim, start, snapshot, now)
+            }) =>
+        {
+            None
+        }
         NoticeKind::ScheduledMaintenance => {
             let is_near =
                 notice.deadline.as_ref().is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);

@@ -5,18 +5,24 @@
 
 use std::collections::HashSet;
 
-use drover_api::{Duration, labels};
+use drover_api::condition::stored_time;
+use drover_api::nodeclaim::{Departure, INITIALIZED, NodeClaimStatus};
+use drover_api::{Condition, Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
-use super::Fleet;
-use super::machine::{Sighting, instance_of};
+use super::draining::vacate;
+use super::machine::Sighting;
+use super::{Fleet, Machine, Room};
 use crate::action::{Action, Vacated};
+use crate::cluster::Node;
 use crate::snapshot::{InstanceState, Snapshot};
 
+/// Of the cluster's instances, one in this many may be an orphan that is being drained.
+const DRAINED_ONE_IN: usize = 10;
 /// Leaves time for the write that gives a new instance to its claim to be observed.
 const GRACE: Duration = Duration::from_secs(30);
 
-pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Action> {
+pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timestamp) -> Vec<Action> {
     let Some(listing) = &snapshot.instances else {
         return Vec::new();
     };
@@ -27,44 +33,84 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, now: Timestamp) -> Vec<Ac
         .filter(|claim| claim.state().instance_id.is_none())
         .map(|claim| claim.spec.launch_token.as_str())
         .collect();
+    let may_have_a_claim = |token: &str| {
+        let mut unreadable = snapshot.unreadable.iter().filter(|it| it.kind == "NodeClaim");
+        unsettled.contains(token)
+            || unreadable.any(|it| it.launch_token.as_ref().is_none_or(|own| own == token))
+    };
 
-    let instances = listing.instances.iter().filter(|(id, instance)| {
+    let orphans = listing.instances.iter().filter(|(id, instance)| {
         matches!(instance.state, InstanceState::Up | InstanceState::Stopped)
             && instance.launch_token.starts_with(&snapshot.observer.token_prefix)
             && !claimed.contains(id.as_str())
             && (!listing.warm.contains_key(*id) || fleet.node_of(id).is_some())
-            && !unsettled.contains(instance.launch_token.as_str())
+            && !may_have_a_claim(&instance.launch_token)
             && now >= GRACE.after(instance.launched_at)
     });
-    let instances = instances.map(|(id, instance)| {
+    let is_closed = |node: &Node| node.has_taint(labels::LEAVING_TAINT);
+    let is_busy = |node: &Node| fleet.pods_on(Some(node)).iter().any(|pod| pod.is_workload());
+    let nodes = orphans.clone().filter_map(|(id, _)| fleet.node_of(id));
+    let draining = nodes.filter(|node| is_closed(node) && is_busy(node)).count();
+    let mut turns = listing.instances.len().div_ceil(DRAINED_ONE_IN).saturating_sub(draining);
+    let mut actions = Vec::new();
+    for (id, instance) in orphans {
         let terminate = |vacated| Action::TerminateOrphan {
             instance: id.clone(),
             token: instance.launch_token.clone(),
             vacated,
         };
         let Some(node) = fleet.node_of(id).filter(|_| instance.state == InstanceState::Up) else {
-            return terminate(None);
+            actions.push(terminate(None));
+            continue;
         };
-        // With no record of when the drain began, every pod counts as having been there before.
-        let vacated = Vacated { node: node.name.clone(), draining_since: Some(Timestamp::MAX) };
-        if !node.has_taint(labels::LEAVING_TAINT) {
-            Action::Close { node: node.name.clone() }
-        } else if fleet.pods_on(Some(node)).iter().any(|pod| vacated.is_held_by(pod, now)) {
-            Action::Drain { node: node.name.clone(), since: None, deadline: None, voluntary: None }
-        } else {
-            terminate(Some(vacated))
+        let pool = node.labels.get(labels::NODE_POOL).map_or("", String::as_str);
+        if is_busy(node) && (node.do_not_disrupt || snapshot.pause_of(pool, now).is_some()) {
+            actions.extend(is_closed(node).then(|| Action::Reopen { node: node.name.clone() }));
+        } else if is_closed(node) {
+            let drained = drain(node, fleet, snapshot, room, now);
+            actions.extend(drained.map_or_else(|steps| steps, |vacated| vec![terminate(vacated)]));
+        } else if turns > 0 || !is_busy(node) {
+            turns -= usize::from(is_busy(node));
+            actions.push(Action::Close { node: node.name.clone() });
         }
-    });
+    }
 
     let nodes = snapshot.cluster.nodes.iter().filter(|node| {
-        let Some(id) = instance_of(node).filter(|id| !claimed.contains(id)) else {
-            return false;
-        };
+        let Some(id) = node.instance() else { return false };
+        if claimed.contains(id) {
+            // The stale one of two, which only its finalizer holds.
+            return node.deleting && fleet.node_of(id).is_some_and(|it| it.name != node.name);
+        }
         match fleet.sighting(id, node.created.unwrap_or(now)) {
             Sighting::Seen(state) => state == InstanceState::Terminated,
             Sighting::Missing => node.labels.contains_key(labels::NODE_CLAIM) && !node.ready,
             Sighting::Unknown => false,
         }
     });
-    instances.chain(nodes.map(|node| Action::RemoveNode { node: node.name.clone() })).collect()
+    actions.extend(nodes.map(|node| Action::RemoveNode { node: node.name.clone() }));
+    actions
+}
+
+/// It leaves as a claim's node would. With no claim to keep them in, its times are read off the Node.
+fn drain(
+    node: &Node,
+    fleet: &Fleet,
+    snapshot: &Snapshot,
+    room: &Room,
+    now: Timestamp,
+) -> Result<Option<Vacated>, Vec<Action>> {
+    let closed = node.closed_since.unwrap_or(snapshot.observer.since);
+    let last_change = snapshot.last_pod_change.get(&node.name).copied();
+    let mut status = NodeClaimStatus {
+        empty_since: Some(stored_time(last_change.unwrap_or(closed))),
+        ..NodeClaimStatus::default()
+    };
+    if !node.has_taint(labels::STARTING_TAINT) {
+        status.conditions.set(Condition::met(INITIALIZED, closed));
+    }
+    let claim = NodeClaim { status: Some(status), ..NodeClaim::new("", Default::default()) };
+    let (instance, pods) = (Sighting::Seen(InstanceState::Up), fleet.pods_on(Some(node)));
+    let machine = Machine { claim: &claim, instance, node: Some(node), pods };
+    let departure = Departure { replace_first: true, ..Departure::new("Orphan", "", closed) };
+    vacate(&machine, node, &departure, snapshot, room, now).map_err(|step| step.actions)
 }

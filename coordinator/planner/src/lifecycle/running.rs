@@ -8,7 +8,7 @@ use super::machine::{first_by_name, full_name};
 use super::{Machine, Room, Step, WaitingOn, notices};
 use crate::action::Action;
 use crate::cluster::Node;
-use crate::disruption::Order;
+use crate::disruption::{Order, standstill};
 use crate::reason;
 use crate::snapshot::Snapshot;
 
@@ -33,7 +33,8 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     if room.surplus.contains(machine.claim.name()) {
         let departure =
             Departure::new(reason::SURPLUS, "the pool has more nodes than its replicas", now);
-        return match reason_to_keep(machine, node, room, now) {
+        let departure = Departure { replace_first: true, ..departure };
+        return match reason_to_keep(machine, node, snapshot, room, now) {
             Some(reason) => step.wait(reason),
             None => step.retire(machine, departure),
         };
@@ -46,16 +47,15 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     }
     let empty_since = machine.claim.state().empty_since.as_ref().map_or(now, |time| time.0);
     let step = Step { empty_since: Some(empty_since), ..step };
-    // Pods may have come and gone while no coordinator was watching.
-    let watched_empty_since = empty_since.max(snapshot.observer.since);
     let pool = snapshot.pool(&machine.claim.spec.node_pool);
     let due = match pool.and_then(|pool| pool.spec.disruption.consolidate_after) {
         Some(DurationOrNever::Never) => return step.wait(WaitingOn::ConsolidationOff),
         Some(DurationOrNever::After(quiet)) => quiet.after(empty_since),
         None => empty_since,
     };
-    let due = due.max(LEAST_TIME_EMPTY.after(watched_empty_since));
-    match reason_to_keep(machine, node, room, now) {
+    // Pods may have come and gone while no coordinator was watching.
+    let due = due.max(snapshot.observer.after(LEAST_TIME_EMPTY, empty_since));
+    match reason_to_keep(machine, node, snapshot, room, now) {
         Some(reason) => step.wait(reason),
         None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
         None => step.retire(machine, Departure::new(reason::EMPTY, "the node runs no pods", now)),
@@ -66,9 +66,13 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
 pub(super) fn reason_to_keep(
     machine: &Machine,
     node: &Node,
+    snapshot: &Snapshot,
     room: &Room,
     now: Timestamp,
 ) -> Option<WaitingOn> {
+    if let Some(blocker) = standstill(&machine.claim.spec.node_pool, snapshot, now) {
+        return Some(WaitingOn::Standstill(blocker));
+    }
     if node.do_not_disrupt {
         return Some(WaitingOn::DoNotDisrupt("the node".to_owned()));
     }

@@ -46,7 +46,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     let step = joined.as_ref().map_or(Step::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
     let timeout = snapshot.observer.start_timeout;
     match &step.waiting_on {
-        Some(cause) if now >= timeout.after(launched_at.max(snapshot.observer.since)) => {
+        Some(cause) if now >= snapshot.observer.after(timeout, launched_at) => {
             if let Some(joined) = joined.filter(|it| it.is_of_use(cause)) {
                 return joined.open();
             }
@@ -61,7 +61,7 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
 fn launching(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Step {
     let step = Step::at(Phase::Launching);
     let created = machine.claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-    if now >= LAUNCH_TIMEOUT.after(created.max(snapshot.observer.since)) {
+    if now >= snapshot.observer.after(LAUNCH_TIMEOUT, created) {
         let message =
             format!("not launched after {LAUNCH_TIMEOUT}; the coordinator's log has EC2's errors");
         return step.retire(machine, Departure::new(reason::LAUNCH_FAILED, message, now));

@@ -45,6 +45,22 @@ pub enum WaitingOn {
         "{drainer} is draining the node; {pod} is still there, so if this lasts, check its PodDisruptionBudget and do-not-disrupt"
     )]
     Pods { drainer: &'static str, pod: String },
+    #[error("{0}")]
+    NoRoom(String),
+    #[error(
+        "pod {0} came to the node after it was closed, and so might its successor; take from it any toleration of drover.dev/leaving"
+    )]
+    Returned(String),
+    #[error(
+        "pod {0} has no controller, so it would not come back; delete it, or annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true"
+    )]
+    Irreplaceable(String),
+    #[error("{0}")]
+    Standstill(Blocker),
+    #[error("the node's pool has been deleted, but {0}")]
+    PoolDeleted(Blocker),
+    #[error("load balancers may still be sending connections to the node")]
+    LoadBalancers,
     #[error("volumes are still attached to the node")]
     Volumes,
     #[error("the node is due to go as {0}, but {1}")]
@@ -62,6 +78,9 @@ pub enum WaitingOn {
 }
 
 impl WaitingOn {
+    /// The reasons of the waits in a drain that only a person can end.
+    pub const HELD: [&str; 3] = ["NoRoom", "PodReturned", "NoController"];
+
     pub(super) fn explain(&self) -> Explanation {
         let reason = match self {
             Self::Fleet => "Fleet",
@@ -79,6 +98,12 @@ impl WaitingOn {
             Self::Replacement => "Replacement",
             Self::Pods { .. } => "Pods",
             Self::Daemon(_) => "Daemon",
+            Self::NoRoom(_) => Self::HELD[0],
+            Self::Returned(_) => Self::HELD[1],
+            Self::Irreplaceable(_) => Self::HELD[2],
+            Self::Standstill(_) => "Standstill",
+            Self::PoolDeleted(_) => "PoolDeleted",
+            Self::LoadBalancers => "LoadBalancers",
             Self::Volumes => "Volumes",
             Self::Disruption(..) => "Disruption",
             Self::Surge(_) => "Surge",

@@ -86,17 +86,20 @@ fn will_move(pod: &Pod) -> bool {
 
 /// The groups, in the order in which they choose: by priority, then from the largest.
 ///
+/// `leaving` says of each node whether its protected pods will be moved too.
 /// `preempting` holds the pods for which the scheduler is clearing a node.
 pub(super) fn groups<'a>(
     snapshot: &'a Snapshot,
     volumes: &Volumes<'a>,
-    leaving: &HashSet<&str>,
+    leaving: &HashMap<&str, bool>,
     preempting: &HashSet<*const Pod>,
     now: Timestamp,
 ) -> Vec<Group<'a>> {
     let cluster = &snapshot.cluster;
     let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
-        Some(node) => leaving.contains(node.as_str()) && will_move(pod),
+        Some(node) => leaving
+            .get(node.as_str())
+            .is_some_and(|moves_all| will_move(pod) && (*moves_all || !pod.is_protected(now))),
         None => {
             pod.is_workload()
                 && pod.deleting.is_none()

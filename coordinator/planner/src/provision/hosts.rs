@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use drover_api::labels::{self, HOSTNAME};
-use drover_api::nodeclaim::{INITIALIZED, Offering};
+use drover_api::nodeclaim::{INITIALIZED, Offering, Phase};
 use drover_api::{NodeClaim, Taint};
 use jiff::Timestamp;
 
@@ -21,6 +21,7 @@ use super::volumes::Volumes;
 use super::{EFA, offering_labels};
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{EBS_DRIVER, Labels, Needs, Node, Pod, Resources, Selector, attachments_of};
+use crate::lifecycle::departure_of;
 use crate::{PodLookup, Snapshot};
 
 pub(super) struct Host<'a> {
@@ -64,6 +65,26 @@ impl Host<'_> {
         self.stage == Stage::Open && opened <= Some(at)
     }
 
+    /// Whether it leaves only once its pods run elsewhere, so that the scheduler sees both at once.
+    pub fn lingers(&self) -> bool {
+        let waits = |claim: &NodeClaim| {
+            claim.state().phase != Phase::Terminating
+                && departure_of(claim).is_none_or(|it| it.replace_first)
+        };
+        self.stage == Stage::Leaving
+            && self.node.is_some_and(|it| it.ready)
+            && self.claim.is_none_or(waits)
+    }
+
+    /// Since when it has been leaving in a way that calls for a replacement first. A consolidation
+    /// does not: it must fit the limits as they are.
+    pub fn replaced_since(&self) -> Option<Timestamp> {
+        let Some(claim) = self.claim else { return self.node?.closed_since };
+        let departure =
+            departure_of(claim).filter(|it| it.replace_first && it.price_ceiling.is_none());
+        departure.map(|it| it.since.0)
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.residents.iter().any(|pod| pod.is_workload())
     }
@@ -98,15 +119,18 @@ impl Host<'_> {
 /// The hosts with no room worked out yet: open ones first, each kind from the oldest.
 pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]) -> Vec<Host<'a>> {
     let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
-    let by_instance: HashMap<_, _> = (nodes.clone())
-        .filter_map(|node| Some((node.provider_id.as_deref()?.rsplit('/').next()?, node)))
-        .collect();
+    let by_instance = snapshot.nodes_by_instance();
     let node_of =
         |claim: &NodeClaim| by_instance.get(claim.state().instance_id.as_deref()?).copied();
     let mut hosts: Vec<_> =
         snapshot.claims.iter().map(|it| of_claim(it, node_of(it), snapshot)).collect();
     let claimed: HashSet<_> = hosts.iter().filter_map(|it| Some(it.node?.name.as_str())).collect();
-    hosts.extend(nodes.filter(|node| !claimed.contains(node.name.as_str())).map(of_node));
+    hosts.extend(nodes.filter(|node| !claimed.contains(node.name.as_str())).map(|node| {
+        // Only an orphan has the taint and no claim.
+        let is_orphan = node.has_taint(labels::LEAVING_TAINT);
+        let host = of_node(node);
+        Host { stage: if is_orphan { Stage::Leaving } else { host.stage }, ..host }
+    }));
     for host in &mut hosts {
         if host.claim.is_some_and(|claim| emptied.contains(&claim.name())) {
             host.stage = Stage::Leaving;

@@ -2,6 +2,7 @@
 //!
 //! A claim counts against limits from when it is recorded until it is gone, and while EC2 has yet
 //! to choose, as the largest of its offerings. So no burst and no choice of EC2's can overshoot.
+//! One node of a pool is left out while it is being replaced, or a full pool could replace none.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -78,8 +79,12 @@ impl<'a> Budgets<'a> {
         let mut ledger = Ledger { left: Vec::new(), fleets: vec![Fleet::default(); pools.len()] };
         for (index, pool) in pools.iter().enumerate() {
             let own = || hosts.iter().filter(|host| host.pool == Some(index));
+            let replaced = own().filter(|_| !pool.spec.limits.is_empty());
+            let replaced = replaced.filter_map(|it| Some((it.replaced_since()?, it.name()))).min();
             for (resource, limit) in &pool.spec.limits {
-                let used: i64 = own().map(|host| used_by(host, resource, pool, types)).sum();
+                let counted =
+                    own().filter(|host| replaced.is_none_or(|(_, name)| name != host.name()));
+                let used: i64 = counted.map(|host| used_by(host, resource, pool, types)).sum();
                 budgets.push(Budget::Limit { pool: index, resource });
                 ledger.left.push(Resources::amount(resource, limit) - used);
             }

@@ -105,6 +105,7 @@ fn is_idle(snapshot: &Snapshot) -> bool {
         |it: &NodePoolSpec| it.replicas.or(it.min_nodes).is_some() || !it.headroom.is_empty();
     !snapshot.pools.iter().any(|pool| keeps_spare(&pool.spec))
         && !snapshot.claims.iter().any(|claim| claim.is_leaving())
+        && !snapshot.cluster.nodes.iter().any(|node| node.has_taint(labels::LEAVING_TAINT))
         && !snapshot.cluster.pods.iter().any(|pod| pod.node.is_none() && pod.is_workload())
         && snapshot.cluster.replicas.is_empty()
 }

@@ -1,7 +1,8 @@
 //! Everything that one plan is made from, worked out once from the snapshot.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
+use drover_api::NodeClaim;
 use jiff::Timestamp;
 
 use super::berths::{self, Berth};
@@ -18,6 +19,7 @@ use super::topology::{self, Topology};
 use super::volumes::Volumes;
 use super::{Shortfall, fixed, headroom};
 use crate::Snapshot;
+use crate::lifecycle::overrides_protection;
 
 pub(super) struct Model<'a> {
     pub snapshot: &'a Snapshot,
@@ -48,12 +50,13 @@ impl<'a> Model<'a> {
         pools.sort_by_key(|pool| pool.name);
         let mut hosts = hosts::hosts(snapshot, &pools, emptied);
         let preempting = hosts::move_in(&mut hosts, &cluster.pods);
-        let leaving = hosts
-            .iter()
-            .filter(|it| it.stage == Stage::Leaving)
-            .filter_map(|it| Some(it.node?.name.as_str()));
+        let leaving = hosts.iter().filter(|it| it.stage == Stage::Leaving).filter_map(|it| {
+            let is_forced =
+                |claim: &NodeClaim| !claim.is_leaving() || overrides_protection(claim, snapshot);
+            Some((it.node?.name.as_str(), it.claim.is_some_and(is_forced)))
+        });
         let volumes = Volumes::new(cluster);
-        let leaving: HashSet<_> = leaving.collect();
+        let leaving: HashMap<_, _> = leaving.collect();
         let groups = demand::groups(snapshot, &volumes, &leaving, &preempting, now);
         let daemons = daemons(cluster);
         let spare = headroom::resources(&pools, &hosts);

@@ -108,4 +108,16 @@ impl Provisioning {
         let sets = booting.chain(launching).chain(self.unschedulable.iter().map(|it| &it.pods));
         sets.flat_map(|it| &it.pods).filter_map(|pod| pod.node.as_deref()).collect()
     }
+
+    /// By leaving node: a pod of it that no node could take, and why.
+    pub(crate) fn stranded(&self) -> BTreeMap<String, String> {
+        let mut stranded = BTreeMap::new();
+        for Unschedulable { pods, reason } in &self.unschedulable {
+            for node in pods.pods.iter().filter_map(|pod| pod.node.clone()) {
+                let why = || format!("a pod of {} has nowhere else to go: {reason}", pods.workload);
+                stranded.entry(node).or_insert_with(why);
+            }
+        }
+        stranded
+    }
 }

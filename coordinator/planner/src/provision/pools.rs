@@ -62,6 +62,7 @@ pub(super) struct Pool<'a> {
     pub name: &'a str,
     pub spec: &'a NodePoolSpec,
     pub class: Option<&'a EC2NodeClass>,
+    is_preferred: bool,
     pub sizes: Sizes,
     /// Why it can launch nothing.
     pub unusable: Option<String>,
@@ -104,6 +105,7 @@ impl<'a> Pool<'a> {
             name,
             spec: &pool.spec,
             class,
+            is_preferred: snapshot.preferred_pools.contains(name),
             sizes: Sizes::new(name, spec, observed, &snapshot.catalog),
             unusable: unusable(pool, class),
             requirements: template
@@ -124,7 +126,8 @@ impl<'a> Pool<'a> {
     }
 
     pub fn weight(&self) -> u32 {
-        self.spec.weight.unwrap_or(0)
+        const HEAVIEST: u32 = 100;
+        self.spec.weight.unwrap_or(0).saturating_add(u32::from(self.is_preferred) * (HEAVIEST + 1))
     }
 
     pub fn falls_back(&self) -> bool {

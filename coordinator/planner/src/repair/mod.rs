@@ -6,18 +6,22 @@
 //!                                   '-> terminate <--------------------------'
 //! ```
 //!
-//! A repair is a departure, so it drains like any other. Only a fault that was seen starts one:
-//! an agent or a kubelet that is silent, or a probe that cannot see, does not.
+//! A repair is a departure, so it drains like any other. A probe that cannot see starts none, and
+//! silence starts one only with a second witness or after a long time.
 
+mod devices;
 mod gate;
 mod health;
+mod silence;
 mod steps;
 #[cfg(test)]
 mod tests;
 mod triage;
 
+pub(crate) use devices::{mark_device_fault, missing_device};
 pub use gate::{Gate, gate};
 pub use health::{AgentHealth, Devices, Fault, Remedy};
+pub(crate) use silence::death;
 pub use steps::is_reboot;
 pub(crate) use steps::{reboot, reconsider, start};
 pub(crate) use triage::Triage;

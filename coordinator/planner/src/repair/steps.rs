@@ -1,20 +1,16 @@
 //! The steps that a repair adds to a node's lifecycle.
 
+use drover_api::NodeClaim;
 use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::repair::Reboot;
-use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::health::{Remedy, checked};
-use super::triage::{Stop, is_under_repair};
+use super::triage::is_under_repair;
 use super::{REBOOT, Triage, UNHEALTHY};
 use crate::action::{Action, Vacated};
 use crate::lifecycle::{Machine, Room, Step, WaitingOn};
 use crate::snapshot::{InstanceState, Snapshot};
-
-/// How long pods stay on a broken node while room is sought. A pool at its limit has none until
-/// the node is gone, and a type that is sold out has none until it is rebooted.
-const WAIT_FOR_ROOM: Duration = Duration::from_secs(15 * 60);
 
 /// For a node in service, whose step would otherwise be `usual`.
 pub(crate) fn start(usual: Step, machine: &Machine, triage: &Triage, now: Timestamp) -> Step {
@@ -26,14 +22,12 @@ pub(crate) fn start(usual: Step, machine: &Machine, triage: &Triage, now: Timest
             .wait(WaitingOn::Repair(format!("{fault}; it is not repaired, because {stop}")));
     }
     let reason = if fault.remedy == Some(Remedy::Reboot) { REBOOT } else { UNHEALTHY };
-    let departure = Departure {
-        replace_first: is_ready(machine),
-        ..Departure::new(reason, fault.to_string(), now)
-    };
-    Step::at(Phase::Running).retire(machine, departure)
+    let departure =
+        Departure { replace_first: true, ..Departure::new(reason, fault.to_string(), now) };
+    Step::at(machine.claim.state().phase).retire(machine, departure)
 }
 
-/// For a node under repair: a change of plan, if one is called for.
+/// For a node that is leaving: a change of plan, if one is called for.
 pub(crate) fn reconsider(
     machine: &Machine,
     triage: &Triage,
@@ -42,6 +36,11 @@ pub(crate) fn reconsider(
     now: Timestamp,
 ) -> Option<Step> {
     let claim = machine.claim;
+    let is_due = triage.is_dead(claim) && triage.stop(claim).is_none();
+    let is_over = claim.state().phase == Phase::Terminating;
+    if is_due && claim.is_leaving() && !is_under_repair(claim) && !is_over {
+        return Some(start(Step::default(), machine, triage, now));
+    }
     let departure = claim.state().departure.as_ref().filter(|_| is_under_repair(claim))?;
     let is_up = snapshot
         .instance(claim.state().instance_id.as_ref()?)
@@ -55,17 +54,11 @@ pub(crate) fn reconsider(
         departure.replace_first && room.awaiting_room.contains(machine.node?.name.as_str());
     // Once pods have been evicted, a quiet machine may only be an idle one.
     let recovered = awaits_room && fault.is_none() && is_well(machine, snapshot);
-    if recovered || triage.stop(claim) == Some(&Stop::Disabled) {
+    if recovered || (triage.stop(claim).is_some_and(|it| it.is_final()) && !is_over) {
         return Some(keep(step, machine, departure));
     }
-    if let Some(fault) =
-        fault.filter(|fault| is_reboot(claim) && fault.remedy == Some(Remedy::Replace))
-    {
-        return Some(replace(step, machine, departure, fault.to_string()));
-    }
-    let has_waited = now >= WAIT_FOR_ROOM.after(departure.since.0.max(snapshot.observer.since));
-    (departure.replace_first && (has_waited || !is_ready(machine)))
-        .then(|| step.retire(machine, Departure { replace_first: false, ..departure.clone() }))
+    let worse = fault.filter(|fault| is_reboot(claim) && fault.remedy == Some(Remedy::Replace));
+    worse.map(|fault| replace(step, machine, departure, fault.to_string()))
 }
 
 /// Whether the claim's departure ends with a reboot in place of termination.
@@ -94,7 +87,7 @@ pub(crate) fn reboot(
 
     let timeout = snapshot.observer.start_timeout;
     let began = ordered.map_or(empty_since.max(departure.since.0), |reboot| reboot.at.0);
-    let is_overdue = now >= timeout.after(began.max(snapshot.observer.since));
+    let is_overdue = now >= snapshot.observer.after(timeout, began);
     // A fault after the reboot has already made this a replacement, in `reconsider`.
     if ordered.is_some_and(has_booted)
         && is_ready(machine)

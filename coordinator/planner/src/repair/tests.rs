@@ -8,6 +8,7 @@ use drover_api::{ConditionStatus, Duration};
 use super::*;
 use crate::catalog::{Gpu, InstanceType, Neuron};
 use crate::cluster::NodeCondition;
+use crate::lifecycle::Fleet;
 use crate::lifecycle::tests::world::World;
 
 const NOTHING: [&str; 0] = [];
@@ -51,7 +52,7 @@ fn rebooting() -> World {
     fail(&mut world, "a", Some(Remedy::Reboot));
     assert_eq!(world.settle(), ["retire a: Reboot", "close a", "drain a"]);
     world.snapshot.cluster.pods.clear();
-    assert_eq!(world.settle(), ["reboot a"]);
+    assert_eq!(world.after(15).settle(), ["reboot a"]);
     world
 }
 
@@ -74,14 +75,14 @@ fn a_broken_node_that_still_works_is_drained_only_once_its_pods_have_room() {
 }
 
 #[test]
-fn room_is_not_awaited_for_ever_nor_for_a_node_that_has_stopped_working() {
+fn room_is_not_awaited_past_the_grace_period_nor_for_a_node_that_has_stopped_working() {
     let mut world = pool_of(&["a"]);
     world.room.awaiting_room.insert("a");
     world.claim("a").spec.termination_grace_period = Some(Duration::from_secs(3600));
     fail(&mut world, "a", Some(Remedy::Replace));
     world.settle();
-    assert_eq!(world.after(14 * MINUTE).settle(), NOTHING);
-    assert_eq!(world.after(MINUTE).settle(), ["retire a: Unhealthy", "drain a within 45m"]);
+    assert_eq!(world.after(44 * MINUTE).settle(), NOTHING);
+    assert_eq!(world.after(MINUTE).settle(), ["drain a within 15m"]);
 
     let mut world = pool_of(&["a"]);
     world.room.awaiting_room.insert("a");
@@ -122,7 +123,7 @@ fn a_fault_that_returns_within_a_day_is_not_rebooted_again() {
         world.room.needed.insert("a");
         world.settle();
         fail(&mut world, "a", Some(Remedy::Reboot));
-        let done = world.after(hours * 60 * MINUTE).settle();
+        let done = [world.after(hours * 60 * MINUTE).settle(), world.after(15).settle()].concat();
         assert_eq!(
             (done[0].as_str(), done.contains(&"reboot a".to_owned())),
             (expected, hours > 24)
@@ -147,15 +148,11 @@ fn deleting_a_claim_that_is_being_rebooted_terminates_it() {
 }
 
 #[test]
-fn silence_doubt_and_faults_with_no_remedy_destroy_nothing() {
+fn a_silent_agent_doubt_and_faults_with_no_remedy_destroy_nothing() {
     let mut world = pool_of(&["silent", "blind", "reported", "starting"]);
     world.pool().repair =
         Some(Repair { max_unhealthy: Some(NodeCount::Percent(100)), enabled: None });
     world.snapshot.agents.remove("silent");
-    let unknown =
-        NodeCondition { status: "Unknown".into(), reason: String::new(), since: Some(world.now) };
-    world.node("silent").conditions.insert("Ready".into(), unknown);
-    world.node("silent").ready = false;
     health(&mut world, "blind").undecided = Some("no permission".into());
     fail(&mut world, "reported", None);
     fail(&mut world, "starting", Some(Remedy::Replace));
@@ -184,7 +181,8 @@ fn repair_stops_and_says_so_above_max_unhealthy_and_resumes_below_it() {
     fail(&mut world, "b", Some(Remedy::Reboot));
     world.node("c").ready = false;
     assert_eq!((world.settle(), world.waiting_on("a")), (vec![], "Repair".to_owned()));
-    let condition = Triage::new(&world.snapshot, world.now).condition("pool", world.now);
+    let condition = Triage::new(&world.snapshot, &Fleet::new(&world.snapshot), world.now)
+        .condition("pool", world.now);
     assert_eq!(
         (condition.status, condition.reason.as_str()),
         (ConditionStatus::False, "TooManyUnhealthy")
@@ -264,4 +262,91 @@ fn fewer_devices_than_the_type_has_is_a_fault_where_they_can_be_counted() {
             "{name}"
         );
     }
+}
+
+fn fall_silent(world: &mut World, name: &str) {
+    let since = Some(world.now);
+    let silent = NodeCondition { status: "Unknown".into(), reason: String::new(), since };
+    world.node(name).conditions.insert("Ready".into(), silent);
+    world.node(name).ready = false;
+    world.snapshot.agents.remove(name);
+}
+
+const WRITTEN_OFF: [&str; 3] = ["retire a: Unhealthy", "close a", "terminate a if vacant"];
+
+#[test]
+fn a_silent_node_goes_once_ec2_calls_it_impaired_or_after_half_an_hour() {
+    let mut world = pool_of(&["a"]);
+    fall_silent(&mut world, "a");
+    assert_eq!(world.after(119).report_status("a", true, &[]).settle(), NOTHING);
+    assert_eq!(world.after(1).settle(), WRITTEN_OFF);
+
+    let mut world = pool_of(&["a"]);
+    fall_silent(&mut world, "a");
+    let heard = world.after(10 * MINUTE).now;
+    world.snapshot.agents_last_heard.insert("a".into(), heard);
+    assert_eq!(world.after(29 * MINUTE).report_status("a", false, &[]).settle(), NOTHING);
+    assert_eq!(world.after(MINUTE).settle(), WRITTEN_OFF);
+}
+
+#[test]
+fn a_partition_a_live_agent_or_the_users_word_keeps_a_silent_node() {
+    let keepers: [fn(&mut World); 3] = [
+        |world| fall_silent(world, "b"),
+        |world| boot(world, "a", "first"),
+        |world| world.node("a").do_not_repair = true,
+    ];
+    for keep in keepers {
+        let mut world = pool_of(&["a", "b", "c"]);
+        fall_silent(&mut world, "a");
+        keep(&mut world);
+        assert_eq!(world.after(600 * MINUTE).report_status("a", true, &[]).settle(), NOTHING);
+    }
+}
+
+#[test]
+fn only_a_budget_that_names_unhealthy_paces_repairs() {
+    let retired = |budget: serde_json::Value| {
+        let mut world = pool_of(&["a", "b"]);
+        world.pool().repair =
+            Some(Repair { max_unhealthy: Some(NodeCount::Percent(100)), ..Repair::default() });
+        world.pool().disruption.budgets =
+            serde_json::from_value(serde_json::json!([budget])).unwrap();
+        ["a", "b"].into_iter().for_each(|name| fail(&mut world, name, Some(Remedy::Replace)));
+        world.settle().iter().filter(|it| it.starts_with("retire")).count()
+    };
+    assert_eq!(retired(serde_json::json!({"nodes": "0"})), 2);
+    assert_eq!(retired(serde_json::json!({"nodes": "1", "reasons": ["Unhealthy"]})), 1);
+    assert_eq!(retired(serde_json::json!({"nodes": "0", "reasons": ["Unhealthy"]})), 0);
+}
+
+#[test]
+fn a_gpu_that_is_withdrawn_for_good_or_never_offered_is_a_fault() {
+    const GPU: &str = "nvidia.com/gpu";
+    let is_replaced = |capacity: i64, offered: &[(&str, i64)]| {
+        let mut world = pool_of(&["a"]);
+        world.claim("a").spec.devices = vec![GPU.to_owned()];
+        world.node("a").capacity.set(GPU, capacity);
+        offered.iter().for_each(|(name, count)| world.node("a").allocatable.set(name, *count));
+        world.settle();
+        assert_eq!(world.after(9 * MINUTE).settle(), NOTHING);
+        !world.after(MINUTE).settle().is_empty()
+    };
+    assert!(is_replaced(8, &[(GPU, 7)]) && is_replaced(0, &[]));
+    assert!(!is_replaced(8, &[(GPU, 8)]) && !is_replaced(0, &[("nvidia.com/mig-1g.5gb", 7)]));
+}
+
+#[test]
+fn a_device_fault_that_is_only_reported_keeps_new_pods_away_while_it_lasts() {
+    let is_tainted = |world: &mut World| {
+        assert_eq!(world.settle(), NOTHING);
+        world.node("a").has_taint(drover_api::labels::DEVICE_FAULT_TAINT)
+    };
+    let mut world = pool_of(&["a"]);
+    fail(&mut world, "a", None);
+    assert!(is_tainted(&mut world));
+    world.snapshot.agents.clear();
+    assert!(is_tainted(&mut world));
+    boot(&mut world, "a", "first");
+    assert!(!is_tainted(&mut world));
 }

@@ -1,14 +1,18 @@
 //! Which nodes need which repair, and which pools have too many to trust the diagnosis.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::Phase;
 use drover_api::repair::{NodeCount, REPAIR_ALLOWED};
 use drover_api::{Condition, Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::health::{Fault, Remedy, checked};
-use super::{REBOOT, UNHEALTHY};
+use super::{REBOOT, UNHEALTHY, death, devices};
 use crate::cluster::Node;
+use crate::disruption::{Allowance, Timetable};
+use crate::lifecycle::Fleet;
 use crate::snapshot::Snapshot;
 
 const DEFAULT_MAX_UNHEALTHY: NodeCount = NodeCount::Percent(20);
@@ -21,11 +25,15 @@ const REBOOT_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) struct Triage<'a> {
     /// By claim.
     faults: HashMap<&'a str, Fault>,
+    /// The claims whose machines are taken for dead.
+    dead: HashSet<&'a str>,
     /// By pool.
     stops: BTreeMap<&'a str, Stop>,
+    /// By claim, where the cause is the node's own or its turn has not come.
+    holds: HashMap<&'a str, Stop>,
 }
 
-/// Why a pool starts no repair. The messages hold no counts, because each change is a write.
+/// Why a repair does not start. The messages hold no counts, because each change is a write.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(super) enum Stop {
     #[error("the pool's repair.enabled is false")]
@@ -35,47 +43,107 @@ pub(super) enum Stop {
          mend that, delete the bad nodes yourself, or raise repair.maxUnhealthy"
     )]
     TooManyUnhealthy(NodeCount),
+    #[error("the node is marked karpenter.sh/do-not-repair")]
+    DoNotRepair,
+    #[error("the pool's budgets and windows for Unhealthy allow no more repairs now")]
+    Budget,
+    #[error("its pool cannot be read")]
+    Unreadable,
+}
+
+impl Stop {
+    /// Whether it also calls off a repair that is under way.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Disabled | Self::DoNotRepair)
+    }
+}
+
+/// The nodes in service of one pool.
+#[derive(Default)]
+struct Tally<'a> {
+    nodes: usize,
+    bad: usize,
+    under_repair: usize,
+    /// The claims that a repair could start on.
+    waiting: Vec<&'a str>,
 }
 
 impl<'a> Triage<'a> {
-    pub fn new(snapshot: &'a Snapshot, now: Timestamp) -> Self {
-        let nodes: HashMap<&str, &Node> =
-            snapshot.cluster.nodes.iter().map(|node| (node.name.as_str(), &**node)).collect();
+    pub fn new(snapshot: &'a Snapshot, fleet: &Fleet, now: Timestamp) -> Self {
         let accelerated =
             snapshot.catalog.instance_types.iter().filter(|kind| kind.has_accelerator());
         let kinds: HashMap<_, _> = accelerated.map(|kind| (&kind.name, kind)).collect();
         let mut triage = Self::default();
-        let mut tallies: HashMap<&str, (usize, usize)> = HashMap::new();
-        // A node that leaves for another reason is bound to look bad on its way out.
-        for claim in snapshot.claims.iter().filter(|claim| {
-            claim.is_initialized() && (!claim.is_leaving() || is_under_repair(claim))
-        }) {
-            let state = claim.state();
-            let node = state.node_name.as_deref().and_then(|name| nodes.get(name)).copied();
-            let kind = state.instance_type.as_ref().and_then(|name| kinds.get(name)).copied();
-            let reported = checked(claim, snapshot).and_then(|health| health.worst_fault(kind));
-            let fault = reported
-                .map(|fault| escalate(fault, claim, snapshot, now))
-                .or_else(|| not_ready(node?, snapshot, now));
-            let (bad, all) = tallies.entry(&claim.spec.node_pool).or_default();
-            *all += 1;
-            *bad += usize::from(
-                fault.is_some() || is_under_repair(claim) || !node.is_some_and(|node| node.ready),
-            );
-            triage.faults.extend(fault.map(|fault| (claim.name(), fault)));
-        }
-        for pool in &snapshot.pools {
-            let name = pool.metadata.name.as_deref().unwrap_or_default();
-            let policy = pool.spec.repair.clone().unwrap_or_default();
-            let limit = policy.max_unhealthy.unwrap_or(DEFAULT_MAX_UNHEALTHY);
-            let (bad, all) = tallies.get(name).copied().unwrap_or_default();
-            if policy.enabled == Some(false) {
-                triage.stops.insert(name, Stop::Disabled);
-            } else if bad > limit.of(all) {
-                triage.stops.insert(name, Stop::TooManyUnhealthy(limit));
+        let pools = snapshot.pools.iter().filter_map(|it| it.metadata.name.as_deref());
+        let mut tallies: HashMap<&str, Tally> = pools.map(|it| (it, Tally::default())).collect();
+        for claim in snapshot.claims.iter().filter(|claim| claim.is_initialized()) {
+            let (name, machine) = (claim.name(), fleet.machine(claim));
+            // A reboot that drover has ordered has a time limit of its own.
+            let death =
+                death(&machine, snapshot, now).filter(|_| claim.state().phase != Phase::Rebooting);
+            // A node that leaves for another reason is bound to look bad on its way out.
+            if claim.is_leaving() && !is_under_repair(claim) && death.is_none() {
+                continue;
             }
+            triage.dead.extend(death.as_ref().map(|_| name));
+            let kind = claim.state().instance_type.as_ref().and_then(|it| kinds.get(it)).copied();
+            let reported = checked(claim, snapshot).and_then(|health| health.worst_fault(kind));
+            let fault = death
+                .or(reported.map(|fault| escalate(fault, claim, snapshot, now)))
+                .or_else(|| not_ready(machine.node?, snapshot, now))
+                .or_else(|| devices::withdrawn(&machine, snapshot, now));
+            let tally = tallies.entry(&claim.spec.node_pool).or_default();
+            let is_ready = machine.node.is_some_and(|node| node.ready);
+            tally.nodes += 1;
+            tally.bad += usize::from(fault.is_some() || is_under_repair(claim) || !is_ready);
+            if machine.node.is_some_and(|node| node.do_not_repair) {
+                triage.holds.insert(name, Stop::DoNotRepair);
+            } else if is_under_repair(claim) {
+                tally.under_repair += 1;
+            } else if fault.is_some() {
+                tally.waiting.push(name);
+            }
+            triage.faults.extend(fault.map(|fault| (name, fault)));
+        }
+        for (pool, tally) in tallies {
+            triage.limit(pool, &tally, snapshot, now);
         }
         triage
+    }
+
+    fn limit(&mut self, name: &'a str, tally: &Tally<'a>, snapshot: &Snapshot, now: Timestamp) {
+        let pool = snapshot.pool(name).map(|it| &it.spec);
+        let policy = pool.and_then(|it| it.repair.clone()).unwrap_or_default();
+        let limit = policy.max_unhealthy.unwrap_or(DEFAULT_MAX_UNHEALTHY);
+        if policy.enabled == Some(false) {
+            self.stops.insert(name, Stop::Disabled);
+        } else if snapshot.unreadable("NodePool", name).is_some() {
+            self.stops.insert(name, Stop::Unreadable);
+        } else if tally.bad > limit.of(tally.nodes) {
+            self.stops.insert(name, Stop::TooManyUnhealthy(limit));
+        } else if let Some(pool) = pool.filter(|_| !tally.waiting.is_empty()) {
+            let allowed = match Timetable::new(&pool.disruption).allowance(
+                Reason::Unhealthy,
+                tally.nodes,
+                now,
+            ) {
+                // A mistake in a schedule for rolls must not keep a dead node.
+                Allowance::Unreadable => tally.nodes,
+                allowance => allowance.nodes(),
+            };
+            let later = tally.waiting.iter().skip(allowed.saturating_sub(tally.under_repair));
+            self.holds.extend(later.map(|claim| (*claim, Stop::Budget)));
+        }
+    }
+
+    /// Whether the machine is dead and its replacement has been decided, so that no drain could help.
+    pub fn is_written_off(&self, claim: &NodeClaim) -> bool {
+        let departure = claim.state().departure.as_ref();
+        self.is_dead(claim) && departure.is_some_and(|it| it.cause.reason == UNHEALTHY)
+    }
+
+    pub(super) fn is_dead(&self, claim: &NodeClaim) -> bool {
+        self.dead.contains(claim.name())
     }
 
     pub fn condition(&self, pool: &str, now: Timestamp) -> Condition {
@@ -83,6 +151,9 @@ impl<'a> Triage<'a> {
             None => Condition::met(REPAIR_ALLOWED, now),
             Some(stop @ Stop::Disabled) => {
                 Condition::unmet(REPAIR_ALLOWED, "Disabled", stop.to_string(), now)
+            }
+            Some(stop @ Stop::Unreadable) => {
+                Condition::unmet(REPAIR_ALLOWED, "Unreadable", stop.to_string(), now)
             }
             Some(stop) => {
                 Condition::unmet(REPAIR_ALLOWED, "TooManyUnhealthy", stop.to_string(), now)
@@ -95,7 +166,7 @@ impl<'a> Triage<'a> {
     }
 
     pub(super) fn stop(&self, claim: &NodeClaim) -> Option<&Stop> {
-        self.stops.get(claim.spec.node_pool.as_str())
+        self.holds.get(claim.name()).or(self.stops.get(claim.spec.node_pool.as_str()))
     }
 }
 
@@ -126,7 +197,7 @@ fn escalate(fault: Fault, claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp
 /// Only `False` counts, which is the kubelet's own word. `Unknown` is silence.
 fn not_ready(node: &Node, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
     let ready = node.conditions.get("Ready").filter(|ready| ready.status == "False")?;
-    (now >= NOT_READY_FOR.after(ready.since?.max(snapshot.observer.since))).then(|| Fault {
+    (now >= snapshot.observer.after(NOT_READY_FOR, ready.since?)).then(|| Fault {
         reason: "NodeNotReady".to_owned(),
         message: format!("the kubelet has reported {} for {NOT_READY_FOR}", ready.reason),
         remedy: Some(Remedy::Replace),

@@ -117,7 +117,7 @@ impl<'a> Stock<'a> {
             "its class no longer selects its subnet"
         } else if !self.offerings.iter().any(|offering| it.is(offering)) {
             "its type or zone is no longer wanted"
-        } else if !it.stopped && now >= observer.start_timeout.after(launched.max(observer.since)) {
+        } else if !it.stopped && now >= observer.after(observer.start_timeout, launched) {
             return Some(format!(
                 "it did not finish its first boot and stop within {}",
                 observer.start_timeout

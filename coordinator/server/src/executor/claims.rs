@@ -91,6 +91,19 @@ impl Coordinator {
         Ok(())
     }
 
+    pub(super) async fn disown(&self, name: &str) -> Result<()> {
+        let Some(claim) = self.store.read().claims.named(name).cloned() else { return Ok(()) };
+        let owners = claim.metadata.owner_references.iter().flatten();
+        let others: Vec<_> = owners.filter(|it| it.kind != "NodePool").collect();
+        let metadata =
+            json!({"resourceVersion": claim.metadata.resource_version, "ownerReferences": others});
+        let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"metadata": metadata})));
+        if let Reply::Done(claim) = classify(self.claims().patch(name, &params, &patch).await)? {
+            self.store.update(|state| state.wrote_claim(&claim));
+        }
+        Ok(())
+    }
+
     pub(super) async fn release(&self, name: &str) -> Result<()> {
         // Deleted first: were the finalizer to go first, a crash would leave a claim without one.
         classify(self.claims().delete(name, &DeleteParams::default()).await)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_api::nodeclaim::NodeClaimSpec;
-use drover_api::{NodeClaim, NodePool, labels};
+use drover_api::{NodeClaim, labels};
 use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 
@@ -36,17 +36,14 @@ impl Coordinator {
             snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
         let specs = specs.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
         let mut tokens = BTreeMap::new();
-        let claims = specs.filter_map(|spec| {
+        let claims = specs.map(|spec| {
             let offerings: Vec<_> =
                 spec.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
             let alike = (&spec.node_pool, spec.capacity_type, &spec.labels, offerings);
             let token = tokens.entry(alike).or_insert_with(|| {
                 format!("{}{:032x}", snapshot.observer.token_prefix, fastrand::u128(..))
             });
-            Some(claim_for(
-                NodeClaimSpec { launch_token: token.clone(), ..spec.clone() },
-                snapshot.pool(&spec.node_pool)?,
-            ))
+            claim_for(NodeClaimSpec { launch_token: token.clone(), ..spec.clone() })
         });
         let claims: Vec<_> = claims.collect();
         stream::iter(claims)
@@ -95,7 +92,8 @@ impl Coordinator {
     }
 }
 
-fn claim_for(spec: NodeClaimSpec, pool: &NodePool) -> NodeClaim {
+/// It has no owner, or deleting its pool would delete it, whatever the budgets.
+fn claim_for(spec: NodeClaimSpec) -> NodeClaim {
     let prefix: String = spec.node_pool.chars().take(POOL_PART_OF_NAME).collect();
     let own_labels = [
         (labels::NODE_POOL, spec.node_pool.as_str()),
@@ -106,8 +104,6 @@ fn claim_for(spec: NodeClaimSpec, pool: &NodePool) -> NodeClaim {
             name: Some(format!("{}-{:08x}", prefix.trim_end_matches('.'), fastrand::u32(..))),
             labels: Some(own_labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
             finalizers: Some(vec![labels::FINALIZER.to_owned()]),
-            // Deleting a pool deletes its claims, which drains their nodes.
-            owner_references: pool.owner_ref(&()).map(|owner| vec![owner]),
             ..ObjectMeta::default()
         },
         spec,

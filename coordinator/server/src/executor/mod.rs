@@ -19,7 +19,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Departure;
 use drover_planner::action::Action;
 use tokio::task::JoinSet;
@@ -68,7 +67,10 @@ fn key(action: &Action) -> Key {
         Action::Keep { claim, .. } => ("keep claim", claim),
         Action::Close { node } => ("close node", node),
         Action::Reopen { node } => ("reopen node", node),
-        Action::Drain { node, .. } | Action::Evict { node, .. } => ("drain node", node),
+        Action::Drain { node, .. } => ("drain node", node),
+        Action::MarkDeviceFault { node, .. } => ("mark the device fault of node", node),
+        Action::ForgetNotice { claim, .. } => ("drop a notice from claim", claim),
+        Action::Disown { claim } => ("remove the owner of claim", claim),
         Action::Terminate { instance, .. } => ("terminate instance", instance),
         Action::Reboot { instance, .. } => ("reboot instance", instance),
         Action::Release { claim } => ("delete claim", claim),
@@ -172,7 +174,7 @@ impl Executor {
 }
 
 fn is_voluntary(departure: &Departure) -> bool {
-    Reason::ALL.iter().any(|reason| reason.as_str() == departure.cause.reason)
+    drover_planner::reason::in_budgets(&departure.cause.reason).is_some()
 }
 
 async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
@@ -191,12 +193,14 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
         Action::Close { node } => c.close(&node).await,
         Action::Reopen { node } => c.reopen(&node).await,
-        Action::Drain { node, since, deadline, voluntary } => {
-            c.drain(&node, since, deadline, voluntary, None).await
+        Action::Drain { node, deadline, force, can_be_called_off, spared } => {
+            c.drain(&node, deadline, force, can_be_called_off, &spared).await
         }
-        Action::Evict { node, since, force, uids } => {
-            c.drain(&node, since, None, Some(force), Some(&uids)).await
+        Action::MarkDeviceFault { node, is_faulty } => c.mark_device_fault(&node, is_faulty).await,
+        Action::ForgetNotice { claim, notice } => {
+            c.update_status(&claim, |it| it.notices.retain(|it| *it != notice)).await.map(drop)
         }
+        Action::Disown { claim } => c.disown(&claim).await,
         Action::Surge { namespace, deployment, node } => {
             c.surge(&namespace, &deployment, &node).await
         }

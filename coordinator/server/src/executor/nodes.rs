@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::REGISTERED;
 use drover_api::{Condition, Taint, TaintEffect, labels};
@@ -172,6 +173,9 @@ impl Coordinator {
     pub(super) async fn close(&self, name: &str) -> Result<()> {
         let close = |node: &mut Node| {
             add_taint(node, &Taint::no_schedule(labels::LEAVING_TAINT));
+            for taint in taints(node).iter_mut().filter(|it| it.key == labels::LEAVING_TAINT) {
+                taint.time_added.get_or_insert(stored_time(self.now()));
+            }
             node.labels_mut()
                 .entry(EXCLUDE_FROM_LOAD_BALANCERS.to_owned())
                 .or_insert_with(|| BY_DROVER.to_owned());
@@ -201,6 +205,14 @@ impl Coordinator {
                     },
                 );
             }
+        };
+        self.update_node(name, mark).await.map(drop)
+    }
+
+    pub(super) async fn mark_device_fault(&self, name: &str, is_faulty: bool) -> Result<()> {
+        let mark = |node: &mut Node| match is_faulty {
+            true => add_taint(node, &Taint::no_schedule(labels::DEVICE_FAULT_TAINT)),
+            false => lift_taint(node, labels::DEVICE_FAULT_TAINT),
         };
         self.update_node(name, mark).await.map(drop)
     }

@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use drover_api::labels;
 use drover_drain::{Hold, Policy};
-use drover_planner::action::Vacated;
+use drover_planner::action::{Vacancy, Vacated};
 use drover_planner::cluster::{self, Interner, Resources};
-use drover_planner::disruption::{Force, is_protected};
+use drover_planner::disruption::Force;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -84,31 +83,26 @@ impl Coordinator {
     pub(super) async fn drain(
         &self,
         name: &str,
-        started: Option<Timestamp>,
         deadline: Option<Timestamp>,
-        voluntary: Option<Force>,
-        only: Option<&BTreeSet<String>>,
+        force: Force,
+        can_be_called_off: bool,
+        spared: &BTreeSet<String>,
     ) -> Result<()> {
-        let force = voluntary.unwrap_or_default();
-        let is_bound_to_respect =
-            voluntary.is_some() && !force.do_not_disrupt && !force.after_grace;
-        if is_bound_to_respect
-            && self.pods_on(name).await?.iter().any(|pod| is_protected(pod, self.now()))
-        {
+        let is_bound_to_respect = can_be_called_off && !force.do_not_disrupt && !force.after_grace;
+        let stops_it = |pod: &cluster::Pod| {
+            pod.is_protected(self.now())
+                || (pod.irreplaceable && pod.is_workload() && pod.deleting.is_none())
+        };
+        if is_bound_to_respect && self.pods_on(name).await?.iter().any(stops_it) {
             return Ok(());
         }
         let policy = &Policy {
             deadline,
             respect_budgets: !force.pod_budgets,
             respect_do_not_disrupt: !force.do_not_disrupt,
-            started,
-            cordon: labels::LEAVING_TAINT,
             ..Policy::default()
         };
-        let progress = match only {
-            Some(uids) => self.drainer.partial_pass(name, uids, policy, self.now()).await?,
-            None => self.drainer.pass(name, policy, self.now()).await?,
-        };
+        let progress = self.drainer.partial_pass(name, spared, policy, self.now()).await?;
         progress.evicted.iter().for_each(|pod| info!("Node {name}: evicted pod {pod}"));
         progress
             .deleted
@@ -124,7 +118,7 @@ impl Coordinator {
         Ok(())
     }
 
-    fn node_reference(&self, name: &str) -> Option<core::ObjectReference> {
+    pub(crate) fn node_reference(&self, name: &str) -> Option<core::ObjectReference> {
         let uid = Some(self.store.read().nodes.named(name)?.uid.clone());
         let metadata =
             kube::api::ObjectMeta { name: Some(name.to_owned()), uid, ..Default::default() };
@@ -140,7 +134,11 @@ impl Coordinator {
     }
 
     pub(super) async fn is_vacant(&self, vacated: &Vacated) -> Result<bool> {
+        if vacated.how == Vacancy::Dead {
+            let node = Api::<Node>::all(self.kube.clone()).get_opt(&vacated.node).await?;
+            return Ok(node.is_none_or(|it| cluster::Node::from(&it).silent_since().is_some()));
+        }
         let pods = self.pods_on(&vacated.node).await?;
-        Ok(!pods.iter().any(|pod| vacated.is_held_by(pod, self.now())))
+        Ok(!pods.iter().any(|pod| vacated.how.is_barred_by(pod, self.now())))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_api::{ConditionStatus, NodeClaim, NodePool};
+use drover_api::{ConditionStatus, DisruptionPause, NodeClaim, NodePool};
 use drover_planner::outage::{Outage, Scope};
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -17,6 +17,8 @@ pub(super) struct Fleet {
     pools: Vec<Arc<NodePool>>,
     claims: Vec<Arc<NodeClaim>>,
     outages: Vec<Outage>,
+    pauses: Vec<Arc<DisruptionPause>>,
+    unreadable: usize,
 }
 
 impl Fleet {
@@ -26,6 +28,8 @@ impl Fleet {
             pools: state.pools.to_vec(),
             claims: state.claims.to_vec(),
             outages: state.backoff.outages(now),
+            pauses: state.pauses.to_vec(),
+            unreadable: state.unreadable.len(),
         }
     }
 
@@ -46,6 +50,22 @@ impl Fleet {
             }
         }
         registry.register("pool_condition", "Whether a pool's condition is True", conditions);
+
+        let paused = Family::<Labels<1>, Gauge>::default();
+        for pool in self.pools.iter().map(|it| it.name_any()) {
+            let is_paused =
+                self.pauses.iter().any(|it| it.spec.covers(&pool) && it.spec.is_in_force(now));
+            paused.get_or_create(&[("pool", pool)]).set(is_paused.into());
+        }
+        registry.register("disruption_paused", "Whether a pool's disruption is paused", paused);
+
+        let unreadable = Gauge::<i64>::default();
+        unreadable.set(self.unreadable.try_into().unwrap_or(i64::MAX));
+        registry.register(
+            "unreadable_objects",
+            "drover's objects that it cannot decode",
+            unreadable,
+        );
 
         let outages = Family::<Words<1>, Gauge>::default();
         for outage in self.outages.iter().filter(|outage| now < outage.until) {
@@ -125,6 +145,8 @@ mod tests {
             pools: Vec::new(),
             claims: (0..nodes).map(claim).collect(),
             outages: Vec::new(),
+            pauses: Vec::new(),
+            unreadable: 0,
         };
         let (mut registry, mut text) = (Registry::default(), String::new());
         fleet.register(&mut registry, at(9000));

@@ -7,13 +7,13 @@ mod watch;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_planner::Snapshot;
 use drover_planner::backoff::Backoff;
 use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{self, Cluster};
 use drover_planner::provision::ObservedSizes;
-use drover_planner::snapshot::{InstanceListing, Observer};
+use drover_planner::snapshot::{InstanceListing, InstanceStatus, Observer, Unreadable};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
@@ -34,6 +34,9 @@ pub struct State {
     pub classes: Table<EC2NodeClass>,
     pub claims: Table<NodeClaim>,
     pub rollouts: Table<NodeRollout>,
+    pub pauses: Table<DisruptionPause>,
+    /// By kind and name. A table keeps the last version of such an object that could be read.
+    pub unreadable: BTreeMap<(String, String), Unreadable>,
     pub nodes: Table<cluster::Node>,
     pods: Table<cluster::Pod>,
     daemon_sets: Table<cluster::DaemonSet>,
@@ -43,6 +46,7 @@ pub struct State {
     storage_classes: Table<cluster::StorageClass>,
     csi_nodes: Table<cluster::CsiNode>,
     pod_budgets: Table<cluster::PodBudget>,
+    volume_attachments: Table<cluster::VolumeAttachment>,
     interner: cluster::Interner,
     /// By instance: the name of its claim, which may be gone.
     claim_names: HashMap<String, String>,
@@ -51,6 +55,8 @@ pub struct State {
 
     pub catalog: Option<Arc<Catalog>>,
     pub instances: Option<Arc<InstanceListing>>,
+    pub statuses: BTreeMap<String, InstanceStatus>,
+    agents_last_heard: BTreeMap<String, Timestamp>,
     pub backoff: Backoff,
     pub observed_sizes: ObservedSizes,
     pub observer: Observer,
@@ -100,15 +106,17 @@ impl State {
             ("the list of EC2NodeClasses", self.classes.is_current()),
             ("the list of NodeClaims", self.claims.is_current()),
             ("the list of NodeRollouts", self.rollouts.is_current()),
+            ("the list of DisruptionPauses", self.pauses.is_current()),
             ("the list of PodDisruptionBudgets", self.pod_budgets.is_current()),
             ("the list of Nodes", self.nodes.is_current()),
             ("the list of Pods", self.pods.is_current()),
             ("the list of DaemonSets", self.daemon_sets.is_current()),
-            ("the list of Namespaces", self.namespaces.is_current()),
-            ("the list of PersistentVolumeClaims", self.volume_claims.is_current()),
-            ("the list of PersistentVolumes", self.volumes.is_current()),
-            ("the list of StorageClasses", self.storage_classes.is_current()),
-            ("the list of CSINodes", self.csi_nodes.is_current()),
+            ("the list of Namespaces", self.namespaces.is_listed()),
+            ("the list of PersistentVolumeClaims", self.volume_claims.is_listed()),
+            ("the list of PersistentVolumes", self.volumes.is_listed()),
+            ("the list of StorageClasses", self.storage_classes.is_listed()),
+            ("the list of CSINodes", self.csi_nodes.is_listed()),
+            ("the list of VolumeAttachments", self.volume_attachments.is_listed()),
             ("the catalog of instance types", self.catalog.is_some()),
         ];
         parts.into_iter().find(|(_, present)| !present).map(|(part, _)| part)
@@ -121,6 +129,10 @@ impl State {
             classes: self.classes.iter().map(as_resolved).collect(),
             claims: self.claims.to_vec(),
             rollouts: self.rollouts.to_vec(),
+            pauses: self.pauses.to_vec(),
+            unreadable: self.unreadable.values().cloned().collect(),
+            statuses: self.statuses.clone(),
+            agents_last_heard: self.agents_last_heard.clone(),
             last_pod_change: self.last_pod_change.clone(),
             cluster: Cluster {
                 pods: self.pods.to_vec(),
@@ -132,6 +144,7 @@ impl State {
                 storage_classes: self.storage_classes.to_vec(),
                 csi_nodes: self.csi_nodes.to_vec(),
                 pod_budgets: self.pod_budgets.to_vec(),
+                volume_attachments: self.volume_attachments.to_vec(),
                 ..Cluster::default()
             },
             outages: self.backoff.outages(now),
@@ -140,6 +153,23 @@ impl State {
             observer: self.observer.clone(),
             ..Snapshot::default()
         }
+    }
+
+    pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
+        let cluster = Cluster { nodes: self.nodes.to_vec(), ..Cluster::default() };
+        Snapshot { claims: self.claims.to_vec(), cluster, ..Snapshot::default() }
+            .instances_in_doubt(now)
+    }
+
+    /// For a snapshot that has had the agents' reports added.
+    pub fn note_agents(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let silent = snapshot.cluster.nodes.iter().filter(|node| !node.ready);
+        let heard = silent.filter_map(|node| {
+            let id = node.instance()?;
+            let connected = snapshot.agents.contains_key(id).then_some(now);
+            Some((id.to_owned(), connected.or(self.agents_last_heard.get(id).copied())?))
+        });
+        self.agents_last_heard = heard.collect();
     }
 
     pub fn claim_of(&self, instance: &str) -> Option<&Arc<NodeClaim>> {

@@ -45,6 +45,11 @@ impl<V: PartialEq> Table<V> {
         self.listed && self.listing.is_none()
     }
 
+    /// Whether it holds a whole listing, however old.
+    pub fn is_listed(&self) -> bool {
+        self.listed
+    }
+
     pub fn begin_listing(&mut self) {
         self.listing = Some(BTreeMap::new());
     }

@@ -4,9 +4,10 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use drover_api::{EC2NodeClass, NodePool, NodeRollout};
+use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_planner::cluster;
 use drover_planner::outage::Scope;
+use drover_planner::snapshot::Unreadable;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
+use self::Need::{Secondary, Vital};
 use super::{LeanPod, State, Table};
 use crate::Coordinator;
 use crate::events::Note;
@@ -32,6 +34,14 @@ const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(7);
 /// A watch is renewed this often, which bounds how long one can be dead without a word.
 const WATCH_SECONDS: u32 = 60;
 
+/// Whether decisions stop while a watch fails.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Vital,
+    /// An old view can only misplace a pod, which is less harm than not replacing a spot node.
+    Secondary,
+}
+
 trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static> Watched
     for K
@@ -39,69 +49,82 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + '
 }
 
 pub async fn watch_cluster(coordinator: &Coordinator) {
-    let all = || watcher::Config::default().timeout(WATCH_SECONDS);
     // Finished pods take no room, and a cluster can hold very many.
     let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
     let c = coordinator;
     // Unlike a join, this polls only the watch that has something to say.
     let watches = FuturesUnordered::from_iter([
-        follow(
-            c,
-            all(),
-            |state| &mut state.pools,
-            |state, pool| readable(c, pool).map(|pool| take_pool(state, pool)),
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.classes,
-            |state, class| readable(c, class).map(|class| take_class(state, class)),
-        ),
-        follow(
-            c,
-            all(),
-            |state| &mut state.claims,
-            |state, claim| readable(c, claim).map(|claim| state.take_claim(claim)),
-        ),
+        follow_own(c, |state| &mut state.pools, take_pool),
+        follow_own(c, |state| &mut state.classes, take_class),
+        follow_own(c, |state| &mut state.claims, State::take_claim),
         follow_pods(c, unfinished),
-        follow(
-            c,
-            all(),
-            |state| &mut state.rollouts,
-            |_, rollout| readable::<NodeRollout>(c, rollout).cloned(),
-        ),
-        follow(c, all(), |state| &mut state.pod_budgets, view::<policy::PodDisruptionBudget, _>),
-        follow(c, all(), |state| &mut state.nodes, view::<core::Node, _>),
-        follow(c, all(), |state| &mut state.daemon_sets, view::<apps::DaemonSet, _>),
-        follow(c, all(), |state| &mut state.namespaces, view::<core::Namespace, _>),
-        follow(c, all(), |state| &mut state.volume_claims, view::<core::PersistentVolumeClaim, _>),
-        follow(c, all(), |state| &mut state.volumes, view::<core::PersistentVolume, _>),
-        follow(c, all(), |state| &mut state.storage_classes, view::<storage::StorageClass, _>),
-        follow(c, all(), |state| &mut state.csi_nodes, view::<storage::CSINode, _>),
+        follow_own(c, |state| &mut state.rollouts, |_, it: &NodeRollout| it.clone()),
+        follow_own(c, |state| &mut state.pauses, |_, it: &DisruptionPause| it.clone()),
+        follow::<policy::PodDisruptionBudget, _>(c, Vital, |state| &mut state.pod_budgets),
+        follow::<core::Node, _>(c, Vital, |state| &mut state.nodes),
+        follow::<apps::DaemonSet, _>(c, Vital, |state| &mut state.daemon_sets),
+        follow::<core::Namespace, _>(c, Secondary, |state| &mut state.namespaces),
+        follow::<core::PersistentVolumeClaim, _>(c, Secondary, |state| &mut state.volume_claims),
+        follow::<core::PersistentVolume, _>(c, Secondary, |state| &mut state.volumes),
+        follow::<storage::StorageClass, _>(c, Secondary, |state| &mut state.storage_classes),
+        follow::<storage::CSINode, _>(c, Secondary, |state| &mut state.csi_nodes),
+        follow::<storage::VolumeAttachment, _>(c, Secondary, |state| &mut state.volume_attachments),
     ]);
     watches.count().await;
 }
 
-fn follow<'c, K: Watched, V: PartialEq + 'static>(
-    coordinator: &'c Coordinator,
-    config: watcher::Config,
+fn all() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS)
+}
+
+fn follow<K: Watched, V: PartialEq + for<'a> From<&'a K> + 'static>(
+    coordinator: &Coordinator,
+    need: Need,
     table: fn(&mut State) -> &mut Table<V>,
-    convert: impl Fn(&mut State, &K) -> Option<V> + Send + 'c,
-) -> BoxFuture<'c, ()> {
-    let changed = &coordinator.store.changed;
-    follow_with(coordinator, config, table, convert, |_, _| {}, changed).boxed()
+) -> BoxFuture<'_, ()> {
+    let (view, changed) = (|_: &mut State, it: &K| Some(it.into()), &coordinator.store.changed);
+    follow_with(coordinator, (all(), need), table, view, |_, _| {}, changed).boxed()
+}
+
+/// One object that cannot be read must neither hide the others of its kind nor pass for absent.
+fn follow_own<K: Watched + PartialEq>(
+    coordinator: &Coordinator,
+    table: fn(&mut State) -> &mut Table<K>,
+    take: fn(&mut State, &K) -> K,
+) -> BoxFuture<'_, ()> {
+    let key = |object: &DeserializeGuard<K>| (K::kind(&()).into_owned(), object.name_any());
+    let convert = move |state: &mut State, object: &DeserializeGuard<K>| match &object.0 {
+        Ok(readable) => {
+            state.unreadable.remove(&key(object));
+            Some(take(state, readable))
+        }
+        Err(invalid) => {
+            let unreadable = Unreadable::new(&K::kind(&()), &invalid.metadata, &invalid.error);
+            let note = Note::warning("Unreadable", unreadable.to_string());
+            coordinator.events.tell(object.object_ref(&()), note);
+            // To act on an old version of a claim could undo what a newer one says.
+            if unreadable.kind == NodeClaim::kind(&()) {
+                state.claims.forget(&unreadable.name);
+            }
+            state.unreadable.insert(key(object), unreadable);
+            None
+        }
+    };
+    let forget = move |state: &mut State, it: &_| drop(state.unreadable.remove(&key(it)));
+    follow_with(coordinator, (all(), Vital), table, convert, forget, &coordinator.store.changed)
+        .boxed()
 }
 
 fn follow_pods(coordinator: &Coordinator, config: watcher::Config) -> BoxFuture<'_, ()> {
     let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
     let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
     let changed = &coordinator.store.nudged;
-    follow_with(coordinator, config, |state| &mut state.pods, take, lose, changed).boxed()
+    follow_with(coordinator, (config, Vital), |state| &mut state.pods, take, lose, changed).boxed()
 }
 
 async fn follow_with<K: Watched, V: PartialEq>(
     coordinator: &Coordinator,
-    config: watcher::Config,
+    (config, need): (watcher::Config, Need),
     table: fn(&mut State) -> &mut Table<V>,
     convert: impl Fn(&mut State, &K) -> Option<V>,
     before_deletion: impl Fn(&mut State, &K),
@@ -111,7 +134,11 @@ async fn follow_with<K: Watched, V: PartialEq>(
     let mut events = pin!(watcher(Api::<K>::all(coordinator.kube.clone()), config));
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Init) => table(&mut store.read()).begin_listing(),
+            Ok(Event::Init) => {
+                let state = &mut store.read();
+                state.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
+                table(state).begin_listing();
+            }
             Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
             Ok(Event::Delete(object)) => {
                 let state = &mut store.read();
@@ -130,35 +157,22 @@ async fn follow_with<K: Watched, V: PartialEq>(
             // A watch that has fallen too far behind is routine, and is followed by a new listing.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(error) => {
-                warn!(
-                    "cannot watch {}, so nothing is decided until that works: {error}",
-                    K::plural(&())
-                );
-                let until = DISTRUST_FOR.after(coordinator.now());
-                store.update(|state| (state.blind_until, state.observer.since) = (until, until));
+                let (kind, now) = (K::plural(&()), coordinator.now());
+                if need == Vital {
+                    warn!("cannot watch {kind}, so nothing is decided until that works: {error}");
+                    store.update(|state| {
+                        state.blind_until = DISTRUST_FOR.after(now);
+                        state.observer.note_gap(now, state.blind_until);
+                    });
+                } else {
+                    warn!(
+                        "cannot watch {kind}, so the last that was seen of them is used: {error}"
+                    );
+                }
                 tokio::time::sleep(RETRY_AFTER).await;
             }
         }
     }
-}
-
-fn view<K, V: for<'a> From<&'a K>>(_: &mut State, object: &K) -> Option<V> {
-    Some(object.into())
-}
-
-/// One object that cannot be read must not hide the others of its kind.
-fn readable<'a, K: Resource<DynamicType = ()>>(
-    coordinator: &Coordinator,
-    object: &'a DeserializeGuard<K>,
-) -> Option<&'a K> {
-    if let Err(invalid) = &object.0 {
-        let message = format!(
-            "drover cannot read this version of the object: {}; correct that field",
-            invalid.error
-        );
-        coordinator.events.tell(object.object_ref(&()), Note::warning("Unreadable", message));
-    }
-    object.0.as_ref().ok()
 }
 
 fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {

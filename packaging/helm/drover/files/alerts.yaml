@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: The pool {{ $labels.pool }} cannot launch nodes.
           description: "`drover status` gives the cause."
+      - alert: DroverCannotReadAnObject
+        expr: max(drover_unreadable_objects) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: drover cannot read {{ $value }} of its objects, and leaves their nodes alone.
+          description: "`drover status` names each, and the field."
       - alert: DroverRepairIsHeld
         expr: min by (pool) (drover_pool_condition{condition="RepairAllowed",reason="TooManyUnhealthy"}) == 0
         for: 15m

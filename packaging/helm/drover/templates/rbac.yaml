@@ -43,9 +43,9 @@ kind: ClusterRole
 metadata:
   name: drover-coordinator
 rules:
-  # Users own the specs of pools and classes.
+  # Users own the specs of pools and classes, and pauses.
   - apiGroups: [drover.dev]
-    resources: [nodepools, ec2nodeclasses]
+    resources: [nodepools, ec2nodeclasses, disruptionpauses]
     verbs: [get, list, watch]
   - apiGroups: [drover.dev]
     resources: [nodeclaims, noderollouts]
@@ -64,7 +64,7 @@ rules:
     resources: [daemonsets]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes]
+    resources: [storageclasses, csinodes, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

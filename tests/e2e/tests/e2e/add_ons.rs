@@ -4,29 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use drover_api::{NodeClaim, NodePool};
-use drover_e2e::{NODE_CLASS, Rig, deployment, pool};
+use drover_e2e::{NODE_CLASS, deployment, pool};
 use drover_sandbox::{AddOn, Settings, has_condition, holds_for};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 const GPU_TYPES: &str = "g4dn.xlarge, g5.xlarge";
 const USUAL_TYPES: &str = "c5.large, m5.large, r5.large";
-
-async fn wait_for_a_claim_to_wait_on(sandbox: &Rig, reason: &str) -> Result<()> {
-    let waits = async || {
-        let claims = sandbox.cluster.list::<NodeClaim>().await?;
-        let reasons: Vec<_> =
-            claims.iter().filter_map(|it| it.state().waiting_on.as_ref()).collect();
-        ensure!(reasons.iter().any(|it| it.reason == reason), "they wait on {reasons:?}");
-        Ok(())
-    };
-    sandbox.wait_for(&format!("a claim to wait on {reason}"), waits).await
-}
-
-fn drover(sandbox: &Rig, arguments: &[&str]) -> Result<String> {
-    let output = sandbox.command("drover")?.args(arguments).output()?;
-    Ok(String::from_utf8(output.stdout)?)
-}
 
 #[tokio::test]
 async fn a_gpu_pod_is_moved_only_once_its_new_node_offers_a_gpu() -> Result<()> {
@@ -40,7 +24,7 @@ async fn a_gpu_pod_is_moved_only_once_its_new_node_offers_a_gpu() -> Result<()> 
     sandbox.delay_add_on(AddOn::Devices, None);
     let relabelled = gpus.replace("  template:\n", "  template:\n    metadata: {labels: {a: b}}\n");
     sandbox.cluster.apply(&(relabelled + "  rollout: {bakeTime: 1s}\n")).await?;
-    wait_for_a_claim_to_wait_on(&sandbox, "Device").await?;
+    sandbox.wait_for_a_claim_to_wait_on("Device").await?;
     let stays = async || {
         let pods = sandbox.cluster.running_pods("app=trainer", 1).await?;
         ensure!(pods[0].uid() == first.uid() && pods[0].metadata.deletion_timestamp.is_none());
@@ -143,7 +127,7 @@ async fn a_pod_that_every_new_node_refuses_is_explained_and_launches_slow_down()
     assert!(event.contains("untolerated taint"), "{event}");
     let pod: Pod = sandbox.cluster.pods("app=web").await?.remove(0);
     for arguments in [&["status"][..], &["explain", "pod", &pod.name_any()]] {
-        let answer = drover(&sandbox, arguments)?;
+        let answer = sandbox.drover(arguments).await?;
         assert!(answer.contains("untolerated taint"), "{answer}");
     }
     assert!(sandbox.aws.instances().len() <= 3, "{:?}", sandbox.aws.instances());

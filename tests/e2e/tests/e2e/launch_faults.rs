@@ -120,7 +120,7 @@ async fn throttling_server_errors_a_lost_template_and_late_consistency_are_ridde
     grow(&sandbox, 1).await?;
 
     aws.fail_calls("TerminateInstances", "RequestLimitExceeded", 2);
-    sandbox.cluster.delete(&pool("default", false)).await?;
+    sandbox.drover(&["teardown", "--yes"]).await?;
     sandbox.wait_until_settled(0).await?;
     let refused: Vec<_> = aws
         .calls("*")

@@ -20,3 +20,4 @@ mod scheduler;
 mod set_aside;
 mod spot;
 mod stand_ins;
+mod way_out;

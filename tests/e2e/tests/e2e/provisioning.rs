@@ -125,7 +125,7 @@ async fn a_coordinator_killed_before_it_records_a_fleet_launches_nothing_twice_a
         .collect();
     assert!(matches!(&tokens[..], [.., held, repeated] if held == repeated), "{tokens:?}");
 
-    sandbox.cluster.delete(&pool("default", false)).await?;
+    sandbox.drover(&["teardown", "--yes"]).await?;
     sandbox.wait_until_settled(0).await?;
     sandbox.finish()
 }

@@ -65,6 +65,8 @@ pub struct Instance {
     pub(super) state_reason: Option<String>,
     /// Until then the API does not know of it.
     pub(super) visible_at: Timestamp,
+    /// The boot in which it hung.
+    pub(super) hung_in: Option<u32>,
     pub(super) reclaim_at: Option<Timestamp>,
     pub(super) maintenance: Option<Maintenance>,
     pub(super) hook: Option<Hook>,
@@ -75,6 +77,11 @@ pub struct Instance {
 }
 
 impl Instance {
+    /// It is `running`, and nothing on it runs. A reboot ends that.
+    pub fn is_hung(&self) -> bool {
+        self.state == State::Running && self.hung_in == Some(self.boots)
+    }
+
     /// Whether nothing has yet asked for it to be terminated.
     pub fn is_live(&self) -> bool {
         !matches!(self.state, State::ShuttingDown | State::Terminated)
@@ -175,6 +182,15 @@ impl Aws {
         Ok(())
     }
 
+    /// Freezes an instance, as a kernel that locks up does. It then fails its status check.
+    pub fn hang(&self, id: &str) -> Result<()> {
+        let account = &mut *self.lock();
+        let instance = account.instance(id)?;
+        ensure!(instance.state == State::Running, "{instance:?} is not running");
+        instance.hung_in = Some(instance.boots);
+        Ok(())
+    }
+
     /// Stops an instance, as a shutdown from inside it does.
     pub fn stop(&self, id: &str) -> Result<()> {
         let account = &mut *self.lock();
@@ -192,10 +208,11 @@ impl Aws {
         Ok(())
     }
 
-    /// The id of each running instance, and which boot it is on.
+    /// The id of each instance on which anything runs, and which boot it is on.
     pub(crate) fn running(&self) -> BTreeMap<String, u32> {
         let account = self.lock();
-        let running = account.instances.iter().filter(|it| it.state == State::Running);
+        let running =
+            account.instances.iter().filter(|it| it.state == State::Running && !it.is_hung());
         running.map(|it| (it.id.clone(), it.boots)).collect()
     }
 }

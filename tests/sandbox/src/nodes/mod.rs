@@ -144,6 +144,9 @@ impl Nodes {
         self.remove_agent(&id);
         let kubelet =
             self.aws.instance(&id).ok().and_then(|it| self.lock().kubelets.remove(&it.node_name));
+        if self.aws.instance(&id).is_ok_and(|it| it.is_hung()) {
+            return self.console(&id, "hung");
+        }
         if let Some(kubelet) = kubelet {
             // Its Node may be gone already.
             let _ = tokio::time::timeout(crate::PATIENCE, kubelet.report_shutdown()).await;

@@ -75,9 +75,8 @@ fn quiet_for(pool: &NodePool) -> Option<Duration> {
 }
 
 pub(super) fn quiet_at(node: &str, pool: &NodePool, snapshot: &Snapshot) -> Option<Timestamp> {
-    let since = snapshot.observer.since;
-    let changed = snapshot.last_pod_change.get(node).map_or(since, |at| since.max(*at));
-    Some(quiet_for(pool)?.after(changed))
+    let changed = snapshot.last_pod_change.get(node).unwrap_or(&snapshot.observer.since);
+    Some(snapshot.observer.after(quiet_for(pool)?, *changed))
 }
 
 /// `is_queued` nodes were judged quiet when they were marked.

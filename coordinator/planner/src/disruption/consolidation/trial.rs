@@ -67,14 +67,11 @@ fn lacking(provisioning: &Provisioning) -> u64 {
 /// An edit to a pool earns one more try, once the moved pods have had their peace.
 fn last_waste(context: &Context, last_pod_change: Option<Timestamp>) -> f64 {
     let snapshot = context.snapshot;
-    let is_outdated = |spell: &Spell| {
-        context.now > PEACE.after(spell.until.0)
-            && spell.pool_generations.is_some_and(|then| then != pool_generations(snapshot))
-    };
     let spells =
         snapshot.pools.iter().filter_map(|it| it.status.as_ref()?.last_consolidation.as_ref());
-    let spells: Vec<_> =
-        spells.filter(|it| still_stands(it, last_pod_change) && !is_outdated(it)).collect();
+    let spells: Vec<_> = spells
+        .filter(|it| still_stands(it, last_pod_change) && !is_outdated(it, context))
+        .collect();
     let unplanned = snapshot.claims.iter().filter(|claim| {
         let launched = claim.state().conditions.true_since(LAUNCHED);
         let is_during = |spell: &&Spell| {
@@ -83,6 +80,11 @@ fn last_waste(context: &Context, last_pod_change: Option<Timestamp>) -> f64 {
         claim.spec.replaces.is_empty() && spells.iter().any(is_during)
     });
     unplanned.map(|claim| price(claim, &snapshot.catalog)).fold(0.0, f64::max)
+}
+
+fn is_outdated(spell: &Spell, context: &Context) -> bool {
+    context.now > PEACE.after(spell.until.0)
+        && spell.pool_generations.is_some_and(|then| then != pool_generations(context.snapshot))
 }
 
 impl<'r, 'a> Judge<'r, 'a> {
@@ -150,7 +152,9 @@ impl<'r, 'a> Judge<'r, 'a> {
             nodes.iter().map(|node| Unit::of_claim(node.claim, &view.catalog).vcpus).sum();
         let least_gain = (removed * REBALANCING_GAIN).min(self.excess.unwrap_or(0.0));
         // No saving stands against the waste of the last moves, so after any a ratio has to wait.
-        let restores_ratio = sure_gain > 0.0 && sure_gain >= least_gain && self.last_waste <= 0.0;
+        let would_repeat =
+            self.last_waste > 0.0 || nodes.iter().all(|it| self.is_of_the_last_moves(it));
+        let restores_ratio = sure_gain > 0.0 && sure_gain >= least_gain && !would_repeat;
         let pays = score > 0.0 && gain >= 0.0;
         (pays || restores_ratio).then_some(Move {
             score,
@@ -187,6 +191,13 @@ impl<'r, 'a> Judge<'r, 'a> {
         nodes.iter().find(moved_before).map_or(0.0, |node| {
             self.pool_price(&node.claim.spec.node_pool) * least_saving(node.pool)
         })
+    }
+
+    /// Whether the last moves launched and filled it. Split again, its pods would gather again.
+    fn is_of_the_last_moves(&self, node: &Candidate) -> bool {
+        let stands =
+            |it: &Spell| still_stands(it, self.last_pod_change) && !is_outdated(it, self.context);
+        !node.claim.spec.replaces.is_empty() && node.moved_in.is_some_and(stands)
     }
 
     fn pool_price(&self, pool: &str) -> f64 {

@@ -13,7 +13,7 @@ use drover_api::{Duration, NodeClaim};
 use super::Roll;
 use super::verdict::Verdict;
 use crate::cluster::Pod;
-use crate::disruption::{Context, Order, has_pods_to_evict, reason_of};
+use crate::disruption::{Blocker, Context, Order, has_pods_to_evict, is_going_for_good, reason_of};
 use crate::lifecycle::WaitingOn;
 use crate::provision::is_key_of;
 
@@ -40,7 +40,7 @@ impl<'a> Roll<'_, 'a> {
     }
 
     /// A node that is near its expiry may go as expired when it may not as drifted.
-    fn admit(&mut self, claim: &'a NodeClaim) -> Result<Reason, crate::disruption::Blocker> {
+    fn admit(&mut self, claim: &'a NodeClaim) -> Result<Reason, Blocker> {
         let machine = self.context.fleet.machine(claim);
         let as_drifted =
             self.context.gate.admit(&machine, Reason::Drifted).map(|()| Reason::Drifted);
@@ -70,13 +70,33 @@ impl<'a> Roll<'_, 'a> {
         })
     }
 
+    /// The other of an old node and its replacement, if a batch was stopped with both still there.
+    fn partner(&self, claim: &NodeClaim) -> Option<&'a NodeClaim> {
+        let replaces =
+            |new: &NodeClaim, old: &NodeClaim| new.spec.replaces.iter().any(|it| it == old.name());
+        let mut others = self.lineage.claims.iter().copied().filter(|it| !is_going_for_good(it));
+        others.find(|other| replaces(claim, other) || replaces(other, claim))
+    }
+
     pub(super) fn start_batch(&mut self, targets: &[&'a NodeClaim]) {
         let (surge, unavailable) = self.batch_size();
-        let mut ready: Vec<_> = targets
-            .iter()
-            .copied()
-            .filter(|claim| self.has_had_its_pods(claim) && !claim.is_leaving())
+        // The empty one of such a pair is surge already, so it goes before any more is launched.
+        let is_empty = |claim: &NodeClaim| !has_pods_to_evict(&self.context.fleet.machine(claim));
+        let leftovers: Vec<_> = (targets.iter().copied().filter(|it| is_empty(it)))
+            .filter_map(|claim| Some((claim, self.partner(claim)?)))
+            .filter(|(claim, _)| {
+                !self.context.fleet.machine(claim).node.is_some_and(|it| it.do_not_disrupt)
+            })
             .collect();
+        let mut ready: Vec<_> = if leftovers.is_empty() {
+            targets.iter().copied().filter(|claim| self.has_had_its_pods(claim)).collect()
+        } else {
+            let idle = leftovers
+                .iter()
+                .filter(|(it, partner)| it.is_initialized() && !partner.is_leaving());
+            idle.map(|(claim, _)| *claim).collect()
+        };
+        ready.retain(|claim| !claim.is_leaving());
         // An empty node needs no replacement, and so would test nothing as the canary.
         ready.sort_by_key(|claim| !has_pods_to_evict(&self.context.fleet.machine(claim)));
         let (mut chosen, mut first_refusal) = (Vec::new(), None);
@@ -123,6 +143,9 @@ impl<'a> Roll<'_, 'a> {
     }
 
     pub(super) fn tend_batch(&mut self, mut batch: Batch, is_paused: bool) {
+        if let Some(failure) = self.refusal_of_the_template(&batch) {
+            return self.fail(failure);
+        }
         let mut orders = Vec::new();
         for (names, replace_first) in [(&mut batch.surged, true), (&mut batch.unsurged, false)] {
             names.retain(|name| {
@@ -167,6 +190,19 @@ impl<'a> Roll<'_, 'a> {
         self.status.batch = Some(batch);
     }
 
+    /// A canary whose pods have nowhere to go under a changed template has shown what it would do.
+    fn refusal_of_the_template(&self, batch: &Batch) -> Option<String> {
+        let is_canary = !self.status.changes_template.is_empty() && !self.status.canary_passed;
+        let claim = self.claim(batch.surged.first().filter(|_| is_canary)?)?;
+        let is_unmoved = claim.is_leaving() && claim.state().draining_since.is_none();
+        match self.context.gate.last_try(claim) {
+            Err(Blocker::CalledOff { why, .. }) if is_unmoved => {
+                Some(format!("with the changed template, {why}"))
+            }
+            _ => None,
+        }
+    }
+
     /// For a batch whose old nodes have all been taken out. Pods that did move are still judged.
     fn wind_up(&mut self, batch: Batch) {
         match self.of_moved_pods(&batch) {
@@ -203,8 +239,10 @@ impl<'a> Roll<'_, 'a> {
             return Some(Order::Retire(Departure { replace_first, ..departure }));
         }
         let reason = reason_of(claim)?;
-        let must_stop = is_paused || self.context.should_stop(&machine, reason);
         let has_begun = claim.state().draining_since.is_some();
+        let may_no_longer_surge = replace_first && !has_begun && self.batch_size().0 == 0;
+        let must_stop =
+            is_paused || may_no_longer_surge || self.context.should_stop(&machine, reason);
         // A node that gets no surge is not kept for the bake, as its pool may have no room for both.
         let order = if replace_first { Order::Bake } else { Order::Proceed };
         (!must_stop || (has_begun && !has_pods_to_evict(&machine))).then_some(order)
@@ -224,7 +262,7 @@ impl<'a> Roll<'_, 'a> {
             self.status.batch = None;
             return false;
         }
-        self.decisions.orders.extend(up.iter().map(|claim| (claim.name(), Order::Proceed)));
+        self.decisions.orders.extend(up.iter().map(|claim| (claim.name(), Order::Insist)));
         let targets = self.targets();
         self.decisions.rolled.extend(targets.iter().map(|claim| claim.name()));
         self.queue(&targets);

@@ -18,7 +18,7 @@ use drover_api::rollout::{
 use drover_api::{Condition, NodeClaim, NodeRollout};
 
 use super::drift::Blueprint;
-use super::lineage::{Lineage, rejects};
+use super::lineage::{Lineage, has_failed, rejects};
 use super::{Context, Decisions};
 use crate::action::Action;
 
@@ -40,12 +40,15 @@ pub(super) fn plan<'a>(
     context: &mut Context<'a>,
     decisions: &mut Decisions<'a>,
 ) {
-    let blueprint = lineage.target.as_ref().map(|class| Blueprint::new(lineage.pool, class));
+    let blueprint =
+        lineage.target.as_ref().map(|class| Blueprint::new(&lineage.target_pool, class));
     let policy = lineage.pool.spec.rollout.clone().unwrap_or_default();
     for (index, rollout) in lineage.rollouts.iter().enumerate() {
         let newer = lineage.rollouts.len() - 1 - index;
+        let is_rejecting =
+            rejects(rollout) || (has_failed(rollout) && lineage.is_template_rejected());
         let is_deciding =
-            rejects(rollout) && Some(rollout.state().class_revision.as_str()) == lineage.revision();
+            is_rejecting && Some(rollout.state().class_revision.as_str()) == lineage.revision();
         if newer >= HISTORY && rollout.state().phase.is_over() && !is_deciding {
             decisions.actions.push(Action::DeleteRollout { name: rollout.name().to_owned() });
             continue;
@@ -165,6 +168,9 @@ impl<'a> Roll<'_, 'a> {
             class_revision: blueprint.origin.class_revision.clone(),
             template_revision: blueprint.template_revision(),
             changes_class: self.lineage.has_changed() && !self.lineage.is_rolling_back(),
+            changes_template: (self.lineage.changed_template())
+                .filter(|_| !self.lineage.is_template_rejected())
+                .unwrap_or_default(),
             canary_passed: false,
             failure: None,
             batch: None,
@@ -256,6 +262,8 @@ impl<'a> Roll<'_, 'a> {
         } else {
             let outcome = if self.status.changes_class {
                 "the pool is back on its last good class; "
+            } else if !self.status.changes_template.is_empty() {
+                "the pool is back on its last good template; "
             } else {
                 ""
             };

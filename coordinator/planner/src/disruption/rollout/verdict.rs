@@ -9,6 +9,7 @@ use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
 use crate::cluster::Pod;
+use crate::disruption::drift::template_digests;
 use crate::lifecycle::{Machine, full_name};
 use crate::outage::Scope;
 use crate::snapshot::Snapshot;
@@ -94,16 +95,14 @@ impl Roll<'_, '_> {
             let patience = self.patience();
             // A node that is still starting has a time limit of its own.
             let is_starting = new.iter().any(|machine| !machine.claim.is_initialized());
-            return match now >= patience.after(drained_at.max(snapshot.observer.since))
-                && !is_starting
-            {
+            return match now >= snapshot.observer.after(patience, drained_at) && !is_starting {
                 true => Verdict::Failed(format!("{patience} after the drain, {trouble}")),
                 false => Verdict::Pending(format!("waiting: {trouble}")),
             };
         }
         let healthy_since = batch.healthy_since.get_or_insert(stored_time(now)).0;
         let baked_at = bake_time.after(healthy_since);
-        if now >= baked_at || new.is_empty() {
+        if now >= baked_at || (new.is_empty() && batch.workloads.is_empty()) {
             Verdict::Passed
         } else {
             Verdict::Pending(format!("all is well, and must stay so until {baked_at:.0}"))
@@ -170,7 +169,7 @@ impl Roll<'_, '_> {
         let pod = self.ailing_pod(batch)?;
         let trouble = not_ready(pod);
         let (patience, since) = (self.patience(), pod.created?.max(batch.started_at.0));
-        Some(match now >= patience.after(since.max(snapshot.observer.since)) {
+        Some(match now >= snapshot.observer.after(patience, since) {
             true => Verdict::Failed(format!("after {patience}, {trouble}")),
             false => Verdict::Pending(format!("waiting: {trouble}")),
         })
@@ -181,7 +180,10 @@ impl Roll<'_, '_> {
     fn note_replacements(&self, batch: &mut Batch) -> Vec<Machine<'_>> {
         batch.replacements.retain(|_, failure| !failure.is_empty());
         let mut present = Vec::new();
+        let [template, _] = template_digests(&self.lineage.target_pool.spec.template);
         let built = self.lineage.built_from(&self.status.class_revision);
+        let built = built
+            .filter(|it| it.spec.built_from.as_ref().is_some_and(|it| it.template == template));
         // The two times are from different clocks, so they decide only for claims that name no node.
         let is_new = |claim: &&NodeClaim| {
             claim.spec.replaces.iter().any(|old| batch.old_claims().any(|name| name == old))
@@ -249,9 +251,12 @@ impl Roll<'_, '_> {
             }
             // Twice, so that a node that never starts gets to fail with its own, better reason.
             let timeout = snapshot.observer.start_timeout;
-            if now >= timeout.after(timeout.after(batch.started_at.0.max(snapshot.observer.since)))
+            if now
+                >= snapshot
+                    .observer
+                    .after(timeout, snapshot.observer.after(timeout, batch.started_at.0))
             {
-                let fix = "the pods' Events say why; if the pool is at its limits, raise them or set rollout.maxSurge to 0";
+                let fix = "`drover explain node` on its nodes says why";
                 return Some(Verdict::Failed(format!(
                     "no room could be had for the pods of the batch ({fix})"
                 )));

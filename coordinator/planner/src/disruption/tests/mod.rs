@@ -3,6 +3,8 @@
 mod consolidation;
 mod drift;
 mod expiry;
+mod hard_rolls;
+mod restraint;
 mod rollout;
 mod sim;
 

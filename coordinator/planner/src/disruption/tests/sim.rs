@@ -43,6 +43,7 @@ pub struct Sim {
     /// The type and image of each instance that was launched.
     pub launched: Vec<(String, String)>,
     pub most_leaving: usize,
+    pub most_nodes: usize,
     backoff: Backoff,
     lull: Lull,
     serial: u32,
@@ -78,6 +79,7 @@ impl Sim {
             moved_twice: false,
             launched,
             most_leaving: 0,
+            most_nodes: 0,
             backoff,
             lull: Lull::default(),
             serial: 0,
@@ -100,6 +102,17 @@ impl Sim {
         &mut Arc::make_mut(&mut self.snapshot.pools[0]).spec
     }
 
+    /// Another pool, of a lower weight, that is otherwise as the first.
+    pub fn add_spare_pool(&mut self) {
+        let spec = NodePoolSpec { weight: None, limits: Default::default(), ..self.pool().clone() };
+        self.snapshot.pools.push(Arc::new(NodePool::new("spare", spec)));
+    }
+
+    /// The pool of each claim, in order.
+    pub fn pools(&self) -> Vec<&str> {
+        sorted(self.snapshot.claims.iter().map(|it| it.spec.node_pool.as_str()))
+    }
+
     pub fn edit_pool(&mut self, change: Value) {
         let mut spec = json!(self.pool());
         merge(&mut spec, change);
@@ -108,9 +121,12 @@ impl Sim {
     }
 
     pub fn add_pods(&mut self, workload: &str, count: usize, cpu: &str) {
-        let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
-        let template =
-            json!({"metadata": {"labels": {"app": workload}}, "spec": {"containers": [container]}});
+        self.add_pods_with(workload, count, cpu, json!({}));
+    }
+
+    pub fn add_pods_with(&mut self, workload: &str, count: usize, cpu: &str, mut spec: Value) {
+        spec["containers"] = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
+        let template = json!({"metadata": {"labels": {"app": workload}}, "spec": spec});
         let owner = Owner { kind: "ReplicaSet".into(), name: workload.into() };
         let pod = Pod::from_template("default", owner, &serde_json::from_value(template).unwrap());
         (0..count).for_each(|_| self.create(&pod, "first"));
@@ -235,6 +251,7 @@ impl Sim {
             .iter()
             .filter(|it| reason_of(it).is_some() && it.state().phase != Phase::Terminating);
         self.most_leaving = self.most_leaving.max(leaving.count());
+        self.most_nodes = self.most_nodes.max(self.snapshot.claims.len());
         is_busy
     }
 
@@ -245,7 +262,7 @@ impl Sim {
         claim.metadata.creation_timestamp = Some(stored_time(self.now));
         let class = class_to_launch(
             &claim,
-            &self.snapshot.pools[0],
+            self.snapshot.pool(&claim.spec.node_pool).unwrap(),
             Some(self.snapshot.classes[0].clone()),
         )
         .unwrap();
@@ -320,13 +337,14 @@ impl Sim {
             };
             let open = cluster.nodes.iter().filter(|node| {
                 pod.node.is_none()
-                    && node.taints.iter().all(|it| it.effect == TaintEffect::PreferNoSchedule)
+                    && pod.needs.barred_by(&node.taints).is_none()
+                    && pod.needs.node_selector.matches(&node.labels)
             });
             let fitting = open.filter(|node| free(node) >= pod.needs.requests.get(Resources::CPU));
             let best = fitting.max_by_key(|node| {
                 (
                     pod.nominated_node.as_ref() == Some(&node.name),
-                    node.taints.is_empty(),
+                    node.taints.iter().all(|it| pod.needs.tolerates(it)),
                     free(node),
                 )
             });
@@ -379,7 +397,8 @@ impl Sim {
     fn apply(&mut self, action: Action) {
         match action {
             Action::Record { claim, progress } => progress.apply(self.status(&claim)),
-            Action::Register { claim, node, labels, .. } => {
+            Action::Register { claim, node, labels, taints, .. } => {
+                self.node(&node).taints.extend(taints);
                 self.node(&node).labels = labels;
                 let registered = Condition::met(REGISTERED, self.now);
                 self.status(&claim).conditions.set(registered);
@@ -400,12 +419,15 @@ impl Sim {
                 self.backoff
                     .depart(self.snapshot.claims.iter().find(|it| it.name() == claim).unwrap());
             }
-            Action::Keep { claim, .. } => self.status(&claim).departure = None,
-            Action::Close { node } => self.set_taint(
-                &node,
-                labels::LEAVING_TAINT,
-                Some(Taint::no_schedule(labels::LEAVING_TAINT)),
-            ),
+            Action::Keep { claim, .. } => {
+                let status = self.status(&claim);
+                (status.departure, status.draining_since) = (None, None);
+            }
+            Action::Close { node } => {
+                self.node(&node).closed_since = Some(self.now);
+                let taint = Taint::no_schedule(labels::LEAVING_TAINT);
+                self.set_taint(&node, labels::LEAVING_TAINT, Some(taint));
+            }
             Action::Reopen { node } => self.set_taint(&node, labels::LEAVING_TAINT, None),
             Action::MarkNext { node, reason } => {
                 let taint = reason.map(|it| Taint {
@@ -415,8 +437,14 @@ impl Sim {
                 });
                 self.set_taint(&node, labels::NEXT_TAINT, taint);
             }
-            Action::Drain { node, .. } => self.evict(|pod| pod.node.as_ref() == Some(&node)),
-            Action::Evict { uids, .. } => self.evict(|pod| uids.contains(&pod.uid)),
+            Action::Drain { node, spared, force, .. } => {
+                let now = self.now;
+                self.evict(|pod| {
+                    pod.node.as_ref() == Some(&node)
+                        && !spared.contains(&pod.uid)
+                        && (force.do_not_disrupt || !pod.is_protected(now))
+                })
+            }
             Action::Surge { deployment, .. } => {
                 self.evictions.push((format!("restart {deployment}"), self.now))
             }
@@ -425,8 +453,10 @@ impl Sim {
             }
             Action::RemoveNode { node } => self.snapshot.cluster.nodes.retain(|it| it.name != node),
             Action::Release { claim } => self.snapshot.claims.retain(|it| it.name() != claim),
-            Action::SetPoolStatus { status, .. } => {
-                Arc::make_mut(&mut self.snapshot.pools[0]).status = Some(*status)
+            Action::SetPoolStatus { pool, status } => {
+                let mut pools = self.snapshot.pools.iter_mut();
+                let pool = pools.find(|it| it.metadata.name.as_ref() == Some(&pool)).unwrap();
+                Arc::make_mut(pool).status = Some(*status)
             }
             Action::CreateRollout { name, spec } => {
                 let mut rollout = NodeRollout::new(&name, spec);

@@ -31,7 +31,8 @@ fn an_empty_node_is_closed_then_terminated_and_its_claim_outlives_the_instance()
     world.bind("a", "logs").owner = Some(Owner { kind: "DaemonSet".into(), name: "logs".into() });
     assert_eq!(world.settle(), NOTHING);
     assert_eq!(world.after(10).settle(), ["retire a: Empty", "close a"]);
-    assert_eq!(world.after(3).settle(), ["terminate a if vacant"]);
+    assert_eq!(world.after(14).settle(), NOTHING);
+    assert_eq!(world.after(1).settle(), ["terminate a if vacant"]);
     assert_eq!(world.after(600).settle(), NOTHING);
     world.set_state("a", InstanceState::Terminated);
     assert_eq!(world.settle(), ["remove node a", "release a"]);
@@ -86,7 +87,9 @@ fn a_termination_grace_period_ends_a_drain_that_pods_hold_up() {
     world.claim("a").spec.termination_grace_period = Some(Duration::from_secs(300));
     delete(&mut world);
     assert_eq!(world.settle(), ["close a", "drain a within 5m"]);
-    assert_eq!(world.after(300).settle(), ["terminate a"]);
+    // Whenever the coordinator gets there, pods are told to stop before the power goes.
+    assert_eq!(world.after(300).settle(), ["drain a within 0s"]);
+    assert_eq!(world.after(120).settle(), ["terminate a"]);
 }
 
 #[test]
@@ -107,7 +110,7 @@ fn a_termination_that_fails_is_tried_again_with_no_new_wait_even_under_a_slower_
     with_volume.node("a").volumes_attached = 1;
     delete(&mut with_volume);
     with_volume.settle();
-    for (mut world, wait) in [(empty, 3), (with_volume, 120)] {
+    for (mut world, wait) in [(empty, 15), (with_volume, 120)] {
         assert_eq!(world.after(wait).settle(), ["terminate a if vacant"]);
         world.set_state("a", InstanceState::Up);
         assert_eq!(world.after(-20).settle(), ["terminate a if vacant"]);
@@ -160,7 +163,7 @@ fn an_orphan_is_drained_before_it_is_terminated() {
     assert_eq!(world.after(29).settle(), NOTHING);
     assert_eq!(world.after(1).settle(), ["close a", "drain a"]);
     world.snapshot.cluster.pods.clear();
-    assert_eq!(world.settle(), ["terminate a if vacant"]);
+    assert_eq!(world.after(15).settle(), ["terminate a if vacant"]);
     world.set_state("a", InstanceState::Terminated);
     assert_eq!(world.settle(), ["remove node a"]);
 }

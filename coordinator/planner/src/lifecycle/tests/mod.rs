@@ -3,6 +3,7 @@
 mod leaving;
 mod notices;
 mod starting;
+mod way_out;
 pub(crate) mod world;
 
 const NOTHING: [&str; 0] = [];

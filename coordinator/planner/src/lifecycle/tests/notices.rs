@@ -104,7 +104,9 @@ fn a_routine_reboot_waits_until_it_is_near_and_is_drained_in_time_even_with_no_r
         world.after(14 * DAY - 3600).settle(),
         ["retire a: ScheduledMaintenance", "close a"]
     );
-    assert_eq!(world.after(45 * 60).settle(), ["drain a within 15m"]);
+    let start = world.status("a").notices[0].deadline.clone().unwrap().0;
+    let done = world.after(45 * 60).report_status("a", false, &[start]).settle();
+    assert_eq!(done, ["drain a within 15m"]);
 }
 
 #[test]

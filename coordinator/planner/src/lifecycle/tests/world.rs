@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::action::Action;
 use crate::cluster::{Node, Owner, Pod};
 use crate::lifecycle::{Fleet, Room, plan};
-use crate::snapshot::{Instance, InstanceListing, InstanceState, Snapshot};
+use crate::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus, Snapshot};
 
 /// A claim, its instance and its node all go by the same name.
 pub struct World {
@@ -92,6 +92,8 @@ impl World {
             name: name.into(),
             node: Some(node.into()),
             owner,
+            uid: name.into(),
+            ready: true,
             ..Default::default()
         };
         self.snapshot.cluster.pods.push(Arc::new(pod));
@@ -127,6 +129,22 @@ impl World {
 
     pub fn set_state(&mut self, id: &str, state: InstanceState) {
         self.listing().instances.get_mut(id).unwrap().state = state;
+    }
+
+    /// Has EC2 answer a question about the instance's status, now.
+    pub fn report_status(
+        &mut self,
+        id: &str,
+        is_impaired: bool,
+        events: &[Timestamp],
+    ) -> &mut Self {
+        let status = InstanceStatus { asked_at: self.now, is_impaired, events: events.to_vec() };
+        self.snapshot.statuses.insert(id.into(), status);
+        self
+    }
+
+    pub fn delete_claim(&mut self, name: &str) {
+        self.claim(name).metadata.deletion_timestamp = Some(stored_time(self.now));
     }
 
     pub fn waiting_on(&mut self, name: &str) -> String {
@@ -195,11 +213,25 @@ impl World {
             }
             Action::Close { node } => {
                 self.node(&node).taints.push(Taint::no_schedule(labels::LEAVING_TAINT));
+                self.node(&node).closed_since = Some(self.now);
                 format!("close {node}")
             }
             Action::Reopen { node } => {
                 self.node(&node).taints.retain(|taint| taint.key != labels::LEAVING_TAINT);
                 format!("reopen {node}")
+            }
+            Action::MarkDeviceFault { node, is_faulty } => {
+                let taints = &mut self.node(&node).taints;
+                taints.retain(|taint| taint.key != labels::DEVICE_FAULT_TAINT);
+                taints.extend(is_faulty.then(|| Taint::no_schedule(labels::DEVICE_FAULT_TAINT)));
+                return None;
+            }
+            Action::ForgetNotice { claim, notice } => {
+                self.status(&claim).notices.retain(|it| *it != notice);
+                format!("forget the notice of {claim}")
+            }
+            Action::Drain { node, spared, .. } if !spared.is_empty() => {
+                format!("drain {node} but for {spared:?}")
             }
             Action::Drain { node, deadline, .. } => match deadline {
                 Some(deadline) => {

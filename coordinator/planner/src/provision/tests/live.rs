@@ -102,7 +102,7 @@ fn a_node_that_is_larger_than_predicted_is_filled_next_time() {
 }
 
 #[test]
-fn a_node_counts_as_booting_until_its_own_object_shows_it_open_and_its_devices_appear() {
+fn a_node_counts_as_booting_until_its_own_object_shows_it_open() {
     let mut world = World::plain();
     let plan = world.pods("model", 1, asks(json!({"nvidia.com/gpu": "1"}))).plan();
     world.record(&plan);
@@ -111,7 +111,7 @@ fn a_node_counts_as_booting_until_its_own_object_shows_it_open_and_its_devices_a
     for list in [&mut status.capacity, &mut status.allocatable] {
         list.as_mut().unwrap().remove("nvidia.com/gpu");
     }
-    assert!(world.plan().placements[0].open);
+    assert_eq!(world.plan().placements, []);
     world.nodes[0].spec.as_mut().unwrap().taints =
         Some(object(json!([{"key": STARTING_TAINT, "effect": "NoSchedule"}])));
     let plan = world.plan();

@@ -6,6 +6,7 @@ mod cost;
 mod eks;
 mod generate;
 mod live;
+mod moves;
 mod policy;
 mod properties;
 mod refusals;

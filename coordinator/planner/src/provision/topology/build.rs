@@ -28,6 +28,8 @@ struct Looks<'a> {
     selectors: Vec<&'a [Selector]>,
     /// If taints count, the needs that say which are tolerated.
     tolerating: Option<&'a Needs>,
+    /// Whether a node that is being emptied can strand pods, by staying a domain with none.
+    sees_leaving: bool,
 }
 
 struct Builder<'s, 'a> {
@@ -72,6 +74,7 @@ pub(in crate::provision) fn build<'a>(
     if !groups.is_empty() {
         builder.rules_of_others(groups, daemons);
         builder.count(groups, daemons);
+        builder.count_those_held_back(groups, cluster);
     }
     builder.topology
 }
@@ -179,6 +182,34 @@ impl<'a> Builder<'_, 'a> {
         }
     }
 
+    /// Pods that must be near their like cannot start afresh elsewhere if a budget lets them go only
+    /// in turns: the first successor has to join those that are still on the leaving nodes.
+    fn count_those_held_back(&mut self, groups: &[Group<'a>], cluster: &Cluster) {
+        let Topology { roles, counters, keys, counts } = &mut self.topology;
+        for (group, role) in groups.iter().zip(roles.iter()) {
+            let binds = |it: &&Rule| {
+                matches!(it.test, Test::Near) && it.counts_itself && it.weight.is_none()
+            };
+            for rule in role.rules.iter().filter(binds) {
+                let is_alike = |pod: &Pod| {
+                    pod.deleting.is_none()
+                        && self.kinds[rule.counter].includes(pod, &self.namespaces)
+                };
+                let lingering = self.hosts.iter().enumerate().filter(|(_, it)| it.lingers());
+                let held = lingering.flat_map(|(host, it)| {
+                    it.residents.iter().filter(|pod| is_alike(pod)).map(move |_| host)
+                });
+                let held: Vec<_> = held.collect();
+                if held.len() > 1 && cluster.pod_budgets.iter().any(|it| it.covers(group.pod)) {
+                    let domains = &keys[counters[rule.counter].key].of_host;
+                    held.iter()
+                        .filter_map(|host| domains[*host])
+                        .for_each(|it| counts.add(rule.counter, it, 1));
+                }
+            }
+        }
+    }
+
     fn rule(
         &mut self,
         group: usize,
@@ -237,7 +268,7 @@ impl<'a> Builder<'_, 'a> {
                 |taints| looks.tolerating.is_none_or(|needs| needs.barred_by(taints).is_none());
             let counts = |host: &usize| {
                 let host = &hosts[*host];
-                host.stage != Stage::Leaving
+                (host.stage != Stage::Leaving || (looks.sees_leaving && host.lingers()))
                     && tolerates(&host.taints)
                     && looks.keys.iter().all(|key| host.label(key).is_some())
                     && looks.selectors.iter().all(|it| host.matches_one(it))
@@ -265,5 +296,6 @@ fn looks<'a>(needs: &'a Needs, spread: &'a Spread) -> Looks<'a> {
         keys: alike.map(|it| it.topology_key.as_str()).collect(),
         selectors: own_selectors(needs).filter(|_| spread.honours_affinity).collect(),
         tolerating: spread.honours_taints.then_some(needs),
+        sees_leaving: spread.required && !spread.honours_taints,
     }
 }

@@ -107,7 +107,7 @@ pub(super) fn describe_status(account: &Account, params: &Value) -> Reply {
                 "instanceId": instance.id,
                 "availabilityZone": instance.zone,
                 "instanceState": state(instance.state),
-                "instanceStatus": check,
+                "instanceStatus": if instance.is_hung() { json!({"status": "impaired"}) } else { check.clone() },
                 "systemStatus": check,
                 "eventsSet": events.collect::<Value>(),
             })

@@ -127,6 +127,7 @@ impl Account {
             state_since: now,
             state_reason: None,
             visible_at: now.checked_add(self.faults.describe_lag).unwrap_or(Timestamp::MAX),
+            hung_in: None,
             reclaim_at: None,
             maintenance: None,
             hook: None,

@@ -41,6 +41,8 @@ pub enum Fault {
     Terminate(Target),
     /// Reboot an instance without warning
     Reboot(Target),
+    /// Freeze an instance: its kubelet and agent fall silent, and EC2 calls it impaired
+    Hang(Target),
     /// Put any text on the queue
     Message { body: String },
     /// Make an instance's metadata service answer with an error
@@ -184,6 +186,7 @@ impl Fault {
             }
             Self::Stop(target) => aws.stop(&target.id(aws)?)?,
             Self::Terminate(target) => aws.terminate(&target.id(aws)?)?,
+            Self::Hang(target) => aws.hang(&target.id(aws)?)?,
             Self::Reboot(target) => aws.reboot(&target.id(aws)?)?,
             Self::Message { body } => aws.send_message(&body),
             Self::Imds { target, status, requests } => {

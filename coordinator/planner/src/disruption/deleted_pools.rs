@@ -1,0 +1,65 @@
+//! The nodes of a pool that no longer exists. They leave within the budgets and windows that it
+//! had, and only if their pods can go elsewhere. If the pool comes back, those that are left stay.
+
+use std::collections::BTreeMap;
+
+use drover_api::NodeClaim;
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::Departure;
+
+use super::{Blocker, Context, Decisions, Order, has_pods_to_evict, is_going_for_good, reason_of};
+use crate::lifecycle::{Machine, WaitingOn};
+use crate::provision::provision_without;
+use crate::reason;
+
+pub(super) struct Removal<'a> {
+    pub claims: Vec<&'a NodeClaim>,
+    /// By node: a pod that would have nowhere to go, were all of them to leave.
+    stranded: BTreeMap<String, String>,
+}
+
+impl<'a> Removal<'a> {
+    pub fn new(context: &Context<'a>) -> Self {
+        let snapshot = context.snapshot;
+        let claims: Vec<_> = (snapshot.claims.iter().map(AsRef::<NodeClaim>::as_ref))
+            .filter(|it| snapshot.is_pool_deleted(&it.spec.node_pool) && !is_going_for_good(it))
+            .collect();
+        let names: Vec<_> = claims.iter().map(|it| it.name()).collect();
+        let trial = (!names.is_empty()).then(|| provision_without(snapshot, context.now, &names));
+        Self { claims, stranded: trial.map(|it| it.stranded()).unwrap_or_default() }
+    }
+
+    pub fn has_room(&self, machine: &Machine) -> Result<(), Blocker> {
+        let why = machine.node.and_then(|node| self.stranded.get(&node.name));
+        why.map_or(Ok(()), |why| Err(Blocker::NoRoom(why.clone())))
+    }
+}
+
+pub(super) fn plan<'a>(context: &mut Context<'a>, decisions: &mut Decisions<'a>) {
+    let removal = Removal::new(context);
+    for claim in &removal.claims {
+        decisions.next.insert(claim.name(), Reason::Drifted);
+        let order = order(&context.fleet.machine(claim), &removal, context);
+        decisions.orders.extend(order.map(|it| (claim.name(), it)));
+    }
+}
+
+/// An empty node is left to go as any empty node does.
+fn order(machine: &Machine, removal: &Removal, context: &mut Context) -> Option<Order> {
+    let has_pods = has_pods_to_evict(machine);
+    if let Some(reason) = reason_of(machine.claim) {
+        let may_go_on = removal.has_room(machine).is_ok() && !context.should_stop(machine, reason);
+        // One that was leaving for something else has pods that are still to be judged.
+        let is_ours =
+            machine.claim.state().departure.as_ref()?.cause.reason == reason::POOL_DELETED;
+        return (!has_pods || (is_ours && may_go_on)).then_some(Order::Proceed);
+    }
+    let departure = Departure::new(reason::POOL_DELETED, "its pool was deleted", context.now);
+    let retire = Order::Retire(Departure { replace_first: true, ..departure });
+    if !has_pods {
+        return (!machine.claim.is_initialized()).then_some(retire);
+    }
+    let admitted =
+        removal.has_room(machine).and_then(|()| context.gate.admit(machine, Reason::Drifted));
+    Some(admitted.map_or_else(|blocker| Order::Wait(WaitingOn::PoolDeleted(blocker)), |()| retire))
+}
