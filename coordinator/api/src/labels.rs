@@ -34,6 +34,9 @@ pub const LAUNCH: &str = "drover.dev/launch";
 pub const STARTING_TAINT: &str = "drover.dev/starting";
 /// What Kubernetes puts on a node that is cordoned.
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Kubernetes takes a node with this label out of load balancers.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
 /// A `NoSchedule` taint on a node that drover is removing.
 pub const LEAVING_TAINT: &str = "drover.dev/leaving";
 /// A `PreferNoSchedule` taint on nodes whose turn to go is coming, so that evicted pods pass them

@@ -55,9 +55,10 @@ pub enum Action {
         claim: String,
         departure: Departure,
     },
-    /// Put the leaving taint on a node, and take it out of load balancers.
+    /// Put the leaving taint on a node. Its time is set anew when the node leaves load balancers.
     Close {
         node: String,
+        leaves_load_balancers: bool,
     },
     /// Undo [`Action::Close`].
     Reopen {

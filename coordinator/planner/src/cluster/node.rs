@@ -29,7 +29,7 @@ pub struct Node {
     pub do_not_disrupt: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub do_not_repair: bool,
-    /// When it got the leaving taint.
+    /// When it got the leaving taint, or left load balancers if that was later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_since: Option<Timestamp>,
     pub created: Option<Timestamp>,

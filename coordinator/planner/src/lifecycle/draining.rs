@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use drover_api::Duration;
 use drover_api::condition::stored_time;
 use drover_api::nodeclaim::{CalledOff, Departure, Phase};
+use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
 use super::machine::{first_by_name, full_name};
@@ -14,7 +14,7 @@ use super::terms::{Grace, Terms};
 use super::{Machine, Room, Step, WaitingOn, notices, volumes};
 use crate::action::{Action, Vacancy, Vacated};
 use crate::cluster::{Node, Pod};
-use crate::disruption::{Force, Order};
+use crate::disruption::{Force, Order, standstill};
 use crate::reason;
 use crate::snapshot::Snapshot;
 
@@ -91,14 +91,18 @@ impl Drain<'_> {
         if is_kept || self.first_holder(Vacancy::Empty).is_some() {
             return self.keep();
         }
-        if self.still_waits(LATE_BINDINGS, self.closed) {
-            return Err(Step::at(Phase::Draining).wait(WaitingOn::LatePods).into());
-        }
+        self.close(true)?;
         self.let_go(Step::at(Phase::Draining), Vacancy::Empty)
     }
 
     fn of_busy_node(&self) -> Outcome {
-        if self.is(&Order::Keep) || notices::is_called_off(self.machine, self.departure) {
+        let pool = &self.machine.claim.spec.node_pool;
+        let is_paused = self.departure.cause.reason == reason::SURPLUS
+            && standstill(pool, self.snapshot, self.now).is_some();
+        if is_paused
+            || self.is(&Order::Keep)
+            || notices::is_called_off(self.machine, self.departure)
+        {
             return self.keep();
         }
         if let Some(cause) = self.reason_to_call_off() {
@@ -107,6 +111,7 @@ impl Drain<'_> {
         if let Some(cause) = self.not_yet() {
             return Err(Step::at(Phase::Draining).wait(cause).into());
         }
+        self.close(self.order.is_some())?;
         let overdue = self.terms.deadline.filter(|at| self.now >= *at && !self.is(&Order::Bake));
         if overdue.is_some_and(|at| self.now >= self.snapshot.observer.after(LAST_WAIT, at)) {
             return Ok(None);
@@ -118,6 +123,19 @@ impl Drain<'_> {
             None if self.is(&Order::Bake) => Err(step.wait(WaitingOn::Bake).into()),
             None if overdue.is_some() => Ok(Some(self.vacated(vacancy))),
             None => self.let_go(step, vacancy),
+        }
+    }
+
+    /// Only now does the node leave load balancers: while its pods wait for room, they must serve.
+    fn close(&self, waits_for_late_pods: bool) -> Result<(), Box<Step>> {
+        let step = Step::at(Phase::Draining);
+        if !self.node.labels.contains_key(labels::EXCLUDE_FROM_LOAD_BALANCERS) {
+            let close = Action::Close { node: self.node.name.clone(), leaves_load_balancers: true };
+            Err(step.act(close).into())
+        } else if waits_for_late_pods && self.still_waits(LATE_BINDINGS, self.closed) {
+            Err(step.wait(WaitingOn::LatePods).into())
+        } else {
+            Ok(())
         }
     }
 
@@ -201,11 +219,8 @@ impl Drain<'_> {
         let has_much_to_lose = self.order.is_some()
             || (self.node.ready && self.holders(Vacancy::Drained).any(|pod| pod.ready));
         let awaits_room = self.room.awaiting_room.contains(self.node.name.as_str());
-        if self.terms.waits_for_room && has_much_to_lose && awaits_room {
-            return Some(self.stranded().unwrap_or(WaitingOn::Replacement));
-        }
-        (self.order.is_some() && self.still_waits(LATE_BINDINGS, self.closed))
-            .then_some(WaitingOn::LatePods)
+        (self.terms.waits_for_room && has_much_to_lose && awaits_room)
+            .then(|| self.stranded().unwrap_or(WaitingOn::Replacement))
     }
 
     /// Why this pod is not evicted now, where the drain itself would not know.

@@ -54,14 +54,15 @@ pub(super) fn step(
         },
     };
     match machine.node {
-        Some(node) if !node.has_taint(labels::LEAVING_TAINT) && !is_kept(&step) => {
+        Some(node) if !node.has_taint(labels::LEAVING_TAINT) && !is_kept_or_closed(&step) => {
             // Nothing is evicted or terminated while pods can still be sent here.
-            Step::at(Phase::Draining).act(Action::Close { node: node.name.clone() })
+            Step::at(Phase::Draining)
+                .act(Action::Close { node: node.name.clone(), leaves_load_balancers: false })
         }
         _ => step,
     }
 }
 
-fn is_kept(step: &Step) -> bool {
-    step.actions.iter().any(|action| matches!(action, Action::Keep { .. }))
+fn is_kept_or_closed(step: &Step) -> bool {
+    step.actions.iter().any(|action| matches!(action, Action::Keep { .. } | Action::Close { .. }))
 }

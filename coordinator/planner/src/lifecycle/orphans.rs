@@ -71,7 +71,10 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timesta
             actions.extend(drained.map_or_else(|steps| steps, |vacated| vec![terminate(vacated)]));
         } else if turns > 0 || !is_busy(node) {
             turns -= usize::from(is_busy(node));
-            actions.push(Action::Close { node: node.name.clone() });
+            actions.push(Action::Close {
+                node: node.name.clone(),
+                leaves_load_balancers: !is_busy(node),
+            });
         }
     }
 

@@ -26,7 +26,8 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
             return step.act(Action::Reopen { node: node.name.clone() });
         }
         (false, true) => {
-            return step.act(Action::Close { node: node.name.clone() });
+            return step
+                .act(Action::Close { node: node.name.clone(), leaves_load_balancers: false });
         }
         _ => {}
     }

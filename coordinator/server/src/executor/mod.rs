@@ -65,7 +65,8 @@ fn key(action: &Action) -> Key {
         Action::Open { node, .. } => ("open node", node),
         Action::Retire { claim, .. } => (RETIRE, claim),
         Action::Keep { claim, .. } => ("keep claim", claim),
-        Action::Close { node } => ("close node", node),
+        Action::Close { node, leaves_load_balancers: false } => ("close node", node),
+        Action::Close { node, .. } => ("close and deregister node", node),
         Action::Reopen { node } => ("reopen node", node),
         Action::Drain { node, .. } => ("drain node", node),
         Action::MarkDeviceFault { node, .. } => ("mark the device fault of node", node),
@@ -191,7 +192,9 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
             c.retire(&claim, &departure, instead_of.as_ref()).await
         }
         Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
-        Action::Close { node } => c.close(&node).await,
+        Action::Close { node, leaves_load_balancers } => {
+            c.close(&node, leaves_load_balancers).await
+        }
         Action::Reopen { node } => c.reopen(&node).await,
         Action::Drain { node, deadline, force, can_be_called_off, spared } => {
             c.drain(&node, deadline, force, can_be_called_off, &spared).await

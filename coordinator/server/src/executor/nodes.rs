@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
+use drover_api::labels::EXCLUDE_FROM_LOAD_BALANCERS;
 use drover_api::nodeclaim::REGISTERED;
 use drover_api::{Condition, Taint, TaintEffect, labels};
 use drover_drain::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
@@ -20,8 +21,7 @@ use super::{ATTEMPTS, Reply, classify};
 use crate::Coordinator;
 use crate::events::Note;
 
-const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// The value that drover gives that label, so that it takes off only its own.
+/// The value of [`EXCLUDE_FROM_LOAD_BALANCERS`] by which drover knows its own.
 const BY_DROVER: &str = "drover";
 
 fn taints(node: &mut Node) -> &mut Vec<core::Taint> {
@@ -170,15 +170,17 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) async fn close(&self, name: &str) -> Result<()> {
+    pub(super) async fn close(&self, name: &str, leaves_load_balancers: bool) -> Result<()> {
         let close = |node: &mut Node| {
+            if leaves_load_balancers && !node.labels().contains_key(EXCLUDE_FROM_LOAD_BALANCERS) {
+                node.labels_mut()
+                    .insert(EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), BY_DROVER.to_owned());
+                lift_taint(node, labels::LEAVING_TAINT);
+            }
             add_taint(node, &Taint::no_schedule(labels::LEAVING_TAINT));
             for taint in taints(node).iter_mut().filter(|it| it.key == labels::LEAVING_TAINT) {
                 taint.time_added.get_or_insert(stored_time(self.now()));
             }
-            node.labels_mut()
-                .entry(EXCLUDE_FROM_LOAD_BALANCERS.to_owned())
-                .or_insert_with(|| BY_DROVER.to_owned());
         };
         self.update_node(name, close).await.map(drop)
     }

@@ -66,14 +66,15 @@ spec:
                           pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
                           x-kubernetes-int-or-string: true
                         reasons:
-                          description: "The reasons that it limits. Unset: all."
+                          description: "The reasons that it limits. Unset: all but `Unhealthy`."
                           items:
-                            description: Why a node that still works is removed.
+                            description: Why a node is removed.
                             enum:
                             - Drifted
                             - Empty
                             - Underutilized
                             - Expired
+                            - Unhealthy
                             type: string
                           type: array
                         schedule:
@@ -130,14 +131,15 @@ spec:
                           pattern: ^([0-9]+[dhms])+$
                           type: string
                         reasons:
-                          description: "The reasons that it is for. Unset: all."
+                          description: "The reasons that it is for. Unset: all but `Unhealthy`."
                           items:
-                            description: Why a node that still works is removed.
+                            description: Why a node is removed.
                             enum:
                             - Drifted
                             - Empty
                             - Underutilized
                             - Expired
+                            - Unhealthy
                             type: string
                           type: array
                         schedule:
@@ -677,6 +679,12 @@ spec:
                 - spec
                 - status
                 type: object
+              lastGoodTemplate:
+                description: |-
+                  The template that the pool's nodes last all matched. New nodes get its labels and taints
+                  until a changed template has passed its canary.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               nodes:
                 default: 0
                 description: How many nodes the pool has, those still starting or leaving included.
@@ -779,9 +787,9 @@ spec:
                     nullable: true
                     type: boolean
                   packages:
-                    description: >-
-                      What to install. For an architecture with no package, the agent in the image is
-                      started.
+                    description: |-
+                      What to install. With a package for one architecture only, no node of the other is launched.
+                      With none, the agent in the image is started.
                     nullable: true
                     properties:
                       amd64:
@@ -1327,8 +1335,8 @@ spec:
                 type: string
               securityGroupSelectorTerms:
                 description: |-
-                  The security groups to attach: every group that any term matches. Without terms, the
-                  groups tagged `kubernetes.io/cluster/CLUSTER`.
+                  The security groups to attach: every group that any term matches. Without terms, EKS's
+                  cluster security group or, off EKS, the one group tagged `kubernetes.io/cluster/CLUSTER`.
                 items:
                   description: Selects security groups in the subnets' VPC. Every field that is set must match.
                   properties:
@@ -1506,6 +1514,14 @@ spec:
                             self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
                             size(self.values) >= self.minValues)
                       type: array
+                    snapshotGiB:
+                      additionalProperties:
+                        format: int32
+                        type: integer
+                      description: >-
+                        The size in GiB of each of its snapshots, by device. No volume is made smaller
+                        than that.
+                      type: object
                   required:
                   - id
                   type: object
@@ -1740,6 +1756,14 @@ spec:
                             self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
                             size(self.values) >= self.minValues)
                       type: array
+                    snapshotGiB:
+                      additionalProperties:
+                        format: int32
+                        type: integer
+                      description: >-
+                        The size in GiB of each of its snapshots, by device. No volume is made smaller
+                        than that.
+                      type: object
                   required:
                   - id
                   type: object
@@ -1804,8 +1828,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One EC2 instance that drover launched. Deleting it drains the node and
-          terminates the instance.
+          One EC2 instance that drover launched. Deleting it finds its pods room, drains
+          the node and terminates the instance.
         properties:
           spec:
             properties:
@@ -1836,6 +1860,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  selectsSecurityGroups:
+                    description: Whether the class selected those itself, and did not leave them to the default.
+                    type: boolean
                   settings:
                     description: A digest of the class's settings, without its selectors.
                     type: string
@@ -1855,6 +1882,13 @@ spec:
                 - spot
                 - on-demand
                 type: string
+              devices:
+                description: |-
+                  The extended resources, such as `nvidia.com/gpu`, that it was launched for. It takes no pods
+                  until its Node offers each.
+                items:
+                  type: string
+                type: array
               expireAfter:
                 description: The pool's expireAfter at the launch. Shortening it later forces no node out.
                 maxLength: 32
@@ -1993,6 +2027,34 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: As the node reports it.
                 type: object
+              calledOff:
+                description: >-
+                  The last voluntary departure that was given up because the node's pods could
+                  not move.
+                nullable: true
+                properties:
+                  message:
+                    description: Why its pods could not move.
+                    type: string
+                  poolGeneration:
+                    description: The pool's generation then. An edit to the pool ends the wait.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  times:
+                    description: How often that has happened. Each time, the wait doubles.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  until:
+                    description: When it is tried again.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - times
+                - until
+                type: object
               capacity:
                 additionalProperties:
                   minimum: 0.0
@@ -2076,6 +2138,13 @@ spec:
                 - reason
                 - since
                 type: object
+              devicesMissingSince:
+                description: >-
+                  Since when the Node has offered fewer accelerators than it has, or than it was
+                  launched for.
+                format: date-time
+                nullable: true
+                type: string
               drainingSince:
                 description: When eviction of the node's pods began.
                 format: date-time
@@ -2244,6 +2313,12 @@ spec:
                 - Rebooting
                 - Terminating
                 type: string
+              poolDisruption:
+                description: >-
+                  A copy of its pool's budgets and windows, which still pace it if the pool is
+                  deleted.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               pricePerHour:
                 description: In US dollars, when the launch was planned.
                 format: double
@@ -2450,6 +2525,11 @@ spec:
                   Whether that class was new to the pool, and so is rejected if the roll fails or
                   is undone.
                 type: boolean
+              changesTemplate:
+                description: >-
+                  A digest of the pool's template, if that was new to the pool. It is then
+                  rejected likewise.
+                type: string
               classRevision:
                 default: ""
                 description: The revision of the node class that it rolls to.
@@ -2545,3 +2625,63 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disruptionpauses.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: DisruptionPause
+    plural: disruptionpauses
+    singular: disruptionpause
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodePool
+      name: Pool
+      type: string
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Stops rolls, expiry, consolidation and scale-down. Launches, interruptions and
+          repair go on.
+        properties:
+          spec:
+            properties:
+              nodePool:
+                description: "The pool that it stops. Unset: every pool."
+                nullable: true
+                type: string
+              reason:
+                description: Why, for whoever finds it.
+                maxLength: 500
+                minLength: 1
+                type: string
+              until:
+                description: "When it ends by itself. Unset: when it is deleted."
+                format: date-time
+                nullable: true
+                type: string
+            required:
+            - reason
+            type: object
+        required:
+        - spec
+        title: DisruptionPause
+        type: object
+    served: true
+    storage: true

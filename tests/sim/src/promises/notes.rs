@@ -39,7 +39,7 @@ impl World {
             }
         }
         let excluded = self.objects.all(NODES).filter(|node| {
-            !node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null()
+            !node["metadata"]["labels"][labels::EXCLUDE_FROM_LOAD_BALANCERS].is_null()
         });
         let since = |node: &str| self.evidence.excluded.get(node).copied().unwrap_or(now);
         self.evidence.excluded =

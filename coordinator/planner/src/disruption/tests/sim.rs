@@ -423,12 +423,17 @@ impl Sim {
                 let status = self.status(&claim);
                 (status.departure, status.draining_since) = (None, None);
             }
-            Action::Close { node } => {
+            Action::Close { node, leaves_load_balancers } => {
+                let label = (labels::EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), String::new());
+                self.node(&node).labels.extend(leaves_load_balancers.then_some(label));
                 self.node(&node).closed_since = Some(self.now);
                 let taint = Taint::no_schedule(labels::LEAVING_TAINT);
                 self.set_taint(&node, labels::LEAVING_TAINT, Some(taint));
             }
-            Action::Reopen { node } => self.set_taint(&node, labels::LEAVING_TAINT, None),
+            Action::Reopen { node } => {
+                self.node(&node).labels.remove(labels::EXCLUDE_FROM_LOAD_BALANCERS);
+                self.set_taint(&node, labels::LEAVING_TAINT, None);
+            }
             Action::MarkNext { node, reason } => {
                 let taint = reason.map(|it| Taint {
                     key: labels::NEXT_TAINT.into(),

@@ -42,6 +42,10 @@ fn every_cause_waits_for_room_then_for_pods_volumes_and_load_balancers() {
         befall(&mut world);
         assert_eq!(world.settle().last().unwrap(), "close a", "{cause}");
         assert_eq!(world.after(1).settle(), NOTHING, "{cause}");
+        assert!(
+            !world.node("a").labels.contains_key(labels::EXCLUDE_FROM_LOAD_BALANCERS),
+            "{cause}"
+        );
         world.room.awaiting_room.clear();
         assert_eq!(world.settle(), ["drain a"], "{cause}");
         world.snapshot.cluster.pods.clear();

@@ -211,13 +211,22 @@ impl World {
                 self.status(&claim).departure = None;
                 format!("keep {claim}")
             }
-            Action::Close { node } => {
-                self.node(&node).taints.push(Taint::no_schedule(labels::LEAVING_TAINT));
-                self.node(&node).closed_since = Some(self.now);
+            Action::Close { node, leaves_load_balancers } => {
+                let (now, it) = (self.now, self.node(&node));
+                it.closed_since = Some(now);
+                it.labels.extend(
+                    leaves_load_balancers
+                        .then(|| (labels::EXCLUDE_FROM_LOAD_BALANCERS.into(), "drover".into())),
+                );
+                if it.has_taint(labels::LEAVING_TAINT) {
+                    return None;
+                }
+                it.taints.push(Taint::no_schedule(labels::LEAVING_TAINT));
                 format!("close {node}")
             }
             Action::Reopen { node } => {
                 self.node(&node).taints.retain(|taint| taint.key != labels::LEAVING_TAINT);
+                self.node(&node).labels.remove(labels::EXCLUDE_FROM_LOAD_BALANCERS);
                 format!("reopen {node}")
             }
             Action::MarkDeviceFault { node, is_faulty } => {
