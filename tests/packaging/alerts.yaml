@@ -55,11 +55,13 @@ tests:
       - {series: 'drover_longest_departure_seconds{pool="web"}', values: 3000+60x60}
       - {series: 'drover_pods{state="unschedulable"}', values: 2x60}
       - {series: 'drover_pods{state="refused"}', values: 1x60}
+      - {series: drover_unreadable_objects, values: 1x60}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="DroverPodsAreRefused"}', value: 1}
+          - {labels: '{alertname="DroverCannotReadAnObject"}', value: 1}
           - {labels: '{alertname="DroverPoolIsNotReady",pool="web"}', value: 1}
           - {labels: '{alertname="DroverRepairIsHeld",pool="web"}', value: 1}
           - {labels: '{alertname="DroverNodeIsStuckLeaving",pool="web"}', value: 1}

@@ -40,7 +40,8 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
         ebs_volumes: ebs.and_then(|it| positive(it.maximum_ebs_attachments)),
         cluster_placement: info
             .placement_group_info()
-            .map(|it| it.supported_strategies().contains(&PlacementGroupStrategy::Cluster)),
+            .map(|it| it.supported_strategies().contains(&PlacementGroupStrategy::Cluster))
+            .filter(|is_supported| !is_supported),
         encryption_in_transit: network.encryption_in_transit_supported,
         ..InstanceType::default()
     })

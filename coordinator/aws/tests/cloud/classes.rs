@@ -232,8 +232,11 @@ async fn a_root_volume_is_never_smaller_than_its_images_snapshot() {
         let fleet = order(1, offering).launch(&cloud, &class).await;
         assert_eq!((fleet.instances.len(), fleet.failures), (1, Vec::new()), "{offering:?}");
     }
-    let size = "LaunchTemplateData.BlockDeviceMapping.1.Ebs.VolumeSize";
-    let sizes: Vec<_> =
-        aws.calls("CreateLaunchTemplate").iter().map(|it| it.params[size].clone()).collect();
+    let size = "/LaunchTemplateData/BlockDeviceMapping/0/Ebs/VolumeSize";
+    let sizes: Vec<_> = aws
+        .calls("CreateLaunchTemplate")
+        .iter()
+        .map(|it| it.params.pointer(size).unwrap().clone())
+        .collect();
     assert_eq!(sizes, ["6", "4"]);
 }

@@ -78,3 +78,19 @@ fn of_two_objects_with_one_name_the_later_stays() {
     assert_eq!((imported.pools(), &imported.pool("web")["weight"]), (vec!["web"], &2.into()));
     imported.says("b.yaml:1: warning: this NodePool web replaces the one at a.yaml:1");
 }
+
+#[test]
+fn a_class_whose_nodes_would_not_open_is_refused_or_remarked_on() {
+    let class = |name: &str, more: &str| {
+        let spec = "role: node, amiSelectorTerms: [{alias: al2023@latest}], subnetSelectorTerms: [{id: subnet-1}]";
+        let text = format!(
+            "{{apiVersion: drover.dev/v1, kind: EC2NodeClass, metadata: {{name: {name}}}, spec: {{{spec}, {more}}}}}"
+        );
+        read_all(&[("a.yaml", &text)])
+    };
+    assert!(lines(&class(&"a".repeat(64), "").faults).contains("metadata.name"));
+    assert!(lines(&class("a", "agent: {settings: {drian: {}}}").faults).contains("drian"));
+    let plain = class("a", "");
+    assert!(plain.faults.is_empty() && lines(&plain.warnings).contains("names no agent package"));
+    assert_eq!(lines(&class("a", "agent: {enabled: false}").warnings), "");
+}
