@@ -83,9 +83,9 @@ impl Drainer {
         policy: &Policy,
         now: Timestamp,
     ) -> Result<Progress, DrainError> {
-        let mut tasks = plan(&self.pods_on(node, ListParams::default()).await?, policy, now);
-        tasks.retain(|task| task.uid.as_ref().is_none_or(|uid| !spared.contains(uid)));
-        Ok(self.carry_out_all(tasks).await)
+        let mut pods = self.pods_on(node, ListParams::default()).await?;
+        pods.retain(|pod| pod.metadata.uid.as_ref().is_none_or(|uid| !spared.contains(uid)));
+        Ok(self.carry_out_all(plan(&pods, policy, now)).await)
     }
 
     async fn pods_on(&self, node: &str, list: ListParams) -> Result<Vec<Pod>, DrainError> {

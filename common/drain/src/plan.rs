@@ -119,7 +119,9 @@ pub(crate) struct Task {
 pub(crate) fn plan(pods: &[Pod], policy: &Policy, now: Timestamp) -> Vec<Task> {
     let mut leaving: Vec<&Pod> = pods.iter().filter(|pod| must_leave(pod, policy, now)).collect();
     leaving.sort_by_key(|pod| priority(pod));
-    let others_remain = leaving.iter().any(|pod| priority(pod) < CRITICAL_PRIORITY);
+    // With no deadline, a pod that is held may never go.
+    let will_go = |pod: &Pod| policy.deadline.is_some() || hold(pod, policy, now).is_none();
+    let others_remain = leaving.iter().any(|pod| priority(pod) < CRITICAL_PRIORITY && will_go(pod));
     let task = |pod: &Pod| Task {
         pod: PodRef { namespace: pod.namespace().unwrap_or_default(), name: pod.name_any() },
         uid: pod.uid(),
@@ -149,10 +151,8 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
     let within = |extra: i64| left.is_some_and(|left| left <= reserve.saturating_add(extra));
     if within(0) {
         Step::Evict { grace, or_delete: true }
-    } else if policy.respect_do_not_disrupt && is_protected(pod, now) {
-        Step::Wait(Hold::DoNotDisrupt)
-    } else if policy.respect_irreplaceable && eviction::is_irreplaceable(&pod.metadata) {
-        Step::Wait(Hold::Irreplaceable)
+    } else if let Some(hold) = hold(pod, policy, now) {
+        Step::Wait(hold)
     } else if others_remain
         && priority(pod) >= CRITICAL_PRIORITY
         && !within(CRITICAL_HEAD_START_SECONDS)
@@ -161,6 +161,14 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
     } else {
         Step::Evict { grace, or_delete: !policy.respect_budgets }
     }
+}
+
+fn hold(pod: &Pod, policy: &Policy, now: Timestamp) -> Option<Hold> {
+    if policy.respect_do_not_disrupt && is_protected(pod, now) {
+        return Some(Hold::DoNotDisrupt);
+    }
+    (policy.respect_irreplaceable && eviction::is_irreplaceable(&pod.metadata))
+        .then_some(Hold::Irreplaceable)
 }
 
 /// The API server counts a shortened grace period from the first deletion, not from now.

@@ -220,6 +220,9 @@ pub struct NodeClaimStatus {
     /// The last voluntary departure that was given up because the node's pods could not move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub called_off: Option<CalledOff>,
+    /// Since when a pod of the leaving node has had nowhere else to go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stranded_since: Option<Time>,
     /// Since when the Node has offered fewer accelerators than it has, or than it was launched for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices_missing_since: Option<Time>,

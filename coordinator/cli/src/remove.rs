@@ -48,7 +48,7 @@ pub(crate) fn replace(target: &Target, options: &Replace) -> Result<()> {
         let pods = snapshot.cluster.pods.iter().filter(|pod| {
             pod.is_workload() && pod.node.is_some() && pod.node == claim.state().node_name
         });
-        if let Some(pod) = pods.clone().find(|pod| pod.irreplaceable).filter(|_| !options.force) {
+        if let Some(pod) = pods.clone().find(|pod| pod.would_be_lost()).filter(|_| !options.force) {
             bail!(
                 "pod {}/{} has no controller, so it would not come back; move it first, or add --force",
                 pod.namespace,

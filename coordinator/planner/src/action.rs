@@ -195,6 +195,7 @@ pub struct Progress {
     pub reached: Option<Condition>,
     /// A departure that has just been given up.
     pub called_off: Option<CalledOff>,
+    pub stranded_since: Option<Time>,
     pub devices_missing_since: Option<Time>,
     pub pool_disruption: Option<Disruption>,
 }
@@ -205,6 +206,7 @@ impl Progress {
         status.waiting_on.clone_from(&self.waiting_on);
         status.empty_since.clone_from(&self.empty_since);
         status.draining_since.clone_from(&self.draining_since);
+        status.stranded_since.clone_from(&self.stranded_since);
         status.devices_missing_since.clone_from(&self.devices_missing_since);
         status.pool_disruption.clone_from(&self.pool_disruption);
         if self.called_off.is_some() {

@@ -1,6 +1,6 @@
 //! Everything that the planner knows. It can be written to a file and planned again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use drover_api::pause::DisruptionPauseSpec;
@@ -37,9 +37,9 @@ pub struct Snapshot {
     /// planner sets this on its own copy.
     #[serde(skip)]
     pub pool_classes: BTreeMap<String, Arc<EC2NodeClass>>,
-    /// The pools that are tried before all others, whatever their weight. It is set likewise.
+    /// The pool that is tried before all others, whatever its weight. It is set likewise.
     #[serde(skip)]
-    pub preferred_pools: BTreeSet<String>,
+    pub preferred_pool: Option<String>,
     pub cluster: Cluster,
     /// By node: when a pod was last seen to arrive or leave.
     pub last_pod_change: BTreeMap<String, Timestamp>,

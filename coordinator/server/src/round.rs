@@ -154,6 +154,12 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
             events.tell(node, Note::warning("DrainHeld", held.message.clone()));
         }
     }
+    let has_claim = |node: &str| snapshot.claims.iter().any(|it| it.answers_to(node));
+    for (orphan, why) in provisioning.stranded().into_iter().filter(|(node, _)| !has_claim(node)) {
+        if let Some(node) = coordinator.node_reference(&orphan) {
+            events.tell(node, Note::warning("DrainHeld", why));
+        }
+    }
     // Those have been told already, under a reason of their own.
     let is_news = |it: &&Unschedulable| !matches!(it.reason, Reason::Refused(_));
     for unschedulable in provisioning.unschedulable.iter().filter(is_news) {

@@ -115,3 +115,11 @@ fn critical_pods_wait_for_the_others_while_there_is_time() {
     assert_eq!(steps(&pods, &by(120), 70), [EVICT, EVICT]);
     assert_eq!(steps(&pods[..1], &by(120), 0), [EVICT]);
 }
+
+#[test]
+fn a_critical_pod_does_not_wait_for_one_that_may_never_go() {
+    let protected = pod(json!({"annotations": {DO_NOT_DISRUPT: "true"}}), json!({}));
+    let pods = [protected, pod(json!({}), json!({"priority": CRITICAL_PRIORITY}))];
+    assert_eq!(steps(&pods, &Policy::default(), 0), [Step::Wait(Hold::DoNotDisrupt), EVICT]);
+    assert_eq!(steps(&pods, &by(600), 0)[1], Step::Wait(Hold::OthersFirst));
+}

@@ -30,6 +30,9 @@ pub struct Pod {
     pub nominated_node: Option<String>,
     pub phase: Phase,
     pub ready: bool,
+    /// When its Ready condition last turned false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unready_since: Option<Timestamp>,
     /// The scheduler has tried and found no node for it.
     pub unschedulable: bool,
     /// Why, in the scheduler's words.
@@ -90,6 +93,11 @@ impl Pod {
         !self.is_finished() && self.deleting.is_none() && self.do_not_disrupt.holds(now)
     }
 
+    /// Whether draining its node would be the end of work that nothing makes again.
+    pub fn would_be_lost(&self) -> bool {
+        self.irreplaceable && self.is_workload() && self.deleting.is_none()
+    }
+
     /// Whether its successor could be sent straight back to a node that is leaving.
     pub(crate) fn tolerates_leaving(&self) -> bool {
         self.needs.tolerates(&Taint::no_schedule(labels::LEAVING_TAINT))
@@ -147,6 +155,8 @@ impl Pod {
                 _ => Phase::Pending,
             },
             ready: condition("Ready").is_some_and(|it| it.status == "True"),
+            unready_since: (condition("Ready").filter(|it| it.status != "True"))
+                .and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
             unschedulable: refusal.is_some(),
             scheduler_message: refusal.and_then(|it| it.message.as_deref()).map(Box::from),
             gated: spec.is_some_and(|it| !each(&it.scheduling_gates).is_empty()),

@@ -9,10 +9,12 @@ use drover_api::{NodeClaim, NodePool};
 use jiff::Timestamp;
 
 use super::allowance::{Allowance, Timetable};
+use super::expiry::hard_limit;
 use super::limits::Headway;
 use super::lineage::is_last_good_broken;
+use super::reason_of;
 use crate::cluster::{self, Pod, PodBudget};
-use crate::lifecycle::{Fleet, Machine, first_by_name, full_name};
+use crate::lifecycle::{Fleet, Machine, WaitingOn, first_by_name, full_name};
 use crate::repair::death;
 use crate::snapshot::Snapshot;
 
@@ -88,20 +90,26 @@ fn counts(claim: &NodeClaim) -> bool {
     claim.is_initialized() && claim.state().phase != Phase::Terminating
 }
 
-/// A node that is dead, or is left with only pods that stay, would hold its place for ever.
+/// A node that is dead, or that only a person can free, would hold its place for ever.
 fn is_disrupted(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> bool {
-    let claim = machine.claim;
-    let is_held = || {
-        let mut pods = machine.pods.iter().filter(|pod| pod.is_workload()).peekable();
-        claim.state().draining_since.is_some()
-            && claim.spec.termination_grace_period.is_none()
-            && pods.peek().is_some()
-            && pods
-                .all(|pod| pod.is_protected(now) || (pod.irreplaceable && pod.deleting.is_none()))
-    };
-    (claim.is_leaving() || !machine.node.is_some_and(|node| node.ready))
+    (machine.claim.is_leaving() || !machine.node.is_some_and(|node| node.ready))
         && death(machine, snapshot, now).is_none()
-        && !is_held()
+        && !is_held_for_good(machine, snapshot, now)
+}
+
+fn is_held_for_good(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> bool {
+    let (claim, state) = (machine.claim, machine.claim.state());
+    let limit = snapshot.pool(&claim.spec.node_pool).and_then(|pool| hard_limit(claim, pool));
+    let is_final = reason_of(claim).is_none() || limit.is_some_and(|limit| now >= limit);
+    let mut pods = machine.pods.iter().filter(|pod| pod.is_workload()).peekable();
+    let has_only_pods_that_stay = state.draining_since.is_some()
+        && pods.peek().is_some()
+        && pods.all(|pod| pod.is_protected(now) || pod.would_be_lost());
+    let waits_for_a_person =
+        state.waiting_on.as_ref().is_some_and(|it| WaitingOn::HELD.contains(&&*it.reason));
+    is_final
+        && claim.spec.termination_grace_period.is_none()
+        && (has_only_pods_that_stay || waits_for_a_person)
 }
 
 impl<'a> Tally<'a> {
@@ -239,19 +247,17 @@ impl<'a> Gate<'a> {
 
     fn protection(&self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {
         let force = self.force(machine.claim, reason);
-        if force.do_not_disrupt {
-            return Ok(());
-        }
-        if machine.node.is_some_and(|node| node.do_not_disrupt) {
-            return Err(Blocker::DoNotDisrupt("the node".to_owned()));
-        }
         let pods = || machine.pods.iter().copied().filter(|_| !force.after_grace);
-        if let Some(pod) = first_by_name(pods().filter(|pod| pod.is_protected(self.now))) {
-            return Err(Blocker::DoNotDisrupt(format!("pod {}", full_name(pod))));
-        }
-        let is_lost = |pod: &&Pod| pod.irreplaceable && pod.is_workload() && pod.deleting.is_none();
-        first_by_name(pods().filter(is_lost))
-            .map_or(Ok(()), |pod| Err(Blocker::Unowned(full_name(pod))))
+        let marked = match first_by_name(pods().filter(|pod| pod.is_protected(self.now))) {
+            _ if force.do_not_disrupt => None,
+            _ if machine.node.is_some_and(|node| node.do_not_disrupt) => {
+                Some("the node".to_owned())
+            }
+            pod => pod.map(|it| format!("pod {}", full_name(it))),
+        };
+        let unowned = || first_by_name(pods().filter(|pod| pod.would_be_lost())).map(full_name);
+        (marked.map(Blocker::DoNotDisrupt).or_else(|| unowned().map(Blocker::Unowned)))
+            .map_or(Ok(()), Err)
     }
 
     fn evictable(&self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {

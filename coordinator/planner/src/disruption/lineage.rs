@@ -275,11 +275,13 @@ pub(super) fn is_last_good_broken(revision: &str, machines: &[Machine], now: Tim
     let built = machines.iter().filter(|it| {
         it.claim.spec.built_from.as_ref().is_some_and(|it| it.class_revision == revision)
     });
-    let mut pods = built.clone().flat_map(|it| it.pods).filter(|pod| pod.is_workload());
+    let pods = built.clone().flat_map(|it| it.pods);
+    let mut pods = pods.filter(|pod| pod.is_workload() && pod.deleting.is_none()).peekable();
+    let has_had_time = |since| now >= TIME_TO_GET_READY.after(since);
     // The pods of a node that is not Ready only look unready.
-    !pods.clone().any(|pod| pod.ready)
+    pods.peek().is_some()
+        && pods.all(|pod| pod.unready_since.is_some_and(has_had_time))
         && built.filter_map(|it| it.node).all(|node| node.ready)
-        && pods.any(|pod| pod.created.is_some_and(|at| now >= TIME_TO_GET_READY.after(at)))
 }
 
 fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<EC2NodeClass>> {

@@ -82,9 +82,12 @@ pub(super) fn house<'a>(
     provisioning.launches.retain(|it| sources(it, &on_trial).is_empty());
     let mut claims = specs(&provisioning.launches, &view, &movers);
     if !movers.is_empty() {
-        let moving_view = moving_view(context, &view, lineages, &movers, decisions);
-        let mut moving = provision(&moving_view, context.now);
-        moving.launches.retain(|it| !replaced_by(it, &movers).is_empty());
+        let (planned, moving_view, mut moving) =
+            plan_moves(context, &view, lineages, &movers, decisions);
+        awaiting_room.extend(
+            movers.keys().filter(|it| !planned.contains_key(*it)).map(|it| (*it).to_owned()),
+        );
+        let movers = planned;
         awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
         // That view knows best of its own pods: it has the class on trial, and no other demand.
         stranded.retain(|node, _| !movers.contains_key(node.as_str()));
@@ -145,6 +148,36 @@ fn for_demand<'a>(
     (view, provisioning)
 }
 
+/// A batch's replacements belong in its own pool, so launches are made for one batch at a time,
+/// from the oldest. Returns the movers that the plan covers, and the view that it was made in.
+fn plan_moves<'a>(
+    context: &Context,
+    view: &Snapshot,
+    lineages: &[Lineage],
+    movers: &Movers<'a>,
+    decisions: &Decisions,
+) -> (Movers<'a>, Snapshot, Provisioning) {
+    let batch_of = |claim: &'a NodeClaim| {
+        Some(&claim.spec.node_pool).filter(|pool| decisions.batching.contains(pool.as_str()))
+    };
+    let mut by_age: Vec<_> = movers.values().map(|(claim, _)| *claim).collect();
+    by_age.sort_by_key(|it| (it.state().departure.as_ref().map(|it| it.since.0), it.name()));
+    let mut seen = BTreeSet::new();
+    let batches: Vec<_> = by_age.into_iter().map(batch_of).filter(|it| seen.insert(*it)).collect();
+    let plan = |count: usize| {
+        let mut some = movers.clone();
+        some.retain(|_, (claim, _)| batches[..count].contains(&batch_of(claim)));
+        let mut view = moving_view(context, view, lineages, &some, decisions);
+        view.preferred_pool = batches[..count].last().copied().flatten().cloned();
+        let mut moving = provision(&view, context.now);
+        moving.launches.retain(|it| !replaced_by(it, &some).is_empty());
+        (some, view, moving)
+    };
+    let all = plan(batches.len());
+    let earlier = (1..batches.len()).filter(|_| !all.2.launches.is_empty());
+    earlier.map(plan).find(|(_, _, moving)| !moving.launches.is_empty()).unwrap_or(all)
+}
+
 fn moving_view(
     context: &Context,
     view: &Snapshot,
@@ -178,8 +211,6 @@ fn moving_view(
     let pools = lineages.iter().zip(&mut view.pools);
     for (lineage, pool) in pools.filter(|(lineage, _)| decisions.batching.contains(lineage.name)) {
         Arc::make_mut(pool).spec.template.clone_from(&lineage.target_pool.spec.template);
-        // A batch's replacements belong in its own pool.
-        view.preferred_pools.insert(lineage.name.to_owned());
         view.pool_classes
             .extend(lineage.target.clone().map(|class| (lineage.name.to_owned(), class)));
     }

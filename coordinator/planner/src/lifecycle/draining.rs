@@ -194,7 +194,9 @@ impl Drain<'_> {
         let returned = self.holders(Vacancy::Drained).filter(|pod| self.has_returned(pod));
         let is_lasting = self.terms.waits_for_room
             && self.snapshot.outages.is_empty()
-            && self.now >= self.snapshot.observer.after(STRANDED_FOR, self.closed);
+            && (self.machine.claim.state().stranded_since.as_ref()).is_some_and(|since| {
+                self.now >= self.snapshot.observer.after(STRANDED_FOR, since.0)
+            });
         (first_by_name(returned).map(|pod| WaitingOn::Returned(full_name(pod))))
             .or_else(|| self.stranded().filter(|_| is_lasting))
     }
@@ -229,7 +231,7 @@ impl Drain<'_> {
         if last_call.is_some_and(|at| pod.created < Some(at) && self.now >= at) {
             return None;
         }
-        if pod.irreplaceable && self.order.is_some_and(|(_, force)| !force.do_not_disrupt) {
+        if pod.irreplaceable && self.order.is_some() {
             return Some(WaitingOn::Irreplaceable(full_name(pod)));
         }
         // Each successor gets as long as the drain had lasted, so that evictions grow ever rarer.

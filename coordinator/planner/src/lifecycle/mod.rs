@@ -181,6 +181,8 @@ fn record(machine: &Machine, step: &Step, snapshot: &Snapshot, now: Timestamp) -
             .map(|node| (node.capacity.to_quantities(), node.allocatable.to_quantities())),
         reached: step.reached.clone(),
         called_off: step.called_off.clone(),
+        stranded_since: matches!(step.waiting_on, Some(WaitingOn::NoRoom(_)))
+            .then(|| state.stranded_since.clone().unwrap_or(stored_time(now))),
         devices_missing_since: repair::missing_device(machine)
             .map(|_| state.devices_missing_since.clone().unwrap_or(stored_time(now))),
         pool_disruption: pool

@@ -50,7 +50,9 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timesta
     let is_closed = |node: &Node| node.has_taint(labels::LEAVING_TAINT);
     let is_busy = |node: &Node| fleet.pods_on(Some(node)).iter().any(|pod| pod.is_workload());
     let nodes = orphans.clone().filter_map(|(id, _)| fleet.node_of(id));
-    let draining = nodes.filter(|node| is_closed(node) && is_busy(node)).count();
+    let draining = nodes
+        .filter(|node| is_closed(node) && is_busy(node) && !room.stranded.contains_key(&node.name))
+        .count();
     let mut turns = listing.instances.len().div_ceil(DRAINED_ONE_IN).saturating_sub(draining);
     let mut actions = Vec::new();
     for (id, instance) in orphans {

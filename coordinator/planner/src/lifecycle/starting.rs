@@ -51,11 +51,15 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
                 return joined.open();
             }
             let message = format!("not fit for pods after {timeout}: {cause}");
-            Step::at(step.phase)
-                .retire(machine, Departure::new(reason::NEVER_STARTED, message, now))
+            give_up(step.phase, machine, Departure::new(reason::NEVER_STARTED, message, now))
         }
         _ => step,
     }
+}
+
+/// A pod that tolerates every taint can be running on a node that never opened.
+fn give_up(phase: Phase, machine: &Machine, departure: Departure) -> Step {
+    Step::at(phase).retire(machine, Departure { replace_first: true, ..departure })
 }
 
 fn launching(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Step {
@@ -86,7 +90,7 @@ impl Joined<'_> {
         let unchecked = match verdict {
             Gate::Failed(why) => {
                 let departure = Departure::new(reason::FAILED_HARDWARE_CHECK, why, now);
-                return Step::at(Phase::Starting).retire(machine, departure);
+                return give_up(Phase::Starting, machine, departure);
             }
             Gate::Waiting(why) => Some(WaitingOn::HardwareCheck(why)),
             Gate::Passed => None,

@@ -110,7 +110,7 @@ impl Provisioning {
     }
 
     /// By leaving node: a pod of it that no node could take, and why.
-    pub(crate) fn stranded(&self) -> BTreeMap<String, String> {
+    pub fn stranded(&self) -> BTreeMap<String, String> {
         let mut stranded = BTreeMap::new();
         for Unschedulable { pods, reason } in &self.unschedulable {
             for node in pods.pods.iter().filter_map(|pod| pod.node.clone()) {

@@ -105,7 +105,7 @@ impl<'a> Pool<'a> {
             name,
             spec: &pool.spec,
             class,
-            is_preferred: snapshot.preferred_pools.contains(name),
+            is_preferred: snapshot.preferred_pool.as_deref() == Some(name),
             sizes: Sizes::new(name, spec, observed, &snapshot.catalog),
             unusable: unusable(pool, class),
             requirements: template

@@ -132,8 +132,9 @@ fn is_ready(machine: &Machine) -> bool {
     machine.node.is_some_and(|node| node.ready)
 }
 
-/// Whether the node is Ready, and its agent has a verdict on its devices.
+/// Whether the node is Ready, and its agent, if it should have one, has a verdict on its devices.
 fn is_well(machine: &Machine, snapshot: &Snapshot) -> bool {
     is_ready(machine)
-        && checked(machine.claim, snapshot).is_some_and(|health| health.undecided.is_none())
+        && checked(machine.claim, snapshot)
+            .map_or(!machine.claim.spec.agent, |it| it.undecided.is_none())
 }

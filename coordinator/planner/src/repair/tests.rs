@@ -350,3 +350,13 @@ fn a_device_fault_that_is_only_reported_keeps_new_pods_away_while_it_lasts() {
     boot(&mut world, "a", "first");
     assert!(!is_tainted(&mut world));
 }
+
+#[test]
+fn a_partition_does_not_end_a_node_whose_repair_its_pods_were_holding() {
+    let mut world = pool_of(&["a", "b", "c"]);
+    fail(&mut world, "a", Some(Remedy::Replace));
+    world.settle();
+    world.after(MINUTE);
+    ["a", "b", "c"].into_iter().for_each(|name| fall_silent(&mut world, name));
+    assert_eq!(world.after(60 * MINUTE).settle(), ["drain a"]);
+}

@@ -1,6 +1,6 @@
 //! Which nodes need which repair, and which pools have too many to trust the diagnosis.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Phase;
@@ -25,8 +25,8 @@ const REBOOT_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(crate) struct Triage<'a> {
     /// By claim.
     faults: HashMap<&'a str, Fault>,
-    /// The claims whose machines are taken for dead.
-    dead: HashSet<&'a str>,
+    /// By claim, for machines that are taken for dead: when they fell silent.
+    dead: HashMap<&'a str, Timestamp>,
     /// By pool.
     stops: BTreeMap<&'a str, Stop>,
     /// By claim, where the cause is the node's own or its turn has not come.
@@ -85,7 +85,9 @@ impl<'a> Triage<'a> {
             if claim.is_leaving() && !is_under_repair(claim) && death.is_none() {
                 continue;
             }
-            triage.dead.extend(death.as_ref().map(|_| name));
+            triage
+                .dead
+                .extend(death.as_ref().and_then(|_| Some((name, machine.node?.silent_since()?))));
             let kind = claim.state().instance_type.as_ref().and_then(|it| kinds.get(it)).copied();
             let reported = checked(claim, snapshot).and_then(|health| health.worst_fault(kind));
             let fault = death
@@ -138,12 +140,15 @@ impl<'a> Triage<'a> {
 
     /// Whether the machine is dead and its replacement has been decided, so that no drain could help.
     pub fn is_written_off(&self, claim: &NodeClaim) -> bool {
-        let departure = claim.state().departure.as_ref();
-        self.is_dead(claim) && departure.is_some_and(|it| it.cause.reason == UNHEALTHY)
+        let departure = claim.state().departure.as_ref().filter(|it| it.cause.reason == UNHEALTHY);
+        // A repair from before the silence has not been weighed against a partition.
+        departure.zip(self.dead.get(claim.name())).is_some_and(|(departure, silent_since)| {
+            departure.since.0 > *silent_since || self.stop(claim).is_none()
+        })
     }
 
     pub(super) fn is_dead(&self, claim: &NodeClaim) -> bool {
-        self.dead.contains(claim.name())
+        self.dead.contains_key(claim.name())
     }
 
     pub fn condition(&self, pool: &str, now: Timestamp) -> Condition {

@@ -122,7 +122,8 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
     let fleet = Fleet::new(snapshot);
     let mut actions = hand_over(snapshot, &fleet);
     let mut unfit = Vec::new();
-    let mut provided_for = HashSet::new();
+    let unreadable = snapshot.unreadable.iter().filter(|it| it.kind == "NodePool");
+    let mut provided_for: HashSet<_> = unreadable.map(|it| it.name.as_str()).collect();
     for (pool, wish) in wishes {
         match Stock::new(pool, wish, snapshot, now) {
             Ok(stock) => {

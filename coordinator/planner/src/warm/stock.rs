@@ -59,6 +59,12 @@ impl<'a> Stock<'a> {
         now: Timestamp,
     ) -> Result<Self, Blocked> {
         let name = pool.metadata.name.as_deref().unwrap_or_default();
+        if snapshot
+            .unreadable("EC2NodeClass", &pool.spec.template.spec.node_class_ref.name)
+            .is_some()
+        {
+            return Err(Blocked::ClassNotReady);
+        }
         let class = snapshot.class_of(pool);
         let class =
             class.ok_or_else(|| Blocked::Unsuitable("its class does not exist".to_owned()))?;

@@ -88,10 +88,9 @@ impl Coordinator {
         can_be_called_off: bool,
         spared: &BTreeSet<String>,
     ) -> Result<()> {
-        let is_bound_to_respect = can_be_called_off && !force.do_not_disrupt && !force.after_grace;
+        let is_bound_to_respect = can_be_called_off && !force.after_grace;
         let stops_it = |pod: &cluster::Pod| {
-            pod.is_protected(self.now())
-                || (pod.irreplaceable && pod.is_workload() && pod.deleting.is_none())
+            (pod.is_protected(self.now()) && !force.do_not_disrupt) || pod.would_be_lost()
         };
         if is_bound_to_respect && self.pods_on(name).await?.iter().any(stops_it) {
             return Ok(());

@@ -58,7 +58,7 @@ async fn a_coordinator_killed_in_every_phase_launches_one_instance_and_terminate
     crash_in(&sandbox, Phase::Running).await?;
     sandbox.wait_for_pods("app=web", 1).await?;
 
-    // With its pool at its limit, nothing takes the node's place.
+    // With its pool at its limit, nothing takes the node's place, and it waits for a teardown.
     sandbox
         .cluster
         .patch::<drover_api::NodePool>("default", json!({"spec": {"limits": {"cpu": "1"}}}))
@@ -67,6 +67,8 @@ async fn a_coordinator_killed_in_every_phase_launches_one_instance_and_terminate
     claims.delete(claim.name(), &Default::default()).await?;
     crash_in(&sandbox, Phase::Draining).await?;
     sandbox.cluster.running_pods("app=web", 1).await?;
+    let teardown = json!({"metadata": {"annotations": {drover_api::labels::TEARDOWN: jiff::Timestamp::now()}}});
+    sandbox.cluster.patch::<NodeClaim>(claim.name(), teardown).await?;
     sandbox.aws.fail_calls("TerminateInstances", "InternalError", ALWAYS);
     sandbox.cluster.delete(BUDGET).await?;
     crash_in(&sandbox, Phase::Terminating).await?;

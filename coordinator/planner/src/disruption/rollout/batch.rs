@@ -13,9 +13,10 @@ use drover_api::{Duration, NodeClaim};
 use super::Roll;
 use super::verdict::Verdict;
 use crate::cluster::Pod;
+use crate::disruption::template::with_template;
 use crate::disruption::{Blocker, Context, Order, has_pods_to_evict, is_going_for_good, reason_of};
 use crate::lifecycle::WaitingOn;
-use crate::provision::is_key_of;
+use crate::provision::{is_key_of, provision};
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
 /// Well past the scheduler's longest back-off, which is 10 s.
@@ -194,13 +195,21 @@ impl<'a> Roll<'_, 'a> {
     fn refusal_of_the_template(&self, batch: &Batch) -> Option<String> {
         let is_canary = !self.status.changes_template.is_empty() && !self.status.canary_passed;
         let claim = self.claim(batch.surged.first().filter(|_| is_canary)?)?;
-        let is_unmoved = claim.is_leaving() && claim.state().draining_since.is_none();
-        match self.context.gate.last_try(claim) {
-            Err(Blocker::CalledOff { why, .. }) if is_unmoved => {
-                Some(format!("with the changed template, {why}"))
-            }
-            _ => None,
-        }
+        let Err(Blocker::CalledOff { why, .. }) = self.context.gate.last_try(claim) else {
+            return None;
+        };
+        // A pod that is pinned to its node has nowhere to go under any template.
+        let mut before = self.context.snapshot.clone();
+        let pool = before
+            .pools
+            .iter_mut()
+            .find(|it| it.metadata.name == self.lineage.pool.metadata.name)?;
+        *pool = with_template(pool, self.lineage.good_template()?);
+        let had_room = !provision(&before, self.context.now)
+            .stranded()
+            .contains_key(claim.state().node_name.as_ref()?);
+        (claim.state().stranded_since.is_some() && had_room)
+            .then(|| format!("with the changed template, {why}"))
     }
 
     /// For a batch whose old nodes have all been taken out. Pods that did move are still judged.

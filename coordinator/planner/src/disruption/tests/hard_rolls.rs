@@ -107,7 +107,9 @@ fn a_changed_template_reaches_only_pods_that_need_it_until_its_canary_has_passed
 fn a_last_good_class_on_which_no_pod_works_does_not_block_its_own_fix() {
     let mut sim = pool_of(2, json!({"rollout": {"bakeTime": "5s"}}));
     // It went bad after it had been proven, and the pods' budget lets none go.
-    sim.edit_pods("web", |pod| pod.ready = false);
+    sim.jump_to("2027-01-05T00:00Z");
+    let since = Some(sim.now);
+    sim.edit_pods("web", |pod| (pod.ready, pod.unready_since) = (false, since));
     let budget = PodBudget {
         namespace: "default".into(),
         selector: Some(Selector::default()),
@@ -118,4 +120,33 @@ fn a_last_good_class_on_which_no_pod_works_does_not_block_its_own_fix() {
     sim.run(60);
     assert_eq!(sim.evictions, []);
     sim.run_until("it is rolled", |sim| sim.images() == ["ami-2"; 2]);
+}
+
+#[test]
+fn pools_that_roll_at_once_each_keep_their_replacements() {
+    let mut sim = pool_of(2, json!({"rollout": {"bakeTime": "5s"}}));
+    sim.add_spare_pool();
+    std::sync::Arc::make_mut(&mut sim.snapshot.pools[1]).spec.weight = Some(50);
+    sim.add_pods("more", 2, "1");
+    sim.settle();
+    sim.release("ami-2");
+    sim.settle();
+    assert_eq!(
+        (sim.pools(), sim.images()),
+        (vec!["pool", "pool", "spare", "spare"], vec!["ami-2"; 4])
+    );
+}
+
+#[test]
+fn a_pod_that_could_never_move_does_not_get_a_template_rejected() {
+    let mut sim = pool_of(2, json!({"rollout": {"bakeTime": "5s"}}));
+    let node = std::sync::Arc::make_mut(&mut sim.snapshot.cluster.nodes[0]);
+    node.labels.insert("disk".into(), "local".into());
+    sim.add_pods_with("pinned", 1, "100m", json!({"nodeSelector": {"disk": "local"}}));
+    sim.run(2);
+    sim.edit_pool(json!({"template": {"metadata": {"labels": {"team": "a"}}}}));
+    sim.run(200);
+    let status = sim.rollout().state().clone();
+    assert_eq!((status.phase, status.replaced, sim.evictions.len()), (RolloutPhase::Rolling, 1, 1));
+    assert!(status.message.contains("default/pinned has nowhere else to go"), "{}", status.message);
 }

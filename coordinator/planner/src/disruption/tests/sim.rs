@@ -141,6 +141,7 @@ impl Sim {
             node: None,
             nominated_node: None,
             ready: false,
+            unready_since: None,
             unschedulable: true,
             created: Some(self.now),
             ..like.clone()
