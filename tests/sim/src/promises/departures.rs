@@ -79,7 +79,13 @@ impl World {
             !self.is_paused(),
             format_args!("{name} leaves as {reason} during a pause"),
         );
-        let others = self.leaving(claim).filter(|it| self::name(it) != name).count();
+        let is_dead = |claim: &Value| {
+            let id = text(&claim["status"]["instanceId"]);
+            self.ec2.machines.get(id).is_some_and(|it| it.hung_since.is_some())
+                || self.lately(&self.evidence.long_silent, id)
+        };
+        let others =
+            self.leaving(claim).filter(|it| self::name(it) != name && !is_dead(it)).count();
         let budget = self.scenario.pools[text(&claim["spec"]["nodePool"])].budget;
         self.require(
             3,
