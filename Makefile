@@ -14,7 +14,7 @@ demo: build
 # The end-to-end tests run the binaries, so those are built first.
 test: build
 	python3 tests/sandbox/install.py kubernetes moto chart cfn-lint
-	cargo test --locked --workspace --no-fail-fast
+	RUST_TEST_THREADS=4 cargo test --locked --workspace --no-fail-fast
 
 # The web page in headless Chromium. It needs chromedriver on the PATH.
 test-browser:

@@ -2,11 +2,12 @@
 //!
 //! The cause does not matter. The scheduler has tried every open node, so none of those counts as
 //! room for the pod again, and it is planned anew after a wait that grows each time.
+//! The same goes for a pod on a leaving node, if the node that was launched for it turns out barred.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use drover_api::Duration;
 use drover_api::nodeclaim::Phase;
+use drover_api::{Duration, labels};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -102,8 +103,12 @@ impl Refusals {
         plan: &Provisioning,
         now: Timestamp,
     ) -> HashSet<&'a str> {
-        let is_waiting =
-            |pod: &&Pod| pod.node.is_none() && pod.unschedulable && pod.deleting.is_none();
+        let closed = snapshot.cluster.nodes.iter().filter(|it| it.has_taint(labels::LEAVING_TAINT));
+        let closed: HashSet<_> = closed.map(|it| it.name.as_str()).collect();
+        let is_waiting = |pod: &&Pod| {
+            let has_to_move = |node| closed.contains(node) && pod.is_workload();
+            pod.deleting.is_none() && pod.node.as_deref().map_or(pod.unschedulable, has_to_move)
+        };
         let waiting: HashMap<&str, &Pod> = (snapshot.cluster.pods.iter().map(AsRef::as_ref))
             .filter(is_waiting)
             .map(|pod| (pod.uid.as_str(), pod))
@@ -134,12 +139,17 @@ impl Refusals {
 
     fn refuse(&mut self, pod: &Pod, node: &str, now: Timestamp) {
         let earlier = self.refusals.get(&pod.uid).map_or(0, |it| it.times);
+        let unsaid = if pod.node.is_some() {
+            "it has a taint that the pod does not tolerate"
+        } else {
+            "it gives no reason"
+        };
         let refusal = Refusal {
             node: node.to_owned(),
             at: now,
             retry_at: WAITS[earlier.min(WAITS.len() - 1)].after(now),
             times: earlier.saturating_add(1),
-            message: pod.scheduler_message.as_deref().unwrap_or("it gives no reason").to_owned(),
+            message: pod.scheduler_message.as_deref().unwrap_or(unsaid).to_owned(),
         };
         self.refusals.insert(pod.uid.clone(), refusal);
     }
@@ -195,7 +205,9 @@ impl<'a> Round<'a> {
     /// The room that the pod has now, or the node on which it has lost it.
     fn judge(&self, pod: &'a Pod, before: Option<&Room>) -> Result<Option<Room>, &'a str> {
         let placement = self.placements.get(pod.uid.as_str());
-        let open = placement.filter(|it| it.open).and_then(|it| it.node.as_deref());
+        // The scheduler does not try a pod that has yet to be evicted.
+        let open =
+            placement.filter(|it| it.open && pod.node.is_none()).and_then(|it| it.node.as_deref());
         if let Some(node) = open.or(pod.daemon_node().filter(|it| self.running.contains(it))) {
             // Spread and affinity can rightly hold a pod until others have their nodes.
             let has_rules = !(pod.needs.spreads.is_empty() && pod.needs.affinity.is_empty());
@@ -225,6 +237,6 @@ impl<'a> Round<'a> {
             || self.fleet.pods_on(Some(node)).iter().any(|it| it.is_workload());
         let is_barred =
             claim.is_initialized() && pod.needs.barred_by(&node.taints_of_others()).is_some();
-        (is_barred || !is_taken).then_some(&node.name)
+        (is_barred || (!is_taken && pod.node.is_none())).then_some(&node.name)
     }
 }

@@ -10,8 +10,8 @@ pub use drover_sandbox::{NODE_CLASS, deployment};
 use k8s_openapi::api::core::v1::Node;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// A sandbox takes about a core while it starts, and the suite must pass on two.
-static SLOTS: Semaphore = Semaphore::const_new(2);
+/// A sandbox takes about a core while it starts and mostly waits after that. There may be only two.
+static SLOTS: Semaphore = Semaphore::const_new(4);
 
 /// A pool of the class "default" with 2-vCPU instances, either all spot or all on-demand. A pod
 /// that asks for 1 CPU gets a node to itself. Only empty nodes are removed, and with no budget.

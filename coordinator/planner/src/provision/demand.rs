@@ -122,7 +122,7 @@ pub(super) fn groups<'a>(
         let untried = exists && pod.node.is_none() && !pod.unschedulable;
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
-        let refusal = snapshot.refusals.get(&pod.uid).filter(|_| pod.node.is_none());
+        let refusal = snapshot.refusals.get(&pod.uid);
         let standing = (untried, refusal.map(|it| (it.at, it.retry_at)));
         let likeness =
             (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);

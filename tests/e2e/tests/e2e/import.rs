@@ -34,8 +34,9 @@ async fn import_and_apply(cluster: &ControlPlane, file: &Path) -> Result<Vec<Str
     ensure!(output.status.success(), "{remarks}");
     validates(cluster, &yaml).await?;
     let listed = remarks.lines().find_map(|line| line.strip_prefix("fill in before applying: "));
+    // The word is base64 too, as a script in user data has to be.
     for placeholder in listed.unwrap_or_default().split_whitespace() {
-        yaml = yaml.replace(placeholder, "sample");
+        yaml = yaml.replace(placeholder, "examples");
     }
     validates(cluster, &yaml).await?;
     cluster.apply(&yaml).await?;

@@ -24,7 +24,9 @@ impl Seating<'_, '_> {
         let (host, it) = (&self.model.hosts[index], &self.model.groups[group]);
         host.takes_pods()
             && dims::fits(&self.model.requests[group], &self.free[index])
-            && it.refusal.is_none_or(|refusal| !host.was_open_at(refusal.at))
+            && it
+                .refusal
+                .is_none_or(|refusal| it.pod.node.is_some() || !host.was_open_at(refusal.at))
             && host.suits(it.needs())
             && it.mounts.reach.iter().all(|selectors| host.matches_one(selectors))
             && host.purchase.is_none_or(|purchase| self.keeps_min_values(group, purchase))

@@ -2,6 +2,7 @@
 
 use drover_api::Duration;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::world::*;
@@ -14,6 +15,8 @@ struct Stubborn {
     world: World,
     refusals: Refusals,
     now: Timestamp,
+    /// Whether launches open at once.
+    boots: bool,
 }
 
 impl Stubborn {
@@ -25,10 +28,9 @@ impl Stubborn {
             1,
             json!({"metadata": {"uid": "web"}, "status": {"conditions": [why]}}),
         );
-        Self { world, refusals: Refusals::default(), now: NOW }
+        Self { world, refusals: Refusals::default(), now: NOW, boots: true }
     }
 
-    /// Plans, and has the launches open at once.
     fn round(&mut self) -> Plan {
         let mut snapshot = self.world.snapshot();
         snapshot.refusals = self.refusals.all();
@@ -36,7 +38,9 @@ impl Stubborn {
         self.refusals.observe(&snapshot, &mut plan, self.now);
         self.world.record(&plan.provisioning);
         self.world.now = self.now;
-        self.world.boot(|_| 0);
+        if self.boots {
+            self.world.boot(|_| 0);
+        }
         self.now = Duration::from_secs(10).after(self.now);
         plan
     }
@@ -84,4 +88,26 @@ fn a_pod_that_is_bound_in_time_is_forgotten() {
     cluster.world.bind(&seats);
     assert_eq!(cluster.launches(5), [0; 0]);
     assert!(cluster.refusals.all().is_empty());
+}
+
+#[test]
+fn pods_that_wait_on_a_leaving_node_cause_no_runaway_when_every_new_node_is_tainted() {
+    let mut cluster = Stubborn::new();
+    cluster.world.settle();
+    let taint = |node: &mut Node, key: &str| {
+        let taints = node.spec.as_mut().unwrap().taints.get_or_insert_default();
+        taints.push(object(json!({"key": key, "effect": "NoSchedule"})));
+    };
+    taint(&mut cluster.world.nodes[0], drover_api::labels::LEAVING_TAINT);
+    cluster.world.claims[0].metadata.deletion_timestamp =
+        Some(drover_api::condition::stored_time(NOW));
+    cluster.boots = false;
+    for _ in 0..120 {
+        let before = cluster.world.nodes.len();
+        cluster.round();
+        cluster.round();
+        cluster.world.boot(|_| 0);
+        cluster.world.nodes[before..].iter_mut().for_each(|it| taint(it, "example.com/quarantine"));
+    }
+    assert!((5..=7).contains(&cluster.world.nodes.len()), "{}", cluster.world.nodes.len());
 }

@@ -246,7 +246,9 @@ async fn a_reload_takes_only_a_good_config_and_a_shutdown_drains_until_the_next_
     };
     sandbox.wait_for("the reloaded agent to find its node", found_again).await?;
 
-    sandbox.machine(&node.id)?.write("usr/bin/systemctl", "#!/bin/sh\necho stopping\n")?;
+    let systemctl =
+        "#!/bin/sh\ncase $1 in list-jobs) echo 1 poweroff.target start;; *) echo stopping;; esac\n";
+    sandbox.machine(&node.id)?.write("usr/bin/systemctl", systemctl)?;
     let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
     std::fs::set_permissions(root.join("usr/bin/systemctl"), executable)?;
     kill(pid, Signal::SIGTERM)?;
