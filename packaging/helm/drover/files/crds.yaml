@@ -2324,6 +2324,11 @@ spec:
                 format: double
                 nullable: true
                 type: number
+              strandedSince:
+                description: Since when a pod of the leaving node has had nowhere else to go.
+                format: date-time
+                nullable: true
+                type: string
               subnetId:
                 description: The instance's subnet.
                 nullable: true

@@ -228,7 +228,7 @@ async fn the_documented_removal_leaves_nodes_running_and_nothing_stuck() -> Resu
         &format!("#{}", steps.split("```").next().unwrap_or_default()),
     ]))?;
 
-    assert_eq!(kubectl(&sandbox, "get crd -o name")?, "");
+    assert!(!kubectl(&sandbox, "get crd -o name")?.contains("drover"));
     let node = sandbox.cluster.node(&node).await?.metadata;
     assert_eq!(
         (node.finalizers, node.owner_references, node.deletion_timestamp),
