@@ -88,8 +88,8 @@ impl Sources {
             };
         }
         let group = object.str_at("apiVersion").split('/').next().unwrap_or_default();
-        let is_ours =
-            group == GROUP && !matches!(object.str_at("kind"), "NodeClaim" | "NodeRollout");
+        let is_ours = group == GROUP
+            && !matches!(object.str_at("kind"), "NodeClaim" | "NodeRollout" | "DisruptionPause");
         let (is_karpenter, is_kops) =
             (karpenter::reads(group, object.str_at("kind")), kops::reads(group));
         if !(is_ours || is_karpenter || is_kops) {

@@ -280,12 +280,14 @@ impl Serialize for Node {
                 DoubleQuoted(text).serialize(to)
             }
             Value::Text(text) => to.serialize_str(text),
-            Value::Plain(text) => match (text.parse(), text.parse(), self.as_f64()) {
-                (Ok(flag), ..) => to.serialize_bool(flag),
-                (_, Ok(number), _) => to.serialize_i64(number),
-                (.., Some(number)) => to.serialize_f64(number),
-                _ => to.serialize_str(text),
-            },
+            Value::Plain(text) => {
+                match (text.to_ascii_lowercase().parse(), text.parse(), self.as_f64()) {
+                    (Ok(flag), ..) => to.serialize_bool(flag),
+                    (_, Ok(number), _) => to.serialize_i64(number),
+                    (.., Some(number)) => to.serialize_f64(number),
+                    _ => to.serialize_str(text),
+                }
+            }
             Value::List(items) => to.collect_seq(items),
             Value::Map(entries) => to.collect_map(entries.iter().map(|(key, value)| (key, value))),
         }
