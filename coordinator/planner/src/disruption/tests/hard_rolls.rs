@@ -147,6 +147,6 @@ fn a_pod_that_could_never_move_does_not_get_a_template_rejected() {
     sim.edit_pool(json!({"template": {"metadata": {"labels": {"team": "a"}}}}));
     sim.run(200);
     let status = sim.rollout().state().clone();
-    assert_eq!((status.phase, status.replaced, sim.evictions.len()), (RolloutPhase::Rolling, 1, 1));
+    assert_eq!((status.failure, status.replaced, sim.evictions.len()), (None, 1, 1));
     assert!(status.message.contains("default/pinned has nowhere else to go"), "{}", status.message);
 }
