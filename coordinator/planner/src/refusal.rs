@@ -129,7 +129,7 @@ impl Refusals {
             match round.judge(pod, before.get(uid)) {
                 Ok(room) => self.rooms.extend(room.map(|room| (uid.to_owned(), room))),
                 Err(node) => {
-                    self.refuse(pod, node, now);
+                    self.refuse(pod, node, why_refused(pod, node, snapshot), now);
                     refused.insert(uid);
                 }
             }
@@ -137,19 +137,14 @@ impl Refusals {
         refused
     }
 
-    fn refuse(&mut self, pod: &Pod, node: &str, now: Timestamp) {
+    fn refuse(&mut self, pod: &Pod, node: &str, message: String, now: Timestamp) {
         let earlier = self.refusals.get(&pod.uid).map_or(0, |it| it.times);
-        let unsaid = if pod.node.is_some() {
-            "it has a taint that the pod does not tolerate"
-        } else {
-            "it gives no reason"
-        };
         let refusal = Refusal {
             node: node.to_owned(),
             at: now,
             retry_at: WAITS[earlier.min(WAITS.len() - 1)].after(now),
             times: earlier.saturating_add(1),
-            message: pod.scheduler_message.as_deref().unwrap_or(unsaid).to_owned(),
+            message,
         };
         self.refusals.insert(pod.uid.clone(), refusal);
     }
@@ -161,6 +156,21 @@ impl Refusals {
         if std::mem::replace(&mut self.generations, generations) != self.generations {
             self.refusals.values_mut().for_each(|it| it.retry_at = it.retry_at.min(now));
         }
+    }
+}
+
+/// The scheduler does not try a pod again for a node whose taint bars it, so its last message can
+/// be older than the node.
+fn why_refused(pod: &Pod, node: &str, snapshot: &Snapshot) -> String {
+    let node = snapshot.cluster.nodes.iter().find(|it| it.name == node);
+    let taints = node.map(|it| it.taints_of_others()).unwrap_or_default();
+    match (pod.needs.barred_by(&taints), &pod.scheduler_message) {
+        (Some(taint), Some(said)) => {
+            format!("it has the untolerated taint {taint}; the scheduler last said: {said}")
+        }
+        (Some(taint), None) => format!("it has the untolerated taint {taint}"),
+        (None, Some(said)) => said.to_string(),
+        (None, None) => "it gives no reason".to_owned(),
     }
 }
 

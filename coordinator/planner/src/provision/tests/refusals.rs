@@ -102,12 +102,16 @@ fn pods_that_wait_on_a_leaving_node_cause_no_runaway_when_every_new_node_is_tain
     cluster.world.claims[0].metadata.deletion_timestamp =
         Some(drover_api::condition::stored_time(NOW));
     cluster.boots = false;
-    for _ in 0..120 {
+    for _ in 0..240 {
+        // A claim is seen starting for at least one round, as it is a round that opens its node.
+        if !cluster.round().provisioning.launches.is_empty() {
+            continue;
+        }
         let before = cluster.world.nodes.len();
-        cluster.round();
-        cluster.round();
         cluster.world.boot(|_| 0);
         cluster.world.nodes[before..].iter_mut().for_each(|it| taint(it, "example.com/quarantine"));
     }
     assert!((5..=7).contains(&cluster.world.nodes.len()), "{}", cluster.world.nodes.len());
+    let told = cluster.refusals.all()["web"].to_string();
+    assert!(told.contains("untolerated taint example.com/quarantine"), "{told}");
 }
