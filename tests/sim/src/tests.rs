@@ -12,10 +12,10 @@ use crate::scenario::one_of;
 use crate::world::Shared;
 
 /// The quick set. `make sim` runs thousands more, in a release build.
-/// The later ones have each caught a fault: of rolls, consolidation, warm pools or deadlines.
-const SEEDS: [u64; 19] = [
-    0, 1, 2, 3, 123, 349, 384, 447, 533, 988, 1211, 2086, 7246, 8552, 11012, 11330, 15844, 16406,
-    22423,
+/// 44, 419, 594 and 1386 have caught loops of launches, and 151 has a maintenance event that is cancelled.
+const SEEDS: [u64; 24] = [
+    0, 1, 2, 3, 44, 123, 151, 349, 384, 419, 447, 533, 594, 988, 1211, 1386, 2086, 7246, 8552,
+    11012, 11330, 15844, 16406, 22423,
 ];
 
 #[test]
