@@ -108,7 +108,10 @@ impl World {
     pub(super) fn check_ownership(&mut self, claim: &Value, status: &Value) {
         let (name, had) = (name(claim), &claim["status"]["instanceId"]);
         let Some(instance) = status["instanceId"].as_str() else {
-            if text(&status["departure"]["message"]).starts_with("not launched after") {
+            // EC2 may have answered, unheard. What it launched must still be gone in the end.
+            if text(&status["departure"]["message"]).starts_with("not launched after")
+                || reason(status) == "PoolDeleted"
+            {
                 self.evidence.abandoned.insert(text(&claim["spec"]["launchToken"]).to_owned());
             }
             return self.require(1, had.is_null(), format_args!("{name} forgot {had}"));
