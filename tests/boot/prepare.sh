@@ -6,13 +6,7 @@ if [[ $EUID != 0 || $(uname -m) != x86_64 ]]; then
     echo "this test needs root, on Debian 12 for x86_64: it builds a system and boots it in namespaces" >&2
     exit 1
 fi
-packages=(binutils debootstrap e2fsprogs iproute2 rpm)
-if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed) != "${#packages[@]}" ]]; then
-    export DEBIAN_FRONTEND=noninteractive
-    # A source that these packages do not come from may be out of reach.
-    apt-get update -qq || true
-    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${packages[@]}" >/dev/null
-fi
+"$(dirname "$0")/../packaging/apt_install.sh" binutils debootstrap e2fsprogs iproute2 rpm
 
 # Unpacked and not installed, as it conflicts with a qemu-utils of another version. apt adds the
 # libraries that this machine lacks.

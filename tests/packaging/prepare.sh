@@ -6,13 +6,7 @@ if [[ $EUID != 0 ]]; then
     echo "these tests need root, on Debian 12: they boot systemd and run a kubelet in namespaces" >&2
     exit 1
 fi
-packages=(binutils buildah busybox-static containerd debootstrap iproute2 lintian nftables rpm rpmlint runc systemd-container)
-if [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed) != "${#packages[@]}" ]]; then
-    export DEBIAN_FRONTEND=noninteractive
-    # A source that these packages do not come from may be out of reach.
-    apt-get update -qq || true
-    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${packages[@]}" >/dev/null
-fi
+"$(dirname "$0")/apt_install.sh" binutils buildah busybox-static containerd debootstrap iproute2 lintian nftables rpm rpmlint runc systemd-container
 
 # Unpacked and not installed, as the package would start a Prometheus.
 folder=$DROVER_CACHE_DIR/tools/promtool
