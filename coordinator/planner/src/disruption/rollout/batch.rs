@@ -198,6 +198,7 @@ impl<'a> Roll<'_, 'a> {
         let Err(Blocker::CalledOff { why, .. }) = self.context.gate.last_try(claim) else {
             return None;
         };
+        claim.state().stranded_since.as_ref()?;
         // A pod that is pinned to its node has nowhere to go under any template.
         let mut before = self.context.snapshot.clone();
         let pool = before
@@ -208,8 +209,7 @@ impl<'a> Roll<'_, 'a> {
         let had_room = !provision(&before, self.context.now)
             .stranded()
             .contains_key(claim.state().node_name.as_ref()?);
-        (claim.state().stranded_since.is_some() && had_room)
-            .then(|| format!("with the changed template, {why}"))
+        had_room.then(|| format!("with the changed template, {why}"))
     }
 
     /// For a batch whose old nodes have all been taken out. Pods that did move are still judged.
