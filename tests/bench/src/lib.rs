@@ -1,5 +1,3 @@
 //! What the benchmarks share.
 
-pub mod judge;
-pub mod scenario;
 pub mod usage;

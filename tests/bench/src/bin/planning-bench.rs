@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use drover_bench::judge;
-use drover_bench::scenario::Scenario;
+use drover_cost::judge;
+use drover_cost::scenario::Scenario;
 use drover_planner::catalog::Catalog;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;

@@ -5,17 +5,25 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use drover_planner::catalog::{Catalog, InstanceType, Sizing};
+use drover_planner::cluster::Resources;
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 use serde_json::{Value, json};
 
 use crate::scenario::{Amounts, DAEMONS, Scenario};
 
-const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+pub(crate) const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 
 /// An instance type that the pool allows, and its room beside the DaemonSets.
+#[derive(Clone, Copy)]
 pub struct Shape<'c> {
     it: &'c InstanceType,
     room: Amounts,
+    /// Its lowest, in dollars an hour.
+    price: f64,
+}
+
+pub(crate) fn amounts(of: &Resources) -> Amounts {
+    [of.get("cpu"), of.get("memory") >> 20, of.get("pods"), of.get("nvidia.com/gpu")]
 }
 
 fn within(amounts: &Amounts, room: &Amounts) -> bool {
@@ -34,29 +42,24 @@ pub fn shapes<'c>(scenario: &Scenario, catalog: &'c Catalog) -> Result<Vec<Shape
             && scenario.categories.contains(&&*label("category"))
             && label("generation").parse().is_ok_and(|it: u32| it > 2)
     };
-    let shape = |it| {
-        let size = sizing.of(it).allocatable;
-        let whole = [
-            size.get("cpu"),
-            size.get("memory") >> 20,
-            size.get("pods"),
-            size.get("nvidia.com/gpu"),
-        ];
-        Shape {
-            it,
-            room: std::array::from_fn(|dim| {
-                whole[dim] - DAEMONS.iter().map(|it| it[dim]).sum::<i64>()
-            }),
-        }
+    let shape = |it: &'c InstanceType| {
+        let whole = amounts(&sizing.of(it).allocatable);
+        let room =
+            std::array::from_fn(|dim| whole[dim] - DAEMONS.iter().map(|it| it[dim]).sum::<i64>());
+        let price = match scenario.is_spot {
+            true => it.spot.values().copied().reduce(f64::min)?,
+            false => it.on_demand,
+        };
+        Some(Shape { it, room, price })
     };
-    Ok(catalog.instance_types.iter().filter(allowed).map(shape).collect())
+    Ok(catalog.instance_types.iter().filter(allowed).filter_map(shape).collect())
 }
 
 pub fn check(scenario: &Scenario, shapes: &[Shape], plan: &Value) -> Result<()> {
     let mut placed = vec![[0; ZONES.len()]; scenario.workloads.len()];
     let mut cost = 0.0;
     for node in plan["nodes"].as_array().context("it has no nodes")? {
-        let Shape { it, room } = shapes
+        let Shape { it, room, .. } = shapes
             .iter()
             .find(|shape| node["instanceType"] == shape.it.name)
             .context("a type is not allowed")?;
@@ -97,20 +100,62 @@ pub fn check(scenario: &Scenario, shapes: &[Shape], plan: &Value) -> Result<()> 
     Ok(())
 }
 
-/// The linear relaxation: fractions of nodes, each pod on types that hold it, and no pod rules.
-pub fn lower_bound(scenario: &Scenario, shapes: &[Shape]) -> Result<f64> {
+/// The lower bounds of a scenario as its replicas change.
+pub struct Bounds<'a> {
+    scenario: &'a Scenario,
+    shapes: Vec<Shape<'a>>,
+    last: (Vec<u32>, f64),
+}
+
+impl<'a> Bounds<'a> {
+    pub fn new(scenario: &'a Scenario, catalog: &'a Catalog) -> Result<Self> {
+        let shapes = shapes(scenario, catalog)?;
+        Ok(Self { scenario, shapes: unbeaten(&shapes), last: (Vec::new(), 0.0) })
+    }
+
+    pub fn of(&mut self, replicas: &[u32]) -> Result<f64> {
+        if self.last.0 != replicas {
+            let counts = replicas.iter().map(|it| u64::from(*it));
+            self.last = (replicas.to_vec(), relaxation(self.scenario, counts, &self.shapes)?);
+        }
+        Ok(self.last.1)
+    }
+}
+
+/// Without those of which a fraction of another has as much room for no more money.
+fn unbeaten<'c>(shapes: &[Shape<'c>]) -> Vec<Shape<'c>> {
     let beats = |one: &Shape, other: &Shape| {
-        (one.it.on_demand, &one.it.name) < (other.it.on_demand, &other.it.name)
-            && within(&other.room, &one.room)
+        let part = (other.price / one.price).min(1.0);
+        (0..4).all(|dim| one.room[dim] as f64 * part >= other.room[dim] as f64)
             && (one.it.arch == "amd64" || other.it.arch != "amd64")
     };
+    let mut kept: Vec<Shape> = Vec::new();
+    for shape in shapes {
+        if !kept.iter().any(|it| beats(it, shape)) {
+            kept.retain(|it| !beats(shape, it));
+            kept.push(*shape);
+        }
+    }
+    kept
+}
+
+pub fn lower_bound(scenario: &Scenario, shapes: &[Shape]) -> Result<f64> {
+    relaxation(scenario, scenario.workloads.iter().map(|it| it.replicas), &unbeaten(shapes))
+}
+
+/// The linear relaxation: fractions of nodes, each pod on types that hold it, and no pod rules.
+fn relaxation(
+    scenario: &Scenario,
+    replicas: impl Iterator<Item = u64>,
+    shapes: &[Shape],
+) -> Result<f64> {
     let mut demand: BTreeMap<_, (u64, Vec<_>)> = BTreeMap::new();
-    for it in &scenario.workloads {
-        demand.entry((it.request, it.amd64_only)).or_default().0 += it.replicas;
+    for (it, replicas) in scenario.workloads.iter().zip(replicas).filter(|it| it.1 > 0) {
+        demand.entry((it.request, it.amd64_only)).or_default().0 += replicas;
     }
     let mut problem = Problem::new(OptimizationDirection::Minimize);
-    for shape in shapes.iter().filter(|shape| !shapes.iter().any(|other| beats(other, shape))) {
-        let nodes = problem.add_var(shape.it.on_demand, (0.0, f64::INFINITY));
+    for shape in shapes {
+        let nodes = problem.add_var(shape.price, (0.0, f64::INFINITY));
         let mut rows: [Vec<_>; 4] = std::array::from_fn(|_| vec![(nodes, -1.0)]);
         for ((request, amd64_only), (_, parts)) in &mut demand {
             if within(request, &shape.room) && (!amd64_only || shape.it.arch == "amd64") {

@@ -1,5 +1,7 @@
 //! Made-up bursts of pods: web services of skewed sizes, and training and serving jobs with GPUs.
 
+use anyhow::{Context, Result};
+use drover_api::Quantity;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -14,6 +16,7 @@ pub struct Scenario {
     pub name: &'static str,
     pub arches: &'static [&'static str],
     pub categories: &'static [&'static str],
+    pub is_spot: bool,
     pub workloads: Vec<Workload>,
 }
 
@@ -27,14 +30,37 @@ pub struct Workload {
 }
 
 impl Scenario {
+    pub fn of(name: &'static str, workloads: Vec<Workload>) -> Self {
+        Self { name, arches: &["amd64"], categories: &["c", "m", "r"], is_spot: false, workloads }
+    }
+
+    /// The Deployments of a file whose pods have one container, and the rules of [`Workload`].
+    pub fn read(manifests: &str) -> Result<Self> {
+        let documents: Vec<Value> = serde_saphyr::from_multiple(manifests)?;
+        let workloads = documents.iter().filter(|it| it["kind"] == "Deployment").map(|it| {
+            let pod = &it["spec"]["template"]["spec"];
+            let request = |name: &str| {
+                let text = pod["containers"][0]["resources"]["requests"][name].as_str();
+                anyhow::Ok(text.context("a request is missing")?.parse::<Quantity>()?)
+            };
+            Ok(Workload {
+                replicas: it["spec"]["replicas"].as_u64().unwrap_or(1),
+                request: [
+                    request("cpu")?.millis() as i64,
+                    (request("memory")?.units() >> 20) as i64,
+                    1,
+                    0,
+                ],
+                amd64_only: pod["nodeSelector"].is_object(),
+                spread_by_zone: pod["topologySpreadConstraints"].is_array(),
+                one_to_a_node: pod["affinity"].is_object(),
+            })
+        });
+        Ok(Self::of("file", workloads.collect::<Result<_>>()?))
+    }
+
     pub fn all(seed: u64) -> Vec<Self> {
-        let random = &mut Rng::with_seed(seed);
-        let of = |name, workloads| Self {
-            name,
-            arches: &["amd64"],
-            categories: &["c", "m", "r"],
-            workloads,
-        };
+        let (random, of) = (&mut Rng::with_seed(seed), Self::of);
         let mut mixed = services(150, 3_000, random);
         mixed.iter_mut().for_each(|it| it.amd64_only = random.f64() < 0.4);
         vec![
@@ -50,17 +76,24 @@ impl Scenario {
         ]
     }
 
-    pub fn manifests(&self) -> String {
+    pub(crate) fn pool(&self) -> Value {
         let requirement = |key, operator, values: &[&str]| json!({"key": key, "operator": operator, "values": values});
         let requirements = [
             requirement("kubernetes.io/arch", "In", self.arches),
-            requirement("karpenter.sh/capacity-type", "In", &["on-demand"]),
+            requirement(
+                "karpenter.sh/capacity-type",
+                "In",
+                &[if self.is_spot { "spot" } else { "on-demand" }],
+            ),
             requirement("karpenter.k8s.aws/instance-category", "In", self.categories),
             requirement("karpenter.k8s.aws/instance-generation", "Gt", &["2"]),
         ];
         let template =
             json!({"spec": {"nodeClassRef": {"name": "default"}, "requirements": requirements}});
-        let pool = json!({"apiVersion": "drover.dev/v1", "kind": "NodePool", "metadata": {"name": "default"}, "spec": {"template": template}});
+        json!({"apiVersion": "drover.dev/v1", "kind": "NodePool", "metadata": {"name": "default"}, "spec": {"template": template}})
+    }
+
+    pub fn manifests(&self) -> String {
         let daemon = |(index, request): (usize, &Amounts)| {
             Workload { request: *request, ..Workload::default() }
                 .manifest("DaemonSet", &format!("daemon-{index}"))
@@ -70,14 +103,16 @@ impl Scenario {
             .iter()
             .enumerate()
             .map(|(index, it)| it.manifest("Deployment", &format!("app-{index}")));
-        let documents =
-            [pool].into_iter().chain(DAEMONS.iter().enumerate().map(daemon)).chain(deployments);
+        let documents = [self.pool()]
+            .into_iter()
+            .chain(DAEMONS.iter().enumerate().map(daemon))
+            .chain(deployments);
         documents.map(|it| format!("---\n{it}\n")).collect()
     }
 }
 
 impl Workload {
-    fn manifest(&self, kind: &str, name: &str) -> Value {
+    pub(crate) fn manifest(&self, kind: &str, name: &str) -> Value {
         let [cpu, memory, _, gpus] = self.request;
         let selector = json!({"matchLabels": {"app": name}});
         let mut requests = json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")});
