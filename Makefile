@@ -102,6 +102,11 @@ bench:
 	cargo build --locked --release --workspace
 	"$(RELEASE)/planning-bench" "$(RELEASE)/drover" $(SEEDS)
 	cargo bench --locked --workspace --bench consolidation
+	"$(RELEASE)/cost-sim" burst
+	"$(RELEASE)/cost-sim" wave --seeds 9
+	"$(RELEASE)/cost-sim" wave --minutes 1440
+	"$(RELEASE)/cost-sim" spot --minutes 120
+	"$(RELEASE)/cost-sim" batch --minutes 120
 	"$(RELEASE)/fleet-bench"
 	"$(RELEASE)/launch-bench"
 	"$(RELEASE)/agent-bench" "$(RELEASE)/drover-agent"

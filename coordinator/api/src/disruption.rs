@@ -21,7 +21,8 @@ pub struct Disruption {
     /// How long a node is left alone after a pod last arrived or left, or `Never`. Unset: `0s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consolidate_after: Option<DurationOrNever>,
-    /// A consolidation must save this much of what the nodes that it removes cost. Unset: 5.
+    /// A consolidation must save this much of what the nodes that it removes cost, and more while the
+    /// pool's load changes. Unset: 5.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub min_saving_percentage: Option<u32>,

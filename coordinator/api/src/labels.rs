@@ -32,6 +32,9 @@ pub const LAUNCH: &str = "drover.dev/launch";
 /// Every node registers with this `NoSchedule` taint. The coordinator lifts it once the node is
 /// labelled, Ready and past its hardware check.
 pub const STARTING_TAINT: &str = "drover.dev/starting";
+/// A `NoSchedule` taint that keeps a new node for the pods that it was launched for, which are
+/// given its toleration. Its value is the claim's name.
+pub const RESERVED_TAINT: &str = "drover.dev/reserved";
 /// What Kubernetes puts on a node that is cordoned.
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Kubernetes takes a node with this label out of load balancers.
@@ -39,8 +42,8 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
 /// A `NoSchedule` taint on a node that drover is removing.
 pub const LEAVING_TAINT: &str = "drover.dev/leaving";
-/// A `PreferNoSchedule` taint on nodes whose turn to go is coming, so that evicted pods pass them
-/// by and are not moved twice. Its value is the reason.
+/// A `PreferNoSchedule` taint on nodes that a roll will replace or that their pool could spare, so
+/// that new pods pass them by. Its value is the reason.
 pub const NEXT_TAINT: &str = "drover.dev/next";
 /// A `NoSchedule` taint on a node whose agent has confirmed a fault in an accelerator or an EFA.
 pub const DEVICE_FAULT_TAINT: &str = "drover.dev/device-fault";
@@ -66,6 +69,11 @@ pub const RESTRICT_SCALE_DOWN: &str = "spotinst.io/restrict-scale-down";
 pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";
 /// On a deleted claim: when `drover teardown` asked for it to go, whatever becomes of its pods.
 pub const TEARDOWN: &str = "drover.dev/teardown";
+
+/// Among the pods of a ReplicaSet, the one with the lowest is deleted first.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// On a pod: the [`DELETION_COST`] that drover last wrote. Any other value there is the user's.
+pub const OWN_DELETION_COST: &str = "drover.dev/pod-deletion-cost";
 
 /// `"true"` on a Deployment's pods: before a voluntary drain, the Deployment is restarted, so that
 /// its new pod is Ready before the old one goes.

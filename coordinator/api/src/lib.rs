@@ -10,6 +10,7 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns rightly repeat their type")]
 
 pub mod condition;
+pub mod consolidation;
 pub mod disruption;
 pub mod duration;
 pub mod fleet;

@@ -307,6 +307,9 @@ pub struct Departure {
     /// For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price_ceiling: Option<f64>,
+    /// For a consolidation: this node's part of what the step should save, in US dollars an hour.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_saving: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -333,6 +336,7 @@ impl Departure {
             replace_first: false,
             agent_drains: false,
             price_ceiling: None,
+            expected_saving: None,
         }
     }
 }

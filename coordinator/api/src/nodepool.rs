@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::disruption::Disruption;
+pub use crate::consolidation::{ConsolidationResult, ConsolidationStep};
+use crate::disruption::Disruption;
 use crate::rollout::{ProvenClass, RolloutPolicy};
 use crate::{Conditions, Duration, DurationOrNever, Requirement, ResourceList, Taint};
 
@@ -216,28 +216,10 @@ pub struct NodePoolStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::rollout::any_object")]
     pub last_good_template: Option<NodeTemplate>,
-    /// The last spell in which pods were moved to save money. They are left in peace for a while.
+    /// The consolidation steps that are under way, or whose saving has yet to be measured.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub consolidating: Vec<ConsolidationStep>,
+    /// What came of the last step that has been measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_consolidation: Option<Spell>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Spell {
-    /// When it began.
-    pub from: Time,
-    /// When it ends, or ended.
-    pub until: Time,
-    /// How many attempts in a row were called off because their new nodes did not come.
-    #[serde(default)]
-    pub failures: u32,
-    /// No attempt that needs new nodes is made before this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retry_at: Option<Time>,
-    /// The sum of all pools' generations when it began, which shows whether one has been edited since.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pool_generations: Option<i64>,
-    /// If it followed other spells with no pod coming or going between them, when the first began.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub first_from: Option<Time>,
+    pub last_consolidation: Option<ConsolidationResult>,
 }

@@ -40,6 +40,11 @@ impl Taint {
         Self { key: key.to_owned(), value: String::new(), effect: TaintEffect::NoSchedule }
     }
 
+    /// The taint that keeps the claim's node for its own pods.
+    pub fn reserved(claim: &str) -> Self {
+        Self { value: claim.to_owned(), ..Self::no_schedule(crate::labels::RESERVED_TAINT) }
+    }
+
     /// A node holds one taint for each key and effect, whatever the value.
     pub fn same_slot(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect

@@ -39,10 +39,23 @@ pub enum Action {
     RestoreStartingTaint {
         node: String,
     },
-    /// Point the scheduler at a node for these pods, then lift its starting taint and that cordon.
+    /// Give pending pods the toleration of the claim's reserved taint.
+    Admit {
+        claim: String,
+        pods: Vec<Arc<Pod>>,
+    },
+    /// As [`Action::Open`], but put the claim's reserved taint in the place of the starting one.
+    Reserve {
+        node: String,
+        claim: String,
+    },
+    /// Lift a node's starting and reserved taints, and that cordon.
     Open {
         node: String,
-        nominate: Vec<Arc<Pod>>,
+    },
+    /// Set the `pod-deletion-cost` of pods, or remove drover's, unless a user has set one.
+    Rank {
+        costs: Vec<(Arc<Pod>, Option<i32>)>,
     },
     /// Decide that a claim's node goes, provided that its departure so far is `instead_of`.
     Retire {
@@ -94,7 +107,7 @@ pub enum Action {
         deployment: String,
         node: String,
     },
-    /// Put on a node, or take off, the soft taint that says that its turn is coming.
+    /// Put on a node, or take off, the soft taint that has new pods pass it by.
     MarkNext {
         node: String,
         reason: Option<Reason>,

@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::provision::{Launch, Provisioning};
+use crate::provision::Launch;
 
 /// Controllers create pods at 20 a second or faster, so a pause this long ends a short burst.
 const QUIET: SignedDuration = SignedDuration::from_millis(600);
@@ -12,24 +12,12 @@ const QUIET_PER_BURST: i32 = 5;
 /// A steady trickle of pods must not keep the first of them waiting.
 const LONGEST: SignedDuration = SignedDuration::from_secs(10);
 
-/// Until the scheduler has got to the pods that were steered to new nodes, it is not known which
-/// will be left over, and nodes bought piecemeal for them would go partly unused.
-const LONGEST_WHILE_STEERING: SignedDuration = SignedDuration::from_secs(30);
-
 #[derive(Debug, Default)]
 pub struct Gathering {
     held_since: Option<Timestamp>,
-    is_steering: bool,
 }
 
 impl Gathering {
-    /// To be told of every plan.
-    pub fn note(&mut self, provisioning: &Provisioning) {
-        let open = provisioning.placements.iter().filter(|it| it.open);
-        let mut pods = open.flat_map(|it| &it.pods).flat_map(|set| &set.pods);
-        self.is_steering = pods.any(|pod| pod.node.is_none() && pod.nominated_node.is_some());
-    }
-
     /// When to look again, or `None` if these launches may go ahead now.
     pub fn hold(
         &mut self,
@@ -50,31 +38,18 @@ impl Gathering {
         let since = self.held_since?;
         let burst = last_arrival.duration_since(since).max(SignedDuration::ZERO);
         let quiet_at = last_arrival.checked_add(QUIET + burst / QUIET_PER_BURST).ok()?;
-        let longest = if self.is_steering { LONGEST_WHILE_STEERING } else { LONGEST };
-        Some(quiet_at.min(since.checked_add(longest).ok()?)).filter(|until| now < *until)
+        Some(quiet_at.min(since.checked_add(LONGEST).ok()?)).filter(|until| now < *until)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::cluster::Pod;
-    use crate::provision::{Placement, PodSet};
 
     #[test]
-    fn a_stream_of_pods_is_held_for_longer_only_while_steered_pods_await_the_scheduler() {
+    fn a_stream_of_pods_is_held_for_ten_seconds() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        for (open, nominated, longest) in [(true, true, 30), (false, true, 10), (true, false, 10)] {
-            let pod = Pod { nominated_node: nominated.then(|| "a".to_owned()), ..Pod::default() };
-            let pods =
-                vec![PodSet { workload: String::new(), count: 1, pods: vec![Arc::new(pod)] }];
-            let placements = vec![Placement { claim: None, node: None, open, pods }];
-            let mut gathering = Gathering { held_since: Some(at(0)), ..Gathering::default() };
-            gathering.note(&Provisioning { placements, ..Provisioning::default() });
-            let goes_at = (0..60).find(|it| gathering.held_until(at(*it), at(*it)).is_none());
-            assert_eq!(goes_at, Some(longest));
-        }
+        let gathering = Gathering { held_since: Some(at(0)) };
+        assert_eq!((0..60).find(|it| gathering.held_until(at(*it), at(*it)).is_none()), Some(10));
     }
 }

@@ -19,6 +19,7 @@ pub mod reason;
 pub mod refusal;
 pub mod repair;
 pub mod snapshot;
+pub mod trends;
 pub mod warm;
 
 pub use lifecycle::WaitingOn;

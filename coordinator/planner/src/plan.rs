@@ -50,8 +50,11 @@ fn room<'a>(
             awaited.insert(claim.as_str(), pods.cloned().collect());
         }
     }
+    let placed = provisioning.placements.iter().flat_map(|it| &it.pods);
+    let sets = placed.chain(provisioning.launches.iter().flat_map(|it| &it.pods));
     Room {
         awaited,
+        pending_pods: sets.flat_map(|it| &it.pods).filter(|pod| pod.node.is_none()).count(),
         needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
         surplus: provisioning.surplus.iter().map(String::as_str).collect(),
         awaiting_room: housing.awaiting_room.iter().map(String::as_str).collect(),

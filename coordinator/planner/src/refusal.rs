@@ -31,6 +31,11 @@ const WAITS: [Duration; 5] = [
     Duration::from_secs(15 * 60),
 ];
 
+/// The seconds that the scheduler may need for a queue of this many pods.
+pub(crate) fn time_to_work_off(pods: usize) -> u32 {
+    u32::try_from(pods / BINDINGS_PER_SECOND).unwrap_or(u32::MAX)
+}
+
 /// What is known of a pod that the scheduler has kept from its room.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -199,7 +204,6 @@ impl<'a> Round<'a> {
         let starting = plan.placements.iter().filter(|it| !it.open).flat_map(|it| &it.pods);
         let to_come = starting.chain(plan.launches.iter().flat_map(|it| &it.pods));
         let running = snapshot.claims.iter().filter(|it| it.state().phase == Phase::Running);
-        let queue = u32::try_from(waiting / BINDINGS_PER_SECOND).unwrap_or(u32::MAX);
         Self {
             snapshot,
             fleet: Fleet::new(snapshot),
@@ -207,7 +211,9 @@ impl<'a> Round<'a> {
             awaited: plan.placements.iter().filter_map(|it| it.claim.as_deref()).collect(),
             growing: to_come.flat_map(|it| &it.pods).map(|it| it.namespace.as_str()).collect(),
             running: running.filter_map(|it| it.state().node_name.as_deref()).collect(),
-            time_to_bind: Duration::from_secs(TIME_TO_BIND.saturating_add(queue)),
+            time_to_bind: Duration::from_secs(
+                TIME_TO_BIND.saturating_add(time_to_work_off(waiting)),
+            ),
             now,
         }
     }

@@ -17,6 +17,7 @@ use crate::outage::Outage;
 use crate::provision::ObservedSizes;
 use crate::refusal::Refusal;
 use crate::repair::AgentHealth;
+use crate::trends::Trends;
 
 /// The cluster and its instances, as last observed. Any part of it may be a little out of date.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +49,8 @@ pub struct Snapshot {
     /// By pod uid: the pods that the scheduler has kept from the room that they were given.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub refusals: BTreeMap<String, Refusal>,
+    #[serde(skip_serializing_if = "Trends::is_empty")]
+    pub trends: Trends,
     /// What nodes that are now gone reported of their size.
     pub observed_sizes: ObservedSizes,
     /// `None` until EC2 has answered.

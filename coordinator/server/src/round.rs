@@ -7,10 +7,10 @@ use drover_api::nodeclaim::Phase;
 
 use drover_planner::action::Action;
 use drover_planner::cluster::Pod;
-use drover_planner::disruption::Lull;
 use drover_planner::gather::Gathering;
 use drover_planner::provision::{Provisioning, Purpose, Reason, Unschedulable};
 use drover_planner::refusal::{Refusal, Refusals};
+use drover_planner::trends::History;
 use drover_planner::{Plan, Snapshot, WaitingOn};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -41,7 +41,7 @@ impl Coordinator {
     ) -> anyhow::Result<()> {
         let mut executor = Executor::new(Arc::clone(&self));
         let (mut gathering, mut pace) = (Gathering::default(), Pace::new());
-        let (mut searches, mut lull) = (Searches::new(), Lull::default());
+        let (mut searches, mut history) = (Searches::new(), History::default());
         let mut refusals = Refusals::default();
         loop {
             executor.collect_finished();
@@ -50,22 +50,20 @@ impl Coordinator {
                 sleep(LEAST_GAP).await;
                 continue;
             };
-            snapshot.refusals = refusals.all();
+            (snapshot.refusals, snapshot.trends) = (refusals.all(), history.trends());
             let held_until = gathering.held_until(last_arrival, now);
             // The pods of a node that is leaving do not wait for others.
             snapshot.is_gathering =
                 held_until.is_some() && !snapshot.claims.iter().any(|claim| claim.is_leaving());
-            let seeks_savings =
-                searches.is_due() && !snapshot.is_gathering && lull.has_come(&snapshot, now);
+            let seeks_savings = searches.is_due() && !snapshot.is_gathering;
             snapshot.observer.seeks_savings = seeks_savings;
             let (mut plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
             self.store.read().note_agents(&snapshot, now);
             refusals.observe(&snapshot, &mut plan, now);
+            history.observe(&snapshot, &plan, now);
             tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
-            // The sooner new nodes are open, the fewer pods stray from the plan.
-            let is_opening = plan.actions.iter().any(|it| matches!(it, Action::Open { .. }));
-            let mut rested = if is_opening { Instant::now() + LEAST_GAP } else { pace.next() };
+            let mut rested = pace.next();
             if seeks_savings {
                 searches.made(took);
             } else {
@@ -77,7 +75,6 @@ impl Coordinator {
 
             let Plan { provisioning, claims, actions } = plan;
             executor.start(actions);
-            gathering.note(&provisioning);
             let held_until = if snapshot.is_gathering {
                 held_until
             } else {

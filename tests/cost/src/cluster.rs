@@ -26,6 +26,8 @@ pub struct Service<'a> {
     pub template: Pod,
     pub replicas: u32,
     pub revision: u32,
+    /// Counts those that may have evened out its spread, and so could let a pending pod in.
+    pub bindings: u64,
     /// For Jobs: the seconds that each pod that is yet to be made will run.
     pub queued: Option<Vec<u32>>,
 }
@@ -37,9 +39,6 @@ pub struct Replica {
     /// The second of its last change of state.
     pub since: u32,
     pub runs_for: Option<u32>,
-    pub attempts: u32,
-    /// The second at which the scheduler's back-off ends.
-    pub retry_at: u32,
     /// How many changes the cluster had had when the scheduler last tried it.
     pub tried_after: Option<u64>,
 }
@@ -112,7 +111,14 @@ impl<'a> Cluster<'a> {
         }
         let service = |(index, workload)| {
             let template = template(workload, "ReplicaSet", &format!("app-{index}"))?;
-            anyhow::Ok(Service { workload, template, replicas: 0, revision: 0, queued: None })
+            anyhow::Ok(Service {
+                workload,
+                template,
+                replicas: 0,
+                revision: 0,
+                bindings: 0,
+                queued: None,
+            })
         };
         Ok(Self {
             story,

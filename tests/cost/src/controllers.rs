@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use drover_planner::cluster::{Owner, Phase, Pod};
+use drover_planner::cluster::{DeletionCost, Owner, Phase, Pod};
 
 use crate::STEP;
 use crate::cluster::{Cluster, Replica};
@@ -97,7 +97,8 @@ impl Cluster<'_> {
         pods.sort_by_key(|it| {
             let Replica { pod, since, .. } = &self.replicas[*it];
             let age = (self.second - since).checked_ilog2();
-            (pod.node.is_some(), pod.ready, 0, Reverse(on_node[&pod.node]), age)
+            let cost = if let DeletionCost::Drover(cost) = pod.deletion_cost { cost } else { 0 };
+            (pod.node.is_some(), pod.ready, cost, Reverse(on_node[&pod.node]), age)
         });
         pods[..count].iter().for_each(|it| self.delete(*it));
     }
@@ -135,8 +136,6 @@ impl Cluster<'_> {
             revision,
             since: self.second,
             runs_for,
-            attempts: 0,
-            retry_at: 0,
             tried_after: None,
         });
         (self.last_arrival, self.is_stirred) = (self.now(), true);

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, bail};
 use drover_api::nodeclaim::{NodeClaimStatus, Phase, REGISTERED};
 use drover_api::{Condition, Taint, TaintEffect, labels};
 use drover_planner::action::Action;
-use drover_planner::cluster::Node;
-use drover_planner::disruption::Lull;
+use drover_planner::cluster::{DeletionCost, Node};
 use drover_planner::gather::Gathering;
 use drover_planner::plan;
 use drover_planner::refusal::Refusals;
 use drover_planner::snapshot::InstanceState;
+use drover_planner::trends::History;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Replica};
 use crate::machines::SHUTDOWN;
 
 const SEARCH_GAP: u32 = 10;
@@ -24,7 +24,7 @@ const MOST_DOUBLINGS: u32 = 3;
 pub struct Coordinator {
     gathering: Gathering,
     refusals: Refusals,
-    lull: Lull,
+    history: History,
     last_search: u32,
     searches_in_vain: u32,
     is_busy: bool,
@@ -46,13 +46,14 @@ impl Cluster<'_> {
         snapshot.cluster.pods =
             self.replicas.iter().map(|it| &it.pod).chain(daemons).cloned().collect();
         snapshot.refusals = it.refusals.all();
-        snapshot.observer.seeks_savings = is_due && it.lull.has_come(snapshot, now);
+        snapshot.observer.seeks_savings = is_due;
+        snapshot.trends = it.history.trends();
         if snapshot.observer.seeks_savings {
             (it.last_search, it.searches_in_vain) = (self.second, it.searches_in_vain + 1);
         }
         let mut plan = plan(snapshot, now);
         it.refusals.observe(snapshot, &mut plan, now);
-        it.gathering.note(&plan.provisioning);
+        it.history.observe(snapshot, &plan, now);
         let is_held =
             it.gathering.hold(&plan.provisioning.launches, self.last_arrival, now).is_some();
         let is_at_rest =
@@ -68,6 +69,11 @@ impl Cluster<'_> {
     pub fn status(&mut self, claim: &str) -> Result<&mut NodeClaimStatus> {
         let claim = self.snapshot.claims.iter_mut().find(|it| it.name() == claim);
         Ok(Arc::make_mut(claim.context("no such claim")?).status.get_or_insert_default())
+    }
+
+    fn patch(&mut self, uid: &str) -> Result<&mut Replica> {
+        self.pod_writes += 1;
+        self.replicas.iter_mut().find(|it| it.pod.uid == uid).context("no such pod")
     }
 
     fn node(&mut self, name: &str) -> Result<&mut Node> {
@@ -93,15 +99,28 @@ impl Cluster<'_> {
                 status.conditions.set(Condition::met(REGISTERED, now));
                 status.node_name = Some(node);
             }
-            Action::Open { node, nominate } => {
-                for it in self
-                    .replicas
-                    .iter_mut()
-                    .filter(|it| nominate.iter().any(|pod| pod.uid == it.pod.uid))
-                {
-                    it.edit().nominated_node = Some(node.clone());
+            Action::Admit { claim, pods } => {
+                for pod in pods {
+                    // The scheduler tries a pod again when its spec changes.
+                    let replica = self.patch(&pod.uid)?;
+                    replica.edit().reservations.push(claim.clone());
+                    replica.tried_after = None;
                 }
+            }
+            Action::Rank { costs } => {
+                for (pod, cost) in costs {
+                    self.patch(&pod.uid)?.edit().deletion_cost =
+                        cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
+                }
+            }
+            Action::Reserve { node, claim } => {
+                self.node(&node)?.reserved_since = Some(now);
+                self.set_taint(&node, labels::STARTING_TAINT, Some(Taint::reserved(&claim)))?;
+            }
+            Action::Open { node } => {
+                self.node(&node)?.reserved_since = None;
                 self.set_taint(&node, labels::STARTING_TAINT, None)?;
+                self.set_taint(&node, labels::RESERVED_TAINT, None)?;
             }
             Action::Retire { claim, departure, .. } => {
                 self.status(&claim)?.departure = Some(departure)

@@ -10,9 +10,10 @@ use crate::cluster::{Cluster, Replica};
 use crate::judge::{ZONES, amounts};
 use crate::scenario::{Amounts, DAEMONS, Workload};
 
-/// As in the sandbox, on two cores.
-const BINDINGS_PER_SECOND: usize = 60;
-const LONGEST_BACK_OFF: u32 = 10;
+/// As in the sandbox, on two cores: the work of a second, of which a binding takes more than an
+/// attempt that fails. Since Kubernetes 1.33 no back-off holds a scheduler that is otherwise idle.
+const WORK: u32 = 180;
+const BINDING_WORK: u32 = 3;
 
 struct Candidate<'a> {
     node: &'a Node,
@@ -32,7 +33,11 @@ impl Candidate<'_> {
     }
 
     fn untolerated(&self, pod: &Pod, effect: TaintEffect) -> usize {
-        let counts = |it: &&Taint| it.effect == effect && !pod.needs.tolerates(it);
+        let counts = |it: &&Taint| {
+            it.effect == effect
+                && !pod.needs.tolerates(it)
+                && !pod.reservations.iter().any(|claim| Taint::reserved(claim) == **it)
+        };
         self.node.taints.iter().filter(counts).count()
     }
 
@@ -67,11 +72,6 @@ fn best(all: &[Candidate], replica: &Replica, workload: &Workload) -> Vec<usize>
                 || it.zone.is_some_and(|zone| in_zone[zone] == in_zone.into_iter().flatten().min()))
     };
     let feasible: Vec<_> = (0..all.len()).filter(|it| is_feasible(&all[*it])).collect();
-    if let Some(it) =
-        feasible.iter().find(|it| Some(&all[**it].node.name) == replica.pod.nominated_node.as_ref())
-    {
-        return vec![*it];
-    }
     // A pod with no spread of its own gets soft ones over nodes and zones, within its ReplicaSet.
     let siblings = |it: &Candidate| own(it).1[replica.revision as usize];
     let siblings_in_zone = by_zone(all, siblings);
@@ -101,15 +101,21 @@ fn best(all: &[Candidate], replica: &Replica, workload: &Workload) -> Vec<usize>
 
 impl Cluster<'_> {
     pub fn schedule(&mut self) {
+        let mut work = WORK;
+        while work > 0 && self.try_pending_pods(&mut work) {}
+    }
+
+    /// Returns whether there were any to try.
+    fn try_pending_pods(&mut self, work: &mut u32) -> bool {
         let (second, now) = (self.second, self.now());
         let is_due = |it: &Replica| {
             let is_pending = it.pod.node.is_none() && it.pod.deleting.is_none();
-            is_pending && second >= it.retry_at && it.tried_after != Some(self.changes)
+            is_pending && it.tried_after != Some(self.changes + self.services[it.service].bindings)
         };
         let mut queue: Vec<_> =
             (0..self.replicas.len()).filter(|it| is_due(&self.replicas[*it])).collect();
         if queue.is_empty() {
-            return;
+            return false;
         }
         // Pods that were made together reach the scheduler in no order.
         self.random.shuffle(&mut queue);
@@ -129,32 +135,27 @@ impl Cluster<'_> {
                 Candidate::add(&mut all[*node], it, self.services[it.service].workload);
             }
         }
-        let mut bindings = 0;
         for index in queue {
+            if *work == 0 {
+                break;
+            }
             let replica = &mut self.replicas[index];
-            let workload = self.services[replica.service].workload;
-            let chosen = self.random.choice(best(&all, replica, workload));
+            let service = &mut self.services[replica.service];
+            let chosen = self.random.choice(best(&all, replica, service.workload));
+            *work = work.saturating_sub(if chosen.is_some() { BINDING_WORK } else { 1 });
             if replica.pod.unschedulable != chosen.is_none() {
                 (replica.edit().unschedulable, self.last_arrival) = (chosen.is_none(), now);
                 self.is_stirred = true;
             }
-            replica.since = second;
-            let Some(chosen) = chosen else {
-                replica.retry_at = second + (1 << replica.attempts.min(4)).min(LONGEST_BACK_OFF);
-                (replica.attempts, replica.tried_after) =
-                    (replica.attempts + 1, Some(self.changes));
-                replica.edit().nominated_node = None;
-                continue;
-            };
+            (replica.since, replica.tried_after) = (second, Some(self.changes + service.bindings));
+            let Some(chosen) = chosen else { continue };
             replica.edit().node = Some(all[chosen].node.name.clone());
+            replica.edit().reservations.clear();
             self.snapshot.last_pod_change.insert(all[chosen].node.name.clone(), now);
-            all[chosen].add(replica, workload);
-            // It may have evened out a spread.
-            self.changes += u64::from(workload.spread_by_zone);
-            (bindings, self.is_stirred) = (bindings + 1, true);
-            if bindings == BINDINGS_PER_SECOND {
-                break;
-            }
+            all[chosen].add(replica, service.workload);
+            service.bindings += u64::from(service.workload.spread_by_zone);
+            self.is_stirred = true;
         }
+        true
     }
 }

@@ -47,10 +47,13 @@ impl World {
     }
 
     fn replicate(&mut self, app: &str, workload: &Workload) {
+        let cost = |pod: &Value| -> i32 {
+            text(&pod["metadata"]["annotations"][labels::DELETION_COST]).parse().unwrap_or(0)
+        };
         let mut pods: Vec<_> =
-            self.live_pods(app).map(|it| (!is_ready(it), name(it).to_owned())).collect();
+            self.live_pods(app).map(|it| (!is_ready(it), -cost(it), name(it).to_owned())).collect();
         pods.sort();
-        let mut pods: Vec<_> = pods.into_iter().map(|(_, name)| name).collect();
+        let mut pods: Vec<_> = pods.into_iter().map(|(_, _, name)| name).collect();
         let (surplus, missing): (Vec<_>, Vec<_>) = if workload.is_stateful {
             let mut wanted: Vec<_> =
                 (0..workload.replicas).map(|it| format!("{app}-{it}")).collect();
@@ -183,12 +186,19 @@ impl World {
         pod: &Value,
     ) -> impl Iterator<Item = (&'a Value, i64)> + use<'a> {
         let workload = &self.scenario.workloads[app(pod)];
-        let is_open = |node: &Value| {
+        let tolerated: Vec<_> = items(&pod["spec"]["tolerations"])
+            .iter()
+            .map(|it| [it["key"].clone(), it["value"].clone()])
+            .collect();
+        let is_open = move |node: &Value| {
             is_ready(node)
                 && node["spec"]["unschedulable"] != true
-                && items(&node["spec"]["taints"])
-                    .iter()
-                    .all(|it| it["effect"] == "PreferNoSchedule")
+                && items(&node["spec"]["taints"]).iter().all(|it| {
+                    it["effect"] == "PreferNoSchedule"
+                        || tolerated
+                            .iter()
+                            .any(|[key, value]| *key == it["key"] && *value == it["value"])
+                })
         };
         let has_free_gpu = |node: &Value| {
             let mut pods = self.objects.pods_on(name(node));
@@ -211,15 +221,15 @@ impl World {
         self.ec2.machines[node].millicores - used - self.daemon_millicores(node)
     }
 
-    /// The nominated node, else the emptiest of those with no soft taint.
+    /// The emptiest of the nodes with no soft taint.
     fn schedule(&mut self, pod_name: &str) {
         let Some(pod) = self.objects.get(PODS, pod_name) else { return };
         let tolerates_all = self.scenario.workloads[app(pod)].tolerates_all;
         let is_refused =
             self.faults.spells.keys().any(|it| matches!(it, Spell::Refuses(of) if *of == app(pod)));
         let rank = |(node, free): &(&Value, i64)| {
-            let is_nominated = pod["status"]["nominatedNodeName"] == name(node);
-            (is_nominated, tolerates_all || items(&node["spec"]["taints"]).is_empty(), *free)
+            let mut taints = items(&node["spec"]["taints"]).iter();
+            (tolerates_all || !taints.any(|it| it["effect"] == "PreferNoSchedule"), *free)
         };
         let best = self.nodes_for(pod).max_by_key(rank).map(|(node, _)| name(node).to_owned());
         if let Some(node) = best.filter(|_| !is_refused) {

@@ -173,6 +173,12 @@ fn holds(
                     .to_owned()
             }
         });
+        lines.extend(outlook.shortfall.as_ref().map(|it| {
+            format!(
+                "its pool's last consolidation saved ${:.4}/h of ${:.4}/h, so for now the next has to save ${:.4}/h more",
+                it.saving, it.expected_saving, it.margin()
+            )
+        }));
     }
     lines.push(roll(&outlook));
     lines.extend(outlook.expires.map(|at| format!("it expires at {at:.0}")));

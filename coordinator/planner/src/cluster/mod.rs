@@ -23,7 +23,7 @@ pub use drover_eviction::DoNotDisrupt;
 pub use needs::Needs;
 pub(crate) use needs::{HostPort, PodTerm, Spread};
 pub use node::{Node, NodeCondition};
-pub use pod::{DaemonSet, Interner, Owner, Phase, Pod, Replicas};
+pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, Replicas};
 pub use pod_budget::PodBudget;
 pub(crate) use resources::Amount;
 pub use resources::Resources;

@@ -2,7 +2,7 @@
 //!
 //! The replicas of a workload have equal needs, so nothing here may name one pod.
 
-use drover_api::{Operator, Requirement, Taint, TaintEffect};
+use drover_api::{Operator, Requirement, Taint, TaintEffect, labels};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -113,7 +113,9 @@ impl Needs {
             node_preferences: (preferred.into_iter().flatten())
                 .filter_map(|it| Some((it.weight, Selector::read_term(&it.preference)?)))
                 .collect(),
-            tolerations: each(&spec.tolerations).iter().map(Toleration::read).collect(),
+            tolerations: (each(&spec.tolerations).iter().filter(|it| !is_reservation(it)))
+                .map(Toleration::read)
+                .collect(),
             host_ports: host_ports(spec),
             affinity: with.unwrap_or_default(),
             anti_affinity: without.unwrap_or_default(),
@@ -139,9 +141,25 @@ impl Needs {
         })
     }
 
+    /// Whether it lists any toleration but those of reservations.
+    pub fn has_tolerations(&self) -> bool {
+        !self.tolerations.is_empty()
+    }
+
     /// The first taint that keeps the pod off a node.
     pub(crate) fn barred_by<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
         taints.iter().find(|it| it.effect != TaintEffect::PreferNoSchedule && !self.tolerates(it))
+    }
+
+    /// The node label over whose values it asks, or would like, to be spread.
+    pub(crate) fn spread_key(&self) -> Option<&str> {
+        let preferred = self.anti_affinity.iter().filter(|it| it.weight.is_some());
+        let keys = self
+            .spreads
+            .iter()
+            .map(|it| &it.topology_key)
+            .chain(preferred.map(|it| &it.topology_key));
+        keys.map(String::as_str).min_by_key(|it| *it == labels::HOSTNAME)
     }
 
     /// Every selector that is matched against nodes.
@@ -160,6 +178,11 @@ impl Needs {
         let mut all = self.node_selectors().chain(self.pod_selectors()).flat_map(|it| &it.0);
         all.find(|it| it.operator == Operator::In && it.values.is_empty()).map(|it| it.key.as_str())
     }
+}
+
+/// Whether drover added it to this one pod, which leaves the pod like its siblings.
+pub(super) fn is_reservation(toleration: &core::Toleration) -> bool {
+    toleration.key.as_deref() == Some(labels::RESERVED_TAINT) && toleration.value.is_some()
 }
 
 impl Toleration {

@@ -32,6 +32,9 @@ pub struct Node {
     /// When it got the leaving taint, or left load balancers if that was later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_since: Option<Timestamp>,
+    /// When it got the reserved taint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_since: Option<Timestamp>,
     pub created: Option<Timestamp>,
     /// By type.
     pub conditions: BTreeMap<String, NodeCondition>,
@@ -62,6 +65,11 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Whether drover has yet to open it to all pods.
+    pub fn is_starting(&self) -> bool {
+        self.has_taint(labels::STARTING_TAINT) || self.has_taint(labels::RESERVED_TAINT)
+    }
+
     /// Whether its cordon is drover's own, which stands in for the starting taint.
     pub fn admits_only_daemons(&self) -> bool {
         let is_soft = |it: &Taint| it.effect == TaintEffect::PreferNoSchedule;
@@ -86,7 +94,7 @@ impl Node {
 
     /// All but those that only drover puts on a starting node, or that mirror `cordoned` late.
     pub fn taints_of_others(&self) -> Vec<Taint> {
-        let own = [labels::STARTING_TAINT, labels::UNSCHEDULABLE_TAINT];
+        let own = [labels::STARTING_TAINT, labels::RESERVED_TAINT, labels::UNSCHEDULABLE_TAINT];
         self.taints.iter().filter(|it| !own.contains(&it.key.as_str())).cloned().collect()
     }
 }
@@ -122,6 +130,10 @@ impl From<&core::Node> for Node {
             })
             .collect();
         let created = meta.creation_timestamp.as_ref().map(|it| it.0);
+        let tainted_since = |key: &str| {
+            let mut taints = spec.iter().flat_map(|it| each(&it.taints));
+            Some(taints.find(|it| it.key == key)?.time_added.as_ref()?.0)
+        };
         Self {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
@@ -136,9 +148,8 @@ impl From<&core::Node> for Node {
             do_not_disrupt: DoNotDisrupt::read(meta, created) == DoNotDisrupt::Always,
             do_not_repair: (meta.annotations.as_ref())
                 .is_some_and(|it| it.get(labels::DO_NOT_REPAIR).is_some_and(|it| it == "true")),
-            closed_since: (spec.iter().flat_map(|it| each(&it.taints)))
-                .find(|it| it.key == labels::LEAVING_TAINT)
-                .and_then(|it| Some(it.time_added.as_ref()?.0)),
+            closed_since: tainted_since(labels::LEAVING_TAINT),
+            reserved_since: tainted_since(labels::RESERVED_TAINT),
             finalizers: each(&meta.finalizers).into(),
             volumes_attached: status.map_or(0, |it| each(&it.volumes_attached).len()),
             created,

@@ -11,6 +11,7 @@ use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::needs::is_reservation;
 use super::{Labels, Needs, Selector, each};
 
 /// A pod.
@@ -27,7 +28,13 @@ pub struct Pod {
     pub workload: String,
     /// The node that it is bound to.
     pub node: Option<String>,
+    /// Where the scheduler is evicting pods of lower priority for it.
     pub nominated_node: Option<String>,
+    /// While it is pending: the claims whose reserved taint it tolerates, from the first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<String>,
+    #[serde(skip_serializing_if = "DeletionCost::is_unset")]
+    pub deletion_cost: DeletionCost,
     pub phase: Phase,
     pub ready: bool,
     /// When its Ready condition last turned false.
@@ -61,6 +68,30 @@ pub struct Pod {
 pub struct Owner {
     pub kind: String,
     pub name: String,
+}
+
+/// A pod's `pod-deletion-cost`, and whose it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletionCost {
+    #[default]
+    Unset,
+    Drover(i32),
+    User,
+}
+
+impl DeletionCost {
+    fn read(meta: &ObjectMeta) -> Self {
+        let annotation = |key| meta.annotations.as_ref()?.get(key);
+        match annotation(labels::DELETION_COST) {
+            None => Self::Unset,
+            cost if cost != annotation(labels::OWN_DELETION_COST) => Self::User,
+            Some(cost) => cost.parse().map_or(Self::User, Self::Drover),
+        }
+    }
+
+    fn is_unset(&self) -> bool {
+        *self == Self::Unset
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +132,12 @@ impl Pod {
     /// Whether its successor could be sent straight back to a node that is leaving.
     pub(crate) fn tolerates_leaving(&self) -> bool {
         self.needs.tolerates(&Taint::no_schedule(labels::LEAVING_TAINT))
+    }
+
+    /// Whether the scheduler would let it onto the claim's node while that is reserved.
+    pub(crate) fn is_admitted_to(&self, claim: &str) -> bool {
+        self.reservations.iter().any(|it| it == claim)
+            || self.needs.tolerates(&Taint::reserved(claim))
     }
 
     /// The node that a DaemonSet made this pod for.
@@ -148,6 +185,12 @@ impl Pod {
             workload: owner.as_ref().map_or(name.as_str(), |it| workload(it, &labels)).to_owned(),
             node: named(spec.and_then(|it| it.node_name.as_ref())),
             nominated_node: named(status.and_then(|it| it.nominated_node_name.as_ref())),
+            reservations: (spec.iter().filter(|it| it.node_name.is_none()))
+                .flat_map(|it| each(&it.tolerations))
+                .filter(|it| is_reservation(it))
+                .filter_map(|it| it.value.clone())
+                .collect(),
+            deletion_cost: DeletionCost::read(meta),
             phase: match status.and_then(|it| it.phase.as_deref()) {
                 Some("Succeeded") => Phase::Succeeded,
                 Some("Failed") => Phase::Failed,

@@ -60,6 +60,24 @@ impl Resources {
         }
     }
 
+    /// Roughly what it costs, in vCPUs. It puts things in order, and prices nothing.
+    pub(crate) fn in_cpus(&self) -> f64 {
+        const GIB: f64 = 0.1;
+        const DEVICE: f64 = 20.0;
+        let worth = |(name, amount): (&str, i64)| match name {
+            Self::CPU => amount as f64 / 1000.0,
+            Self::MEMORY => amount as f64 / f64::from(1 << 30) * GIB,
+            _ if name.ends_with("/gpu") || name.ends_with("/neuron") => amount as f64 * DEVICE,
+            _ => 0.0,
+        };
+        self.iter().map(worth).sum()
+    }
+
+    /// Requests of one class are within twice each other's size.
+    pub(crate) fn size_class(&self) -> u32 {
+        ((self.in_cpus() * 4.0) as u64).checked_ilog2().map_or(0, |it| it + 1)
+    }
+
     pub(crate) fn lists(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

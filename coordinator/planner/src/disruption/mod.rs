@@ -28,7 +28,8 @@ use drover_api::{Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
 pub use allowance::{Allowance, Timetable};
-pub use consolidation::Lull;
+pub use consolidation::LARGEST_STEP;
+pub(crate) use consolidation::consolidate_after;
 pub use drift::{Drift, origin};
 pub use expiry::BATCH_TIME;
 pub(crate) use gate::standstill;
@@ -38,7 +39,6 @@ pub use outlook::{Outlook, PoolRemoval, outlook, pool_removals};
 pub(crate) use rehousing::Housing;
 
 use crate::action::Action;
-use crate::cluster::Node;
 use crate::lifecycle::{Fleet, Machine, WaitingOn};
 use crate::snapshot::Snapshot;
 use gate::Gate;
@@ -69,7 +69,6 @@ pub(crate) struct Context<'a> {
     gate: Gate<'a>,
     /// The claims that have to start leaving now to be gone before they expire.
     expiring: BTreeSet<&'a str>,
-    is_growing: bool,
     now: Timestamp,
 }
 
@@ -77,7 +76,7 @@ pub(crate) struct Context<'a> {
 pub(crate) struct Decisions<'a> {
     actions: Vec<Action>,
     orders: BTreeMap<&'a str, Order>,
-    /// The claims whose turn is coming.
+    /// The claims that new pods are to pass by.
     next: BTreeMap<&'a str, Reason>,
     /// The claims that a rollout will get to.
     rolled: BTreeSet<&'a str>,
@@ -85,8 +84,6 @@ pub(crate) struct Decisions<'a> {
     under_test: BTreeSet<&'a str>,
     /// The pools that have a batch under way.
     batching: BTreeSet<&'a str>,
-    /// The pools whose consolidation has just been called off because its nodes did not come.
-    thwarted: BTreeSet<&'a str>,
 }
 
 /// One round's voluntary disruptions.
@@ -131,8 +128,7 @@ impl<'a> Disruptions<'a> {
             Some(expiry::due(lineage.pool, &lineage.claims, at_once, now))
         };
         let expiring = lineages.iter().filter_map(due).flatten().collect();
-        let is_growing = consolidation::is_growing(snapshot, now);
-        let mut context = Context { snapshot, fleet, gate, expiring, is_growing, now };
+        let mut context = Context { snapshot, fleet, gate, expiring, now };
         let mut decisions = Decisions::default();
         for lineage in &lineages {
             rollout::plan(lineage, &mut context, &mut decisions);
@@ -151,8 +147,16 @@ impl<'a> Disruptions<'a> {
     pub fn house(&mut self) -> Housing {
         let housing = rehousing::house(&self.context, &self.lineages, &mut self.decisions);
         let Snapshot { observer, is_gathering, .. } = self.context.snapshot;
-        if observer.seeks_savings && !is_gathering && housing.claims.is_empty() {
-            consolidation::search(&mut self.context, &housing, &mut self.decisions);
+        if observer.seeks_savings && !is_gathering {
+            consolidation::rank(&self.lineages, &self.context, &mut self.decisions);
+            if housing.claims.is_empty() {
+                consolidation::search(
+                    &self.lineages,
+                    &mut self.context,
+                    &housing,
+                    &mut self.decisions,
+                );
+            }
         }
         housing
     }
@@ -182,12 +186,7 @@ impl<'a> Disruptions<'a> {
     pub fn record(&self, pool: &str, status: &mut NodePoolStatus) {
         if let Some(lineage) = self.lineages.iter().find(|lineage| lineage.name == pool) {
             lineage.record(status, self.context.snapshot);
-            consolidation::record(
-                lineage,
-                self.decisions.thwarted.contains(pool),
-                status,
-                &self.context,
-            );
+            consolidation::record(lineage, status, &self.context);
         }
     }
 
@@ -209,11 +208,7 @@ impl<'a> Disruptions<'a> {
 
 /// The reason that the node is marked as next for.
 fn mark_of(machine: &Machine) -> Option<Reason> {
-    mark_on(machine.node?)
-}
-
-fn mark_on(node: &Node) -> Option<Reason> {
-    let taint = node.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
+    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
     Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
 }
 

@@ -1,10 +1,11 @@
 //! What is in store for each node, for people to read. It decides nothing.
 
+use drover_api::consolidation::ConsolidationResult;
 use drover_api::disruption::Reason;
 use drover_api::rollout::Trigger;
 use jiff::Timestamp;
 
-use super::consolidation::obstacle;
+use super::consolidation::{obstacle, shortfall};
 use super::deleted_pools::Removal;
 use super::gate::Gate;
 use super::lineage::Lineage;
@@ -26,6 +27,8 @@ pub struct Outlook {
     pub roll_blocker: Option<Blocker>,
     /// What keeps it from being considered for consolidation, in words.
     pub consolidation_obstacle: Option<String>,
+    /// The pool's last consolidation step, if it is backing off because that one fell short.
+    pub shortfall: Option<ConsolidationResult>,
     pub expires: Option<Timestamp>,
 }
 
@@ -40,9 +43,8 @@ pub struct PoolRemoval {
 }
 
 fn context<'a>(snapshot: &'a Snapshot, fleet: &'a Fleet<'a>, now: Timestamp) -> Context<'a> {
-    let is_growing = super::consolidation::is_growing(snapshot, now);
     let gate = Gate::new(snapshot, fleet, now);
-    Context { snapshot, fleet, gate, expiring: Default::default(), is_growing, now }
+    Context { snapshot, fleet, gate, expiring: Default::default(), now }
 }
 
 pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
@@ -78,6 +80,7 @@ pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
             context.gate.size(lineage.name),
             now,
         );
+        let shortfall = shortfall(&lineage, &context);
         all.extend(lineage.claims.iter().filter(|claim| !claim.is_leaving()).map(|claim| {
             let machine = fleet.machine(claim);
             Outlook {
@@ -90,9 +93,10 @@ pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
                     .map(|(_, drift)| drift.clone()),
                 rolls_from: opening.filter(|_| is_automatic),
                 roll_blocker: context.gate.check(&machine, Reason::Drifted).err(),
-                consolidation_obstacle: obstacle(&context, &machine, lineage.pool, false)
+                consolidation_obstacle: obstacle(&context, &machine, lineage.pool)
                     .err()
                     .map(|it| it.to_string()),
+                shortfall: shortfall.cloned(),
                 expires: expiry::soft_limit(claim, lineage.pool),
             }
         }));

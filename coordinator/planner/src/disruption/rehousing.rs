@@ -16,7 +16,7 @@ use super::drift::Blueprint;
 use super::lineage::Lineage;
 use super::{Context, Decisions, Order, consolidation, reason_of};
 use crate::cluster::Node;
-use crate::provision::{Launch, Provisioning, Purpose, provision};
+use crate::provision::{Launch, Provisioning, Purpose, provision, provision_without};
 use crate::snapshot::Snapshot;
 
 pub(crate) struct Housing {
@@ -94,10 +94,14 @@ pub(super) fn house<'a>(
         stranded.extend(moving.stranded());
         awaiting_room.extend(awaiting_spares(context, &moving, &movers));
         // A step's nodes start together, so that its pods can go from the largest down.
-        let step = movers.iter().filter(|(_, (_, reason))| *reason == Reason::Underutilized);
-        if step.clone().any(|(node, _)| awaiting_room.contains(*node)) {
-            awaiting_room.extend(step.map(|(node, _)| (*node).to_owned()));
-        }
+        let step_of = |it: &(&'a NodeClaim, Reason)| {
+            Some((&it.0.spec.node_pool, consolidation::step_of(it.0)?))
+        };
+        let waiting = movers.iter().filter(|(node, _)| awaiting_room.contains(**node));
+        let waiting: BTreeSet<_> = waiting.filter_map(|(_, it)| step_of(it)).collect();
+        let held =
+            movers.iter().filter(|(_, it)| step_of(it).is_some_and(|it| waiting.contains(&it)));
+        awaiting_room.extend(held.map(|(node, _)| (*node).to_owned()));
         if !consolidation::within_ceiling(context, &mut moving, &movers, decisions) {
             provisioning.launches.retain(|it| sources(it, &movers).is_empty());
             claims = specs(&provisioning.launches, &view, &movers);
@@ -169,7 +173,10 @@ fn plan_moves<'a>(
         some.retain(|_, (claim, _)| batches[..count].contains(&batch_of(claim)));
         let mut view = moving_view(context, view, lineages, &some, decisions);
         view.preferred_pool = batches[..count].last().copied().flatten().cloned();
-        let mut moving = provision(&view, context.now);
+        let mut moving = match some.values().any(|(_, reason)| *reason == Reason::Underutilized) {
+            true => provision_without(&view, context.now, &[]),
+            false => provision(&view, context.now),
+        };
         moving.launches.retain(|it| !replaced_by(it, &some).is_empty());
         (some, view, moving)
     };
@@ -195,7 +202,8 @@ fn moving_view(
         !claim.spec.replaces.is_empty() && movers.values().any(|(old, _)| stands_in_for(claim, old))
     };
     let claims = context.snapshot.claims.iter();
-    let next = claims.filter(|it| decisions.next.contains_key(it.name()) && !is_replacement(it));
+    let is_due = |claim: &NodeClaim| decisions.next.get(claim.name()) == Some(&Reason::Drifted);
+    let next = claims.filter(|it| is_due(it) && !is_replacement(it));
     let mut view = for_moving_pods(context, view, &next.map(|it| it.name()).collect(), &rolling);
     let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
     let others: BTreeSet<_> = context
@@ -219,13 +227,14 @@ fn moving_view(
 
 /// Closes the nodes of the `next` claims. The headroom on them is still there, so only the pools
 /// that are `rolling`, and will lose it, go on asking for theirs.
-pub(super) fn for_moving_pods(
+fn for_moving_pods(
     context: &Context,
     view: &Snapshot,
     next: &BTreeSet<&str>,
     rolling: &BTreeSet<&str>,
 ) -> Snapshot {
     let mut view = view.clone();
+    view.trends.imminent.clear();
     let queued = context.snapshot.claims.iter().filter(|claim| next.contains(claim.name()));
     let closed: BTreeSet<_> = queued.filter_map(|claim| claim.state().node_name.as_ref()).collect();
     for node in view.cluster.nodes.iter_mut().filter(|node| closed.contains(&node.name)) {
@@ -250,7 +259,7 @@ pub(super) fn stands_in_for(new: &NodeClaim, old: &NodeClaim) -> bool {
 }
 
 /// The claims whose pods this launch takes.
-pub(super) fn sources<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeMap<&'a str, Reason> {
+fn sources<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeMap<&'a str, Reason> {
     let pods = launch.pods.iter().flat_map(|set| &set.pods);
     pods.filter_map(|pod| movers.get(pod.node.as_deref()?))
         .map(|(claim, reason)| (claim.name(), *reason))

@@ -14,6 +14,7 @@ mod leaving;
 mod machine;
 mod notices;
 mod orphans;
+mod reservation;
 mod running;
 mod starting;
 mod terms;
@@ -47,6 +48,8 @@ pub use waiting::WaitingOn;
 pub(crate) struct Room<'a> {
     /// By claim: the pods that are meant for it, pending or still on a leaving node.
     pub awaited: BTreeMap<&'a str, Vec<Arc<Pod>>>,
+    /// How many pods in the cluster wait for a node that could be had.
+    pub pending_pods: usize,
     /// The claims that must stay even when empty.
     pub needed: BTreeSet<&'a str>,
     /// The claims that their pools have too many of.

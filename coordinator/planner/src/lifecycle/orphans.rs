@@ -110,7 +110,7 @@ fn drain(
         empty_since: Some(stored_time(last_change.unwrap_or(closed))),
         ..NodeClaimStatus::default()
     };
-    if !node.has_taint(labels::STARTING_TAINT) {
+    if !node.is_starting() {
         status.conditions.set(Condition::met(INITIALIZED, closed));
     }
     let claim = NodeClaim { status: Some(status), ..NodeClaim::new("", Default::default()) };

@@ -12,6 +12,7 @@ use drover_api::{Condition, Duration, TaintEffect, labels};
 use jiff::Timestamp;
 
 use super::machine::full_name;
+use super::reservation::Reservation;
 use super::{Machine, Room, Step, WaitingOn, daemons};
 use crate::action::Action;
 use crate::cluster::{EBS_DRIVER, Node, Pod, Resources};
@@ -34,6 +35,7 @@ struct Joined<'a> {
     node: &'a Node,
     snapshot: &'a Snapshot,
     awaited: &'a [Arc<Pod>],
+    reservation: &'a Reservation<'a>,
     now: Timestamp,
 }
 
@@ -42,10 +44,14 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
         return launching(machine, snapshot, now);
     };
     let awaited = room.awaited.get(machine.claim.name()).map_or(&[][..], Vec::as_slice);
-    let joined = machine.node.map(|node| Joined { machine, node, snapshot, awaited, now });
-    let step = joined.as_ref().map_or(Step::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
+    let reservation = &Reservation::new(machine.claim.name(), room);
+    let joined =
+        machine.node.map(|node| Joined { machine, node, snapshot, awaited, reservation, now });
+    let mut step =
+        joined.as_ref().map_or(Step::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
     let timeout = snapshot.observer.start_timeout;
-    match &step.waiting_on {
+    step.actions.extend(reservation.admission().filter(|_| step.phase != Phase::Running));
+    match step.waiting_on.as_ref().filter(|it| **it != WaitingOn::PlannedPods) {
         Some(cause) if now >= snapshot.observer.after(timeout, launched_at) => {
             if let Some(joined) = joined.filter(|it| it.is_of_use(cause)) {
                 return joined.open();
@@ -82,6 +88,9 @@ impl Joined<'_> {
         // The label shows that this view of the Node is from after its registration.
         if !conditions.is_true(REGISTERED) || !node.labels.contains_key(labels::NODE_CLAIM) {
             return step.act(register(machine, node, snapshot));
+        }
+        if node.has_taint(labels::RESERVED_TAINT) {
+            return self.open();
         }
         let missing = daemons::missing(machine, node, snapshot);
         let is_closed = node.has_taint(labels::STARTING_TAINT);
@@ -152,12 +161,14 @@ impl Joined<'_> {
     }
 
     fn open(&self) -> Step {
-        if !self.node.has_taint(labels::STARTING_TAINT) {
+        if !self.node.is_starting() {
             let reached = Some(Condition::met(INITIALIZED, self.now));
             return Step { reached, ..Step::at(Phase::Running) };
         }
-        let nominate = self.awaited.iter().filter(|pod| pod.node.is_none()).cloned().collect();
-        Step::at(Phase::Starting).act(Action::Open { node: self.node.name.clone(), nominate })
+        match self.reservation.opening(self.node, self.now) {
+            Some(action) => Step::at(Phase::Starting).act(action),
+            None => Step::at(Phase::Starting).wait(WaitingOn::PlannedPods),
+        }
     }
 }
 

@@ -27,6 +27,10 @@ pub enum WaitingOn {
     VolumeDriver,
     #[error("the node does not offer {0} yet; check that its device plugin runs there")]
     Device(String),
+    #[error("the node is reserved until the scheduler has bound the pods that it was launched for")]
+    PlannedPods,
+    #[error("the node is empty, but is kept for short-lived pods that keep coming back")]
+    RecurringPods,
     #[error("the node is empty, and is removed at {0:.0} if it stays so")]
     ConsolidateAfter(Timestamp),
     #[error("the node is empty, but its pool's consolidateAfter is Never")]
@@ -90,6 +94,8 @@ impl WaitingOn {
             Self::StartupTaint(_) => "StartupTaint",
             Self::VolumeDriver => "VolumeDriver",
             Self::Device(_) => "Device",
+            Self::PlannedPods => "PlannedPods",
+            Self::RecurringPods => "RecurringPods",
             Self::ConsolidateAfter(_) => "ConsolidateAfter",
             Self::ConsolidationOff => "ConsolidationOff",
             Self::Needed => "Needed",

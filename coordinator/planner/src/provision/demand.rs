@@ -39,6 +39,11 @@ impl<'a> Group<'a> {
         &self.pod.needs
     }
 
+    /// Whether it has a pod that is yet to be evicted.
+    pub fn is_moving(&self) -> bool {
+        self.pods.iter().any(|pod| pod.node.is_some())
+    }
+
     /// Why no node would do.
     pub fn blocked(&self) -> Option<Reason> {
         let refusal = || self.refusal.filter(|_| self.is_backing_off).cloned().map(Reason::Refused);

@@ -7,6 +7,8 @@ use crate::cluster::Resources;
 /// An amount of each of the [`Dims`].
 pub(super) type Vector = Vec<i64>;
 
+pub(super) const CPU: usize = 0;
+pub(super) const MEMORY: usize = 1;
 /// The place of `pods`, which every request has one of.
 pub(super) const PODS: usize = 2;
 

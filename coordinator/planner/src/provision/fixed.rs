@@ -103,10 +103,22 @@ pub(super) fn as_hosts<'a>(
             taints: pool.spec.template.spec.taints.clone(),
             stage: Stage::Booting,
             residents: running.map(|(daemon, _)| daemon.pod).collect(),
+            allocatable: (shop.dims.names())
+                .map(|it| pool.sizes.allocatable(market.instance_type(purchase.offer), it))
+                .collect(),
             free: (0..shop.dims.len()).filter_map(least).collect(),
         }
     });
     hosts.collect()
+}
+
+/// Adds pods that were seated on a purchase as on a host.
+pub(super) fn seat(model: &Model, purchase: &mut Purchase, pods: &[(usize, u32)]) {
+    for &(group, count) in pods {
+        dims::add(&mut purchase.load, &model.requests[group], count.into());
+        purchase.allowed = model.shop.market.intern(alike(model, purchase, group));
+    }
+    purchase.pods = pods.to_vec();
 }
 
 /// The offers of a purchase that are the same to a group as the chosen one. Pods are seated on it

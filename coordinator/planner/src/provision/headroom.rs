@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::dims::{self, Vector};
 use super::explain::Stall;
 use super::fingerprint::fingerprint;
+use super::growth::as_units;
 use super::hosts::{Host, Stage};
 use super::model::Model;
 use super::pods::Arrangement;
@@ -15,6 +16,9 @@ use super::pools::Pool;
 use super::shop::Lot;
 use super::{Purpose, Shortfall};
 use crate::cluster::Resources;
+
+/// Names the room for the next pods of a load that is climbing, which nobody misses if it cannot be had.
+const IMMINENT: &str = "headroom/growth";
 
 /// Some units of one size.
 struct Spare {
@@ -43,7 +47,10 @@ pub(super) fn resources(pools: &[Pool], hosts: &[Host]) -> Vec<Resources> {
 pub(super) fn place(model: &Model, plan: &mut Arrangement, used: &mut [bool]) -> Vec<Shortfall> {
     let Model { shop, snapshot, now, .. } = model;
     let mut shortfalls = Vec::new();
-    for pool in (0..shop.pools.len()).filter(|it| !shop.pools[*it].spec.headroom.is_empty()) {
+    for pool in (0..shop.pools.len()).filter(|it| {
+        !shop.pools[*it].spec.headroom.is_empty()
+            || snapshot.trends.imminent.contains_key(shop.pools[*it].name)
+    }) {
         let mut spares = spares(model, plan, pool);
         let hosts = (0..model.hosts.len())
             .filter(|it| model.hosts[*it].pool == Some(pool) && model.hosts[*it].takes_pods());
@@ -67,6 +74,7 @@ pub(super) fn place(model: &Model, plan: &mut Arrangement, used: &mut [bool]) ->
         let stall = Stall { shop, snapshot, now: *now, ledger: &plan.basket.ledger, pool };
         shortfalls.extend(
             left.iter()
+                .filter(|(lot, _)| spares[*lot].key != IMMINENT)
                 .map(|(lot, missing)| stall.shortfall(&lots[*lot], Purpose::Headroom, *missing)),
         );
     }
@@ -91,6 +99,8 @@ fn spares(model: &Model, plan: &Arrangement, pool: usize) -> Vec<Spare> {
         let units = (pods as u64 * percentage).div_ceil(100).try_into().unwrap_or(u32::MAX);
         by_key.insert(format!("headroom/{:08x}", fingerprint(&devices) >> 32), (average, units));
     }
+    let imminent = model.snapshot.trends.imminent.get(model.shop.pools[pool].name);
+    by_key.extend(imminent.and_then(|it| as_units(model, it)).map(|it| (IMMINENT.to_owned(), it)));
     let mut spares: Vec<_> =
         by_key.into_iter().map(|(key, (request, left))| Spare { key, request, left }).collect();
     spares.sort_by(|a, b| b.request.cmp(&a.request));

@@ -36,6 +36,7 @@ pub(super) struct Host<'a> {
     /// The pods that it has, and the daemons that it will get.
     pub residents: Vec<&'a Pod>,
     pub free: Vector,
+    pub allocatable: Vector,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +149,7 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
 }
 
 fn of_node(node: &Node) -> Host<'_> {
-    let open = node.ready && !is_shut(node) && !node.has_taint(labels::STARTING_TAINT);
+    let open = node.ready && !is_shut(node) && !node.is_starting();
     Host {
         claim: None,
         node: Some(node),
@@ -159,6 +160,7 @@ fn of_node(node: &Node) -> Host<'_> {
         stage: if open { Stage::Open } else { Stage::Closed },
         residents: Vec::new(),
         free: Vector::new(),
+        allocatable: Vector::new(),
     }
 }
 
@@ -170,8 +172,7 @@ fn is_shut(node: &Node) -> bool {
 
 fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapshot) -> Host<'a> {
     // The claim and the Node are watched apart, so either may be the first to show it open.
-    let starting = |node: &Node| node.has_taint(labels::STARTING_TAINT);
-    let mut host = match node.filter(|node| claim.is_initialized() && !starting(node)) {
+    let mut host = match node.filter(|node| claim.is_initialized() && !node.is_starting()) {
         Some(node) => of_node(node),
         None => {
             let (class, spec) = (snapshot.class(&claim.spec.node_class), &claim.spec);
@@ -195,6 +196,7 @@ fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapsho
                 stage,
                 residents: Vec::new(),
                 free: Vector::new(),
+                allocatable: Vector::new(),
             }
         }
     };
@@ -206,7 +208,7 @@ fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapsho
 }
 
 /// Puts each bound pod on its host. Returns the pods that wait for their victims to end, which
-/// count as bound to their nominated nodes. Any other nomination is only a hint.
+/// count as bound to their nominated nodes.
 pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashSet<*const Pod> {
     let by_node: PodLookup<&str, usize> = (hosts.iter().enumerate())
         .filter_map(|(index, host)| Some((host.node?.name.as_str(), index)))
@@ -267,6 +269,7 @@ impl<'a> Survey<'_, 'a> {
                 None => self.allocatable(host, name),
             };
             let mut free: Vector = self.dims.names().map(amount).collect();
+            host.allocatable = free.clone();
             for pod in &host.residents {
                 let request = requests
                     .entry(Arc::as_ptr(&pod.needs))

@@ -10,7 +10,6 @@ use drover_api::nodeclaim::Offering;
 
 use super::bits::Bits;
 use super::dims::Vector;
-use super::fixed;
 use super::ledger::Draws;
 use super::market::{Market, Offer};
 use super::model::Model;
@@ -58,16 +57,6 @@ impl<'m, 'a> Launcher<'m, 'a> {
             .zip(drawers)
             .map(|(left, drawers)| left.max(&0) / i64::max(drawers, 1));
         Self { model, slack: slack.collect(), known: HashMap::new() }
-    }
-
-    /// Adds pods that were seated on a purchase as on a host.
-    pub fn seat(&self, purchase: &mut Purchase, pods: &[(usize, u32)]) {
-        for &(group, count) in pods {
-            super::dims::add(&mut purchase.load, &self.model.requests[group], count.into());
-            purchase.allowed =
-                self.model.shop.market.intern(fixed::alike(self.model, purchase, group));
-        }
-        purchase.pods = pods.to_vec();
     }
 
     pub fn launch(&mut self, purchase: &Purchase, pods: Vec<PodSet>) -> Launch {

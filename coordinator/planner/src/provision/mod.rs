@@ -6,6 +6,7 @@
 //! | Seat pods on hosts, or give them a berth, such as a zone, for a new node | `seating` |
 //! | Choose the pool and capacity type by policy | `shop` |
 //! | Choose the nodes and what each holds, by price | `pack` |
+//! | Leave room for growth, and for the scheduler's own choices | `growth`, `landing` |
 //! | Add headroom and minimum numbers of nodes | `headroom`, `fixed` |
 //! | Name the pods, list other offerings, say why not | `roster`, `launch`, `explain` |
 //!
@@ -21,8 +22,10 @@ mod explain;
 mod faults;
 mod fingerprint;
 mod fixed;
+mod growth;
 mod headroom;
 mod hosts;
+mod landing;
 mod launch;
 mod ledger;
 mod market;
@@ -41,6 +44,9 @@ mod tests;
 mod topology;
 mod volumes;
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use drover_api::nodeclaim::Offering;
 use drover_api::nodepool::NodePoolSpec;
 use drover_api::{CapacityType, EC2NodeClass, labels};
@@ -57,32 +63,41 @@ pub(crate) use volumes::needs_ebs;
 
 use crate::Snapshot;
 use crate::catalog::{Catalog, with_aliases};
-use crate::cluster::Labels;
+use crate::cluster::{Labels, Pod};
 use hosts::Stage;
 use launch::Launcher;
 use model::Model;
 use pods::Arrangement;
 use roster::Roster;
+use seating::Lessons;
 
 const EFA: &str = "vpc.amazonaws.com/efa";
 
 /// Plans for the pods that are pending or on leaving nodes, and for the pools' spare capacity.
 pub fn provision(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
-    provision_without(snapshot, now, &[])
-}
-
-/// Plans as if the named claims were leaving too, which prices the moving of their pods.
-pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
-    if claims.is_empty() && is_idle(snapshot) {
+    if is_idle(snapshot) {
         return Provisioning::default();
     }
-    let model = Model::new(snapshot, now, claims);
-    let mut plan = pods::arrange(&model);
+    let model = Model::new(snapshot, now, &[]);
+    let mut plan = pods::arrange(&model, Lessons::none(&model));
+    growth::enlarge(&model, &mut plan);
+    complete(&model, plan)
+}
+
+/// Plans as if the named claims were leaving too, for where kube-scheduler will put the pods that
+/// are evicted.
+pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
+    let mut model = Model::new(snapshot, now, claims);
+    let (plan, lands) = landing::arrange_for_scheduler(&mut model);
+    Provisioning { would_strand_pods: !lands, ..complete(&model, plan) }
+}
+
+fn complete(model: &Model, mut plan: Arrangement) -> Provisioning {
     let mut holds_headroom = vec![false; model.hosts.len()];
     let mut outcome =
         Provisioning { shortfalls: model.shortfalls.clone(), ..Provisioning::default() };
-    outcome.shortfalls.extend(headroom::place(&model, &mut plan, &mut holds_headroom));
-    outcome.shortfalls.extend(fixed::buy_min_nodes(&model, &mut plan.basket));
+    outcome.shortfalls.extend(headroom::place(model, &mut plan, &mut holds_headroom));
+    outcome.shortfalls.extend(fixed::buy_min_nodes(model, &mut plan.basket));
     for ((host, seated), holds_headroom) in model.hosts.iter().zip(&plan.seated).zip(holds_headroom)
     {
         let purpose = if seated.is_empty() {
@@ -94,8 +109,8 @@ pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -
             host.claim.zip(purpose).map(|(claim, purpose)| (claim.name().to_owned(), purpose)),
         );
     }
-    outcome.surplus = fixed::keep(&model, &plan.basket, &mut outcome.needed);
-    name_the_pods(&model, plan, &mut outcome);
+    outcome.surplus = fixed::keep(model, &plan.basket, &mut outcome.needed);
+    name_the_pods(model, plan, &mut outcome);
     outcome
 }
 
@@ -103,10 +118,19 @@ pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -
 fn is_idle(snapshot: &Snapshot) -> bool {
     let keeps_spare =
         |it: &NodePoolSpec| it.replicas.or(it.min_nodes).is_some() || !it.headroom.is_empty();
+    let leaving = snapshot.claims.iter().filter(|it| it.is_leaving());
+    let leaving: HashSet<_> = leaving.filter_map(|it| it.state().instance_id.as_deref()).collect();
+    let closed = snapshot.cluster.nodes.iter().filter(|node| {
+        node.has_taint(labels::LEAVING_TAINT)
+            || node.instance().is_some_and(|it| leaving.contains(it))
+    });
+    let closed: HashSet<_> = closed.map(|node| &node.name).collect();
+    let wants_room = |pod: &Arc<Pod>| {
+        pod.node.as_ref().is_none_or(|it| closed.contains(it)) && pod.is_workload()
+    };
     !snapshot.pools.iter().any(|pool| keeps_spare(&pool.spec))
-        && !snapshot.claims.iter().any(|claim| claim.is_leaving())
-        && !snapshot.cluster.nodes.iter().any(|node| node.has_taint(labels::LEAVING_TAINT))
-        && !snapshot.cluster.pods.iter().any(|pod| pod.node.is_none() && pod.is_workload())
+        && !snapshot.cluster.pods.iter().any(wants_room)
+        && snapshot.trends.imminent.is_empty()
         && snapshot.cluster.replicas.is_empty()
 }
 
@@ -117,7 +141,7 @@ fn name_the_pods(model: &Model, mut plan: Arrangement, outcome: &mut Provisionin
         model.hosts.iter().zip(&plan.seated).enumerate().filter(|(_, it)| !it.1.is_empty())
     {
         match host.purchase {
-            Some(purchase) => launcher.seat(&mut plan.basket.purchases[purchase], seated),
+            Some(purchase) => fixed::seat(model, &mut plan.basket.purchases[purchase], seated),
             None => outcome.placements.push(Placement {
                 claim: host.claim.map(|it| it.name().to_owned()),
                 node: host.node.map(|it| it.name.clone()),

@@ -24,6 +24,8 @@ pub struct Provisioning {
     pub needed: BTreeMap<String, Purpose>,
     /// The claims that pools with `replicas` have too many of, least used first.
     pub surplus: Vec<String>,
+    /// Set by `provision_without`: the scheduler would leave an evicted pod pending.
+    pub would_strand_pods: bool,
 }
 
 /// One node to launch.

@@ -30,13 +30,7 @@ pub(super) struct Arrangement {
     pub homeless: Vec<(usize, u32, Reason)>,
 }
 
-pub(super) fn arrange(model: &Model) -> Arrangement {
-    let groups = model.groups.len();
-    let mut lessons = Lessons {
-        quota: vec![u32::MAX; groups],
-        relaxed: vec![false; groups],
-        counts: model.topology.counts.clone(),
-    };
+pub(super) fn arrange(model: &Model, mut lessons: Lessons) -> Arrangement {
     let mut reasons = BTreeMap::new();
     let mut attempt = 0;
     loop {
@@ -106,11 +100,7 @@ fn learn(
     attempt: usize,
 ) -> Option<Lessons> {
     let topology = &model.topology;
-    let mut next = Lessons {
-        quota: lessons.quota.clone(),
-        relaxed: lessons.relaxed.clone(),
-        counts: lessons.counts.clone(),
-    };
+    let mut next = lessons.clone();
     let mut changed = false;
     for group in (0..model.groups.len()).filter(|group| unbought[*group] > 0) {
         let narrowed = model.berths[group].iter().any(|it| it.preferred != it.filter);

@@ -9,27 +9,29 @@ use crate::cluster::Pod;
 
 pub(super) struct Roster<'m, 'a> {
     model: &'m Model<'a>,
-    /// By group and host: the pods that are nominated to it and have a seat there.
-    nominated: HashMap<(usize, usize), Vec<Arc<Pod>>>,
+    /// By group and host: the pods that have been admitted to it and have a seat there.
+    admitted: HashMap<(usize, usize), Vec<Arc<Pod>>>,
     /// By group: the other pods that have not been handed out.
     waiting: Vec<VecDeque<&'a Arc<Pod>>>,
 }
 
 impl<'m, 'a> Roster<'m, 'a> {
     pub fn new(model: &'m Model<'a>, seated: &[Vec<(usize, u32)>]) -> Self {
-        let mut by_node: HashMap<(usize, &str), Vec<&Arc<Pod>>> = HashMap::new();
+        let mut by_claim: HashMap<(usize, &str), Vec<&Arc<Pod>>> = HashMap::new();
         for (index, group) in model.groups.iter().enumerate() {
-            for (pod, node) in
-                group.pods.iter().filter_map(|pod| Some((*pod, pod.nominated_node.as_deref()?)))
+            for (pod, claim) in
+                group.pods.iter().filter_map(|pod| Some((*pod, pod.reservations.last()?.as_str())))
             {
-                by_node.entry((index, node)).or_default().push(pod);
+                by_claim.entry((index, claim)).or_default().push(pod);
             }
         }
-        let mut nominated = HashMap::new();
+        let mut admitted = HashMap::new();
         for (host, seats) in seated.iter().enumerate() {
             for &(group, count) in seats {
-                if let Some(pods) = by_node.get(&(group, model.hosts[host].name())) {
-                    nominated.insert(
+                if let Some(pods) =
+                    model.hosts[host].claim.and_then(|it| by_claim.get(&(group, it.name())))
+                {
+                    admitted.insert(
                         (group, host),
                         pods.iter()
                             .take(count as usize)
@@ -39,18 +41,18 @@ impl<'m, 'a> Roster<'m, 'a> {
                 }
             }
         }
-        let taken: HashSet<_> = nominated.values().flatten().map(Arc::as_ptr).collect();
+        let taken: HashSet<_> = admitted.values().flatten().map(Arc::as_ptr).collect();
         let waiting = model.groups.iter().map(|group| {
             group.pods.iter().copied().filter(|pod| !taken.contains(&Arc::as_ptr(pod))).collect()
         });
-        Self { model, waiting: waiting.collect(), nominated }
+        Self { model, waiting: waiting.collect(), admitted }
     }
 
     /// Hands out pods of some groups, for a host or for a node that is none yet.
     pub fn take(&mut self, counts: &[(usize, u32)], host: Option<usize>) -> Vec<PodSet> {
         let set = |&(group, count): &(usize, u32)| {
             let mut pods =
-                host.and_then(|host| self.nominated.remove(&(group, host))).unwrap_or_default();
+                host.and_then(|host| self.admitted.remove(&(group, host))).unwrap_or_default();
             let waiting = &mut self.waiting[group];
             let more = (count as usize - pods.len()).min(waiting.len());
             pods.extend(waiting.drain(..more).cloned());

@@ -10,6 +10,7 @@ mod nodes;
 mod pods;
 mod reboot;
 mod rollouts;
+mod steering;
 mod terminate;
 mod warm;
 
@@ -21,6 +22,7 @@ use anyhow::{Context, Result};
 
 use drover_api::nodeclaim::Departure;
 use drover_planner::action::Action;
+use drover_planner::disruption::LARGEST_STEP;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -32,9 +34,6 @@ pub use terminate::Terminator;
 const ATTEMPTS: usize = 8;
 /// Of each kind of action, so that a thousand stuck drains leave room for a launch.
 const AT_ONCE: usize = 32;
-/// The scheduler drops a nomination if it tries the pod before its node is open. Nodes therefore
-/// open a few at a time, and each quickly. One with more pods than this opens alone.
-const NOMINATIONS_UNDER_WAY: usize = 48;
 const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
 /// The least time between two runs of an action whose effect takes a while to show.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
@@ -46,8 +45,7 @@ type Key = (&'static str, String);
 pub struct Executor {
     coordinator: Arc<Coordinator>,
     tasks: JoinSet<Result<()>>,
-    /// Each with the number of pods that it nominates.
-    running: HashMap<tokio::task::Id, (Key, usize)>,
+    running: HashMap<tokio::task::Id, Key>,
     history: HashMap<Key, Turn>,
 }
 
@@ -62,7 +60,10 @@ fn key(action: &Action) -> Key {
         Action::Register { node, .. } => ("label node", node),
         Action::AdmitDaemons { node } => ("admit daemons to node", node),
         Action::RestoreStartingTaint { node } => ("restore the starting taint of node", node),
-        Action::Open { node, .. } => ("open node", node),
+        Action::Admit { claim, .. } => ("give pods the toleration of claim", claim),
+        Action::Reserve { node, .. } => ("reserve node", node),
+        Action::Open { node } => ("open node", node),
+        Action::Rank { .. } => return ("set the deletion costs of", "pods".to_owned()),
         Action::Retire { claim, .. } => (RETIRE, claim),
         Action::Keep { claim, .. } => ("keep claim", claim),
         Action::Close { node, leaves_load_balancers: false } => ("close node", node),
@@ -112,7 +113,7 @@ impl Executor {
         let now = Instant::now();
         while let Some(joined) = self.tasks.try_join_next_with_id() {
             let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-            let Some((key, _)) = self.running.remove(&id) else {
+            let Some(key) = self.running.remove(&id) else {
                 continue;
             };
             crate::metrics::action_finished(key.0, outcome.is_ok());
@@ -137,8 +138,7 @@ impl Executor {
     pub fn start(&mut self, actions: Vec<Action>) {
         let now = Instant::now();
         let mut busy: HashMap<&str, usize> = HashMap::new();
-        self.running.values().for_each(|((verb, _), _)| *busy.entry(verb).or_default() += 1);
-        let mut nominating: usize = self.running.values().map(|(_, pods)| pods).sum();
+        self.running.values().for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
         // The plan may not have counted a departure that is still being stored against its budget.
         let is_retiring = busy.contains_key(RETIRE);
         for action in actions {
@@ -154,21 +154,18 @@ impl Executor {
                 Some(_) => continue,
             };
             let busy = busy.entry(key.0).or_default();
-            let pods = if let Action::Open { nominate, .. } = &action { nominate.len() } else { 0 };
-            let is_crowded =
-                pods > 0 && nominating > 0 && nominating + pods > NOMINATIONS_UNDER_WAY;
-            if *busy >= AT_ONCE || is_crowded {
+            // The departures of a step are planned only once, and were judged together.
+            if *busy >= if key.0 == RETIRE { LARGEST_STEP } else { AT_ONCE } {
                 continue;
             }
             *busy += 1;
-            nominating += pods;
             let coordinator = Arc::clone(&self.coordinator);
             let task = self.tasks.spawn(async move {
                 let outcome = timeout(ACTION_TIMEOUT, carry_out(&coordinator, action)).await;
                 coordinator.store.wake();
                 outcome.context("it took too long")?
             });
-            self.running.insert(task.id(), (key.clone(), pods));
+            self.running.insert(task.id(), key.clone());
             self.history.insert(key, Turn::Running { failures });
         }
     }
@@ -187,7 +184,10 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         }
         Action::AdmitDaemons { node } => c.admit_daemons(&node).await,
         Action::RestoreStartingTaint { node } => c.restore_starting_taint(&node).await,
-        Action::Open { node, nominate } => c.open(&node, nominate).await,
+        Action::Admit { claim, pods } => c.admit(&claim, &pods).await,
+        Action::Reserve { node, claim } => c.reserve(&node, &claim).await,
+        Action::Open { node } => c.open(&node).await,
+        Action::Rank { costs } => c.rank(&costs).await,
         Action::Retire { claim, departure, instead_of } => {
             c.retire(&claim, &departure, instead_of.as_ref()).await
         }

@@ -1,7 +1,6 @@
 //! Writes to Nodes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use drover_api::condition::stored_time;
@@ -10,7 +9,7 @@ use drover_api::labels::EXCLUDE_FROM_LOAD_BALANCERS;
 use drover_api::nodeclaim::REGISTERED;
 use drover_api::{Condition, Taint, TaintEffect, labels};
 use drover_drain::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
-use drover_planner::cluster;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
@@ -65,7 +64,16 @@ fn restore_starting_taint(node: &mut Node) {
 
 fn open(node: &mut Node) {
     lift_taint(node, labels::STARTING_TAINT);
+    lift_taint(node, labels::RESERVED_TAINT);
     lift_own_cordon(node);
+}
+
+/// Adds a taint that says when it was added.
+fn add_dated_taint(node: &mut Node, taint: &Taint, now: Timestamp) {
+    add_taint(node, taint);
+    for held in taints(node).iter_mut().filter(|it| it.key == taint.key) {
+        held.time_added.get_or_insert(stored_time(now));
+    }
 }
 
 fn lift_own_cordon(node: &mut Node) {
@@ -74,7 +82,7 @@ fn lift_own_cordon(node: &mut Node) {
     }
     if !is_cordoned_by_others(node) {
         node.spec.get_or_insert_default().unschedulable = None;
-        // Kubernetes would lift it a moment later, and nominations would be dropped meanwhile.
+        // Kubernetes would lift it a moment later, and the scheduler would try the pods in vain meanwhile.
         lift_taint(node, labels::UNSCHEDULABLE_TAINT);
     }
     node.annotations_mut().remove(CORDONED_BY);
@@ -163,8 +171,18 @@ impl Coordinator {
         self.update_node(name, restore_starting_taint).await.map(drop)
     }
 
-    pub(super) async fn open(&self, name: &str, awaited: Vec<Arc<cluster::Pod>>) -> Result<()> {
-        if self.steer(awaited, name, self.update_node(name, open)).await? {
+    pub(super) async fn reserve(&self, name: &str, claim: &str) -> Result<()> {
+        let reserve = |node: &mut Node| {
+            if taints(node).iter().any(|it| it.key == labels::STARTING_TAINT) {
+                open(node);
+                add_dated_taint(node, &Taint::reserved(claim), self.now());
+            }
+        };
+        self.update_node(name, reserve).await.map(drop)
+    }
+
+    pub(super) async fn open(&self, name: &str) -> Result<()> {
+        if self.update_node(name, open).await? {
             info!("Node {name}: open to pods");
         }
         Ok(())
@@ -177,10 +195,7 @@ impl Coordinator {
                     .insert(EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), BY_DROVER.to_owned());
                 lift_taint(node, labels::LEAVING_TAINT);
             }
-            add_taint(node, &Taint::no_schedule(labels::LEAVING_TAINT));
-            for taint in taints(node).iter_mut().filter(|it| it.key == labels::LEAVING_TAINT) {
-                taint.time_added.get_or_insert(stored_time(self.now()));
-            }
+            add_dated_taint(node, &Taint::no_schedule(labels::LEAVING_TAINT), self.now());
         };
         self.update_node(name, close).await.map(drop)
     }
@@ -231,6 +246,8 @@ impl Coordinator {
 
 #[cfg(test)]
 mod tests {
+    use drover_planner::cluster;
+
     use super::*;
 
     fn starting(unschedulable: Option<bool>) -> Node {

@@ -1,75 +1,27 @@
-//! Steers pods to a node, and moves them off one.
+//! Moves pods off a node.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::Result;
 use drover_drain::{Hold, Policy};
 use drover_planner::action::{Vacancy, Vacated};
-use drover_planner::cluster::{self, Interner, Resources};
+use drover_planner::cluster::{self, Interner};
 use drover_planner::disruption::Force;
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Node};
-use kube::api::{ListParams, Patch, PatchParams, Request};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Resource};
 use serde_json::json;
-use tracing::{debug, info};
+use tracing::info;
 
 use crate::Coordinator;
 use crate::events::Note;
 use crate::store::LeanPod;
 
 const MOVED_FROM: &str = "drover.dev/moved-from";
-const NOMINATIONS_AT_ONCE: usize = 16;
 
 impl Coordinator {
-    /// Points the scheduler at a node for these pods, around the call that `opens` it.
-    ///
-    /// A nomination is dropped if its pod is tried while the node is closed. The largest pods are
-    /// dearest to lose, so they are nominated last, and once more when it is open.
-    pub(super) async fn steer(
-        &self,
-        mut pods: Vec<Arc<cluster::Pod>>,
-        node: &str,
-        opens: impl Future<Output = Result<bool>>,
-    ) -> Result<bool> {
-        pods.sort_by_key(|pod| {
-            [Resources::CPU, Resources::MEMORY].map(|it| pod.needs.requests.get(it))
-        });
-        self.nominate_all(&pods, node).await;
-        if !opens.await? {
-            return Ok(false);
-        }
-        let largest = pods.len().div_ceil(3).min(NOMINATIONS_AT_ONCE);
-        self.nominate_all(&pods[pods.len() - largest..], node).await;
-        Ok(true)
-    }
-
-    async fn nominate_all(&self, pods: &[Arc<cluster::Pod>], node: &str) {
-        let nominate = |pod| self.nominate(pod, node);
-        stream::iter(pods.iter().map(Arc::as_ref))
-            .for_each_concurrent(NOMINATIONS_AT_ONCE, nominate)
-            .await;
-    }
-
-    /// The scheduler tries a pod's nominated node first, and keeps the room there from pods of no
-    /// higher priority. It is a hint: if it is lost, the pod is placed or planned for again.
-    async fn nominate(&self, pod: &cluster::Pod, node: &str) {
-        let pods = Request::new(core::Pod::url_path(&(), Some(&pod.namespace)));
-        let patch = json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}});
-        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        // The reply is the whole pod, which is not worth decoding.
-        let send = async {
-            let request = pods.patch_subresource("status", &pod.name, &params, &patch)?;
-            anyhow::Ok(self.kube.request_text(request).await?)
-        };
-        if let Err(error) = send.await {
-            debug!("cannot nominate node {node} for pod {}/{}: {error}", pod.namespace, pod.name);
-        }
-    }
-
     /// The annotation names the node, so that asking twice restarts the Deployment once.
     pub(super) async fn surge(&self, namespace: &str, deployment: &str, node: &str) -> Result<()> {
         let patch = Patch::Merge(

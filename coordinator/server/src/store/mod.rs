@@ -38,7 +38,7 @@ pub struct State {
     /// By kind and name. A table keeps the last version of such an object that could be read.
     pub unreadable: BTreeMap<(String, String), Unreadable>,
     pub nodes: Table<cluster::Node>,
-    pods: Table<cluster::Pod>,
+    pub pods: Table<cluster::Pod>,
     daemon_sets: Table<cluster::DaemonSet>,
     namespaces: Table<cluster::Namespace>,
     volume_claims: Table<cluster::PersistentVolumeClaim>,

@@ -103,6 +103,12 @@ impl<V: PartialEq> Table<V> {
         self.rows.get(&key(meta)).map(|row| &row.view)
     }
 
+    /// An object and its resource version.
+    pub fn versioned(&self, namespace: &str, name: &str) -> Option<(Arc<V>, u64)> {
+        let row = self.rows.get(&(namespace.to_owned(), name.to_owned()))?;
+        Some((Arc::clone(&row.view), row.version))
+    }
+
     /// A cluster-scoped object.
     pub fn named(&self, name: &str) -> Option<&Arc<V>> {
         self.rows.get(&(String::new(), name.to_owned())).map(|row| &row.view)

@@ -610,43 +610,105 @@ spec:
                   - type
                   type: object
                 type: array
-              lastConsolidation:
+              consolidating:
                 description: >-
-                  The last spell in which pods were moved to save money. They are left in peace
-                  for a while.
+                  The consolidation steps that are under way, or whose saving has yet to be
+                  measured.
+                items:
+                  description: Nodes of one pool that leave together to save money or to restore a ratio.
+                  properties:
+                    ended:
+                      description: When the last of its pods was evicted, or it was called off.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    evicted:
+                      default: false
+                      description: Whether eviction has begun.
+                      type: boolean
+                    expectedSaving:
+                      description: >-
+                        In US dollars an hour. A step that restores a ratio may be expected to cost
+                        money.
+                      format: double
+                      type: number
+                    nodes:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      description: The claims that leave, each with its price in US dollars an hour.
+                      type: object
+                    ratioExcess:
+                      default: 0.0
+                      description: >-
+                        The vCPUs that were on the wrong side of a spot percentage or a share when it
+                        began.
+                      format: double
+                      type: number
+                    since:
+                      description: When it was decided.
+                      format: date-time
+                      type: string
+                    workloads:
+                      description: |-
+                        The workloads that it moves, as NAMESPACE/NAME. A node that is launched for one of them
+                        counts against its saving. If there are too many to list, every launch does.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - expectedSaving
+                  - nodes
+                  - since
+                  type: object
+                type: array
+              lastConsolidation:
+                description: What came of the last step that has been measured.
                 nullable: true
                 properties:
+                  evicted:
+                    default: false
+                    description: Whether it evicted any pod.
+                    type: boolean
+                  expectedSaving:
+                    default: 0.0
+                    description: What it should have saved, in US dollars an hour.
+                    format: double
+                    type: number
                   failures:
                     default: 0
-                    description: How many attempts in a row were called off because their new nodes did not come.
+                    description: How many steps in a row have fallen short.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   firstFrom:
-                    description: >-
-                      If it followed other spells with no pod coming or going between them, when the
-                      first began.
+                    description: When the first of those was decided.
                     format: date-time
                     nullable: true
                     type: string
                   from:
-                    description: When it began.
+                    description: When the step was decided.
                     format: date-time
                     type: string
                   poolGenerations:
                     description: >-
-                      The sum of all pools' generations when it began, which shows whether one has
-                      been edited since.
+                      The sum of all pools' generations at `until`. An edit to any pool ends the
+                      back-off.
                     format: int64
                     nullable: true
                     type: integer
                   retryAt:
-                    description: No attempt that needs new nodes is made before this.
+                    description: Until then, a step has to save more than twice what this one missed.
                     format: date-time
                     nullable: true
                     type: string
+                  saving:
+                    default: 0.0
+                    description: What it did save, in US dollars an hour.
+                    format: double
+                    type: number
                   until:
-                    description: When it ends, or ended.
+                    description: When its saving was measured.
                     format: date-time
                     type: string
                 required:
@@ -2114,6 +2176,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  expectedSaving:
+                    description: "For a consolidation: this node's part of what the step should save, in US dollars an hour."
+                    format: double
+                    nullable: true
+                    type: number
                   message:
                     description: The same, for people.
                     type: string

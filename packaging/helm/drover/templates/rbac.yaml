@@ -24,10 +24,6 @@ rules:
     resources: [services]
     resourceNames: [drover-agents]
     verbs: [get]
-  # The leader labels its pod for that Service.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -80,9 +76,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # Nominating the node that was launched for a pending pod.
+  # A toleration, a deletion cost and the leader's label. The policy below allows nothing else.
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [pods]
     verbs: [patch]
   # Restarting a Deployment that asks for its new pod to be Ready before the old one goes.
   - apiGroups: [apps]
@@ -99,3 +95,58 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover-coordinator}
 subjects:
   - {kind: ServiceAccount, name: drover-coordinator, namespace: "{{ .Release.Namespace }}"}
+---
+# RBAC cannot limit a patch to some fields, and one that changed an image could run anything.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: drover-coordinator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: coordinator
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:drover-coordinator"
+  variables:
+    - name: cost
+      expression: '"controller.kubernetes.io/pod-deletion-cost"'
+    - name: ownCost
+      expression: '"drover.dev/pod-deletion-cost"'
+    - name: was
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: tolerated
+      expression: oldObject.spec.?tolerations.orValue([])
+    # For each part of the pod: what it is, what it was, and the keys that may differ.
+    - name: parts
+      expression: >-
+        [[dyn(object.spec), dyn(oldObject.spec), dyn(["tolerations"])],
+         [dyn(object.metadata), dyn(oldObject.metadata), dyn(["annotations", "labels", "generation", "managedFields"])],
+         [dyn(object.metadata.?annotations.orValue({})), dyn(variables.was), dyn([variables.cost, variables.ownCost])],
+         [dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({})),
+          dyn(request.namespace == "{{ .Release.Namespace }}" ? ["drover.dev/leader"] : [])]]
+  validations:
+    - expression: >-
+        variables.parts.all(it,
+          it[0].all(key, key in it[2] || (key in it[1] && it[0][key] == it[1][key])) &&
+          it[1].all(key, key in it[2] || key in it[0]))
+      message: drover-coordinator may change only a pod's tolerations and deletion cost
+    - expression: >-
+        variables.tolerated.all(it, it in object.spec.tolerations) &&
+        object.spec.?tolerations.orValue([]).all(it, it in variables.tolerated ||
+          (it.?key.orValue("") == "drover.dev/reserved" && it.?effect.orValue("") == "NoSchedule"))
+      message: drover-coordinator may add only a toleration of drover.dev/reserved
+    - expression: >-
+        !(variables.cost in variables.was) ||
+        variables.was[?variables.cost] == variables.was[?variables.ownCost] ||
+        [variables.cost, variables.ownCost].all(key, object.metadata.?annotations[?key] == variables.was[?key])
+      message: drover-coordinator may not change a deletion cost that it did not set
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: drover-coordinator
+spec:
+  policyName: drover-coordinator
+  validationActions: [Deny]

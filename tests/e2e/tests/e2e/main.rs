@@ -20,4 +20,5 @@ mod scheduler;
 mod set_aside;
 mod spot;
 mod stand_ins;
+mod steering;
 mod way_out;

@@ -84,6 +84,14 @@ impl World {
                 self.edit(kind, target, |object| object["status"] = body["status"].clone());
             }
             (Method::PUT, _) => drop(self.edit(kind, target, |object| *object = body)),
+            (Method::PATCH, _) if body.is_array() => {
+                let (mut new, patch) =
+                    (old.clone(), serde_json::from_value::<json_patch::Patch>(body));
+                if !patch.is_ok_and(|patch| json_patch::patch(&mut new, &patch).is_ok()) {
+                    return status(422, "Invalid");
+                }
+                self.edit(kind, target, |object| *object = new);
+            }
             (Method::PATCH, _) => drop(self.edit(kind, target, |it| json_patch::merge(it, &body))),
             (Method::POST, Some(&"eviction")) if !self.may_evict(&old) => {
                 return status(429, "DisruptionBudget");

@@ -1,6 +1,6 @@
 //! How far the fleet is from the spot percentages and shares that its pools ask for, in vCPUs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::{CapacityType, NodeClaim, NodePool};
 
@@ -49,7 +49,7 @@ impl<'a> Unit<'a> {
 }
 
 /// Whether any pool asks for a ratio.
-pub(super) fn matters(snapshot: &Snapshot) -> bool {
+fn matters(snapshot: &Snapshot) -> bool {
     snapshot.pools.iter().any(|pool| {
         pool.spec.share.is_some()
             || pool
@@ -60,8 +60,26 @@ pub(super) fn matters(snapshot: &Snapshot) -> bool {
     })
 }
 
+/// As [`excess`], of the nodes that are staying and of these.
+pub(super) fn excess_with(leaving: &[&NodeClaim], snapshot: &Snapshot) -> f64 {
+    let leaving: Vec<_> = leaving.iter().map(|it| Unit::of_claim(it, &snapshot.catalog)).collect();
+    excess_after(&[], &leaving, snapshot)
+}
+
+/// As [`excess`], once the claims that are `gone` have given way to `more`.
+pub(super) fn excess_after(gone: &[&str], more: &[Unit], snapshot: &Snapshot) -> f64 {
+    if !matters(snapshot) {
+        return 0.0;
+    }
+    let gone = BTreeSet::from_iter(gone);
+    let staying =
+        snapshot.claims.iter().filter(|it| !it.is_leaving() && !gone.contains(&it.name()));
+    let staying = staying.map(|claim| Unit::of_claim(claim, &snapshot.catalog));
+    excess(snapshot, &staying.chain(more.iter().copied()).collect::<Vec<_>>())
+}
+
 /// The vCPUs that are on the wrong side of a ratio, beyond the tolerance.
-pub(super) fn excess(snapshot: &Snapshot, units: &[Unit]) -> f64 {
+fn excess(snapshot: &Snapshot, units: &[Unit]) -> f64 {
     // By weight: each pool's share, and its vCPUs.
     let mut sharing: BTreeMap<u32, Vec<(f64, f64)>> = BTreeMap::new();
     let mut excess = 0.0;

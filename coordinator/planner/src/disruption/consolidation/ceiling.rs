@@ -6,29 +6,45 @@ use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Offering;
 
-use super::price;
+use super::{price, step_of};
 use crate::catalog::canonical_key;
-use crate::disruption::rehousing::{sources, stands_in_for};
+use crate::disruption::rehousing::stands_in_for;
 use crate::disruption::{Context, Decisions, Order};
-use crate::provision::{Launch, Provisioning, offering_labels};
+use crate::provision::{Launch, PodSet, Provisioning, offering_labels};
 use crate::snapshot::Snapshot;
 
 /// Takes the offerings that are too dear out of the launches. If even the cheapest are, or a pod has
-/// nowhere to go, it calls the step off, drops its launches, and returns false.
+/// nowhere to go, it calls off the steps concerned, drops their launches, and returns false.
 pub(in crate::disruption) fn within_ceiling<'a>(
     context: &Context<'a>,
     moving: &mut Provisioning,
     movers: &HashMap<&'a str, (&'a NodeClaim, Reason)>,
     decisions: &mut Decisions<'a>,
 ) -> bool {
-    let step: Vec<_> = movers
-        .values()
-        .filter(|(_, reason)| *reason == Reason::Underutilized)
-        .map(|(claim, _)| *claim)
-        .collect();
-    let is_for_step = |launch: &Launch| {
-        sources(launch, movers).values().any(|reason| *reason == Reason::Underutilized)
+    let step_on = |node: &str| {
+        let (claim, _) = movers.get(node)?;
+        Some((&claim.spec.node_pool, step_of(claim)?))
     };
+    let steps_in = |set: &PodSet| -> Vec<_> {
+        set.pods.iter().filter_map(|pod| step_on(pod.node.as_deref()?)).collect()
+    };
+    let stranded: BTreeSet<_> =
+        moving.unschedulable.iter().flat_map(|it| steps_in(&it.pods)).collect();
+    // With no node to be had for a pod that the scheduler would leave over, any step may be the cause.
+    let is_hopeless =
+        moving.would_strand_pods && moving.launches.is_empty() && moving.unschedulable.is_empty();
+    let stranded =
+        if is_hopeless { movers.keys().filter_map(|it| step_on(it)).collect() } else { stranded };
+    let is_stranded = !stranded.is_empty();
+    let launching = moving.launches.iter().flat_map(|it| &it.pods).flat_map(steps_in);
+    let concerned = if is_stranded { stranded } else { launching.collect() };
+    let step =
+        movers.iter().filter(|(node, _)| step_on(node).is_some_and(|it| concerned.contains(&it)));
+    let step: Vec<_> = step.map(|(_, (claim, _))| *claim).collect();
+    if step.is_empty() {
+        return true;
+    }
+    let is_for_step = |launch: &Launch| launch.pods.iter().any(|it| !steps_in(it).is_empty());
     let planned: f64 = moving
         .launches
         .iter()
@@ -36,15 +52,6 @@ pub(in crate::disruption) fn within_ceiling<'a>(
         .filter_map(|it| it.offerings.first())
         .map(|it| it.price_per_hour)
         .sum();
-    let mut homeless = moving
-        .unschedulable
-        .iter()
-        .flat_map(|it| &it.pods.pods)
-        .filter_map(|pod| movers.get(pod.node.as_deref()?));
-    let is_stranded = homeless.any(|(_, reason)| *reason == Reason::Underutilized);
-    if !is_stranded && !moving.launches.iter().any(is_for_step) {
-        return true;
-    }
     let spent: f64 = context
         .snapshot
         .claims
@@ -58,7 +65,6 @@ pub(in crate::disruption) fn within_ceiling<'a>(
         moving.launches.retain(|launch| !is_for_step(launch));
         for claim in step {
             decisions.orders.insert(claim.name(), Order::Keep);
-            decisions.thwarted.insert(&claim.spec.node_pool);
         }
         return false;
     }

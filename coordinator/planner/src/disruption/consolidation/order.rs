@@ -5,38 +5,42 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_api::Duration;
-use drover_api::disruption::Reason;
+use drover_api::{Duration, NodeClaim};
 
-use super::candidates::in_cpus;
+use super::step_of;
 use crate::cluster::Pod;
-use crate::disruption::{Context, reason_of};
+use crate::disruption::Context;
 
-/// A pod goes together with those up to this many times its size.
-const ALIKE: f64 = 3.0;
 /// After this long, a large pod that is being held holds up no other.
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// By claim, for those where some pods have to wait: the uids of the pods that do not.
 pub(in crate::disruption) fn first_to_go<'a>(
     context: &Context<'a>,
 ) -> BTreeMap<&'a str, BTreeSet<String>> {
-    let step = context.snapshot.claims.iter().filter(|claim| {
+    let mut steps: BTreeMap<_, Vec<&NodeClaim>> = BTreeMap::new();
+    for claim in &context.snapshot.claims {
         let began = claim.state().draining_since.as_ref();
-        reason_of(claim) == Some(Reason::Underutilized)
-            && began.is_none_or(|began| context.now < PATIENCE.after(began.0))
-    });
-    let size = |pod: &Pod| in_cpus(&pod.needs.requests);
+        let is_patient = began.is_none_or(|began| context.now < PATIENCE.after(began.0));
+        if let Some(step) = step_of(claim).filter(|_| is_patient) {
+            steps.entry((&claim.spec.node_pool, step)).or_default().push(claim);
+        }
+    }
     let pods = |claim| {
-        let pods = context.fleet.machine(claim).pods.iter();
+        let pods = context.fleet.machine(claim).pods.iter().copied();
         pods.filter(|pod| pod.is_workload() && pod.deleting.is_none())
     };
-    let largest =
-        step.clone().flat_map(|claim| pods(claim)).map(|pod| size(pod)).fold(0.0, f64::max);
-    let is_large = move |pod: &&&Pod| size(pod) * ALIKE >= largest;
-    step.filter(|claim| !pods(claim).all(|pod| is_large(&pod)))
-        .map(|claim| {
-            (claim.name(), pods(claim).filter(is_large).map(|pod| pod.uid.clone()).collect())
-        })
-        .collect()
+    let mut first = BTreeMap::new();
+    for step in steps.into_values() {
+        let class = |pod: &Pod| pod.needs.requests.size_class();
+        let largest = step.iter().flat_map(|claim| pods(claim)).map(class).max();
+        let is_large = |pod: &&Pod| Some(class(pod)) == largest;
+        for claim in step.into_iter().filter(|claim| !pods(claim).all(|pod| is_large(&pod))) {
+            first.insert(
+                claim.name(),
+                pods(claim).filter(is_large).map(|it| it.uid.clone()).collect(),
+            );
+        }
+    }
+    first
 }

@@ -1,15 +1,13 @@
 use std::sync::Arc;
 
 use drover_api::CapacityType;
-use drover_api::nodeclaim::LAUNCHED;
-use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::sim::Sim;
 use crate::cluster::DoNotDisrupt;
 
 /// Nodes with two pods each, of which every other one is then deleted.
-fn half_used(nodes: usize, spec: Value) -> Sim {
+pub(super) fn half_used(nodes: usize, spec: Value) -> Sim {
     let mut sim = Sim::new(&["m5.large"], spec);
     for _ in 0..nodes {
         sim.add_pods("web", 1, "900m");
@@ -24,7 +22,7 @@ fn half_used(nodes: usize, spec: Value) -> Sim {
     sim
 }
 
-fn set_price(sim: &mut Sim, name: &str, price: f64) {
+pub(super) fn set_price(sim: &mut Sim, name: &str, price: f64) {
     let catalog = Arc::make_mut(&mut sim.snapshot.catalog);
     catalog.instance_types.iter_mut().find(|it| it.name == name).unwrap().on_demand = price;
 }
@@ -85,7 +83,7 @@ fn one_large_node_is_split_in_two_if_that_saves_enough() {
         sim.settle();
         assert_eq!(sim.types(), ["m5dn.2xlarge"]);
         set_price(&mut sim, "m5dn.xlarge", 0.1348);
-        sim.settle();
+        sim.settle_for_good();
         assert_eq!(sim.types(), expected);
     }
 }
@@ -148,27 +146,7 @@ fn the_spot_percentage_is_restored_even_at_a_cost_and_then_stays() {
 }
 
 #[test]
-fn after_moves_that_seem_to_have_cost_a_node_only_an_edit_restores_a_ratio() {
-    let mut sim = Sim::new(&["m5.large"], json!({"template": {"spec": {"requirements": []}}}));
-    sim.add_pods("web", 4, "1");
-    sim.settle();
-    sim.edit_pool(json!({"spot": {"percentage": 75}}));
-    sim.run_until("a pod has moved", |sim| sim.evictions.len() == 1);
-    sim.add_pods("unplanned", 1, "1");
-    sim.settle();
-    let before = spot_nodes(&sim);
-    assert!(before >= 3);
-
-    // With the generation as it was, this stands for a ratio that has merely drifted.
-    sim.pool().spot.as_mut().unwrap().percentage = Some(0);
-    sim.run(1200);
-    assert_eq!(spot_nodes(&sim), before);
-    sim.edit_pool(json!({}));
-    sim.run_until("no spot node is left", |sim| spot_nodes(sim) == 0);
-}
-
-#[test]
-fn pods_are_not_moved_onto_headroom_for_a_ratio_that_its_refill_would_undo() {
+fn pods_that_land_on_headroom_do_not_go_round_between_it_and_a_ratio() {
     let mut sim = Sim::new(&["m5.large"], json!({"template": {"spec": {"requirements": []}}}));
     sim.add_pods("on-spot", 1, "1");
     sim.add_pods("gone", 1, "900m");
@@ -185,7 +163,10 @@ fn pods_are_not_moved_onto_headroom_for_a_ratio_that_its_refill_would_undo() {
     sim.snapshot.cluster.pods.retain(|pod| pod.workload != "gone");
     sim.edit_pool(json!({"spot": {"percentage": 50}, "disruption": {"consolidateAfter": "0s"}}));
     sim.run(1200);
-    assert_eq!((sim.launched.len(), sim.evictions.len()), (3, 0));
+    // This scheduler has no default spread, so the one move that is made lands on the headroom.
+    assert_eq!((sim.types().len(), spot_nodes(&sim), sim.evictions.len()), (3, 2, 1));
+    sim.settle_for_good();
+    assert_eq!((sim.launched.len(), sim.evictions.len()), (4, 1));
 }
 
 #[test]
@@ -206,87 +187,10 @@ fn large_pods_are_moved_before_small_ones() {
     }
     sim.settle();
     sim.snapshot.cluster.pods.retain(|pod| pod.workload != "gone");
-    sim.settle();
+    sim.run(150);
     assert_eq!(sim.types(), ["m5.2xlarge"]);
     let (first, second) = (&sim.evictions[0], &sim.evictions[1]);
     assert!(first.0 == "large" && first.1 < second.1, "{:?}", sim.evictions);
-}
-
-#[test]
-fn a_search_waits_for_the_whole_fleet_to_be_quiet_but_not_for_ever() {
-    let mut sim = half_used(3, json!({}));
-    let (began, busy) = (sim.now, sim.names().pop_first().unwrap());
-    while sim.evictions.is_empty() && sim.now.duration_since(began).as_secs() < 300 {
-        sim.snapshot.last_pod_change.insert(busy.clone(), sim.now);
-        sim.run(1);
-    }
-    assert!((120..150).contains(&sim.now.duration_since(began).as_secs()), "{}", sim.now);
-}
-
-#[test]
-fn new_nodes_are_left_alone_until_the_scale_up_has_ended() {
-    let mut sim = half_used(2, json!({}));
-    sim.snapshot.observer.start_timeout = drover_api::Duration::from_secs(3600);
-    sim.add_pods("late", 1, "1500m");
-    sim.run(1);
-    // It never boots.
-    let late = Arc::make_mut(sim.snapshot.claims.last_mut().unwrap());
-    let launched = drover_api::Condition::met(LAUNCHED, sim.now - SignedDuration::from_mins(1));
-    let conditions = &mut late.status.as_mut().unwrap().conditions;
-    conditions.remove(LAUNCHED);
-    conditions.set(launched);
-    sim.run(300);
-    assert_eq!(sim.evictions, []);
-    sim.run(400);
-    assert_eq!(sim.evictions.len(), 1);
-}
-
-#[test]
-fn moved_pods_move_again_for_a_small_saving_only_once_pods_have_come_or_gone() {
-    let mut sim = Sim::new(&["m5.large", "m5a.large", "m6a.large"], json!({}));
-    for (name, price) in [("m5.large", 1.0), ("m5a.large", 2.0), ("m6a.large", 2.0)] {
-        set_price(&mut sim, name, price);
-    }
-    sim.add_pods("web", 1, "1");
-    sim.add_pods("fixed", 9, "1");
-    sim.edit_pods("fixed", |pod| pod.do_not_disrupt = DoNotDisrupt::Always);
-    sim.settle();
-    set_price(&mut sim, "m5a.large", 0.8);
-    sim.settle();
-    set_price(&mut sim, "m6a.large", 0.6);
-    sim.run(1200);
-    assert_eq!(sim.evictions.len(), 1);
-    sim.snapshot.last_pod_change.insert("elsewhere".to_owned(), sim.now);
-    sim.settle();
-    assert_eq!(sim.evictions.len(), 2);
-}
-
-#[test]
-fn later_moves_do_not_let_the_pods_of_earlier_ones_move_again_for_a_small_saving() {
-    let small = [("m5.large", 1.0), ("m5a.large", 2.0), ("m6a.large", 2.0)];
-    let large = [("m5.xlarge", 6.0), ("m5a.xlarge", 7.0), ("m6a.xlarge", 7.0)];
-    let prices = [small, large].concat();
-    let mut sim = Sim::new(&prices.iter().map(|it| it.0).collect::<Vec<_>>(), json!({}));
-    for (name, price) in prices {
-        set_price(&mut sim, name, price);
-    }
-    sim.add_pods("web", 1, "1");
-    sim.add_pods("big", 1, "3");
-    sim.add_pods("fixed", 9, "1");
-    sim.edit_pods("fixed", |pod| pod.do_not_disrupt = DoNotDisrupt::Always);
-    sim.settle();
-    let moved = |sim: &Sim| sim.evictions.iter().map(|it| it.0.clone()).collect::<Vec<_>>();
-    for (name, price) in [("m5a.large", 0.8), ("m5a.xlarge", 5.0), ("m6a.xlarge", 3.5)] {
-        set_price(&mut sim, name, price);
-        sim.run(1200);
-    }
-    assert_eq!(moved(&sim), ["web", "big", "big"]);
-    set_price(&mut sim, "m6a.large", 0.6);
-    sim.run(120);
-    assert_eq!(moved(&sim), ["web", "big", "big"]);
-    sim.snapshot.last_pod_change.insert("elsewhere".to_owned(), sim.now);
-    sim.settle();
-    assert_eq!(moved(&sim), ["web", "big", "big", "web"]);
 }
 
 #[test]
@@ -301,6 +205,6 @@ fn a_node_that_was_launched_for_an_earlier_departure_does_not_count_against_the_
     let names: Vec<_> = sim.snapshot.claims.iter().map(|it| it.name().to_owned()).collect();
     sim.snapshot.claims.iter_mut().for_each(|it| Arc::make_mut(it).spec.replaces = names.clone());
     set_price(&mut sim, "m5a.large", 0.05);
-    sim.settle();
+    sim.settle_for_good();
     assert_eq!(sim.evictions.len(), 1);
 }

@@ -1,5 +1,6 @@
 //! Stories of rolls, expiry and consolidation, told through the whole planner.
 
+mod churn;
 mod consolidation;
 mod drift;
 mod expiry;
@@ -7,6 +8,7 @@ mod hard_rolls;
 mod restraint;
 mod rollout;
 mod sim;
+mod steps;
 
 use serde_json::Value;
 

@@ -19,10 +19,11 @@ use serde_json::{Value, json};
 use crate::action::Action;
 use crate::backoff::Backoff;
 use crate::catalog::{Catalog, Sizing};
-use crate::cluster::{self, Node, Owner, Pod, Resources};
-use crate::disruption::{Lull, class_to_launch, reason_of};
+use crate::cluster::{self, DeletionCost, Node, Owner, Pod, Resources};
+use crate::disruption::{class_to_launch, reason_of};
 use crate::outage::Scope;
 use crate::snapshot::{Instance, InstanceState, Snapshot};
+use crate::trends::History;
 use crate::{plan, reason};
 
 /// A Monday, at midnight UTC.
@@ -31,6 +32,9 @@ pub const START: &str = "2027-01-04T00:00Z";
 pub const NEVER_JOINS: &str = "ami-never-joins";
 /// Pods on a node of this image never become ready.
 pub const BREAKS_PODS: &str = "ami-breaks-pods";
+
+/// An evicted pod of this workload takes 6 hours to stop.
+pub const STOPS_SLOWLY: &str = "stops-slowly";
 
 pub struct Sim {
     pub snapshot: Snapshot,
@@ -45,7 +49,7 @@ pub struct Sim {
     pub most_leaving: usize,
     pub most_nodes: usize,
     backoff: Backoff,
-    lull: Lull,
+    history: History,
     serial: u32,
 }
 
@@ -81,7 +85,7 @@ impl Sim {
             most_leaving: 0,
             most_nodes: 0,
             backoff,
-            lull: Lull::default(),
+            history: History::default(),
             serial: 0,
         };
         sim.release("ami-1");
@@ -139,7 +143,8 @@ impl Sim {
             uid: name.clone(),
             name,
             node: None,
-            nominated_node: None,
+            reservations: Vec::new(),
+            deletion_cost: DeletionCost::Unset,
             ready: false,
             unready_since: None,
             unschedulable: true,
@@ -226,6 +231,13 @@ impl Sim {
         self.run_until("settles", |_| false);
     }
 
+    /// Settles, and again once the load has been steady for an hour.
+    pub fn settle_for_good(&mut self) {
+        self.settle();
+        self.now += SignedDuration::from_hours(1);
+        self.settle();
+    }
+
     pub fn jump_to(&mut self, time: &str) {
         self.now = time.parse().unwrap();
     }
@@ -237,10 +249,11 @@ impl Sim {
     /// Returns whether anything was planned.
     fn step(&mut self) -> bool {
         self.now += SignedDuration::from_secs(1);
-        self.snapshot.observer.seeks_savings =
-            self.now.as_second() % 10 == 0 && self.lull.has_come(&self.snapshot, self.now);
+        self.snapshot.observer.seeks_savings = self.now.as_second() % 10 == 0;
+        self.snapshot.trends = self.history.trends();
         self.snapshot.outages = self.backoff.outages(self.now);
         let plan = plan(&self.snapshot, self.now);
+        self.history.observe(&self.snapshot, &plan, self.now);
         let is_busy = !plan.actions.is_empty() || !plan.claims.is_empty();
         plan.actions.into_iter().for_each(|action| self.apply(action));
         plan.claims.into_iter().for_each(|spec| self.launch(spec));
@@ -326,7 +339,7 @@ impl Sim {
         }
     }
 
-    /// As kube-scheduler: the nominated node, else the emptiest of those with no soft taint.
+    /// As kube-scheduler: the emptiest of the nodes with no soft taint.
     fn schedule(&mut self) {
         let cluster = &mut self.snapshot.cluster;
         for index in 0..cluster.pods.len() {
@@ -338,14 +351,17 @@ impl Sim {
             };
             let open = cluster.nodes.iter().filter(|node| {
                 pod.node.is_none()
-                    && pod.needs.barred_by(&node.taints).is_none()
+                    && pod.needs.barred_by(&node.taints).is_none_or(|it| {
+                        pod.reservations.iter().any(|claim| Taint::reserved(claim) == *it)
+                    })
                     && pod.needs.node_selector.matches(&node.labels)
             });
             let fitting = open.filter(|node| free(node) >= pod.needs.requests.get(Resources::CPU));
             let best = fitting.max_by_key(|node| {
                 (
-                    pod.nominated_node.as_ref() == Some(&node.name),
-                    node.taints.iter().all(|it| pod.needs.tolerates(it)),
+                    node.taints.iter().all(|it| {
+                        it.effect != TaintEffect::PreferNoSchedule || pod.needs.tolerates(it)
+                    }),
                     free(node),
                 )
             });
@@ -380,15 +396,25 @@ impl Sim {
         )
     }
 
+    fn pod(&mut self, uid: &str) -> &mut Pod {
+        Arc::make_mut(self.snapshot.cluster.pods.iter_mut().find(|pod| pod.uid == uid).unwrap())
+    }
+
     fn set_taint(&mut self, node: &str, key: &str, taint: Option<Taint>) {
         self.node(node).taints.retain(|it| it.key != key);
         self.node(node).taints.extend(taint);
     }
 
     fn evict(&mut self, is_evicted: impl Fn(&Pod) -> bool) {
+        let stops_slowly = |pod: &Pod| pod.workload == STOPS_SLOWLY;
+        let pods = &mut self.snapshot.cluster.pods;
         let evicted: Vec<_> =
-            self.snapshot.cluster.pods.extract_if(.., |pod| is_evicted(pod)).collect();
+            pods.extract_if(.., |pod| pod.deleting.is_none() && is_evicted(pod)).collect();
         for pod in evicted {
+            if stops_slowly(&pod) {
+                let deleting = Some(Duration::from_secs(6 * 3600).after(self.now));
+                self.snapshot.cluster.pods.push(Arc::new(Pod { deleting, ..Pod::clone(&pod) }));
+            }
             self.moved_twice |= pod.name.ends_with("moved");
             self.evictions.push((pod.workload.clone(), self.now));
             self.create(&pod, "moved");
@@ -405,15 +431,22 @@ impl Sim {
                 self.status(&claim).conditions.set(registered);
                 self.status(&claim).node_name = Some(node);
             }
-            Action::Open { node, nominate } => {
-                let awaited = self
-                    .snapshot
-                    .cluster
-                    .pods
-                    .iter_mut()
-                    .filter(|pod| nominate.iter().any(|it| it.uid == pod.uid));
-                awaited.for_each(|pod| Arc::make_mut(pod).nominated_node = Some(node.clone()));
+            Action::Admit { claim, pods } => {
+                pods.iter().for_each(|it| self.pod(&it.uid).reservations.push(claim.clone()));
+            }
+            Action::Rank { costs } => {
+                for (pod, cost) in costs {
+                    self.pod(&pod.uid).deletion_cost =
+                        cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
+                }
+            }
+            Action::Reserve { node, claim } => {
+                self.node(&node).reserved_since = Some(self.now);
+                self.set_taint(&node, labels::STARTING_TAINT, Some(Taint::reserved(&claim)));
+            }
+            Action::Open { node } => {
                 self.set_taint(&node, labels::STARTING_TAINT, None);
+                self.set_taint(&node, labels::RESERVED_TAINT, None);
             }
             Action::Retire { claim, departure, .. } => {
                 self.status(&claim).departure = Some(departure);

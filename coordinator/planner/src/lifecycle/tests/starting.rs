@@ -35,7 +35,7 @@ fn a_node_is_labelled_when_it_joins_and_opened_for_its_pods_when_ready() {
     world.join("a");
     assert_eq!(world.settle(), ["register a"]);
     world.node("a").ready = true;
-    assert_eq!(world.settle(), ["open a for 1"]);
+    assert_eq!(world.settle(), ["open a"]);
     assert_eq!(world.status("a").phase, Phase::Running);
 }
 
@@ -77,7 +77,7 @@ fn a_node_stays_closed_until_its_start_up_and_passing_taints_have_gone() {
         assert_eq!(world.settle(), ["register a"], "{key}");
         assert_eq!(world.waiting_on("a"), "StartupTaint");
         world.node("a").taints.pop();
-        assert_eq!(world.settle(), ["open a for 0"]);
+        assert_eq!(world.settle(), ["open a"]);
         assert_eq!(world.status("a").phase, Phase::Running);
     }
 }
@@ -96,14 +96,13 @@ fn a_node_stays_closed_until_it_offers_the_devices_that_it_is_for() {
         assert_eq!(world.after(600).settle(), NOTHING);
         assert_eq!(world.waiting_on("a"), "Device");
         world.node("a").allocatable.set(GPU, 1);
-        assert_eq!(world.settle(), ["open a for 0"]);
+        assert_eq!(world.settle(), ["open a"]);
     }
 }
 
 #[test]
 fn a_node_whose_device_never_comes_is_kept_only_for_pods_that_can_do_without() {
-    for (resource, first) in [("cpu", "open a for 1"), ("nvidia.com/gpu", "retire a: NeverStarted")]
-    {
+    for (resource, first) in [("cpu", "open a"), ("nvidia.com/gpu", "retire a: NeverStarted")] {
         let mut world = joined("a");
         world.claim("a").spec.devices = vec!["nvidia.com/gpu".into()];
         world.room.awaited.insert("a", vec![pod_that_needs(resource, None)]);
@@ -170,9 +169,9 @@ fn a_node_stays_closed_for_a_while_until_its_daemons_have_their_room() {
     }
     assert_eq!(world.settle(), ["register a", "register b"]);
     *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
-    assert_eq!(world.settle(), ["open a for 0"]);
+    assert_eq!(world.settle(), ["open a"]);
     world.room.needed.insert("a");
-    assert_eq!(world.after(30).settle(), ["open b for 0"]);
+    assert_eq!(world.after(30).settle(), ["open b"]);
 }
 
 #[test]
@@ -194,8 +193,8 @@ fn daemons_that_do_not_tolerate_the_starting_taint_are_let_in_first() {
     }
     assert_eq!(world.settle(), NOTHING);
     *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
-    assert_eq!(world.after(29).settle(), ["open a for 0"]);
-    assert_eq!(world.after(1).settle(), ["open b for 0"]);
+    assert_eq!(world.after(29).settle(), ["open a"]);
+    assert_eq!(world.after(1).settle(), ["open b"]);
 }
 
 #[test]
@@ -223,6 +222,48 @@ fn a_node_that_is_kept_past_its_time_for_the_pods_that_it_has_is_opened() {
     world.node("a").ready = true;
     world.bind("a", "tolerant");
     assert_eq!(world.settle(), ["register a"]);
-    assert_eq!(world.after(900).settle(), ["open a for 0"]);
+    assert_eq!(world.after(900).settle(), ["open a"]);
     assert_eq!(world.status("a").phase, Phase::Running);
+}
+
+/// A booting node with two pods meant for it, of three that are pending.
+fn contested() -> World {
+    let mut world = World::new();
+    world.add_booting("a");
+    world.room.awaited.insert("a", vec![Arc::default(), Arc::default()]);
+    world.room.pending_pods = 3;
+    world
+}
+
+#[test]
+fn a_node_that_other_pods_want_is_reserved_until_its_own_are_bound_or_for_30_seconds() {
+    for are_bound in [true, false] {
+        let mut world = contested();
+        assert_eq!(world.settle(), ["admit 2 to a"]);
+        world.join("a");
+        world.node("a").ready = true;
+        assert_eq!(world.settle(), ["register a", "reserve a"]);
+        assert_eq!(
+            (world.after(29).settle().len(), world.waiting_on("a").as_str()),
+            (0, "PlannedPods")
+        );
+        if are_bound {
+            world.room.awaited.clear();
+        } else {
+            world.after(1);
+        }
+        assert_eq!(world.settle(), ["open a"]);
+        assert_eq!(world.status("a").phase, Phase::Running);
+    }
+}
+
+#[test]
+fn a_node_opens_plainly_if_its_pods_cannot_be_given_the_toleration() {
+    let mut world = contested();
+    world.refuses_pod_patches = true;
+    world.join("a");
+    world.node("a").ready = true;
+    let mut done = world.settle();
+    done.retain(|it| it != "admit 2 to a");
+    assert_eq!(done, ["register a", "open a"]);
 }

@@ -18,6 +18,7 @@ pub struct World {
     pub snapshot: Snapshot,
     pub room: Room<'static>,
     pub now: Timestamp,
+    pub refuses_pod_patches: bool,
 }
 
 impl World {
@@ -28,7 +29,7 @@ impl World {
         snapshot.instances =
             Some(Arc::new(InstanceListing { asked_at: now, ..Default::default() }));
         snapshot.observer.token_prefix = "ours-".into();
-        Self { snapshot, room: Room::default(), now }
+        Self { snapshot, room: Room::default(), now, refuses_pod_patches: false }
     }
 
     pub fn with_running(name: &str) -> Self {
@@ -198,9 +199,24 @@ impl World {
                 taints.for_each(|taint| taint.effect = drover_api::TaintEffect::NoSchedule);
                 format!("shut daemons out of {node}")
             }
-            Action::Open { node, nominate } => {
-                self.node(&node).taints.retain(|taint| taint.key != labels::STARTING_TAINT);
-                format!("open {node} for {}", nominate.len())
+            Action::Admit { claim, pods } => {
+                if !self.refuses_pod_patches {
+                    let awaited = self.room.awaited.get_mut(claim.as_str()).unwrap();
+                    awaited
+                        .iter_mut()
+                        .for_each(|it| Arc::make_mut(it).reservations.push(claim.clone()));
+                }
+                format!("admit {} to {claim}", pods.len())
+            }
+            Action::Reserve { node, claim } => {
+                self.node(&node).taints = vec![Taint::reserved(&claim)];
+                self.node(&node).reserved_since = Some(self.now);
+                format!("reserve {node}")
+            }
+            Action::Open { node } => {
+                let own = [labels::STARTING_TAINT, labels::RESERVED_TAINT];
+                self.node(&node).taints.retain(|taint| !own.contains(&taint.key.as_str()));
+                format!("open {node}")
             }
             Action::Retire { claim, departure, .. } => {
                 let reason = departure.cause.reason.clone();

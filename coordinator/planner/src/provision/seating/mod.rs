@@ -1,10 +1,11 @@
 //! Takes the pods one by one, in an order that kube-scheduler could follow, and gives each either
 //! a seat on a host or a berth for a new node.
 //!
-//! Seats that were planned or nominated are taken first. That is what makes replanning stable: a
+//! Seats that were planned or reserved are taken first. That is what makes replanning stable: a
 //! tight plan is found again exactly, where first-fit would leave pods over and launch for them.
 //! Preferences count only for new nodes, since the scheduler uses any room that there is.
 
+mod as_scheduler;
 mod on_hosts;
 mod on_new_nodes;
 
@@ -21,6 +22,7 @@ use super::topology::{Counts, Test};
 const MOST_PASSES: usize = 64;
 
 /// What earlier attempts at a plan have shown.
+#[derive(Clone)]
 pub(super) struct Lessons {
     /// By group: the most pods to seek new nodes for.
     pub quota: Vec<u32>,
@@ -28,6 +30,20 @@ pub(super) struct Lessons {
     pub relaxed: Vec<bool>,
     /// The topology's counts, with the domains that the plan's own nodes will add.
     pub counts: Counts,
+    /// By group: the only seats that its pods get, where the scheduler would give them no others.
+    pub seats: Vec<Option<Vec<(usize, u32)>>>,
+}
+
+impl Lessons {
+    pub fn none(model: &Model) -> Self {
+        let groups = model.groups.len();
+        Self {
+            quota: vec![u32::MAX; groups],
+            relaxed: vec![false; groups],
+            counts: model.topology.counts.clone(),
+            seats: vec![None; groups],
+        }
+    }
 }
 
 pub(super) struct Seating<'m, 'a> {
@@ -51,7 +67,14 @@ pub(super) struct Seating<'m, 'a> {
 
 impl<'m, 'a> Seating<'m, 'a> {
     pub fn new(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
-        let mut seating = Self {
+        let mut seating = Self::empty(model, lessons);
+        seating.seat_all();
+        seating.tie_lots();
+        seating
+    }
+
+    fn empty(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
+        Self {
             model,
             lessons,
             free: model.hosts.iter().map(|host| host.free.clone()).collect(),
@@ -62,20 +85,18 @@ impl<'m, 'a> Seating<'m, 'a> {
             counts: lessons.counts.clone(),
             lot_of: HashMap::new(),
             may_grow: true,
-        };
-        seating.seat_all();
-        seating.tie_lots();
-        seating
+        }
     }
 
     fn seat_all(&mut self) {
         let model = self.model;
         let order = self.order();
-        let mut nominated = self.nominated();
+        let mut admitted = self.admitted();
         self.until_settled(&order, |seating, group| {
-            seating.place(group, &mut nominated[group], false)
+            seating.place(group, &mut admitted[group], false)
         });
-        let mut planned = model.planned.clone();
+        let given = self.lessons.seats.iter().zip(&model.planned);
+        let mut planned: Vec<_> = given.map(|it| it.0.as_ref().unwrap_or(it.1).clone()).collect();
         for (group, seats) in planned.iter_mut().enumerate() {
             for (host, count) in seats {
                 let taken =
@@ -94,7 +115,9 @@ impl<'m, 'a> Seating<'m, 'a> {
                 dims::add(&mut seating.free[host], &model.requests[group], count.into());
             }
             let mut seats = std::mem::take(&mut planned[group]);
-            seats.extend(seating.every_host(group));
+            if seating.lessons.seats[group].is_none() {
+                seats.extend(seating.every_host(group));
+            }
             seating.place(group, &mut seats, true)
         });
     }
@@ -145,14 +168,14 @@ impl<'m, 'a> Seating<'m, 'a> {
         }
     }
 
-    /// By group: the hosts that its pods are nominated to, and how many to each.
-    fn nominated(&self) -> Vec<Vec<(usize, u32)>> {
+    /// By group: the hosts that its pods have been admitted to, and how many to each.
+    fn admitted(&self) -> Vec<Vec<(usize, u32)>> {
         let hosts = self.model.hosts.iter().enumerate();
-        let by_node: HashMap<_, _> =
-            hosts.filter_map(|(index, it)| Some((it.node?.name.as_str(), index))).collect();
+        let by_claim: HashMap<_, _> =
+            hosts.filter_map(|(index, it)| Some((it.claim?.name(), index))).collect();
         let of_group = self.model.groups.iter().map(|group| {
             let hosts =
-                group.pods.iter().filter_map(|pod| by_node.get(pod.nominated_node.as_deref()?));
+                group.pods.iter().filter_map(|pod| by_claim.get(pod.reservations.last()?.as_str()));
             tidied(hosts.map(|host| (*host, 1)).collect())
         });
         of_group.collect()

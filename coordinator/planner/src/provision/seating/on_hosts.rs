@@ -20,7 +20,7 @@ impl Seating<'_, '_> {
             .collect()
     }
 
-    fn suits(&self, group: usize, index: usize) -> bool {
+    pub(super) fn suits(&self, group: usize, index: usize) -> bool {
         let (host, it) = (&self.model.hosts[index], &self.model.groups[group]);
         host.takes_pods()
             && dims::fits(&self.model.requests[group], &self.free[index])
@@ -79,7 +79,7 @@ impl Seating<'_, '_> {
     }
 
     /// Whether a host has room for one more pod, and the rules over hosts let it in.
-    fn takes(&self, group: usize, host: usize) -> bool {
+    pub(super) fn takes(&self, group: usize, host: usize) -> bool {
         let topology = &self.model.topology;
         let mut rules = topology.roles[group]
             .rules
@@ -126,7 +126,7 @@ impl Seating<'_, '_> {
         own.chain(others).filter_map(in_domain).sum()
     }
 
-    fn seat(&mut self, group: usize, host: usize) {
+    pub(super) fn seat(&mut self, group: usize, host: usize) {
         let topology = &self.model.topology;
         self.left[group] -= 1;
         dims::add(&mut self.free[host], &self.model.requests[group], -1);

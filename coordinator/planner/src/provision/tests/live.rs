@@ -158,12 +158,13 @@ fn a_nomination_is_a_preemption_only_while_a_victim_is_ending() {
 }
 
 #[test]
-fn a_nominated_pod_stays_planned_for_its_node() {
+fn a_pod_with_a_reservation_stays_planned_for_its_node() {
     let mut world = World::plain();
     let plan = world.pods("web", 3, required("podAntiAffinity", term("web", HOSTNAME))).plan();
     let launched = world.record(&plan);
     world.boot(|_| 0);
-    world.pods[0].status.as_mut().unwrap().nominated_node_name = Some(launched[2].clone());
+    let toleration = json!([{"key": drover_api::labels::RESERVED_TAINT, "value": launched[2]}]);
+    world.pods[0].spec.as_mut().unwrap().tolerations = serde_json::from_value(toleration).unwrap();
     assert_eq!(
         World::seats(&world.checked_plan(), &[])[world.pods[0].metadata.name.as_ref().unwrap()],
         launched[2]
