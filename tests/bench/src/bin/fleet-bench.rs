@@ -10,8 +10,8 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use drover_api::NodeClaim;
 use drover_api::nodeclaim::Phase;
-use drover_api::{NodeClaim, labels};
 use drover_bench::usage::Usage;
 use drover_cost::judge;
 use drover_cost::scenario::Scenario;
@@ -19,7 +19,7 @@ use drover_planner::catalog::Catalog;
 use drover_sandbox::{NODE_CLASS, Sandbox, Settings};
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
@@ -27,8 +27,9 @@ use serde_json::Value;
 const LIMIT: Duration = Duration::from_secs(600);
 /// Longer than a node's quiet time and the gap between two searches together.
 const QUIET: Duration = Duration::from_secs(90);
-/// Outlasts the 15 minutes for which moved pods are left alone, and the longest gap between searches.
+/// Long enough for the saving that a step needs to have fallen as far as it does within the hour.
 const AFTERWARDS: Duration = Duration::from_secs(17 * 60);
+const MOST_MOVES: usize = 250;
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 
 /// The manifests, and the least that nodes for them can cost.
@@ -66,7 +67,7 @@ struct Look {
     nodes: usize,
     cost: f64,
     pods_missing: i32,
-    /// Whether any node is starting or leaving, or is marked as next.
+    /// Whether any node is starting or leaving.
     is_changing: bool,
 }
 
@@ -79,9 +80,7 @@ async fn look(sandbox: &Sandbox) -> Result<Look> {
     let daemon_sets = sandbox.cluster.list::<DaemonSet>().await?;
     let daemons_missing =
         |it: &DaemonSet| it.status.as_ref().map(|it| it.desired_number_scheduled - it.number_ready);
-    let (claims, nodes) =
-        (sandbox.cluster.list::<NodeClaim>().await?, sandbox.cluster.list::<Node>().await?);
-    let mut taints = nodes.iter().filter_map(|node| node.spec.as_ref()?.taints.as_ref()).flatten();
+    let claims = sandbox.cluster.list::<NodeClaim>().await?;
     Ok(Look {
         nodes: claims.len(),
         cost: claims.iter().filter_map(|claim| claim.state().price_per_hour).sum(),
@@ -91,8 +90,7 @@ async fn look(sandbox: &Sandbox) -> Result<Look> {
             .chain(daemon_sets.iter().map(daemons_missing))
             .map(|it| it.unwrap_or(1).abs())
             .sum(),
-        is_changing: claims.iter().any(|it| it.is_leaving() || it.state().phase != Phase::Running)
-            || taints.any(|it| it.key == labels::NEXT_TAINT),
+        is_changing: claims.iter().any(|it| it.is_leaving() || it.state().phase != Phase::Running),
     })
 }
 
@@ -150,7 +148,7 @@ async fn scale_up(
         placed.cost
     );
     print_usage(sandbox)?;
-    Ok(ratio <= 1.10 && *deleted_again == 0)
+    Ok(ratio <= 1.03 && *deleted_again == 0)
 }
 
 /// Waits until nothing changes any more. Returns the cluster as it is then, and when it last changed.
@@ -197,7 +195,7 @@ async fn scale_down(sandbox: &Sandbox, manifests: &str, churn: &RefCell<Churn>) 
     let cost = settled(sandbox).await?.0.cost;
     let later = moves().0 - moved;
     println!("Afterwards: {later} pods moved, which left ${cost:.2}/h.");
-    Ok(took <= LIMIT && ratio <= 1.15 && twice == 0 && later == 0)
+    Ok(took <= LIMIT && ratio <= 1.15 && moved < MOST_MOVES && later == 0)
 }
 
 fn print_usage(sandbox: &Sandbox) -> Result<()> {
