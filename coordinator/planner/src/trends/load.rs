@@ -43,6 +43,7 @@ struct Workload {
     pool: Option<String>,
     /// It has pods of several ReplicaSets, whose surge is no growth.
     is_being_released: bool,
+    may_climb: bool,
     /// What its pods that were made since the last sample request.
     new_cpu: i64,
 }
@@ -75,9 +76,10 @@ fn add(sum: &mut Amounts, more: Amounts, times: i64) {
     sum.iter_mut().zip(more).for_each(|(sum, it)| *sum = sum.saturating_add(it * times));
 }
 
-/// A Job's pods say nothing of the next Job's.
-fn scales(pod: &Pod) -> bool {
-    (pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet")) && pod.deleting.is_none()
+/// A Job's pods say nothing of the next Job's, and room for an accelerator is too dear to guess at.
+fn may_climb(pod: &Pod) -> bool {
+    (pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet"))
+        && !pod.needs.requests.iter().any(|it| Resources::is_accelerator(it.0))
 }
 
 fn workloads(snapshot: &Snapshot, since: Timestamp) -> HashMap<u64, Workload> {
@@ -86,10 +88,10 @@ fn workloads(snapshot: &Snapshot, since: Timestamp) -> HashMap<u64, Workload> {
         .filter_map(|it| Some((it.state().node_name.as_ref()?, &it.spec.node_pool)))
         .collect();
     let mut all = PodLookup::default();
-    // Room for an accelerator is too dear to guess at.
-    let is_plain = |pod: &Pod| !pod.needs.requests.iter().any(|it| Resources::is_accelerator(it.0));
-    for pod in snapshot.cluster.pods.iter().filter(|pod| scales(pod) && is_plain(pod)) {
-        let first = || (Workload::default(), &pod.owner);
+    for pod in
+        snapshot.cluster.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none())
+    {
+        let first = || (Workload { may_climb: may_climb(pod), ..Workload::default() }, &pod.owner);
         let (workload, owner) = all.entry((&pod.namespace, &pod.workload)).or_insert_with(first);
         let requests = MEASURED.map(|it| pod.needs.requests.get(it));
         add(&mut workload.requests, requests, 1);
@@ -119,8 +121,9 @@ fn changes(
         } else if old.is_being_released || new.is_being_released {
             new.new_cpu
         } else {
-            add(gain, new.requests, 1);
-            add(gain, old.requests, -1);
+            let counts = i64::from(old.may_climb);
+            add(gain, new.requests, counts);
+            add(gain, old.requests, -counts);
             (new.requests[CPU] - old.requests[CPU]).abs()
         };
         *turnover = turnover.saturating_add(cpu);

@@ -68,8 +68,8 @@ impl Coordinator {
 
     async fn patch_pod(&self, pod: &Pod, patch: Patch<Value>) -> Result<()> {
         let pods = Request::new(core::Pod::url_path(&(), Some(&pod.namespace)));
-        let request = pods.patch(&pod.name, &PatchParams::default(), &patch)?;
-        // The reply is the whole pod, which is not worth decoding.
+        let request = pods.patch_metadata(&pod.name, &PatchParams::default(), &patch)?;
+        // The watch brings the result, so the reply is neither asked for whole nor decoded.
         let reply = classify(self.kube.request_text(request).await);
         reply.map(drop).with_context(|| format!("pod {}/{}", pod.namespace, pod.name))
     }
