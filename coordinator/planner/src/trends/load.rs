@@ -28,8 +28,8 @@ struct Climb {
     most: f64,
 }
 
-/// About half the time that a node takes to start: more leaves room idle, and less has pods wait.
-const IMMINENT: Climb = Climb { period: 35.0, ahead: 25.0, most: 0.1 };
+/// Under half the time that a node takes to start: more leaves room idle, and less has pods wait.
+const IMMINENT: Climb = Climb { period: 35.0, ahead: 20.0, most: 0.1 };
 const GROWTH: Climb = Climb { period: 600.0, ahead: 600.0, most: 0.03 };
 
 const MEASURED: [&str; 3] = [Resources::CPU, Resources::MEMORY, Resources::PODS];

@@ -116,9 +116,15 @@ fn of_spot(pool: &NodePool, units: &[&Unit]) -> f64 {
         (sizes(true), sizes(false), policy.on_demand_base.unwrap_or(0) as usize);
     let in_place_of_base: f64 = spot.iter().take(base.saturating_sub(on_demand.len())).sum();
     let spot: f64 = spot.iter().sum();
-    let total = spot + on_demand.iter().skip(base).sum::<f64>();
-    let off = policy
-        .percentage
-        .map_or(0.0, |percentage| (spot - total * f64::from(percentage) / 100.0).abs());
-    in_place_of_base + (off - total * TOLERANCE).max(0.0)
+    // Which nodes are the base is not recorded, so the ratio holds if it does for some choice of them.
+    let beyond_base = on_demand.len().saturating_sub(base);
+    let least: f64 = on_demand.iter().take(beyond_base).sum();
+    let most: f64 = on_demand.iter().skip(base).sum();
+    let off = policy.percentage.map_or(0.0, |percentage| {
+        let wanted = f64::from(percentage) / 100.0;
+        let too_few = (spot + least) * (wanted - TOLERANCE) - spot;
+        let too_many = spot - (spot + most) * (wanted + TOLERANCE);
+        too_few.max(too_many).max(0.0)
+    });
+    in_place_of_base + off
 }

@@ -132,3 +132,16 @@ fn after_a_change_a_plainly_wasted_node_goes_at_once_and_a_small_saving_waits() 
         assert_eq!(sim.types(), ["m5.large"]);
     }
 }
+
+#[test]
+fn a_ratio_holds_if_the_large_on_demand_node_can_be_the_base() {
+    let spot = json!({"percentage": 70, "onDemandBase": 1});
+    let spec = json!({"spot": spot, "template": {"spec": {"requirements": []}}});
+    let mut sim = Sim::new(&["m5.large", "m5.4xlarge"], spec);
+    sim.add_pods("large", 1, "15500m");
+    sim.settle();
+    sim.add_pods("web", 10, "1800m");
+    set_price(&mut sim, "m5.4xlarge", 2.0);
+    sim.settle_for_good();
+    assert_eq!((sim.launched.len(), sim.evictions.len()), (11, 0));
+}
