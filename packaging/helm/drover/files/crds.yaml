@@ -112,7 +112,9 @@ spec:
                     nullable: true
                     type: string
                   minSavingPercentage:
-                    description: "A consolidation must save this much of what the nodes that it removes cost. Unset: 5."
+                    description: |-
+                      A consolidation must save this much of what the nodes that it removes cost, and more while the
+                      pool's load changes. Unset: 5.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
