@@ -28,6 +28,8 @@ pub(super) struct Group<'a> {
     pub requests: Resources,
     /// The scheduler has not tried these yet. They take room that there is, but cause no launch.
     pub untried: bool,
+    /// They are yet to be evicted, to save money.
+    pub is_consolidated: bool,
     /// The last time that the scheduler kept them from their room.
     pub refusal: Option<&'a Refusal>,
     /// Whether they are still waiting that out.
@@ -89,22 +91,28 @@ fn will_move(pod: &Pod) -> bool {
     pod.is_workload() && pod.owner.is_some() && !replaced
 }
 
+/// What becomes of the pods of a node that is leaving.
+#[derive(Clone, Copy)]
+pub(super) struct Eviction {
+    pub takes_protected_pods: bool,
+    pub is_consolidation: bool,
+}
+
 /// The groups, in the order in which they choose: by priority, then from the largest.
 ///
-/// `leaving` says of each node whether its protected pods will be moved too.
 /// `preempting` holds the pods for which the scheduler is clearing a node.
 pub(super) fn groups<'a>(
     snapshot: &'a Snapshot,
     volumes: &Volumes<'a>,
-    leaving: &HashMap<&str, bool>,
+    leaving: &HashMap<&str, Eviction>,
     preempting: &HashSet<*const Pod>,
     now: Timestamp,
 ) -> Vec<Group<'a>> {
     let cluster = &snapshot.cluster;
     let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
-        Some(node) => leaving
-            .get(node.as_str())
-            .is_some_and(|moves_all| will_move(pod) && (*moves_all || !pod.is_protected(now))),
+        Some(node) => leaving.get(node.as_str()).is_some_and(|it| {
+            will_move(pod) && (it.takes_protected_pods || !pod.is_protected(now))
+        }),
         None => {
             pod.is_workload()
                 && pod.deleting.is_none()
@@ -128,7 +136,9 @@ pub(super) fn groups<'a>(
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
         let refusal = snapshot.refusals.get(&pod.uid);
-        let standing = (untried, refusal.map(|it| (it.at, it.retry_at)));
+        let eviction = pod.node.as_deref().and_then(|node| leaving.get(node));
+        let is_consolidated = eviction.is_some_and(|it| it.is_consolidation);
+        let standing = (untried, is_consolidated, refusal.map(|it| (it.at, it.retry_at)));
         let likeness =
             (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);
         let group = groups.entry(likeness).or_insert_with(|| Group {
@@ -140,6 +150,7 @@ pub(super) fn groups<'a>(
             requests: with_attachments(&pod.needs.requests, &mounts.drivers),
             mounts,
             untried,
+            is_consolidated,
             refusal,
             is_backing_off: refusal.is_some_and(|it| now < it.retry_at),
         });

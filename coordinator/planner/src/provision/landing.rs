@@ -17,12 +17,12 @@ const ORDERS: u64 = 2;
 /// By host: groups and how many pods of each.
 type Seated = Vec<Vec<(usize, u32)>>;
 
-/// Also returns whether every pod that is to be evicted would get a node.
+/// Also returns whether every pod that is being consolidated would get a node.
 pub(super) fn arrange_for_scheduler(model: &mut Model) -> (Arrangement, bool) {
     let (hosts, basket) = (model.hosts.len(), model.basket.clone());
     let mut lessons = Lessons { seats: seats(model, &Seated::new()), ..Lessons::none(model) };
     let groups = lessons.quota.iter_mut().zip(&model.groups);
-    groups.for_each(|(quota, group)| *quota = if group.is_moving() { 0 } else { *quota });
+    groups.for_each(|(quota, group)| *quota = if group.is_consolidated { 0 } else { *quota });
     let mut plan = arrange(model, lessons);
     let mut lands = false;
     for attempt in 0..=MOST_PURCHASES {
@@ -31,12 +31,12 @@ pub(super) fn arrange_for_scheduler(model: &mut Model) -> (Arrangement, bool) {
         (free, seated, lands) = land(model, &plan.seated);
         if lands {
             (plan.free, plan.seated) = (free, seated.into_iter().map(tidied).collect());
-            plan.homeless.retain(|it| !model.groups[it.0].is_moving());
+            plan.homeless.retain(|it| !model.groups[it.0].is_consolidated);
             break;
         }
         plan = arrange(model, Lessons { seats: seats(model, &seated), ..Lessons::none(model) });
         if attempt == MOST_PURCHASES
-            || plan.homeless.iter().any(|it| model.groups[it.0].is_moving())
+            || plan.homeless.iter().any(|it| model.groups[it.0].is_consolidated)
         {
             break;
         }
@@ -45,21 +45,26 @@ pub(super) fn arrange_for_scheduler(model: &mut Model) -> (Arrangement, bool) {
     (plan, lands)
 }
 
-/// The room that is left, the seats, and whether every moving pod has one.
+/// The room that is left, the seats, and whether every consolidated pod has one.
 fn land(model: &Model, seated: &Seated) -> (Vec<dims::Vector>, Seated, bool) {
     let lessons = Lessons::none(model);
-    let mut landings = (0..ORDERS).rev().map(|order| {
+    let mut landing = Default::default();
+    for order in 0..ORDERS {
         let Seating { left, free, seated, .. } =
             Seating::as_scheduler(model, &lessons, seated, order);
-        let lands = model.groups.iter().zip(left).all(|it| it.1 == 0 || !it.0.is_moving());
-        ((free, seated, lands), order)
-    });
-    landings.find(|(landing, order)| !landing.2 || *order == 0).map(|it| it.0).unwrap_or_default()
+        let lands = model.groups.iter().zip(left).all(|it| it.1 == 0 || !it.0.is_consolidated);
+        landing = (free, seated, lands);
+        if !lands {
+            break;
+        }
+    }
+    landing
 }
 
-/// By group, for those that are moving.
+/// By group, for those that are consolidated.
 fn seats(model: &Model, seated: &Seated) -> Vec<Option<Vec<(usize, u32)>>> {
-    let mut seats: Vec<_> = model.groups.iter().map(|it| it.is_moving().then(Vec::new)).collect();
+    let mut seats: Vec<_> =
+        model.groups.iter().map(|it| it.is_consolidated.then(Vec::new)).collect();
     for (host, seated) in seated.iter().enumerate() {
         for &(group, count) in seated {
             seats[group].iter_mut().for_each(|it| it.push((host, count)));

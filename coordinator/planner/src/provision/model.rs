@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::berths::{self, Berth};
 use super::daemons::{Daemon, daemons};
-use super::demand::{self, Group, Keys};
+use super::demand::{self, Eviction, Group, Keys};
 use super::dims::{Dims, Vector};
 use super::hosts::{self, Host, Stage, Survey};
 use super::ledger::Budgets;
@@ -53,7 +53,18 @@ impl<'a> Model<'a> {
         let leaving = hosts.iter().filter(|it| it.stage == Stage::Leaving).filter_map(|it| {
             let is_forced =
                 |claim: &NodeClaim| !claim.is_leaving() || overrides_protection(claim, snapshot);
-            Some((it.node?.name.as_str(), it.claim.is_some_and(is_forced)))
+            let is_consolidated = |claim: &NodeClaim| {
+                claim
+                    .state()
+                    .departure
+                    .as_ref()
+                    .map_or(!claim.is_leaving(), |it| it.price_ceiling.is_some())
+            };
+            let eviction = Eviction {
+                takes_protected_pods: it.claim.is_some_and(is_forced),
+                is_consolidation: it.claim.is_some_and(is_consolidated),
+            };
+            Some((it.node?.name.as_str(), eviction))
         });
         let volumes = Volumes::new(cluster);
         let leaving: HashMap<_, _> = leaving.collect();

@@ -4,13 +4,13 @@
 mod load;
 mod recurrence;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::action::Action;
-use crate::cluster::Resources;
+use crate::cluster::{DeletionCost, Pod, Resources};
 use crate::plan::Plan;
 use crate::snapshot::Snapshot;
 
@@ -25,6 +25,8 @@ pub struct Trends {
     pub changed_at: BTreeMap<String, Timestamp>,
     /// By claim, for nodes whose pods keep coming back: until when it stays, even if empty.
     pub awaiting_pods: BTreeMap<String, Timestamp>,
+    /// By namespace: the workloads of which a pod has had a deletion cost of its user's.
+    pub ranked_by_user: BTreeMap<String, BTreeSet<String>>,
     /// When deletion costs were last written.
     pub ranked_at: Option<Timestamp>,
 }
@@ -32,6 +34,12 @@ pub struct Trends {
 impl Trends {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whoever has set one cost will set others, just before a scale-down.
+    pub(crate) fn is_ranked_by_user(&self, pod: &Pod) -> bool {
+        pod.deletion_cost == DeletionCost::User
+            || self.ranked_by_user.get(&pod.namespace).is_some_and(|it| it.contains(&pod.workload))
     }
 }
 
@@ -52,6 +60,13 @@ impl History {
     pub fn observe(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) {
         self.load.observe(snapshot, now, &mut self.trends);
         self.recurrence.observe(snapshot, &plan.provisioning, now, &mut self.trends.awaiting_pods);
+        if snapshot.observer.seeks_savings {
+            let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+            for pod in snapshot.cluster.pods.iter().filter(|it| self.trends.is_ranked_by_user(it)) {
+                all.entry(pod.namespace.clone()).or_default().insert(pod.workload.clone());
+            }
+            self.trends.ranked_by_user = all;
+        }
         if plan.actions.iter().any(|it| matches!(it, Action::Rank { .. })) {
             self.trends.ranked_at = Some(now);
         }

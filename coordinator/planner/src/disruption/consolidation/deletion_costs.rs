@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use crate::action::Action;
 use crate::cluster::{DeletionCost, Labels, Pod};
 use crate::snapshot::Snapshot;
+use crate::trends::Trends;
 
 /// In one ranking. The rest are written by the next.
 const MOST_WRITES: usize = 500;
@@ -46,7 +47,7 @@ pub(super) fn plan(snapshot: &Snapshot, order: &[&str], now: Timestamp) -> Optio
         sets.into_values().filter(|it| !it.first().is_some_and(is_climbing)).collect();
     // Writes that a policy refuses must not always come first.
     fastrand::Rng::with_seed(now.as_second().unsigned_abs()).shuffle(&mut sets);
-    let writes = sets.into_iter().flat_map(|pods| of_replica_set(pods, &nodes));
+    let writes = sets.into_iter().flat_map(|pods| of_replica_set(pods, &nodes, &snapshot.trends));
     let costs: Vec<_> = writes.take(MOST_WRITES).collect();
     (!costs.is_empty()).then_some(Action::Rank { costs })
 }
@@ -62,9 +63,13 @@ fn own_cost(pod: &Pod) -> Option<i64> {
     }
 }
 
-fn of_replica_set(pods: Vec<&Arc<Pod>>, nodes: &Nodes) -> Vec<(Arc<Pod>, Option<i32>)> {
+fn of_replica_set(
+    pods: Vec<&Arc<Pod>>,
+    nodes: &Nodes,
+    trends: &Trends,
+) -> Vec<(Arc<Pod>, Option<i32>)> {
     // A user's cost is meant against the 0 of its siblings.
-    if pods.iter().any(|it| it.deletion_cost == DeletionCost::User)
+    if pods.iter().any(|it| trends.is_ranked_by_user(it))
         || pods.iter().all(|it| node_of(it, nodes).is_none_or(|node| node.1.is_none()))
     {
         let ranked = pods.into_iter().filter(|it| own_cost(it).is_some());

@@ -83,14 +83,16 @@ impl<'r> Judge<'r> {
         view: &'r Snapshot,
         present: &Provisioning,
     ) -> Self {
-        let (mut total, mut requested, mut pods, mut unit_price) = (0.0, 0.0, 0, f64::MAX);
+        let (mut total, mut requested, mut pods, mut unit_price) = (0.0, 0.0, 0, None);
         for machine in lineage.claims.iter().map(|it| context.fleet.machine(it)) {
             let price = price(machine.claim, &view.catalog);
             let work = machine.pods.iter().filter(|pod| pod.is_workload());
             let room = machine.node.map_or(0.0, |it| it.allocatable.in_cpus());
             requested += work.clone().map(|pod| pod.needs.requests.in_cpus()).sum::<f64>();
             (total, pods) = (total + price, pods + work.count());
-            unit_price = unit_price.min(price / room.max(f64::MIN_POSITIVE));
+            // A reserved node is paid for already, and says nothing of what room is worth.
+            let own = (price > 0.0 && room > 0.0).then(|| price / room);
+            unit_price = unit_price.into_iter().chain(own).reduce(f64::min);
         }
         Self {
             context,
@@ -105,7 +107,7 @@ impl<'r> Judge<'r> {
             }),
             price_per_pod: total / pods.max(1) as f64,
             average_pod: requested / pods.max(1) as f64,
-            unit_price,
+            unit_price: unit_price.unwrap_or(0.0),
             free: view.claims.iter().map(|it| usable_room(&context.fleet.machine(it))).sum(),
         }
     }

@@ -78,6 +78,15 @@ fn a_replica_set_with_a_cost_of_its_users_has_none_of_drovers() {
         [count("a", is_drovers), count("a", |it| it == DeletionCost::User), count("b", is_drovers)],
         [0, 1, 12]
     );
+    sim.edit_pods("a", |pod| pod.deletion_cost = DeletionCost::Unset);
+    sim.settle();
+    assert!(
+        !sim.snapshot
+            .cluster
+            .pods
+            .iter()
+            .any(|it| it.workload == "a" && is_drovers(it.deletion_cost))
+    );
 }
 
 #[test]

@@ -145,3 +145,17 @@ fn a_ratio_holds_if_the_large_on_demand_node_can_be_the_base() {
     sim.settle_for_good();
     assert_eq!((sim.launched.len(), sim.evictions.len()), (11, 0));
 }
+
+#[test]
+fn a_pod_that_is_stranded_on_a_deleted_node_holds_up_no_step() {
+    let mut sim = half_used(3, json!({"disruption": {"budgets": []}}));
+    let selector = json!({"nodeSelector": {"no": "such-label"}});
+    sim.add_pods_with("stuck", 1, "10m", selector);
+    let first = sim.names().pop_first();
+    sim.edit_pods("stuck", |pod| (pod.node, pod.ready) = (first.clone(), true));
+    sim.snapshot.cluster.pods.retain(|pod| pod.workload == "stuck" || pod.node != first);
+    let deleted = Some(drover_api::condition::stored_time(sim.now));
+    std::sync::Arc::make_mut(&mut sim.snapshot.claims[0]).metadata.deletion_timestamp = deleted;
+    sim.run_until("the other two are merged", |sim| sim.types().len() == 1);
+    assert!(sim.evictions.iter().all(|it| it.0 == "web"));
+}

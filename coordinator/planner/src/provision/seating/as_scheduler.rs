@@ -1,4 +1,4 @@
-//! Seats the pods of leaving nodes where kube-scheduler's default profile would put them.
+//! Seats the pods of a consolidation where kube-scheduler's default profile would put them.
 //!
 //! Nobody can steer the successor of an evicted pod: it is bound within milliseconds, to the node
 //! that scores best. That is mostly the emptiest, so room that a plan counts on can go to the
@@ -49,7 +49,7 @@ fn spread_owner(pod: &Pod) -> Option<(&str, &str)> {
 }
 
 impl<'m, 'a> Seating<'m, 'a> {
-    /// The groups that are not moving keep what they have in `seated`. The pods that are evicted
+    /// The groups that are not being consolidated keep what they have in `seated`. The pods that are evicted
     /// together reach the scheduler in an order that follows from `seed`.
     pub fn as_scheduler(
         model: &'m Model<'a>,
@@ -59,7 +59,7 @@ impl<'m, 'a> Seating<'m, 'a> {
     ) -> Self {
         let mut seating = Self { may_grow: false, ..Self::empty(model, lessons) };
         for (host, seats) in seated.iter().enumerate() {
-            for &(group, count) in seats.iter().filter(|it| !model.groups[it.0].is_moving()) {
+            for &(group, count) in seats.iter().filter(|it| !model.groups[it.0].is_consolidated) {
                 (0..count).for_each(|_| seating.seat(group, host));
             }
         }
@@ -67,7 +67,7 @@ impl<'m, 'a> Seating<'m, 'a> {
             .groups
             .iter()
             .enumerate()
-            .filter(|it| it.1.is_moving() && it.1.blocked().is_none());
+            .filter(|it| it.1.is_consolidated && it.1.blocked().is_none());
         let mut queue: Vec<_> =
             moving.flat_map(|(group, it)| std::iter::repeat_n(group, it.count as usize)).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut queue);
