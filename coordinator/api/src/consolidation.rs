@@ -21,7 +21,7 @@ pub struct ConsolidationStep {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<String>,
     /// The vCPUs that were on the wrong side of a spot percentage or a share when it began.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub ratio_excess: f64,
     /// Whether eviction has begun.
     #[serde(default)]
@@ -39,10 +39,10 @@ pub struct ConsolidationResult {
     /// When its saving was measured.
     pub until: Time,
     /// What it should have saved, in US dollars an hour.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub expected_saving: f64,
     /// What it did save, in US dollars an hour.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub saving: f64,
     /// Whether it evicted any pod.
     #[serde(default)]
@@ -59,6 +59,10 @@ pub struct ConsolidationResult {
     /// The sum of all pools' generations at `until`. An edit to any pool ends the back-off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_generations: Option<i64>,
+}
+
+fn is_zero(amount: &f64) -> bool {
+    *amount == 0.0
 }
 
 impl ConsolidationResult {

@@ -641,7 +641,6 @@ spec:
                       description: The claims that leave, each with its price in US dollars an hour.
                       type: object
                     ratioExcess:
-                      default: 0.0
                       description: >-
                         The vCPUs that were on the wrong side of a spot percentage or a share when it
                         began.
@@ -673,7 +672,6 @@ spec:
                     description: Whether it evicted any pod.
                     type: boolean
                   expectedSaving:
-                    default: 0.0
                     description: What it should have saved, in US dollars an hour.
                     format: double
                     type: number
@@ -705,7 +703,6 @@ spec:
                     nullable: true
                     type: string
                   saving:
-                    default: 0.0
                     description: What it did save, in US dollars an hour.
                     format: double
                     type: number

@@ -27,7 +27,7 @@ spec: {policyName: frozen-pods, validationActions: [Deny]}
 
 /// Four nodes hold these only if each gets one large pod and two small ones.
 async fn apply_tight_fit(sandbox: &Rig) -> Result<()> {
-    let (small, large) = (deployment("small", 8, "300m"), deployment("large", 4, "1"));
+    let (small, large) = (deployment("small", 8, "450m"), deployment("large", 4, "1"));
     sandbox.apply_all(&[&small, &large]).await?;
     let exist = async || {
         let pods = sandbox.cluster.list::<Pod>().await?;

@@ -56,5 +56,7 @@ fn kubectl(sandbox: &Sandbox, arguments: &str) -> Result<String> {
 fn as_before_installing(sandbox: &Sandbox) -> Result<()> {
     kubectl(sandbox, "delete crd --all")?;
     kubectl(sandbox, "delete role,rolebinding,clusterrole,clusterrolebinding drover-coordinator")?;
+    let policy = "validatingadmissionpolicy,validatingadmissionpolicybinding";
+    kubectl(sandbox, &format!("delete {policy} drover-coordinator"))?;
     Ok(())
 }
