@@ -119,6 +119,13 @@ impl Pod {
         !(self.is_finished() || eviction::belongs_to_node(controller, self.mirror))
     }
 
+    /// On a node that is leaving: whether it will come back elsewhere, and has not yet.
+    pub(crate) fn awaits_successor(&self) -> bool {
+        // Other controllers replace a pod as soon as it starts to go.
+        let is_replaced = self.deleting.is_some() && !self.is_owned_by("StatefulSet");
+        self.is_workload() && self.owner.is_some() && !is_replaced
+    }
+
     /// Whether it is running and asks not to be disrupted.
     pub fn is_protected(&self, now: Timestamp) -> bool {
         !self.is_finished() && self.deleting.is_none() && self.do_not_disrupt.holds(now)

@@ -84,13 +84,6 @@ pub(crate) fn is_key_of(key: &str, pod: &Pod) -> bool {
     key.split('/').take(2).eq([pod.namespace.as_str(), pod.workload.as_str()])
 }
 
-/// Whether a pod on a node that is leaving will come back elsewhere, and is not counted yet.
-fn will_move(pod: &Pod) -> bool {
-    // Other controllers replace a pod as soon as it starts to go, and the new pod counts for it.
-    let replaced = pod.deleting.is_some() && !pod.is_owned_by("StatefulSet");
-    pod.is_workload() && pod.owner.is_some() && !replaced
-}
-
 /// What becomes of the pods of a node that is leaving.
 #[derive(Clone, Copy)]
 pub(super) struct Eviction {
@@ -111,7 +104,7 @@ pub(super) fn groups<'a>(
     let cluster = &snapshot.cluster;
     let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
         Some(node) => leaving.get(node.as_str()).is_some_and(|it| {
-            will_move(pod) && (it.takes_protected_pods || !pod.is_protected(now))
+            pod.awaits_successor() && (it.takes_protected_pods || !pod.is_protected(now))
         }),
         None => {
             pod.is_workload()

@@ -1,6 +1,7 @@
 //! Stores each step in its pool's status, and compares the saving that came with the one expected.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use drover_api::condition::stored_time;
 use drover_api::consolidation::{ConsolidationResult, ConsolidationStep};
@@ -18,6 +19,8 @@ const MEASURED_AFTER: Duration = Duration::from_secs(30);
 /// The back-off after a step that fell short. It doubles up to 64 times this.
 const FIRST_RETRY: u32 = 2 * 60;
 const MOST_WORKLOADS: usize = 200;
+/// What stands for a workload in the keys of headroom.
+const HEADROOM: &str = "headroom";
 
 pub(in crate::disruption) fn record(
     lineage: &Lineage,
@@ -58,9 +61,10 @@ pub(in crate::disruption) fn record(
     }
 }
 
-/// A pod that takes hours to stop holds up no step.
+/// A step has ended once each of its pods has a successor, however long they then take to stop.
 fn is_under_way(claim: &NodeClaim, context: &Context) -> bool {
-    claim.state().phase != Phase::Terminating && has_pods_to_evict(&context.fleet.machine(claim))
+    let mut pods = context.fleet.machine(claim).pods.iter();
+    claim.state().phase != Phase::Terminating && pods.any(|pod| pod.awaits_successor())
 }
 
 /// The departures of one step are stored one by one, so a round may find more of them.
@@ -90,13 +94,18 @@ fn follow(
     step.ended = claims.is_empty().then(|| step.ended.take().unwrap_or(stored_time(context.now)));
 }
 
+/// Of a key of `plannedPods`.
+fn workload_in(key: &str) -> &str {
+    key.rsplit_once('/').map_or("", |it| it.0)
+}
+
 /// Whether the step is why the claim was launched. Evicted pods can use up headroom, too.
 fn was_caused_by(claim: &NodeClaim, step: &ConsolidationStep, pool: &str) -> bool {
     let is_for = |key: &String| {
-        let workload = key.rsplit_once('/').map_or("", |it| it.0);
+        let workload = workload_in(key);
         step.workloads.is_empty()
             || step.workloads.iter().any(|it| it == workload)
-            || (workload == "headroom" && claim.spec.node_pool == pool)
+            || (workload == HEADROOM && claim.spec.node_pool == pool)
     };
     let is_new = claim.metadata.creation_timestamp.as_ref().is_some_and(|it| it.0 >= step.since.0);
     match claim.spec.replaces.as_slice() {
@@ -117,7 +126,14 @@ fn measure(
     let gone = step.nodes.iter().filter(|(name, _)| !kept.contains(name.as_str())).map(|it| it.1);
     let launched = staying().filter(|it| was_caused_by(it, step, lineage.name));
     let saving = gone.sum::<f64>() - launched.map(|it| price(it, &snapshot.catalog)).sum::<f64>();
-    let excess = balance::excess_with(&[], snapshot);
+    // A replacement that the pods passed by is about to go again, and mends no ratio.
+    let is_unused = |claim: &&Arc<NodeClaim>| {
+        claim.spec.replaces.iter().any(|it| step.nodes.contains_key(it))
+            && claim.spec.planned_pods.keys().any(|key| workload_in(key) != HEADROOM)
+            && !has_pods_to_evict(&context.fleet.machine(claim))
+    };
+    let unused: Vec<_> = staying().filter(is_unused).map(|it| it.name()).collect();
+    let excess = balance::excess_after(&unused, &[], snapshot);
     let has_paid = step.expected_saving > 0.0 && saving >= step.expected_saving / 2.0;
     let fell_short = !(excess < step.ratio_excess || (has_paid && excess <= step.ratio_excess));
     let before = before.filter(|it| it.failures > 0);
