@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use drover_api::Duration;
 use jiff::Timestamp;
 
-use super::Trends;
+use super::{CHANGE_MATTERS_FOR, Trends};
 use crate::PodLookup;
 use crate::cluster::{Pod, Resources};
 use crate::disruption::consolidate_after;
@@ -17,7 +17,6 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(15);
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 /// A load has changed if this part of it has, in one sample or in all that are kept.
 const NOTABLE: f64 = 0.01;
-const CHANGE_MATTERS_FOR: Duration = Duration::from_secs(60 * 60);
 
 /// A load that has risen in both halves of a period is expected to go on at that rate.
 struct Climb {

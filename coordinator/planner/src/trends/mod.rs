@@ -6,6 +6,7 @@ mod recurrence;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use drover_api::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ use crate::action::Action;
 use crate::cluster::{DeletionCost, Pod, Resources};
 use crate::plan::Plan;
 use crate::snapshot::Snapshot;
+
+const CHANGE_MATTERS_FOR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -34,6 +37,12 @@ pub struct Trends {
 impl Trends {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// The seconds since the pool's load last changed, if that was within the hour.
+    pub(crate) fn since_change(&self, pool: &str, now: Timestamp) -> Option<f64> {
+        let at = self.changed_at.get(pool).filter(|at| now < CHANGE_MATTERS_FOR.after(**at))?;
+        Some(now.duration_since(*at).as_secs_f64())
     }
 
     /// Whoever has set one cost will set others, just before a scale-down.

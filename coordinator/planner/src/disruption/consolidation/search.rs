@@ -10,6 +10,7 @@ use super::candidates::{Candidate, candidates};
 use super::trial::{Judge, Move};
 use crate::disruption::lineage::Lineage;
 use crate::disruption::{Context, Decisions, Housing, Order};
+use crate::provision::fingerprint;
 
 /// A trial's cost grows with the cluster. This many pods are looked at in a search, over all trials.
 const WORK: usize = 600_000;
@@ -17,6 +18,8 @@ const FEWEST_TRIALS: usize = 6;
 /// In each pool: how many sets are of the most wasteful nodes, and how many are drawn by chance.
 const FIRST_SETS: usize = 4;
 const RANDOM_SETS: usize = 6;
+/// How many are drawn once the load has been steady for an hour, when any saving is worth having.
+const THOROUGH_SETS: usize = 40;
 /// Past this, a larger step packs no better, and the rest can be the next.
 pub const LARGEST_STEP: usize = 500;
 
@@ -68,7 +71,14 @@ fn sets<'c, 'a>(
     let largest = slots.min(ranked.len());
     let mut sets: Vec<BTreeSet<_>> =
         set_sizes(largest, FIRST_SETS).into_iter().map(|size| (0..size).collect()).collect();
-    for _ in 0..RANDOM_SETS.min(2 * ranked.len()) {
+    let is_thorough = judge.is_steady();
+    if is_thorough && all.len() <= THOROUGH_SETS {
+        // The same nodes then give the same sets, so a pool that has settled stays settled.
+        let names: Vec<_> = all.iter().map(|it| it.claim.name()).collect();
+        random.seed(fingerprint(&names));
+        sets.extend((1..ranked.len()).map(|it| BTreeSet::from([it])));
+    }
+    for _ in 0..if is_thorough { THOROUGH_SETS } else { RANDOM_SETS } {
         // Mostly from the front.
         let size = random.usize(1..=largest);
         let set =
@@ -85,7 +95,7 @@ fn sets<'c, 'a>(
     let (mut likely, others): (Vec<_>, Vec<_>) =
         sets.filter(|set| judge.best_score(set, 0.0) > 0.0).partition(|set| {
             let lost: f64 = set.iter().map(|it| it.requested + it.free).sum();
-            judge.best_score(set, lost - judge.free) > 0.0
+            is_thorough || judge.best_score(set, lost - judge.free) > 0.0
         });
     // The others pay only if something cheaper than the pool's nodes is on sale, which any shows.
     likely.extend(random.choice(others));

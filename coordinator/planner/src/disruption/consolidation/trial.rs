@@ -101,15 +101,17 @@ impl<'r> Judge<'r> {
             lacking: lacking(present),
             excess: balance::excess_after(&[], &[], view),
             shortfall: shortfall(lineage, context),
-            horizon: view.trends.changed_at.get(lineage.name).map_or(f64::INFINITY, |at| {
-                (context.now.duration_since(*at).as_secs_f64() * LASTS)
-                    .clamp(HORIZONS.0, HORIZONS.1)
-            }),
+            horizon: (view.trends.since_change(lineage.name, context.now))
+                .map_or(f64::INFINITY, |steady| (steady * LASTS).clamp(HORIZONS.0, HORIZONS.1)),
             price_per_pod: total / pods.max(1) as f64,
             average_pod: requested / pods.max(1) as f64,
             unit_price: unit_price.unwrap_or(0.0),
             free: view.claims.iter().map(|it| usable_room(&context.fleet.machine(it))).sum(),
         }
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.horizon.is_infinite()
     }
 
     pub fn may_restore_ratio(&self) -> bool {
