@@ -9,7 +9,7 @@ use crate::api::{CLAIMS, LAG, NODES, ROLLOUTS, is_deleting, is_ready, items, nam
 use crate::controllers::app;
 use crate::faults::{Caller, Spell};
 use crate::leader::SKEW;
-use crate::scenario::EDITION;
+use crate::scenario::{EDITION, GPU};
 use crate::world::{HOUR, MINUTE, Seconds, World, second};
 
 /// For the coordinator's clock, and for slow calls between a decision and its effect.
@@ -117,7 +117,11 @@ impl World {
         let pool = &self.scenario.pools[text(&claim["spec"]["nodePool"])];
         let age = self.now() - second(&claim["metadata"]["creationTimestamp"]).unwrap_or_default();
         match reason {
-            "Unhealthy" => is_faulty || self.lately(&evidence.long_silent, instance),
+            "Unhealthy" => {
+                let lacks_its_gpu = claim["spec"]["devices"][0] == GPU
+                    && node.is_some_and(|it| it["status"]["allocatable"][GPU] != "1");
+                is_faulty || lacks_its_gpu || self.lately(&evidence.long_silent, instance)
+            }
             "Reboot" | "FailedHardwareCheck" => is_faulty,
             "InstanceTerminated" | "InstanceStopped" | "StateChange" => {
                 machine.state != InstanceState::Running
