@@ -13,9 +13,9 @@ use crate::world::Shared;
 
 /// The quick set. `make sim` runs thousands more, in a release build.
 /// 44, 419, 594 and 1386 have caught loops of launches, and 151 has a maintenance event that is cancelled.
-const SEEDS: [u64; 24] = [
+const SEEDS: [u64; 26] = [
     0, 1, 2, 3, 44, 123, 151, 349, 384, 419, 447, 533, 594, 988, 1211, 1386, 2086, 7246, 8552,
-    11012, 11330, 15844, 16406, 22423,
+    11012, 11330, 15844, 16406, 22423, 57, 400247,
 ];
 
 #[test]

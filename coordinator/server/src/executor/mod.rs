@@ -73,7 +73,7 @@ fn key(action: &Action) -> Key {
         Action::MarkDeviceFault { node, .. } => ("mark the device fault of node", node),
         Action::ForgetNotice { claim, .. } => ("drop a notice from claim", claim),
         Action::Disown { claim } => ("remove the owner of claim", claim),
-        Action::Terminate { instance, .. } => ("terminate instance", instance),
+        Action::Terminate { instance, .. } => (TERMINATE, instance),
         Action::Reboot { instance, .. } => ("reboot instance", instance),
         Action::Release { claim } => ("delete claim", claim),
         Action::Surge { namespace, deployment, .. } => {
@@ -96,6 +96,7 @@ fn key(action: &Action) -> Key {
 const RECORD: &str = "update the status of claim";
 const RECORD_ROLLOUT: &str = "update the status of rollout";
 const RETIRE: &str = "retire claim";
+const TERMINATE: &str = "terminate instance";
 
 impl Executor {
     pub fn new(coordinator: Arc<Coordinator>) -> Self {
@@ -135,6 +136,14 @@ impl Executor {
         );
     }
 
+    /// A termination that has passed its checks cannot be called back, so its node must not reopen.
+    fn is_terminating(&self, claim: &str) -> bool {
+        let state = self.coordinator.store.read();
+        let instance = state.claims.named(claim).and_then(|it| it.state().instance_id.clone());
+        let turn = instance.and_then(|it| self.history.get(&(TERMINATE, it)));
+        matches!(turn, Some(Turn::Running { .. }))
+    }
+
     pub fn start(&mut self, actions: Vec<Action>) {
         let now = Instant::now();
         let mut busy: HashMap<&str, usize> = HashMap::new();
@@ -146,6 +155,9 @@ impl Executor {
             if is_retiring
                 && matches!(&action, Action::Retire { departure, .. } if is_voluntary(departure))
             {
+                continue;
+            }
+            if matches!(&action, Action::Keep { claim, .. } if self.is_terminating(claim)) {
                 continue;
             }
             let failures = match self.history.get(&key) {
