@@ -119,6 +119,11 @@ impl Pod {
         !(self.is_finished() || eviction::belongs_to_node(controller, self.mirror))
     }
 
+    /// As [`Self::is_workload`], and it is not being deleted.
+    pub(crate) fn is_live_workload(&self) -> bool {
+        self.is_workload() && self.deleting.is_none()
+    }
+
     /// On a node that is leaving: whether it will come back elsewhere, and has not yet.
     pub(crate) fn awaits_successor(&self) -> bool {
         // Other controllers replace a pod as soon as it starts to go.
@@ -133,7 +138,7 @@ impl Pod {
 
     /// Whether draining its node would be the end of work that nothing makes again.
     pub fn would_be_lost(&self) -> bool {
-        self.irreplaceable && self.is_workload() && self.deleting.is_none()
+        self.irreplaceable && self.is_live_workload()
     }
 
     /// Whether its successor could be sent straight back to a node that is leaving.

@@ -262,8 +262,7 @@ impl<'a> Gate<'a> {
 
     fn evictable(&self, machine: &Machine, reason: Reason) -> Result<(), Blocker> {
         let force = self.force(machine.claim, reason);
-        let mut pods =
-            machine.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none());
+        let mut pods = machine.pods.iter().filter(|pod| pod.is_live_workload());
         pods.try_for_each(|pod| match pod.owner {
             None if reason == Reason::Underutilized => Err(Blocker::Unowned(full_name(pod))),
             // A roll is worth one try, and a saving is not.

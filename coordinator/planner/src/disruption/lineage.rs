@@ -276,7 +276,7 @@ pub(super) fn is_last_good_broken(revision: &str, machines: &[Machine], now: Tim
         it.claim.spec.built_from.as_ref().is_some_and(|it| it.class_revision == revision)
     });
     let pods = built.clone().flat_map(|it| it.pods);
-    let mut pods = pods.filter(|pod| pod.is_workload() && pod.deleting.is_none()).peekable();
+    let mut pods = pods.filter(|pod| pod.is_live_workload()).peekable();
     let has_had_time = |since| now >= TIME_TO_GET_READY.after(since);
     // The pods of a node that is not Ready only look unready.
     pods.peek().is_some()

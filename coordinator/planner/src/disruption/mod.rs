@@ -105,7 +105,7 @@ fn is_going_for_good(claim: &NodeClaim) -> bool {
 }
 
 fn has_pods_to_evict(machine: &Machine) -> bool {
-    machine.pods.iter().any(|pod| pod.is_workload() && pod.deleting.is_none())
+    machine.pods.iter().any(|pod| pod.is_live_workload())
 }
 
 impl Context<'_> {

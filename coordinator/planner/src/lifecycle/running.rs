@@ -56,12 +56,10 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     };
     // Pods may have come and gone while no coordinator was watching.
     let due = due.max(snapshot.observer.after(LEAST_TIME_EMPTY, empty_since));
-    let awaits_pods = snapshot.trends.awaiting_pods.get(machine.claim.name());
+    let awaits_pods = snapshot.trends.awaits_pods(machine.claim.name(), now);
     match reason_to_keep(machine, node, snapshot, room, now) {
         Some(reason) => step.wait(reason),
-        None if awaits_pods.is_some_and(|until| now < *until) => {
-            step.wait(WaitingOn::RecurringPods)
-        }
+        None if awaits_pods => step.wait(WaitingOn::RecurringPods),
         None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
         None => step.retire(machine, Departure::new(reason::EMPTY, "the node runs no pods", now)),
     }

@@ -79,6 +79,11 @@ impl Keys {
     }
 }
 
+/// `NAMESPACE/NAME` of a key of `plannedPods`, or `headroom`.
+pub(crate) fn workload_in(key: &str) -> &str {
+    key.rsplit_once('/').map_or(key, |it| it.0)
+}
+
 /// Whether a key of `plannedPods` names this pod's workload.
 pub(crate) fn is_key_of(key: &str, pod: &Pod) -> bool {
     key.split('/').take(2).eq([pod.namespace.as_str(), pod.workload.as_str()])

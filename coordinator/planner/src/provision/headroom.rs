@@ -119,10 +119,8 @@ fn requested<'m>(
         .iter()
         .zip(&plan.seated)
         .filter(|(host, _)| host.pool == Some(pool) && host.stage != Stage::Leaving);
-    let bound = hosts
-        .clone()
-        .flat_map(|(host, _)| &host.residents)
-        .filter(|pod| pod.is_workload() && pod.deleting.is_none());
+    let bound =
+        hosts.clone().flat_map(|(host, _)| &host.residents).filter(|pod| pod.is_live_workload());
     let bought =
         plan.basket.purchases.iter().filter(|it| model.shop.market.site(it.offer).pool == pool);
     let planned = hosts.flat_map(|(_, seated)| seated).chain(bought.flat_map(|it| &it.pods));

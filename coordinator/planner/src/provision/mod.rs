@@ -53,7 +53,7 @@ use drover_api::{CapacityType, EC2NodeClass, labels};
 use jiff::Timestamp;
 
 pub(crate) use choices::on_demand_offerings;
-pub(crate) use demand::is_key_of;
+pub(crate) use demand::{is_key_of, workload_in};
 pub use faults::{PoolFault, pool_faults};
 pub(crate) use fingerprint::fingerprint;
 pub use outcome::{Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable};

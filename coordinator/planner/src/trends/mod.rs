@@ -45,6 +45,11 @@ impl Trends {
         Some(now.duration_since(*at).as_secs_f64())
     }
 
+    /// Whether the claim's node is being kept for pods that keep coming back.
+    pub(crate) fn awaits_pods(&self, claim: &str, now: Timestamp) -> bool {
+        self.awaiting_pods.get(claim).is_some_and(|until| now < *until)
+    }
+
     /// Whoever has set one cost will set others, just before a scale-down.
     pub(crate) fn is_ranked_by_user(&self, pod: &Pod) -> bool {
         pod.deletion_cost == DeletionCost::User

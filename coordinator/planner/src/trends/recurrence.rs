@@ -6,7 +6,7 @@ use drover_api::nodeclaim::{INITIALIZED, Phase};
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
-use crate::provision::Provisioning;
+use crate::provision::{Provisioning, workload_in};
 use crate::reason;
 use crate::snapshot::Snapshot;
 
@@ -25,7 +25,7 @@ type Purpose = (String, Vec<(String, u32)>);
 
 fn purpose(claim: &NodeClaim) -> Purpose {
     let pods = claim.spec.planned_pods.iter().map(|(key, count)| {
-        let workload = key.rsplit_once('/').map_or(key.as_str(), |it| it.0);
+        let workload = workload_in(key);
         (workload.trim_end_matches(|it: char| it.is_ascii_digit()).to_owned(), *count)
     });
     (claim.spec.node_pool.clone(), pods.collect())

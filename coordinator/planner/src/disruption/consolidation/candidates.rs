@@ -87,18 +87,16 @@ pub(super) fn candidates<'a>(
 ) -> Vec<Candidate<'a>> {
     let candidate = |&claim: &&'a NodeClaim| {
         let (name, machine) = (claim.name(), context.fleet.machine(claim));
-        let is_spoken_for = decisions
-            .orders
-            .get(name)
-            .is_some_and(|it| !matches!(it, Order::Wait(_)))
-            || housing.provisioning.needed.get(name) == Some(&Purpose::Pods)
-            || context.snapshot.trends.awaiting_pods.get(name).is_some_and(|it| context.now < *it);
+        let is_spoken_for =
+            decisions.orders.get(name).is_some_and(|it| !matches!(it, Order::Wait(_)))
+                || housing.provisioning.needed.get(name) == Some(&Purpose::Pods)
+                || context.snapshot.trends.awaits_pods(name, context.now);
         // An empty node needs no search.
         if is_spoken_for || !has_pods_to_evict(&machine) {
             return None;
         }
         obstacle(context, &machine, pool).ok()?;
-        let pods = machine.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none());
+        let pods = machine.pods.iter().filter(|pod| pod.is_live_workload());
         let jobs = pods.clone().filter(|pod| pod.is_owned_by("Job"));
         Some(Candidate {
             claim,

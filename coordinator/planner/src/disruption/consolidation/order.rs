@@ -28,7 +28,7 @@ pub(in crate::disruption) fn first_to_go<'a>(
     }
     let pods = |claim| {
         let pods = context.fleet.machine(claim).pods.iter().copied();
-        pods.filter(|pod| pod.is_workload() && pod.deleting.is_none())
+        pods.filter(|pod| pod.is_live_workload())
     };
     let mut first = BTreeMap::new();
     for step in steps.into_values() {

@@ -32,7 +32,7 @@ struct Ranked<'a> {
 
 impl Ranked<'_> {
     fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.machine.pods.iter().copied().filter(|pod| pod.is_workload() && pod.deleting.is_none())
+        self.machine.pods.iter().copied().filter(|pod| pod.is_live_workload())
     }
 }
 
@@ -43,6 +43,7 @@ pub(in crate::disruption) fn rank<'a>(
 ) {
     let Context { snapshot, now, .. } = *context;
     decisions.next.retain(|_, reason| *reason != Reason::Underutilized);
+    let are_costs_due = snapshot.trends.ranked_at.is_none_or(|at| now >= BETWEEN_WRITES.after(at));
     let mut order = Vec::new();
     for lineage in lineages.iter().filter(|it| consolidate_after(it.pool).is_some()) {
         let nodes = lineage.claims.iter().map(|it| context.fleet.machine(it)).filter(is_in_service);
@@ -55,11 +56,13 @@ pub(in crate::disruption) fn rank<'a>(
         decisions.next.extend(
             spare.iter().map(|it| (nodes[*it].machine.claim.name(), Reason::Underutilized)),
         );
-        let mut own = in_order_of_emptying(&nodes);
-        own.sort_by_key(|it| !spare.contains(it));
-        order.extend(own.into_iter().map(|it| nodes[it].node.name.as_str()));
+        if are_costs_due {
+            let mut own = in_order_of_emptying(&nodes);
+            own.sort_by_key(|it| !spare.contains(it));
+            order.extend(own.into_iter().map(|it| nodes[it].node.name.as_str()));
+        }
     }
-    if snapshot.trends.ranked_at.is_none_or(|at| now >= BETWEEN_WRITES.after(at)) {
+    if are_costs_due {
         decisions.actions.extend(deletion_costs::plan(snapshot, &order, now));
     }
 }

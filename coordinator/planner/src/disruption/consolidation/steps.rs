@@ -12,6 +12,7 @@ use drover_api::{Duration, NodeClaim};
 use super::{balance, price, step_of};
 use crate::disruption::lineage::Lineage;
 use crate::disruption::{Context, has_pods_to_evict};
+use crate::provision::workload_in;
 use crate::snapshot::Snapshot;
 
 /// From a step's last eviction, the time in which a pod that it left over gets a claim.
@@ -92,11 +93,6 @@ fn follow(
     let mut own = lineage.claims.iter().filter(|it| step.nodes.contains_key(it.name()));
     step.evicted |= own.any(|it| it.state().draining_since.is_some());
     step.ended = claims.is_empty().then(|| step.ended.take().unwrap_or(stored_time(context.now)));
-}
-
-/// Of a key of `plannedPods`.
-fn workload_in(key: &str) -> &str {
-    key.rsplit_once('/').map_or("", |it| it.0)
 }
 
 /// Whether the step is why the claim was launched. Evicted pods can use up headroom, too.

@@ -193,9 +193,8 @@ impl<'r> Judge<'r> {
 
     /// A node that is kept for a recurring job would have to be bought again if other pods took it.
     fn price_of_kept_room(&self, outcome: &Provisioning) -> f64 {
-        let kept = &self.view.trends.awaiting_pods;
         let is_taken = |name: &str| {
-            kept.get(name).is_some_and(|until| self.context.now < *until)
+            self.view.trends.awaits_pods(name, self.context.now)
                 && outcome.needed.get(name) == Some(&Purpose::Pods)
         };
         let claims = self.view.claims.iter().filter(|it| is_taken(it.name()));

@@ -49,9 +49,7 @@ fn count<'a>(
 ) -> BTreeMap<(&'a str, &'a str), (u32, u32)> {
     let mut counts: BTreeMap<_, (u32, u32)> =
         names.into_iter().filter_map(|name| Some((name.split_once('/')?, (0, 0)))).collect();
-    for pod in
-        snapshot.cluster.pods.iter().filter(|pod| pod.is_workload() && pod.deleting.is_none())
-    {
+    for pod in snapshot.cluster.pods.iter().filter(|pod| pod.is_live_workload()) {
         if let Some((ready, all)) = counts.get_mut(&(pod.namespace.as_str(), pod.workload.as_str()))
         {
             (*ready, *all) = (*ready + u32::from(pod.ready), *all + 1);
@@ -144,7 +142,7 @@ impl Roll<'_, '_> {
             self.lineage.claims.iter().filter(|it| batch.replacements.contains_key(it.name()));
         let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = new
             .flat_map(|claim| self.context.fleet.machine(claim).pods)
-            .filter(|pod| pod.is_workload() && pod.deleting.is_none())
+            .filter(|pod| pod.is_live_workload())
             .partition(|pod| pod.ready);
         let working: HashSet<_> = ready.into_iter().map(workload_of).collect();
         let is_successor = |pod: &Pod| {
