@@ -22,16 +22,16 @@ pub struct Condition {
     /// What the condition is about.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Whether it holds.
+    /// Whether the condition is true.
     pub status: ConditionStatus,
-    /// One word in CamelCase, for programs.
+    /// A machine-readable reason in CamelCase.
     pub reason: String,
-    /// The cause and the fix, for people.
+    /// A human-readable cause and fix.
     #[serde(default)]
     pub message: String,
     /// When `status` last changed.
     pub last_transition_time: Time,
-    /// The generation of the spec that was judged.
+    /// The generation of the spec that the condition was computed from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }

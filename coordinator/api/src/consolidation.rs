@@ -6,27 +6,31 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Nodes of one pool that leave together to save money or to restore a ratio.
+/// One consolidation step: nodes of one pool that are disrupted together, to save money or to
+/// restore a spot percentage or the pools' shares.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsolidationStep {
-    /// When it was decided.
+    /// When the step started.
     pub since: Time,
-    /// The claims that leave, each with its price in US dollars an hour.
+    /// The NodeClaims that it removes, each with its price in US dollars an hour.
     pub nodes: BTreeMap<String, f64>,
-    /// In US dollars an hour. A step that restores a ratio may be expected to cost money.
+    /// In US dollars an hour. It can be negative for a step that restores a spot percentage or the
+    /// pools' shares.
     pub expected_saving: f64,
-    /// The workloads that it moves, as NAMESPACE/NAME. A node that is launched for one of them
-    /// counts against its saving. If there are too many to list, every launch does.
+    /// The workloads whose pods it evicts, as NAMESPACE/NAME. The price of a node launched for one
+    /// of them is subtracted from its saving. With more than 200, the list is empty and a launch
+    /// for any workload counts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<String>,
-    /// The vCPUs that were on the wrong side of a spot percentage or a share when it began.
+    /// How many vCPUs the pools were off their spot percentages and shares when it started, beyond
+    /// the tolerance of 10%.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub ratio_excess: f64,
     /// Whether eviction has begun.
     #[serde(default)]
     pub evicted: bool,
-    /// When the last of its pods was evicted, or it was called off.
+    /// When the last of its pods was evicted, or it was cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Time>,
 }
@@ -34,26 +38,29 @@ pub struct ConsolidationStep {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsolidationResult {
-    /// When the step was decided.
+    /// When the step started.
     pub from: Time,
     /// When its saving was measured.
     pub until: Time,
-    /// What it should have saved, in US dollars an hour.
+    /// The expected saving, in US dollars an hour.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub expected_saving: f64,
-    /// What it did save, in US dollars an hour.
+    /// The measured saving, in US dollars an hour.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub saving: f64,
     /// Whether it evicted any pod.
     #[serde(default)]
     pub evicted: bool,
-    /// How many steps in a row have fallen short.
+    /// How many consecutive steps have failed, by saving under half of what was expected or by
+    /// moving the pools further from their spot percentages and shares.
     #[serde(default)]
     pub failures: u32,
-    /// When the first of those was decided.
+    /// When the first of those failed steps started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_from: Option<Time>,
-    /// Until then, a step has to save more than twice what this one missed.
+    /// The end of the back-off after a failed step. Until then, a step must save an extra 2 x
+    /// (expectedSaving - saving). If this step evicted pods, the back-off also lasts until the pool
+    /// has a new pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Time>,
     /// The sum of all pools' generations at `until`. An edit to any pool ends the back-off.

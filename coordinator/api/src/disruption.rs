@@ -9,29 +9,32 @@ use crate::repair::NodeCount;
 use crate::schedule::{Schedule, ScheduleError};
 use crate::{Duration, DurationOrNever};
 
-/// When drover may remove nodes of its own accord.
+/// When drover may voluntarily disrupt the pool's nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Disruption {
-    /// Which nodes are removed to save money. `WhenEmpty` moves no pod. `Balanced` makes a move only
-    /// if its share of the pool's cost saved is at least half its share of the pool's pods moved.
-    /// Unset: `WhenEmptyOrUnderutilized`.
+    /// Which nodes are consolidated. `WhenEmpty` removes only empty nodes. `Balanced` also requires
+    /// a saving, for each evicted pod, of half the pool's average cost per pod. Unset:
+    /// `WhenEmptyOrUnderutilized`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consolidation_policy: Option<ConsolidationPolicy>,
-    /// How long a node is left alone after a pod last arrived or left, or `Never`. Unset: `0s`.
+    /// How long after a pod is added to or removed from a node the node may be consolidated, or
+    /// `Never`. Unset: `0s`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consolidate_after: Option<DurationOrNever>,
-    /// A consolidation must save this much of what the nodes that it removes cost, and more while the
-    /// pool's load changes. Unset: 5.
+    /// The minimum saving of a consolidation, as a percentage of the price of the nodes that it
+    /// removes. The minimum can be higher while the pool's load is changing. Unset: 5.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub min_saving_percentage: Option<u32>,
-    /// How many nodes may be leaving or not ready at once. The smallest that is in force counts,
-    /// and with none in force there is no limit. Unset: one budget of 10%.
+    /// Disruption budgets: how many nodes may be disrupted or not ready at once. The most
+    /// restrictive active budget applies, and with none active there is no limit. Unset: one budget
+    /// of 10%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 50))]
     pub budgets: Option<Vec<Budget>>,
-    /// When any window names a reason, that reason acts only while one of those windows is open.
+    /// Maintenance windows. If any window lists a reason, nodes are disrupted for that reason only
+    /// while one of those windows is open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub windows: Vec<Window>,
@@ -45,7 +48,7 @@ pub enum ConsolidationPolicy {
     Balanced,
 }
 
-/// Why a node is removed.
+/// The reason for a disruption.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -72,11 +75,11 @@ pub struct Budget {
     /// The reasons that it limits. Unset: all but `Unhealthy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Reason>,
-    /// When it comes into force: five cron fields, or a name such as `@daily`. Unset: always.
+    /// When the budget becomes active: five cron fields, or a name such as `@daily`. Unset: always.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub schedule: Option<String>,
-    /// How long it then stays in force.
+    /// How long it then stays active.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration: Option<Duration>,
     /// The schedule's IANA time zone. Unset: UTC.
@@ -96,7 +99,7 @@ pub struct Window {
     /// The schedule's IANA time zone. Unset: UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
-    /// The reasons that it is for. Unset: all but `Unhealthy`.
+    /// The reasons that it applies to. Unset: all but `Unhealthy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Reason>,
 }

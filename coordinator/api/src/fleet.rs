@@ -23,7 +23,7 @@ pub struct FleetRequest {
     /// How many instances are asked for.
     #[schemars(with = "i32")]
     pub count: u32,
-    /// How they are bought.
+    /// Their capacity type.
     pub capacity_type: CapacityType,
     /// How EC2 chooses among the offerings.
     pub allocation_strategy: String,

@@ -17,13 +17,13 @@ use crate::condition::stored_time;
 use crate::fleet::FleetRequest;
 use crate::{Conditions, Duration, DurationOrNever, ResourceList, Taint};
 
-/// EC2 has given the claim an instance.
+/// EC2 has launched an instance for the NodeClaim.
 pub const LAUNCHED: &str = "Launched";
 /// The instance has joined the cluster, and its Node has its labels.
 pub const REGISTERED: &str = "Registered";
-/// The node is fit for every DaemonSet, and has waited for their pods or their work since then.
+/// The node became ready for DaemonSet pods. The time-outs for those pods count from then.
 pub const DAEMONS_ADMITTED: &str = "DaemonsAdmitted";
-/// The node has been opened to pods. This stays true if it later fails.
+/// The node has finished starting and is schedulable. This stays true if it later fails.
 pub const INITIALIZED: &str = "Initialized";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,15 +62,15 @@ pub const INITIALIZED: &str = "Initialized";
     "message": "a claim cannot change; delete it to have its node replaced"
 }]))]
 pub struct NodeClaimSpec {
-    /// The pool that it belongs to.
+    /// The NodePool that it belongs to.
     pub node_pool: String,
-    /// The class that it is built from.
+    /// The EC2NodeClass that it is launched from.
     pub node_class: String,
     pub capacity_type: CapacityType,
-    /// What EC2 may choose from, best first.
+    /// The instance types and zones that EC2 may choose from, in order of preference.
     #[schemars(length(min = 1))]
     pub offerings: Vec<Offering>,
-    /// The client token of the CreateFleet call. Claims that share it are launched together.
+    /// The client token of the CreateFleet call. NodeClaims that share it are launched together.
     #[schemars(length(min = 1, max = 63))]
     pub launch_token: String,
     /// The node's labels, apart from those that follow from the offering that EC2 chooses.
@@ -83,53 +83,58 @@ pub struct NodeClaimSpec {
     pub taints: Vec<Taint>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub startup_taints: Vec<Taint>,
-    /// The pods that the node was launched for: how many of each group of like pods.
+    /// The pods that the node was launched for, as a count for each group of equivalent pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub planned_pods: BTreeMap<String, u32>,
-    /// The extended resources, such as `nvidia.com/gpu`, that it was launched for. It takes no pods
-    /// until its Node offers each.
+    /// The extended resources, such as `nvidia.com/gpu`, that it was launched for. The node is not
+    /// initialized until each is allocatable.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<String>,
-    /// Whether the node runs drover-agent. If so, it takes no pods until the agent has checked it.
+    /// Whether the node runs drover-agent. If so, it is not initialized until it passes the agent's
+    /// hardware check.
     #[serde(default)]
     pub agent: bool,
-    /// The longest that a drain may take once the claim is deleted. Unset: no limit.
+    /// The pool's terminationGracePeriod at launch: the longest that a drain may take. Unset: no
+    /// limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub termination_grace_period: Option<Duration>,
-    /// The pool's expireAfter at the launch. Shortening it later forces no node out.
+    /// The pool's expireAfter at launch. If the pool's value is shortened later, this node is still
+    /// disrupted only within the budgets and windows until it reaches this age.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expire_after: Option<DurationOrNever>,
-    /// What the node was built from, to tell when it has drifted.
+    /// Hashes of the NodePool and EC2NodeClass at launch, used to detect drift.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built_from: Option<Origin>,
-    /// The claims whose place it was launched to take.
+    /// The NodeClaims that it was launched to replace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<String>,
 }
 
-/// Digests start with the version of their method. One of another version is never taken as drift.
+/// Each hash starts with the version of its algorithm. A hash of another version never counts as
+/// drift.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
-    /// A digest of the pool's labels, annotations and taints.
+    /// A hash of the pool's labels, annotations and taints.
     pub template: String,
-    /// A digest of the pool's requirements.
+    /// A hash of the pool's requirements.
     pub requirements: String,
-    /// A digest of the class's settings, without its selectors.
+    /// A hash of the class's settings, without its selectors.
     pub settings: String,
     /// The class's revision: its settings, and what its selectors resolved to.
     pub class_revision: String,
     /// The ids of its security groups.
     #[serde(default)]
     pub security_groups: Vec<String>,
-    /// Whether the class selected those itself, and did not leave them to the default.
+    /// Whether the class selected those with securityGroupSelectorTerms, instead of using the
+    /// default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub selects_security_groups: bool,
 }
 
-/// How an instance is bought.
+/// An instance's capacity type.
 #[derive(
     Clone,
     Copy,
@@ -169,11 +174,11 @@ pub struct Offering {
 pub struct NodeClaimStatus {
     #[serde(default)]
     pub phase: Phase,
-    /// What holds the claim in its phase.
+    /// What the NodeClaim is waiting for in its current phase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_on: Option<Explanation>,
-    /// The exact CreateFleet call, on one claim of a launch, from just before the call is made
-    /// until its result is recorded.
+    /// The exact CreateFleet request. It is set on one NodeClaim of a launch, from just before the
+    /// call until the result is recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<FleetRequest>,
     /// Its instance, once launched.
@@ -194,7 +199,7 @@ pub struct NodeClaimStatus {
     /// In US dollars, when the launch was planned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price_per_hour: Option<f64>,
-    /// Its Node, once that has joined.
+    /// Its Node, once that has registered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
     /// As the node reports it.
@@ -209,24 +214,28 @@ pub struct NodeClaimStatus {
     /// When eviction of the node's pods began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draining_since: Option<Time>,
-    /// What AWS has announced about the instance.
+    /// The interruption notices that AWS has issued for the instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
-    /// Why the node is going, once it is.
+    /// Why the node is being disrupted or terminated. Unset unless it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reboot: Option<crate::repair::Reboot>,
-    /// The last voluntary departure that was given up because the node's pods could not move.
+    /// The last voluntary disruption that was cancelled because the node's pods could not be
+    /// rescheduled, and the back-off that follows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub called_off: Option<CalledOff>,
-    /// Since when a pod of the leaving node has had nowhere else to go.
+    /// While the node is being disrupted: since when one of its pods has fit on no other node,
+    /// existing or new.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stranded_since: Option<Time>,
-    /// Since when the Node has offered fewer accelerators than it has, or than it was launched for.
+    /// Since when the Node has had fewer allocatable accelerators than its capacity, or none of a
+    /// kind that it was launched for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices_missing_since: Option<Time>,
-    /// A copy of its pool's budgets and windows, which still pace it if the pool is deleted.
+    /// A copy of its pool's disruption budgets and windows, which still apply if the pool is
+    /// deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::rollout::any_object")]
     pub pool_disruption: Option<crate::disruption::Disruption>,
@@ -234,7 +243,7 @@ pub struct NodeClaimStatus {
     pub conditions: Conditions,
 }
 
-/// Where a claim is in its life.
+/// The lifecycle phase of a NodeClaim.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -257,15 +266,15 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
-    /// What AWS has announced.
+    /// The kind of notice.
     pub kind: NoticeKind,
-    /// Tells one maintenance event from another.
+    /// The id of the maintenance event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event_id: Option<String>,
     /// The action, the new state or the kind of maintenance, in AWS's words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
-    /// When the instance stops serving.
+    /// When AWS will interrupt the instance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Time>,
 }
@@ -279,12 +288,12 @@ pub enum NoticeKind {
     RebalanceRecommendation,
 }
 
-/// A cause, for programs and for people.
+/// A machine-readable reason and a human-readable message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     /// One word in CamelCase.
     pub reason: String,
-    /// The same, for people.
+    /// The reason as a human-readable message.
     pub message: String,
 }
 
@@ -293,21 +302,23 @@ pub struct Explanation {
 pub struct Departure {
     #[serde(flatten)]
     pub cause: Explanation,
-    /// When it was decided that the node goes.
+    /// When drover decided to disrupt the node.
     pub since: Time,
     /// When the instance will stop whether or not it has been drained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Time>,
-    /// Whether the drain waits until the node's pods have room on nodes that are ready.
+    /// Whether the drain waits until initialized nodes have capacity for the node's pods.
     #[serde(default)]
     pub replace_first: bool,
-    /// Whether the drain is left to the node's agent, for as long as that is connected.
+    /// Whether the node's agent does the drain. The coordinator drains if the agent is disconnected
+    /// or late.
     #[serde(default)]
     pub agent_drains: bool,
-    /// For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour.
+    /// For a consolidation: this node's share of the price limit for the replacement nodes, in US
+    /// dollars an hour.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price_ceiling: Option<f64>,
-    /// For a consolidation: this node's part of what the step should save, in US dollars an hour.
+    /// For a consolidation: this node's share of the step's expected saving, in US dollars an hour.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_saving: Option<f64>,
 }
@@ -315,13 +326,14 @@ pub struct Departure {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CalledOff {
-    /// Why its pods could not move.
+    /// Why its pods could not be rescheduled.
     pub message: String,
-    /// When it is tried again.
+    /// The end of the back-off, after which the node may be disrupted again.
     pub until: Time,
-    /// How often that has happened. Each time, the wait doubles.
+    /// How many disruptions of this node were cancelled this way. The back-off starts at 1 hour and
+    /// doubles each time, up to 24 hours.
     pub times: u32,
-    /// The pool's generation then. An edit to the pool ends the wait.
+    /// The pool's generation at the time. Editing the pool ends the back-off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_generation: Option<i64>,
 }

@@ -47,35 +47,36 @@ pub struct NodePoolSpec {
     pub disruption: Disruption,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutPolicy>,
-    /// The most capacity that the pool's nodes may have together, by resource. `nodes` caps their
-    /// number.
+    /// The maximum total capacity of the pool's nodes, by resource. `nodes` limits their number.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: ResourceList,
-    /// A pod goes to the heaviest pool that can hold it, even if a lighter one is cheaper. Unset
-    /// counts as 0.
+    /// The pool's priority. A pod gets a node from the highest-weight pool that can run it, even if
+    /// a lower-weight pool is cheaper. Unset counts as 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub weight: Option<u32>,
-    /// Pools of equal weight that set this split their vCPUs in its ratio, such as 60 to 40.
+    /// Pools of equal weight that set this split their total vCPUs in proportion to it, such as 60
+    /// to 40.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub share: Option<u32>,
-    /// The pool keeps at least this many nodes, even empty ones. The ceiling is `limits.nodes`.
+    /// The pool keeps at least this many nodes, even empty ones. The maximum is `limits.nodes`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub min_nodes: Option<u32>,
-    /// The pool has exactly this many nodes. Pods use them, but cause no launch.
+    /// The pool has exactly this many nodes. Pods are scheduled on them, but pending pods launch no
+    /// more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub replicas: Option<u32>,
     /// How the pool mixes spot and on-demand nodes, where its requirements allow both.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spot: Option<Spot>,
-    /// Room that is kept free for pods to come. The entries add up.
+    /// Spare capacity that is kept free for future pods. The entries add up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 50))]
     pub headroom: Vec<Headroom>,
-    /// Stopped instances that are kept ready, to start in place of a cold launch.
+    /// Stopped instances that can be started instead of launching new ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warm_pool: Option<crate::warm_pool::WarmPool>,
     /// Whether nodes with a fault are rebooted or replaced. Unset: they are.
@@ -87,7 +88,8 @@ pub struct NodePoolSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spot {
-    /// How much of the pool's vCPUs above the base is spot. Unset: spot wherever it is allowed.
+    /// The percentage of the pool's vCPUs that is spot, not counting the onDemandBase nodes. Unset:
+    /// spot wherever it is allowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub percentage: Option<u32>,
@@ -95,14 +97,14 @@ pub struct Spot {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub on_demand_base: Option<u32>,
-    /// Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true.
+    /// Whether to launch on-demand nodes while spot capacity is unavailable. Unset: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback_to_on_demand: Option<bool>,
-    /// Whether such nodes are replaced by spot ones when those can be had again. Unset: true.
+    /// Whether consolidation may replace on-demand nodes with spot ones. Unset: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub return_to_spot: Option<bool>,
-    /// What to do when EC2 says that a spot instance is at risk. `Cordon` keeps new pods off it.
-    /// `Replace` launches its replacement first, then drains it. Unset: `Ignore`.
+    /// What to do on an EC2 rebalance recommendation. `Cordon` taints the node so that it gets no
+    /// new pods. `Replace` launches a replacement, then drains the node. Unset: `Ignore`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_rebalance: Option<OnRebalance>,
 }
@@ -115,7 +117,7 @@ pub enum OnRebalance {
     Replace,
 }
 
-/// Spare room: either `units` of `requests`, or a `percentage`.
+/// Spare capacity: either `units` of `requests`, or a `percentage`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.percentage) ? !has(self.units) && !has(self.requests) : has(self.units) && has(self.requests)",
@@ -129,7 +131,8 @@ pub struct Headroom {
     /// The size of a unit, such as `cpu`, `memory` and `nvidia.com/gpu`. It must fit on one node.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: ResourceList,
-    /// Room for this much more than the pool's pods request, in units the size of their average.
+    /// Spare capacity as a percentage of what the pool's pods request, in units the size of the
+    /// average pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1000))]
     pub percentage: Option<u32>,
@@ -159,7 +162,8 @@ pub struct NodeMetadata {
 #[serde(rename_all = "camelCase")]
 pub struct NodeTemplateSpec {
     pub node_class_ref: NodeClassRef,
-    /// All must hold for a node. A well-known label that none of them names may take any value.
+    /// A node must meet all of these. A well-known label that none of them names may take any
+    /// value.
     #[serde(default)]
     #[schemars(length(max = 100))]
     pub requirements: Vec<Requirement>,
@@ -169,12 +173,14 @@ pub struct NodeTemplateSpec {
     /// Put on every node at boot, for something else to remove. Pods need not tolerate them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub startup_taints: Vec<Taint>,
-    /// The longest that the drain of a deleted node may take. Pods that a PodDisruptionBudget or
-    /// do-not-disrupt still holds are deleted in time to stop by then. Unset: no limit.
+    /// The longest that a drain may take. Pods that a PodDisruptionBudget or do-not-disrupt still
+    /// blocks are deleted early enough to stop by then. It does not apply to consolidation. Unset:
+    /// no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub termination_grace_period: Option<Duration>,
-    /// The age that no node may pass, or `Never`. A node is replaced shortly before that, or in the
-    /// last windows that name `Expired`; at that age it goes whatever the budgets. Unset: `30d`.
+    /// The maximum age of a node, or `Never`. A node is replaced shortly before that age, or in the
+    /// last windows for `Expired` before it. At that age it is drained regardless of disruption
+    /// budgets and windows. Unset: `30d`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expire_after: Option<DurationOrNever>,
 }
@@ -196,7 +202,7 @@ pub struct NodeClassRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodePoolStatus {
-    /// How many nodes the pool has, those still starting or leaving included.
+    /// How many nodes the pool has, including those in flight or being disrupted.
     #[serde(default)]
     pub nodes: u32,
     /// The capacity of those nodes together.
@@ -204,22 +210,22 @@ pub struct NodePoolStatus {
     pub resources: ResourceList,
     #[serde(default)]
     pub conditions: Conditions,
-    /// The class that last built good nodes for this pool. New nodes are built from it until a
-    /// changed class has passed its canary.
+    /// A copy of the last EC2NodeClass that produced working nodes for this pool. New nodes are
+    /// launched from it until a changed class has passed its canary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_good: Option<ProvenClass>,
-    /// The one before that, which `drover rollout undo` returns to.
+    /// The previous value of lastGood, which `drover rollout undo` returns to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_good: Option<ProvenClass>,
-    /// The template that the pool's nodes last all matched. New nodes get its labels and taints
-    /// until a changed template has passed its canary.
+    /// The last template that all of the pool's nodes matched. New nodes get its labels,
+    /// annotations and taints until a changed template has passed its canary.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::rollout::any_object")]
     pub last_good_template: Option<NodeTemplate>,
-    /// The consolidation steps that are under way, or whose saving has yet to be measured.
+    /// The consolidation steps that are in progress, or whose saving is not yet measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub consolidating: Vec<ConsolidationStep>,
-    /// What came of the last step that has been measured.
+    /// The measured result of the last consolidation step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_consolidation: Option<ConsolidationResult>,
 }

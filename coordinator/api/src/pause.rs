@@ -21,13 +21,13 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DisruptionPauseSpec {
-    /// The pool that it stops. Unset: every pool.
+    /// The pool whose voluntary disruptions are paused. Unset: every pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_pool: Option<String>,
-    /// When it ends by itself. Unset: when it is deleted.
+    /// When the pause ends. Unset: it lasts until it is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
-    /// Why, for whoever finds it.
+    /// Why disruption is paused, as a note for other operators.
     #[schemars(length(min = 1, max = 500))]
     pub reason: String,
 }

@@ -10,23 +10,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::nodeclaim::Departure;
 
-/// A pool's condition: false while repair is switched off or has stopped itself.
+/// A pool's condition: false while repair is disabled or suspended, as by maxUnhealthy.
 pub const REPAIR_ALLOWED: &str = "RepairAllowed";
 
 /// Whether nodes with a fault are rebooted or replaced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Repair {
-    /// False also calls off the repairs that are under way. Unset: true.
+    /// Whether nodes are repaired. Setting it to false also cancels repairs in progress. Unset:
+    /// true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
-    /// No repair starts while more nodes than this look bad: a count, or a percentage of the
-    /// pool's nodes, rounded up. Unset: 20%.
+    /// No repair starts while more nodes than this are faulty, not Ready or under repair: a count,
+    /// or a percentage of the pool's nodes, rounded up. Unset: 20%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_unhealthy: Option<NodeCount>,
 }
 
-/// A number of nodes, such as `3`, or a share of them, such as `20%`.
+/// A number of nodes, such as `3`, or a percentage of them, such as `20%`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
 pub enum NodeCount {
@@ -38,9 +39,9 @@ pub enum NodeCount {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reboot {
-    /// When the reboot was asked for.
+    /// When the reboot was requested.
     pub at: Time,
-    /// The kernel's id for the boot that was ended.
+    /// The kernel's boot id before the reboot.
     pub boot_id: String,
 }
 

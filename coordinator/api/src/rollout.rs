@@ -13,36 +13,41 @@ use crate::nodeclass::{EC2NodeClassSpec, EC2NodeClassStatus};
 use crate::repair::NodeCount;
 use crate::{Conditions, Duration};
 
-/// How outdated nodes are replaced.
+/// How drifted nodes are replaced.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutPolicy {
-    /// With `Manual`, outdated nodes stay until `drover rollout start`. Unset: `Automatic`.
+    /// With `Manual`, drifted nodes are not replaced until `drover rollout start`. Unset:
+    /// `Automatic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trigger: Option<Trigger>,
-    /// How many nodes of a batch get their replacement first: a count, or a percentage of the pool,
-    /// rounded up. Budgets apply as well. Unset: 25%.
+    /// How many nodes of a batch are drained only after their replacements are initialized: a
+    /// count, or a percentage of the pool, rounded up. Disruption budgets apply as well. Unset:
+    /// 25%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<NodeCount>,
-    /// How many more are drained without waiting for one: a count, or a percentage, rounded down
-    /// (but to 1 if maxSurge is 0). Unset: 0.
+    /// How many more are drained without waiting for a replacement: a count, or a percentage,
+    /// rounded down (but to 1 if maxSurge is 0). Unset: 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<NodeCount>,
-    /// How many of a batch's new nodes must be healthy for it to pass. Unset: 100.
+    /// The percentage of a batch's new nodes that must be healthy for it to pass. The canary always
+    /// needs 100. Unset: 100.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub min_healthy_percentage: Option<u32>,
-    /// How long the new nodes and the moved workloads must stay healthy. The old nodes are kept,
-    /// empty, until then. Unset: 5m.
+    /// How long the new nodes and the evicted workloads must stay healthy for a batch to pass. The
+    /// old nodes are kept, empty, until then. Unset: 5m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bake_time: Option<Duration>,
-    /// `Rollback` also replaces the new nodes with ones of the last good class. Unset: `Rollback`.
+    /// What to do when a batch fails. `Rollback` replaces the new nodes with ones of the last good
+    /// class. `Pause` leaves them until the rollout is resumed. Unset: `Rollback`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_failure: Option<OnFailure>,
-    /// If false, a roll deletes the pods that a PodDisruptionBudget holds. Unset: true.
+    /// If false, drift and expiry delete pods whose eviction a PodDisruptionBudget blocks. Unset:
+    /// true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub respect_pod_disruption_budgets: Option<bool>,
-    /// If false, a roll replaces nodes and evicts pods that are marked do-not-disrupt. Unset: true.
+    /// If false, drift and expiry ignore do-not-disrupt on nodes and pods. Unset: true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub respect_do_not_disrupt: Option<bool>,
 }
@@ -61,10 +66,10 @@ pub enum OnFailure {
     Pause,
 }
 
-/// A copy of a node class, as it resolved when it built nodes that worked.
+/// A copy of an EC2NodeClass and its resolved status, from when it produced working nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProvenClass {
-    /// A hash of all in it that matters to a node.
+    /// A hash of the settings and resolved resources that affect a node.
     pub revision: String,
     /// The class's name.
     pub name: String,
@@ -105,25 +110,25 @@ pub struct NodeRolloutSpec {
         "message": "a rollout cannot move to another pool; create a new one"
     }]))]
     pub node_pool: String,
-    /// Replace exactly these, outdated or not. Names of nodes or of claims.
+    /// Replace exactly these nodes, drifted or not. Node or NodeClaim names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 5000))]
     pub nodes: Vec<String>,
-    /// Replace every node that is older than the rollout, outdated or not.
+    /// Replace every node that is older than the rollout, drifted or not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all: bool,
-    /// Why, for the history.
+    /// A note that is shown in the rollout history.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub comment: String,
-    /// `Aborted` stops for good and leaves the nodes as they are. `Undone` also returns the pool to
-    /// the class that it had before, even after the roll has succeeded.
+    /// The desired state. `Aborted` stops the rollout permanently and leaves the nodes as they are.
+    /// `Undone` also returns the pool to its previous class, even after the rollout has succeeded.
     #[serde(default)]
     pub state: DesiredState,
-    /// Raise this to go on after a failure has paused the roll.
+    /// Increase this to resume after a failure has paused the rollout.
     #[serde(default)]
     pub attempt: u32,
-    /// Set by drover on the roll that follows a failure or an undo, and leads back.
+    /// Set by drover on a rollout that returns to the last good class after a failure or an undo.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rollback: bool,
 }
@@ -140,33 +145,35 @@ pub enum DesiredState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeRolloutStatus {
-    /// Where the roll stands.
+    /// The rollout's phase.
     pub phase: RolloutPhase,
     /// What it is doing or waiting for, or why it ended.
     pub message: String,
-    /// The revision of the node class that it rolls to.
+    /// The revision of the node class that it rolls out.
     pub class_revision: String,
-    /// The revision of the pool's template that it rolls to.
+    /// The revision of the pool's template that it rolls out.
     pub template_revision: String,
-    /// Whether that class was new to the pool, and so is rejected if the roll fails or is undone.
+    /// Whether that class revision is new to the pool. If so, it is rejected if the rollout fails
+    /// or is undone.
     pub changes_class: bool,
-    /// A digest of the pool's template, if that was new to the pool. It is then rejected likewise.
+    /// A hash of the pool's template, if that is new to the pool. It is then rejected if the
+    /// rollout fails or is undone.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub changes_template: String,
     /// Whether a node of that class has passed as the canary.
     pub canary_passed: bool,
-    /// Why a batch failed. It is cleared when `spec.attempt` is raised.
+    /// Why a batch failed. It is cleared when `spec.attempt` is increased.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
     /// The `spec.attempt` that this status is about.
     pub attempt: u32,
-    /// How many it has replaced.
+    /// How many nodes it has replaced.
     pub replaced: u32,
     /// How many nodes it has yet to replace.
     pub remaining: u32,
     /// How many batches have begun.
     pub batches: u32,
-    /// The batch under way.
+    /// The batch in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
     /// When it ended.
@@ -190,19 +197,19 @@ pub enum RolloutPhase {
     Superseded,
 }
 
-/// Nodes that are replaced together. It is stored before any of them is touched.
+/// Nodes that are replaced together. It is stored before any of them is disrupted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Batch {
     /// When its nodes were chosen.
     pub started_at: Time,
-    /// The old claims that get their replacement first.
+    /// The old NodeClaims that are drained only after their replacements are initialized.
     #[serde(default)]
     pub surged: Vec<String>,
-    /// The old claims that are drained at once.
+    /// The old NodeClaims that are drained without waiting for a replacement.
     #[serde(default)]
     pub unsurged: Vec<String>,
-    /// The claims launched for them, each with why it failed, or with nothing.
+    /// The replacement NodeClaims, each with the reason that it failed, or an empty string.
     #[serde(default)]
     pub replacements: BTreeMap<String, String>,
     /// How many pods of each workload on the old nodes were ready, by `NAMESPACE/NAME`.
@@ -217,7 +224,7 @@ pub struct Batch {
     /// Since when the new nodes and the workloads have all been healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub healthy_since: Option<Time>,
-    /// It has passed, and its old nodes are being terminated.
+    /// Whether the batch has passed. Its old nodes are then terminated.
     #[serde(default)]
     pub passed: bool,
 }

@@ -60,7 +60,7 @@ pub struct BlockDevice {
     /// The KMS key to encrypt with. The coordinator's role needs a grant on it.
     #[serde(rename = "kmsKeyID", skip_serializing_if = "Option::is_none")]
     pub kms_key_id: Option<String>,
-    /// Whether the volume goes with its instance. The default is true.
+    /// Whether the volume is deleted with its instance. The default is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delete_on_termination: Option<bool>,
     /// MiB a second at which the snapshot is fetched.
@@ -106,7 +106,8 @@ pub struct MetadataOptions {
     /// Whether it answers over IPv6. The default is `enabled` in an IPv6 cluster, else `disabled`.
     #[serde(rename = "httpProtocolIPv6", skip_serializing_if = "Option::is_none")]
     pub http_protocol_ipv6: Option<Switch>,
-    /// How many hops a token travels. The default, 1, shuts out pods that are not on the host network.
+    /// How many hops a token travels. The default, 1, shuts out pods that are not on the host
+    /// network.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 64))]
     pub http_put_response_hop_limit: Option<i32>,

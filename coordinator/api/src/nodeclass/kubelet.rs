@@ -27,13 +27,14 @@ pub struct Kubelet {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub pods_per_core: Option<i32>,
-    /// The `cpu`, `memory`, `ephemeral-storage` and `pid` kept back for the operating system.
+    /// The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating system.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub system_reserved: BTreeMap<String, Quantity>,
     /// The same for the kubelet and containerd. Each key replaces its default.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kube_reserved: BTreeMap<String, Quantity>,
-    /// Signals, such as `memory.available`, and the quantity or percentage at which pods are evicted.
+    /// Signals, such as `memory.available`, and the quantity or percentage at which pods are
+    /// evicted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub eviction_hard: BTreeMap<String, String>,
     /// Thresholds that evict once they have been crossed for their grace period.

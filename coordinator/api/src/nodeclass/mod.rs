@@ -95,7 +95,7 @@ pub struct EC2NodeClassSpec {
     #[schemars(length(max = 30))]
     pub ami_selector_terms: Vec<AmiSelectorTerm>,
     /// A new image is not used until it is this old, such as `7d`. Until then the newest that is
-    /// old enough serves, or the one already in use.
+    /// old enough is used, or the one already in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ami_minimum_age: Option<crate::Duration>,
     /// Decides the format of user data and the default disks. An alias implies it.
@@ -151,7 +151,8 @@ pub struct EC2NodeClassSpec {
     /// The placement group to launch into.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement_group_selector: Option<PlacementGroupSelector>,
-    /// The interfaces attached at launch, for EFA. One must be a plain interface at card 0, device 0.
+    /// The interfaces attached at launch, for EFA. One must be a plain interface at card 0,
+    /// device 0.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 150))]
     pub network_interfaces: Vec<NetworkInterface>,
@@ -180,7 +181,8 @@ impl EC2NodeClassSpec {
         self.ami_family.or_else(|| Some(self.alias()?.family)).unwrap_or(AmiFamily::Custom)
     }
 
-    /// Whether nodes of this class are meant to run drover-agent. The coordinator drains the others.
+    /// Whether nodes of this class are meant to run drover-agent. The coordinator drains the
+    /// others.
     pub fn has_agent(&self) -> bool {
         let family = self.family();
         let by_default = family != AmiFamily::Custom && self.launch_template.is_none();

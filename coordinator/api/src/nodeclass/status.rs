@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::AmiFamily;
 use crate::{Conditions, Requirement};
 
-/// The condition types of a class, beside `Ready`, which repeats the first of them that is not true.
+/// The condition types of a class, beside `Ready`, which repeats the first of them that is not
+/// true.
 pub mod condition {
     pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
     pub const SUBNETS_READY: &str = "SubnetsReady";
@@ -24,7 +25,7 @@ pub mod condition {
     pub const LAUNCH_TEMPLATE_READY: &str = "LaunchTemplateReady";
 }
 
-/// What the class resolves to in AWS. While AWS cannot be asked, the last findings stay.
+/// What the class resolves to in AWS. While AWS is unreachable, the last results are kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EC2NodeClassStatus {
@@ -37,7 +38,7 @@ pub struct EC2NodeClassStatus {
     /// The images in use. An instance type boots the first whose requirements it meets.
     #[serde(default)]
     pub amis: Vec<Ami>,
-    /// Newer images that are held back by `amiMinimumAge`.
+    /// Newer images that are not yet used because of `amiMinimumAge`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_amis: Vec<Ami>,
     /// The selected reservations that are active.
@@ -86,7 +87,7 @@ pub struct SecurityGroup {
     pub name: String,
 }
 
-/// An image, and the instance types that it suits.
+/// An image, and the instance types that can boot it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Ami {
@@ -118,11 +119,11 @@ pub struct Ami {
 pub struct CapacityReservation {
     /// The reservation's id.
     pub id: String,
-    /// The instance type that it holds.
+    /// The instance type that it reserves.
     pub instance_type: String,
     /// Its availability zone.
     pub availability_zone: String,
-    /// How many more instances it had room for at the last look.
+    /// How many more instances it could take when last checked.
     #[serde(default)]
     #[schemars(with = "i32")]
     pub available_instance_count: u32,
