@@ -54,8 +54,10 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
         Some(DurationOrNever::After(quiet)) => quiet.after(empty_since),
         None => empty_since,
     };
-    // Pods may have come and gone while no coordinator was watching.
-    let due = due.max(snapshot.observer.after(LEAST_TIME_EMPTY, empty_since));
+    // Pods may have come and gone while no coordinator was watching. A node that is marked as next
+    // is not needed for their successors.
+    let least = snapshot.observer.after(LEAST_TIME_EMPTY, empty_since);
+    let due = if node.has_taint(labels::NEXT_TAINT) { due } else { due.max(least) };
     let awaits_pods = snapshot.trends.awaits_pods(machine.claim.name(), now);
     match reason_to_keep(machine, node, snapshot, room, now) {
         Some(reason) => step.wait(reason),

@@ -174,3 +174,14 @@ fn instances_of_another_cluster_with_the_same_name_are_left_alone() {
     world.add_instance("theirs", "other-1");
     assert_eq!(world.after(3600).settle(), NOTHING);
 }
+
+#[test]
+fn a_node_that_is_marked_as_next_starts_to_leave_as_soon_as_it_is_empty() {
+    let mut world = World::with_running("a");
+    world.add_running("b");
+    let effect = drover_api::TaintEffect::PreferNoSchedule;
+    let mark = drover_api::Taint::no_schedule(drover_api::labels::NEXT_TAINT);
+    world.node("a").taints.push(drover_api::Taint { effect, ..mark });
+    assert_eq!(world.settle(), ["retire a: Empty", "close a"]);
+    assert_eq!(world.waiting_on("b"), "ConsolidateAfter");
+}
