@@ -90,7 +90,7 @@ pub(crate) fn ensure_none(faults: &[Remark]) -> Result<()> {
 }
 
 fn pool_faults(spec: &NodePoolSpec) -> Vec<(String, String)> {
-    let faults = drover_planner::provision::pool_faults(spec);
+    let faults = drover_planner::scheduling::pool_faults(spec);
     faults.into_iter().map(|it| (it.field, it.message)).collect()
 }
 

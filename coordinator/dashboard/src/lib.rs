@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_explain::Decision;
 use drover_planner::Snapshot;
-use drover_planner::provision::Provisioning;
+use drover_planner::output::Provisioning;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use drover_explain::{Answer, Decision, SnapshotFile, Status};
-use drover_planner::disruption::outlook;
+use drover_planner::forecast::outlook;
 use serde::Serialize;
 
 use crate::costs::Sample;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use drover_api::nodeclass::EC2NodeClassSpec;
 use drover_api::{EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
-use drover_planner::disruption::{Blocker, outlook, pool_removals};
+use drover_planner::forecast::{outlook, pool_removals};
+use drover_planner::output::Blocker;
 use jiff::Timestamp;
 use serde::Serialize;
 

@@ -12,8 +12,9 @@ use drover_api::nodeclass::{
 };
 use drover_api::{ConditionStatus, Conditions, EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
-use drover_planner::disruption::origin;
-use drover_planner::provision::{BUILD_LABEL, ObservedSizes, build_of};
+use drover_planner::revisions::origin;
+use drover_planner::scheduling::build_of;
+use drover_planner::snapshot::{BUILD_LABEL, ObservedSizes};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_api::{EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_explain::SnapshotFile;
-use drover_planner::action::Action;
+use drover_planner::output::Action;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -11,10 +11,10 @@ use drover_api::nodeclaim::{
     INITIALIZED, LAUNCHED, NodeClaimSpec, NodeClaimStatus, Offering, Phase, REGISTERED,
 };
 use drover_api::{CapacityType, Condition, EC2NodeClass, NodeClaim, NodePool, labels};
-use drover_planner::action::Action;
 use drover_planner::catalog::{Catalog, Sizing};
 use drover_planner::cluster::{self, Node, Owner, Pod};
-use drover_planner::provision::offering_labels;
+use drover_planner::output::Action;
+use drover_planner::scheduling::offering_labels;
 use drover_planner::{Snapshot, plan};
 use jiff::Timestamp;
 use serde_json::{from_value, json};

@@ -4,27 +4,34 @@
 //! node from launch to termination. Nothing here reads a clock or touches a network, and the same
 //! input gives the same plan.
 
-pub mod action;
-pub mod backoff;
+pub mod batcher;
+mod binpack;
+mod bitset;
+pub mod budget_schedule;
 pub mod catalog;
 pub mod cluster;
+pub mod consolidation;
 pub mod disruption;
-pub mod gather;
+pub mod feedback;
+mod fingerprint;
+pub mod forecast;
 mod lifecycle;
 pub mod outage;
+pub mod output;
 mod plan;
 mod pool_status;
-pub mod provision;
+mod provisioning;
 pub mod reason;
-pub mod refusal;
 pub mod repair;
+pub mod revisions;
+pub mod scheduling;
 pub mod snapshot;
-pub mod trends;
+mod state;
+#[cfg(test)]
+mod tests;
 pub mod warm;
 
-pub use lifecycle::WaitingOn;
-pub use plan::{Plan, plan};
+pub use lifecycle::is_reboot;
+pub use output::{Plan, WaitingOn};
+pub use plan::plan;
 pub use snapshot::Snapshot;
-
-/// For a map that is consulted for every pod, where the standard hasher is a fifth of a round.
-type PodLookup<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -2,24 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use drover_api::nodeclaim::NodeClaimSpec;
 use jiff::Timestamp;
 
-use crate::action::Action;
-use crate::disruption::{Disruptions, Housing};
-use crate::lifecycle::{self, Fleet, Room};
-use crate::provision::Provisioning;
+use crate::disruption::Disruptions;
+use crate::lifecycle::{self, Room};
+use crate::output::Plan;
+use crate::provisioning::Housing;
 use crate::snapshot::Snapshot;
+use crate::state::Fleet;
 use crate::{pool_status, warm};
-
-/// Everything that is to be done now. For a settled cluster there are no claims and no actions.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    pub provisioning: Provisioning,
-    /// The claim to store for each launch, still without its token.
-    pub claims: Vec<NodeClaimSpec>,
-    pub actions: Vec<Action>,
-}
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let fleet = Fleet::new(snapshot);

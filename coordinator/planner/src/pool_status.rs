@@ -8,13 +8,13 @@ use drover_api::warm_pool::WARM_POOL_READY;
 use drover_api::{Condition, ConditionStatus, NodePool};
 use jiff::Timestamp;
 
-use crate::action::Action;
 use crate::cluster::Resources;
 use crate::disruption::Disruptions;
-use crate::lifecycle::Fleet;
 use crate::outage::Scope;
+use crate::output::Action;
 use crate::repair::Triage;
 use crate::snapshot::Snapshot;
+use crate::state::Fleet;
 
 pub(crate) fn plan(
     snapshot: &Snapshot,
@@ -58,7 +58,7 @@ pub(crate) fn plan(
 }
 
 fn validation(pool: &NodePool, now: Timestamp) -> Condition {
-    let launching = crate::provision::pool_faults(&pool.spec)
+    let launching = crate::scheduling::pool_faults(&pool.spec)
         .into_iter()
         .map(|fault| format!("{}: {}", fault.field, fault.message));
     let schedules = pool.spec.disruption.faults().into_iter();

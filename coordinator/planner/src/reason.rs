@@ -24,3 +24,9 @@ pub fn in_budgets(departure: &str) -> Option<Reason> {
         _ => Reason::ALL.into_iter().find(|it| it.as_str() == departure),
     }
 }
+
+/// The reason of a departure that ends with the instance's termination.
+pub const UNHEALTHY: &str = "Unhealthy";
+
+/// The reason of a departure that ends with a reboot, after which the node stays.
+pub const REBOOT: &str = "Reboot";

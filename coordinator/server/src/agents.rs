@@ -10,7 +10,7 @@ use drover_interruption::queue::{Outcome, Recipient};
 use drover_protocol::{Disposition, InstanceId, Notice, NoticeKind};
 use kube::Resource;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 /// More than an instance can rightly have. An agent cannot make its claim grow past it.

@@ -7,15 +7,16 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_api::nodeclaim::{Notice, NoticeKind, Phase};
 use drover_api::{EC2NodeClass, NodeClaim};
-use drover_planner::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus};
-use drover_planner::warm::WarmInstance;
+use drover_planner::snapshot::{
+    Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance,
+};
 use futures::future::join_all;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::executor::{Reply, classify};
 use crate::store::is_resolved;
 

@@ -1,6 +1,6 @@
 //! Turns an agent's report into what the planner decides on.
 
-use drover_planner::repair::{AgentHealth, Devices, Fault, Remedy};
+use drover_planner::snapshot::{AgentHealth, Devices, Fault, Remedy};
 use drover_protocol::AgentStatus;
 use drover_protocol::report::{self, Area, AreaHealth, DeviceKind};
 

@@ -10,9 +10,9 @@ use drover_aws::{AgentSettings, Cloud};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_endpoint::Endpoint;
-use drover_interruption::{queue::Queue, sdk};
-use drover_planner::repair::AgentHealth;
-use drover_planner::snapshot::Observer;
+use drover_interruption::queue::Queue;
+use drover_interruption::sdk;
+use drover_planner::snapshot::{AgentHealth, Observer};
 use drover_planner::{Snapshot, plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
@@ -22,10 +22,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::agents::{Agents, QueueReader};
+use crate::coordinator::{Coordinator, Surroundings};
 use crate::flags::Run;
 use crate::health::agent_health;
 use crate::store::Store;
-use crate::{Coordinator, Surroundings, authority, service};
+use crate::{authority, service};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a quiet watch lasts.

@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_api::nodeclaim::Phase;
-
-use drover_planner::action::Action;
+use drover_planner::batcher::Gathering;
 use drover_planner::cluster::Pod;
-use drover_planner::gather::Gathering;
-use drover_planner::provision::{Provisioning, Purpose, Reason, Unschedulable};
-use drover_planner::refusal::{Refusal, Refusals};
-use drover_planner::trends::History;
+use drover_planner::feedback::{History, Refusals};
+use drover_planner::output::{Action, Provisioning, Purpose, Reason, Unschedulable};
+use drover_planner::snapshot::Refusal;
 use drover_planner::{Plan, Snapshot, WaitingOn};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::Coordinator;
-
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 use crate::executor::Executor;
 use crate::pace::{LEAST_GAP, Pace};

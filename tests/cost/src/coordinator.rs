@@ -5,13 +5,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use drover_api::nodeclaim::{NodeClaimStatus, Phase, REGISTERED};
 use drover_api::{Condition, Taint, TaintEffect, labels};
-use drover_planner::action::Action;
+use drover_planner::batcher::Gathering;
 use drover_planner::cluster::{DeletionCost, Node};
-use drover_planner::gather::Gathering;
+use drover_planner::feedback::{History, Refusals};
+use drover_planner::output::Action;
 use drover_planner::plan;
-use drover_planner::refusal::Refusals;
 use drover_planner::snapshot::InstanceState;
-use drover_planner::trends::History;
 
 use crate::cluster::{Cluster, Replica};
 use crate::machines::SHUTDOWN;

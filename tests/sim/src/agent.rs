@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use drover_agent::{Config, Stage, State, Step};
 use drover_drain::Drainer;
 use drover_endpoint::Coordinator;
-use drover_planner::repair::{AgentHealth, Fault};
+use drover_planner::snapshot::{AgentHealth, Fault};
 use drover_protocol::{InstanceId, Notice, NoticeKind};
 use tokio::task::JoinSet;
 

@@ -2,7 +2,7 @@
 
 use drover_api::{CapacityType, labels};
 use drover_aws::{InstanceState, Launched};
-use drover_planner::repair::Remedy;
+use drover_planner::snapshot::Remedy;
 use drover_protocol::{Notice, NoticeKind};
 use fastrand::Rng;
 

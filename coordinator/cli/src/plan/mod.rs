@@ -17,14 +17,14 @@ use drover_api::{EC2NodeClass, NodePool};
 use drover_import::Loaded;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
-use drover_planner::provision::provision;
+use drover_planner::scheduling::provision;
 use jiff::Timestamp;
+use report::Format;
 use serde_json::json;
 
 use crate::connect::Target;
 use crate::manifests::{self, Files};
 use crate::terminal::remark;
-use report::Format;
 
 /// A catalog of every type in a region is under 1 MiB.
 const MOST_CATALOG_BYTES: u64 = 64 << 20;

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use drover_api::CapacityType;
 use drover_planner::Snapshot;
 use drover_planner::cluster::Resources;
-use drover_planner::provision::{Launch, PodSet, Provisioning, Purpose};
+use drover_planner::output::{Launch, PodSet, Provisioning, Purpose};
 use serde::Serialize;
 
 use crate::terminal::{BAD, HEADING, Text, counted, money, monthly, percent, print_json, remark};

@@ -5,7 +5,7 @@ use clap::Args;
 use drover_api::NodeRollout;
 use drover_api::rollout::{NodeRolloutSpec, RolloutPhase};
 use drover_planner::Snapshot;
-use drover_planner::disruption::{Outlook, outlook};
+use drover_planner::forecast::{Outlook, outlook};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource};

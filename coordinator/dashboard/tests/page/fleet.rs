@@ -7,7 +7,7 @@ use drover_dashboard::Dashboard;
 use drover_explain::Decision;
 use drover_planner::Snapshot;
 use drover_planner::cluster::{Needs, Pod};
-use drover_planner::provision::{PodSet, Provisioning, Reason, Unschedulable};
+use drover_planner::output::{PodSet, Provisioning, Reason, Unschedulable};
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 

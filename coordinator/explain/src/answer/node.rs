@@ -6,8 +6,8 @@ use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, NodeClaim};
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
-use drover_planner::disruption::{Outlook, outlook};
-use drover_planner::provision::{Provisioning, Purpose};
+use drover_planner::forecast::{Outlook, outlook};
+use drover_planner::output::{Provisioning, Purpose};
 use jiff::Timestamp;
 
 use super::{Answer, instance};

@@ -2,7 +2,7 @@
 
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
-use drover_planner::provision::{Launch, Placement, PodSet, Provisioning, Reason};
+use drover_planner::output::{Launch, Placement, PodSet, Provisioning, Reason};
 use jiff::Timestamp;
 
 use super::{Answer, amounts, instance};

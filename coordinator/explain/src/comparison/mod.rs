@@ -12,12 +12,14 @@ use std::sync::Arc;
 use drover_api::{CapacityType, EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
 use drover_planner::cluster::{DaemonSet, Node, Phase, Pod};
-use drover_planner::provision::{Provisioning, provision};
+use drover_planner::output::Provisioning;
+use drover_planner::scheduling::provision;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use prices::for_cluster;
 use prices::{Machine, Prices};
+
+pub use prices::for_cluster;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use drover_api::{CapacityType, labels};
 use drover_planner::Snapshot;
 use drover_planner::catalog::{Catalog, InstanceType};
 use drover_planner::cluster::Node;
-use drover_planner::provision::Launch;
+use drover_planner::output::Launch;
 
 /// Of Karpenter, EKS managed node groups, Spot Ocean, and two conventions for other groups.
 const LIFECYCLE_LABELS: [&str; 5] = [

@@ -2,7 +2,7 @@
 
 use drover_api::nodeclaim::Phase;
 use drover_planner::cluster::Node;
-use drover_planner::repair::AgentHealth;
+use drover_planner::snapshot::AgentHealth;
 use serde::Serialize;
 
 /// Other tools set conditions for which true is good, so only names like these count as faults:

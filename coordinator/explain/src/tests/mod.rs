@@ -12,7 +12,7 @@ use drover_api::{EC2NodeClass, NodeClaim, NodePool};
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{Interner, Node};
-use drover_planner::disruption::origin;
+use drover_planner::revisions::origin;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

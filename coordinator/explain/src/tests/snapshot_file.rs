@@ -1,6 +1,7 @@
-use drover_planner::disruption::outlook;
+use drover_planner::forecast::outlook;
 use drover_planner::plan;
-use drover_planner::provision::{BUILD_LABEL, build_of};
+use drover_planner::scheduling::build_of;
+use drover_planner::snapshot::BUILD_LABEL;
 
 use super::*;
 use crate::SnapshotFile;

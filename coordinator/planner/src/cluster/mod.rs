@@ -4,10 +4,10 @@
 //! no environment, command or secret. Views that are equal lead to equal decisions, so an update
 //! that leaves a view unchanged needs no new plan.
 
-mod needs;
 mod node;
 mod pod;
 mod pod_budget;
+mod pod_requirements;
 mod requests;
 mod resources;
 mod selector;
@@ -20,11 +20,12 @@ use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 
 pub use drover_eviction::DoNotDisrupt;
-pub use needs::Needs;
-pub(crate) use needs::{HostPort, PodTerm, Spread};
 pub use node::{Node, NodeCondition};
 pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, Replicas};
+pub(crate) use pod::{first_by_name, full_name};
 pub use pod_budget::PodBudget;
+pub use pod_requirements::Needs;
+pub(crate) use pod_requirements::{HostPort, PodTerm, Spread};
 pub(crate) use resources::Amount;
 pub use resources::Resources;
 pub(crate) use selector::{Selector, describe, equals};
@@ -76,3 +77,6 @@ impl From<&core::Namespace> for Namespace {
 fn each<T>(list: &Option<Vec<T>>) -> &[T] {
     list.as_deref().unwrap_or_default()
 }
+
+/// For a map that is consulted for every pod, where the standard hasher is a fifth of a round.
+pub(crate) type PodLookup<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -11,7 +11,7 @@ use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::needs::is_reservation;
+use super::pod_requirements::is_reservation;
 use super::{Labels, Needs, Selector, each};
 
 /// A pod.
@@ -303,4 +303,13 @@ impl From<&apps::DaemonSet> for DaemonSet {
         let template = set.spec.as_ref().map(|it| it.template.clone()).unwrap_or_default();
         Self { template: Pod::from_template(namespace, owner, &template) }
     }
+}
+
+pub(crate) fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace, pod.name)
+}
+
+/// The first by name, so that a message about one of several pods is the same every round.
+pub(crate) fn first_by_name<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
+    pods.min_by_key(|pod| (&pod.namespace, &pod.name))
 }

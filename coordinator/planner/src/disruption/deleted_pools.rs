@@ -7,12 +7,13 @@ use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Departure;
 
-use super::{Blocker, Context, Decisions, Order, has_pods_to_evict, is_going_for_good, reason_of};
-use crate::lifecycle::{Machine, WaitingOn};
-use crate::provision::provision_without;
+use super::{Context, Decisions};
+use crate::output::{Blocker, Order, WaitingOn};
 use crate::reason;
+use crate::scheduling::provision_without;
+use crate::state::{Machine, has_pods_to_evict, is_going_for_good, reason_of};
 
-pub(super) struct Removal<'a> {
+pub(crate) struct Removal<'a> {
     pub claims: Vec<&'a NodeClaim>,
     /// By node: a pod that would have nowhere to go, were all of them to leave.
     stranded: BTreeMap<String, String>,

@@ -6,9 +6,9 @@ use drover_api::NodePool;
 use drover_api::disruption::Reason;
 use drover_api::repair::NodeCount;
 
-use super::{Blocker, has_pods_to_evict};
 use crate::cluster::Resources;
-use crate::lifecycle::{Machine, departure_of};
+use crate::output::Blocker;
+use crate::state::{Machine, departure_of, has_pods_to_evict};
 
 #[derive(Default)]
 pub(super) struct Headway {

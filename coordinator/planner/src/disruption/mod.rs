@@ -4,86 +4,57 @@
 //! demand like any other, so replacements are sized to the pods, and the lifecycle evicts nothing
 //! until their room is ready. Until a node is terminated the decision can be taken back.
 
-mod allowance;
-mod consolidation;
+mod budgets;
 mod deleted_pools;
-mod drift;
-mod expiry;
-mod gate;
+mod expiration;
 mod limits;
-mod lineage;
-mod outlook;
-mod rehousing;
 mod rollout;
-mod template;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::{Departure, Phase};
+use drover_api::nodeclaim::Departure;
 use drover_api::nodepool::NodePoolStatus;
-use drover_api::{Duration, NodeClaim, labels};
+use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
-pub use allowance::{Allowance, Timetable};
-pub use consolidation::LARGEST_STEP;
-pub(crate) use consolidation::consolidate_after;
-pub use drift::{Drift, origin};
-pub use expiry::BATCH_TIME;
-pub(crate) use gate::standstill;
-pub use gate::{Blocker, Force};
-pub use lineage::class_to_launch;
-pub use outlook::{Outlook, PoolRemoval, outlook, pool_removals};
-pub(crate) use rehousing::Housing;
-
-use crate::action::Action;
-use crate::lifecycle::{Fleet, Machine, WaitingOn};
+use crate::consolidation;
+use crate::output::{Action, Blocker, Force, Order, WaitingOn};
+use crate::provisioning::Housing;
+use crate::revisions::Lineage;
 use crate::snapshot::Snapshot;
-use gate::Gate;
-use lineage::Lineage;
+use crate::state::{Fleet, Machine, has_pods_to_evict, is_going_for_good, mark_of, reason_of};
+
+pub(crate) use budgets::{Gate, standstill};
+pub(crate) use deleted_pools::Removal;
+pub use expiration::BATCH_TIME;
+pub(crate) use expiration::soft_limit;
 
 /// A voluntary drain that PodDisruptionBudgets have held up for this long gives its place in the
 /// pool's budget to another node.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
-/// What is to become of one claim.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Order {
-    Retire(Departure),
-    /// It is due to leave, but may not yet.
-    Wait(WaitingOn),
-    /// Drain it, and keep it until its batch has passed.
-    Bake,
-    Proceed,
-    /// As `Proceed`, but nothing that its pods do calls it off.
-    Insist,
-    /// Call its departure off.
-    Keep,
-}
-
 pub(crate) struct Context<'a> {
-    snapshot: &'a Snapshot,
-    fleet: &'a Fleet<'a>,
-    gate: Gate<'a>,
+    pub snapshot: &'a Snapshot,
+    pub fleet: &'a Fleet<'a>,
+    pub gate: Gate<'a>,
     /// The claims that have to start leaving now to be gone before they expire.
-    expiring: BTreeSet<&'a str>,
-    now: Timestamp,
+    pub expiring: BTreeSet<&'a str>,
+    pub now: Timestamp,
 }
 
 #[derive(Default)]
 pub(crate) struct Decisions<'a> {
-    actions: Vec<Action>,
-    orders: BTreeMap<&'a str, Order>,
+    pub actions: Vec<Action>,
+    pub orders: BTreeMap<&'a str, Order>,
     /// The claims that new pods are to pass by.
-    next: BTreeMap<&'a str, Reason>,
+    pub next: BTreeMap<&'a str, Reason>,
     /// The claims that a rollout will get to.
-    rolled: BTreeSet<&'a str>,
+    pub rolled: BTreeSet<&'a str>,
     /// The new claims that a batch is being judged by.
-    under_test: BTreeSet<&'a str>,
+    pub under_test: BTreeSet<&'a str>,
     /// The pools that have a batch under way.
-    batching: BTreeSet<&'a str>,
+    pub batching: BTreeSet<&'a str>,
 }
 
 /// One round's voluntary disruptions.
@@ -93,24 +64,9 @@ pub(crate) struct Disruptions<'a> {
     lineages: Vec<Lineage<'a>>,
 }
 
-/// The reason that the claim is leaving for, if it is one that moves pods and can be taken back.
-pub(crate) fn reason_of(claim: &NodeClaim) -> Option<Reason> {
-    let departure =
-        claim.state().departure.as_ref().filter(|_| claim.metadata.deletion_timestamp.is_none())?;
-    crate::reason::in_budgets(&departure.cause.reason).filter(|it| *it != Reason::Empty)
-}
-
-fn is_going_for_good(claim: &NodeClaim) -> bool {
-    claim.is_leaving() && (reason_of(claim).is_none() || claim.state().phase == Phase::Terminating)
-}
-
-fn has_pods_to_evict(machine: &Machine) -> bool {
-    machine.pods.iter().any(|pod| pod.is_live_workload())
-}
-
 impl Context<'_> {
     /// Whether a departure that is under way has to stop evicting.
-    fn should_stop(&self, machine: &Machine, reason: Reason) -> bool {
+    pub fn should_stop(&self, machine: &Machine, reason: Reason) -> bool {
         let began = machine.claim.state().draining_since.as_ref();
         let is_stuck = began.is_some_and(|began| self.now >= DRAIN_PATIENCE.after(began.0));
         self.gate.may_continue(machine, reason).is_err()
@@ -125,7 +81,7 @@ impl<'a> Disruptions<'a> {
         let gate = Gate::new(snapshot, fleet, now);
         let due = |lineage: &Lineage<'a>| {
             let at_once = gate.allowed(lineage.name, Reason::Expired).ok()?;
-            Some(expiry::due(lineage.pool, &lineage.claims, at_once, now))
+            Some(expiration::due(lineage.pool, &lineage.claims, at_once, now))
         };
         let expiring = lineages.iter().filter_map(due).flatten().collect();
         let mut context = Context { snapshot, fleet, gate, expiring, now };
@@ -145,7 +101,8 @@ impl<'a> Disruptions<'a> {
 
     /// Finds room for all pods, then looks for savings if there is nothing more pressing.
     pub fn house(&mut self) -> Housing {
-        let housing = rehousing::house(&self.context, &self.lineages, &mut self.decisions);
+        let housing =
+            crate::provisioning::house(&self.context, &self.lineages, &mut self.decisions);
         let Snapshot { observer, is_gathering, .. } = self.context.snapshot;
         if observer.seeks_savings && !is_gathering {
             consolidation::rank(&self.lineages, &self.context, &mut self.decisions);
@@ -206,12 +163,6 @@ impl<'a> Disruptions<'a> {
     }
 }
 
-/// The reason that the node is marked as next for.
-fn mark_of(machine: &Machine) -> Option<Reason> {
-    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
-    Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
-}
-
 /// What a claim's age calls for, where no rollout has a say.
 fn by_age(
     claim: &NodeClaim,
@@ -223,7 +174,7 @@ fn by_age(
     let is_due = |limit: &Timestamp| {
         now >= *limit && standstill(lineage.name, context.snapshot, now).is_none()
     };
-    let overdue_since = expiry::hard_limit(claim, lineage.pool).filter(is_due);
+    let overdue_since = expiration::hard_limit(claim, lineage.pool).filter(is_due);
     let reason = reason_of(claim);
     if overdue_since.is_none()
         && reason != Some(Reason::Expired)
@@ -255,7 +206,7 @@ fn by_age(
         (None, None) => Some(match context.gate.admit(&machine, Reason::Expired) {
             Ok(()) => retire(format!(
                 "it reaches its expireAfter at {:.0}",
-                expiry::soft_limit(claim, lineage.pool)?
+                expiration::soft_limit(claim, lineage.pool)?
             )),
             Err(blocker) => Order::Wait(WaitingOn::Disruption(Reason::Expired, blocker)),
         }),

@@ -6,10 +6,10 @@
 
 use drover_api::{Taint, labels};
 
-use super::Machine;
-use crate::action::Action;
 use crate::cluster::{Node, Pod, Resources};
+use crate::output::Action;
 use crate::snapshot::Snapshot;
+use crate::state::Machine;
 
 /// The DaemonSets that will want a pod on the node once it has started, have none there, and fit.
 pub(super) fn missing<'a>(machine: &Machine, node: &Node, snapshot: &'a Snapshot) -> Vec<&'a Pod> {

@@ -8,15 +8,15 @@ use drover_api::nodeclaim::{CalledOff, Departure, Phase};
 use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
-use super::machine::{first_by_name, full_name};
 use super::running::reason_to_keep;
 use super::terms::{Grace, Terms};
-use super::{Machine, Room, Step, WaitingOn, notices, volumes};
-use crate::action::{Action, Vacancy, Vacated};
-use crate::cluster::{Node, Pod};
-use crate::disruption::{Force, Order, standstill};
+use super::{Room, Step, notices, volumes};
+use crate::cluster::{Node, Pod, first_by_name, full_name};
+use crate::disruption::standstill;
+use crate::output::{Action, Force, Order, Vacancy, Vacated, WaitingOn};
 use crate::reason;
 use crate::snapshot::Snapshot;
+use crate::state::Machine;
 
 /// A binding that the scheduler decided on just before the taint arrives within moments. Stored
 /// times are cut to whole seconds, so this is at least two.

@@ -8,12 +8,11 @@ use drover_api::nodeclaim::Phase;
 use jiff::Timestamp;
 
 use super::draining::vacate;
-use super::machine::Sighting;
-use super::terms::departure_of;
-use super::{Machine, Room, Step, WaitingOn};
-use crate::action::{Action, Vacancy, Vacated};
-use crate::repair::{self, Triage};
+use super::{Room, Step, repair};
+use crate::output::{Action, Vacancy, Vacated, WaitingOn};
+use crate::repair::Triage;
 use crate::snapshot::{InstanceState, Snapshot};
+use crate::state::{Machine, Sighting, departure_of};
 
 pub(super) fn step(
     machine: &Machine,

@@ -11,9 +11,10 @@
 mod daemons;
 mod draining;
 mod leaving;
-mod machine;
+mod loss;
 mod notices;
 mod orphans;
+mod repair;
 mod reservation;
 mod running;
 mod starting;
@@ -21,7 +22,6 @@ mod terms;
 #[cfg(test)]
 pub(crate) mod tests;
 mod volumes;
-mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,16 +32,14 @@ use drover_api::nodeclaim::{CalledOff, Departure, Phase};
 use drover_api::{Condition, NodeClaim};
 use jiff::Timestamp;
 
-use crate::action::{Action, Progress};
 use crate::cluster::Pod;
-use crate::disruption::{Blocker, Force, Order};
+use crate::output::{Action, Blocker, Force, Order, Progress, WaitingOn};
 use crate::reason;
-use crate::repair::{self, Triage};
+use crate::repair::{Triage, mark_device_fault, missing_device};
 use crate::snapshot::Snapshot;
-pub(crate) use machine::{Fleet, Machine, first_by_name, full_name};
-pub(crate) use notices::has_maintenance_at_hand;
-pub(crate) use terms::{departure_of, overrides_protection};
-pub use waiting::WaitingOn;
+use crate::state::{Fleet, Machine};
+
+pub use repair::is_reboot;
 
 /// What has been decided, earlier in the round, about the nodes that exist or are on their way.
 #[derive(Debug, Default)]
@@ -126,7 +124,7 @@ pub(crate) fn plan(
         if !step.actions.iter().any(|action| matches!(action, Action::Release { .. })) {
             step.actions.extend(record(&machine, &step, snapshot, now));
             step.actions.extend(notices::forget_past(claim, snapshot, now));
-            step.actions.extend(repair::mark_device_fault(&machine, snapshot));
+            step.actions.extend(mark_device_fault(&machine, snapshot));
             step.actions.extend(disown(claim));
         }
         actions.extend(step.actions);
@@ -186,7 +184,7 @@ fn record(machine: &Machine, step: &Step, snapshot: &Snapshot, now: Timestamp) -
         called_off: step.called_off.clone(),
         stranded_since: matches!(step.waiting_on, Some(WaitingOn::NoRoom(_)))
             .then(|| state.stranded_since.clone().unwrap_or(stored_time(now))),
-        devices_missing_since: repair::missing_device(machine)
+        devices_missing_since: missing_device(machine)
             .map(|_| state.devices_missing_since.clone().unwrap_or(stored_time(now))),
         pool_disruption: pool
             .map_or_else(|| state.pool_disruption.clone(), |it| it.spec.disruption.pace()),

@@ -5,10 +5,10 @@ use drover_api::nodepool::OnRebalance;
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
-use super::Machine;
-use crate::action::Action;
+use crate::output::Action;
 use crate::reason;
 use crate::snapshot::Snapshot;
+use crate::state::Machine;
 
 /// A node with a routine reboot ahead is replaced this long before it. Until then AWS may move or
 /// cancel the event, and the node may go for some other reason.
@@ -169,4 +169,19 @@ fn has_early_turn(machine: &Machine, snapshot: &Snapshot) -> bool {
             || (other.name() < claim.name() && other.state().notices.iter().any(is_degraded))
     });
     ahead.count() < pool().count().div_ceil(EARLY_ONE_IN)
+}
+
+impl Snapshot {
+    /// Those whose status a decision waits for: a silent Node's, and one's with maintenance at hand.
+    pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
+        let nodes = self.nodes_by_instance();
+        let in_doubt = self.claims.iter().filter_map(|claim| {
+            let id = claim.state().instance_id.as_ref()?;
+            let is_silent = nodes.get(id.as_str()).is_some_and(|it| it.silent_since().is_some());
+            let is_running = claim.state().phase != drover_api::nodeclaim::Phase::Terminating;
+            let has_event = has_maintenance_at_hand(claim, now);
+            (is_running && (is_silent || has_event)).then(|| id.clone())
+        });
+        in_doubt.collect()
+    }
 }

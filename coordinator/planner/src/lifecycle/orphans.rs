@@ -10,12 +10,12 @@ use drover_api::nodeclaim::{Departure, INITIALIZED, NodeClaimStatus};
 use drover_api::{Condition, Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
+use super::Room;
 use super::draining::vacate;
-use super::machine::Sighting;
-use super::{Fleet, Machine, Room};
-use crate::action::{Action, Vacated};
 use crate::cluster::Node;
+use crate::output::{Action, Vacated};
 use crate::snapshot::{InstanceState, Snapshot};
+use crate::state::{Fleet, Machine, Sighting};
 
 /// Of the cluster's instances, one in this many may be an orphan that is being drained.
 const DRAINED_ONE_IN: usize = 10;

@@ -11,9 +11,9 @@ use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
 use super::Room;
-use crate::action::Action;
 use crate::cluster::{Node, Pod};
-use crate::refusal::time_to_work_off;
+use crate::output::Action;
+use crate::snapshot::time_to_work_off;
 
 /// Three times the scheduler's longest back-off. Its queue adds to this.
 const LONGEST: u32 = 30;

@@ -4,13 +4,13 @@ use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::{Duration, DurationOrNever, labels};
 use jiff::Timestamp;
 
-use super::machine::{first_by_name, full_name};
-use super::{Machine, Room, Step, WaitingOn, notices};
-use crate::action::Action;
-use crate::cluster::Node;
-use crate::disruption::{Order, standstill};
+use super::{Room, Step, notices};
+use crate::cluster::{Node, first_by_name, full_name};
+use crate::disruption::standstill;
+use crate::output::{Action, Order, WaitingOn};
 use crate::reason;
 use crate::snapshot::Snapshot;
+use crate::state::Machine;
 
 /// Even with `consolidateAfter: 0s`. It covers the gap between a pod's end and the scheduler's
 /// verdict on its successor, which is after at most 10 s of back-off.

@@ -11,15 +11,15 @@ use drover_api::nodeclaim::{
 use drover_api::{Condition, Duration, TaintEffect, labels};
 use jiff::Timestamp;
 
-use super::machine::full_name;
 use super::reservation::Reservation;
-use super::{Machine, Room, Step, WaitingOn, daemons};
-use crate::action::Action;
-use crate::cluster::{EBS_DRIVER, Node, Pod, Resources};
-use crate::provision::{needs_ebs, offering_labels};
+use super::{Room, Step, daemons};
+use crate::cluster::{EBS_DRIVER, Node, Pod, Resources, full_name};
+use crate::output::{Action, WaitingOn};
 use crate::reason;
 use crate::repair::{Gate, gate};
+use crate::scheduling::{needs_ebs, offering_labels};
 use crate::snapshot::Snapshot;
+use crate::state::Machine;
 
 /// How long a CreateFleet call with no definite answer is repeated. Should it have launched
 /// something after all, that instance is terminated as an orphan.

@@ -3,12 +3,13 @@
 //! Only a deadline that AWS confirms now, or one that the user has set, shortens a departure.
 
 use drover_api::nodeclaim::Departure;
-use drover_api::{Duration, NodeClaim, labels};
+use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::notices;
 use crate::reason;
 use crate::snapshot::Snapshot;
+use crate::state::teardown;
 
 /// With a deadline this near, pods are evicted whether or not they have room elsewhere.
 const LAST_CHANCE: Duration = Duration::from_secs(15 * 60);
@@ -24,35 +25,6 @@ pub(super) struct Terms {
     pub deadline: Option<Timestamp>,
     /// Whether AWS is about to take the instance, so that its agent drains it.
     pub is_forced: bool,
-}
-
-/// Why the claim is leaving. A deletion replaces any reason but a notice from AWS.
-pub(crate) fn departure_of(claim: &NodeClaim) -> Option<Departure> {
-    let stored = claim.state().departure.as_ref();
-    let Some(deleted) = &claim.metadata.deletion_timestamp else { return stored.cloned() };
-    if let Some(since) = teardown(claim) {
-        return Some(Departure::new("Teardown", "a teardown was asked for", since));
-    }
-    let of_aws = stored.filter(|it| it.agent_drains || it.deadline.is_some());
-    let deleted = Departure::new("Deleted", "the claim was deleted", deleted.0);
-    Some(of_aws.cloned().unwrap_or(Departure { replace_first: true, ..deleted }))
-}
-
-fn teardown(claim: &NodeClaim) -> Option<Timestamp> {
-    claim.metadata.deletion_timestamp.as_ref()?;
-    claim.metadata.annotations.as_ref()?.get(labels::TEARDOWN)?.parse().ok()
-}
-
-/// Whether some deadline or setting will, in the end, override a pod's protection.
-pub(crate) fn overrides_protection(claim: &NodeClaim, snapshot: &Snapshot) -> bool {
-    let rollout = snapshot.pool(&claim.spec.node_pool).and_then(|it| it.spec.rollout.as_ref());
-    claim.spec.termination_grace_period.is_some()
-        || rollout.is_some_and(|it| it.respect_do_not_disrupt == Some(false))
-        || claim
-            .state()
-            .departure
-            .as_ref()
-            .is_some_and(|it| it.agent_drains || it.deadline.is_some())
 }
 
 /// How a departure stands to the pool's terminationGracePeriod.

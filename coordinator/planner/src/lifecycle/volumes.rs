@@ -1,7 +1,7 @@
 //! Whether a drained node still has volumes that other nodes may be waiting for.
 
-use super::Machine;
 use crate::cluster::{Cluster, Node};
+use crate::state::Machine;
 
 /// Those of the pods that end with the node, such as a DaemonSet's, are never detached.
 pub(super) fn are_attached(machine: &Machine, node: &Node, cluster: &Cluster) -> bool {

@@ -3,11 +3,10 @@
 use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
-use super::health::{Fault, Remedy, checked};
-use crate::action::Action;
 use crate::cluster::Resources;
-use crate::lifecycle::Machine;
-use crate::snapshot::Snapshot;
+use crate::output::Action;
+use crate::snapshot::{Fault, Remedy, Snapshot, checked};
+use crate::state::Machine;
 
 /// Longer than a device plugin takes to restart, or a driver to load.
 const MISSING_FOR: Duration = Duration::from_secs(10 * 60);
@@ -31,7 +30,7 @@ pub(crate) fn missing_device<'a>(machine: &Machine<'a>) -> Option<&'a str> {
     expected.filter(|name| Resources::is_accelerator(name)).find(is_missing)
 }
 
-pub(super) fn withdrawn(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
+pub(crate) fn withdrawn(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
     let since = machine.claim.state().devices_missing_since.as_ref()?.0;
     let name = missing_device(machine)?;
     (now >= snapshot.observer.after(MISSING_FOR, since)).then(|| Fault {

@@ -10,23 +10,11 @@
 //! silence starts one only with a second witness or after a long time.
 
 mod devices;
-mod gate;
-mod health;
+mod preflight;
 mod silence;
-mod steps;
-#[cfg(test)]
-mod tests;
-mod triage;
+mod unhealthy;
 
 pub(crate) use devices::{mark_device_fault, missing_device};
-pub use gate::{Gate, gate};
-pub use health::{AgentHealth, Devices, Fault, Remedy};
+pub use preflight::{Gate, gate};
 pub(crate) use silence::death;
-pub use steps::is_reboot;
-pub(crate) use steps::{reboot, reconsider, start};
-pub(crate) use triage::Triage;
-
-/// The reason of a departure that ends with the instance's termination.
-pub const UNHEALTHY: &str = "Unhealthy";
-/// The reason of a departure that ends with a reboot, after which the node stays.
-pub const REBOOT: &str = "Reboot";
+pub(crate) use unhealthy::{Triage, is_under_repair};

@@ -3,9 +3,8 @@
 use drover_api::Duration;
 use jiff::Timestamp;
 
-use super::health::{Fault, Remedy};
-use crate::lifecycle::Machine;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Fault, Remedy, Snapshot};
+use crate::state::Machine;
 
 /// With EC2 as a second witness. A reboot fails its checks too, and is mostly over by then.
 const IMPAIRED_FOR: Duration = Duration::from_secs(2 * 60);

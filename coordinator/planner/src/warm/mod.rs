@@ -10,73 +10,21 @@
 //! the coordinator can die at any step. It stays tagged as warm until its Node has joined, which
 //! keeps a listing that still shows it stopped from being read as a loss.
 
-mod stock;
+mod inventory;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use drover_api::nodeclaim::{Offering, Origin};
 use drover_api::warm_pool::WARM_POOL_READY;
-use drover_api::{CapacityType, Condition, EC2NodeClass, NodeClaim, NodePool, Taint, labels};
+use drover_api::{CapacityType, Condition, NodeClaim, NodePool, labels};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::action::Action;
-use crate::cluster::Labels;
-use crate::lifecycle::Fleet;
-use crate::snapshot::{InstanceState, Snapshot};
-use stock::{Blocked, Stock};
-
-/// What EC2 says of an instance that is tagged as warm.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WarmInstance {
-    pub pool: String,
-    /// Of the settings that it was launched with.
-    pub fingerprint: String,
-    pub instance_type: String,
-    pub zone: String,
-    pub subnet_id: String,
-    pub image_id: String,
-    /// Whether it has fully stopped, and so can be started.
-    pub stopped: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum WarmAction {
-    Fill(Fill),
-    /// Start the instances that claims have been given.
-    Start {
-        instances: Vec<String>,
-    },
-    /// Tag instances that have joined as ordinary ones.
-    Enlist {
-        instances: Vec<String>,
-    },
-    /// Terminate an instance, unless a fresh look finds that a claim has been given it.
-    Discard {
-        instance: String,
-        pool: String,
-        why: String,
-    },
-}
-
-/// One launch of on-demand instances into a warm pool.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fill {
-    pub pool: String,
-    /// The class that the pool launches from, which during a roll is not the one written.
-    pub class: Arc<EC2NodeClass>,
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-    /// Best first.
-    pub offerings: Vec<Offering>,
-    pub count: u32,
-    pub token: String,
-    pub fingerprint: String,
-}
+use crate::output::{Action, WarmAction};
+use crate::snapshot::{InstanceState, Snapshot, WarmInstance};
+use crate::state::Fleet;
+use inventory::{Blocked, Stock};
 
 impl WarmInstance {
     fn is(&self, offering: &Offering) -> bool {

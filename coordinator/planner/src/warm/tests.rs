@@ -1,4 +1,7 @@
+use std::sync::Arc;
+
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec};
+use drover_api::{EC2NodeClass, Taint};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -6,6 +9,7 @@ use super::*;
 use crate::catalog::Catalog;
 use crate::cluster::Node;
 use crate::outage::{Outage, Scope};
+use crate::output::Fill;
 use crate::snapshot::{Instance, InstanceListing};
 
 struct World {
@@ -183,8 +187,7 @@ fn a_refill_keeps_its_token_until_its_instances_are_listed_and_never_returns_to_
 fn a_claim_is_offered_only_stopped_instances_of_its_own_build_and_offerings() {
     let mut world = World::filled(json!({"minSize": 2, "instanceTypes": ["m5.large"]}));
     let both = [("m5.large", "us-east-1b"), ("m5.large", "us-east-1a")];
-    let built_from =
-        crate::disruption::origin(&world.snapshot.pools[0], &world.snapshot.classes[0]);
+    let built_from = crate::revisions::origin(&world.snapshot.pools[0], &world.snapshot.classes[0]);
     let offered = |world: &World, mut claim: NodeClaim| {
         claim.spec.built_from.get_or_insert(built_from.clone());
         candidates(&claim, &world.snapshot).iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>()

@@ -9,7 +9,7 @@ use kube::{Api, Resource};
 use serde_json::json;
 
 use super::{ATTEMPTS, Reply, classify};
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 impl Coordinator {

@@ -16,14 +16,14 @@ use drover_api::fleet::FleetRequest;
 use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
 use drover_aws::{Failure, Fleet, Launch, Launched};
-use drover_planner::disruption::class_to_launch;
 use drover_planner::outage::Scope;
 use drover_planner::reason;
+use drover_planner::revisions::class_to_launch;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::Resource;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 const WRITES_AT_ONCE: usize = 16;

@@ -7,12 +7,11 @@ use drover_api::nodeclaim::NodeClaimSpec;
 use drover_api::{NodeClaim, labels};
 use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
-
 use futures::{StreamExt, stream};
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 const WRITES_AT_ONCE: usize = 16;

@@ -19,15 +19,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
 use drover_api::nodeclaim::Departure;
-use drover_planner::action::Action;
-use drover_planner::disruption::LARGEST_STEP;
+use drover_planner::consolidation::LARGEST_STEP;
+use drover_planner::output::Action;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
+
 pub use terminate::Terminator;
 
 /// How often a write is tried when others keep changing the object.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
-use drover_api::labels::EXCLUDE_FROM_LOAD_BALANCERS;
+use drover_api::labels::{self, EXCLUDE_FROM_LOAD_BALANCERS};
 use drover_api::nodeclaim::REGISTERED;
-use drover_api::{Condition, Taint, TaintEffect, labels};
+use drover_api::{Condition, Taint, TaintEffect};
 use drover_drain::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Node};
@@ -17,7 +17,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::{ATTEMPTS, Reply, classify};
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 /// The value of [`EXCLUDE_FROM_LOAD_BALANCERS`] by which drover knows its own.

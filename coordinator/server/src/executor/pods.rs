@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use drover_drain::{Hold, Policy};
-use drover_planner::action::{Vacancy, Vacated};
 use drover_planner::cluster::{self, Interner};
-use drover_planner::disruption::Force;
+use drover_planner::output::{Force, Vacancy, Vacated};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Node};
@@ -15,7 +14,7 @@ use kube::{Api, Resource};
 use serde_json::json;
 use tracing::info;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 use crate::store::LeanPod;
 

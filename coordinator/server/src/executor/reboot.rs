@@ -3,11 +3,11 @@
 use anyhow::Result;
 use drover_api::condition::stored_time;
 use drover_api::repair::Reboot;
-use drover_planner::action::Vacated;
-use drover_planner::repair::is_reboot;
+use drover_planner::is_reboot;
+use drover_planner::output::Vacated;
 use kube::Resource;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 impl Coordinator {

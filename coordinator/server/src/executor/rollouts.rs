@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Resource};
 
 use super::{Reply, classify};
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 impl Coordinator {

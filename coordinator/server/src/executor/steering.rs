@@ -13,7 +13,7 @@ use kube::api::{Patch, PatchParams, Request};
 use serde_json::{Value, json};
 
 use super::classify;
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 
 /// For each action.
 const WRITES_AT_ONCE: usize = 4;

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use drover_api::NodeClaim;
-
-use drover_planner::action::Vacated;
+use drover_planner::output::Vacated;
 use drover_planner::snapshot::InstanceState;
 use kube::Resource;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::cloud::Cloud;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
-use crate::{Cloud, Coordinator};
 
 const QUEUE: usize = 256;
 /// The actions of one round come within this, and share a call.

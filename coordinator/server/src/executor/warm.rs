@@ -10,13 +10,14 @@ use drover_api::nodeclaim::Departure;
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use drover_aws::{Error, Launch, Launched, Outcomes};
 use drover_planner::outage::Scope;
-use drover_planner::snapshot::{Instance, InstanceState};
-use drover_planner::warm::{Fill, WarmAction, WarmInstance, candidates};
+use drover_planner::output::{Fill, WarmAction};
+use drover_planner::snapshot::{Instance, InstanceState, WarmInstance};
+use drover_planner::warm::candidates;
 use drover_planner::{Snapshot, reason};
 use kube::Resource;
 use kube::api::ListParams;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::events::Note;
 
 /// As long as after a cold launch that finds no capacity.

@@ -9,16 +9,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_planner::Snapshot;
-use drover_planner::backoff::Backoff;
 use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{self, Cluster};
-use drover_planner::provision::ObservedSizes;
-use drover_planner::snapshot::{InstanceListing, InstanceStatus, Observer, Unreadable};
+use drover_planner::feedback::Backoff;
+use drover_planner::snapshot::{
+    InstanceListing, InstanceStatus, ObservedSizes, Observer, Unreadable,
+};
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-pub use lean_pod::LeanPod;
 use table::Table;
+
+pub use lean_pod::LeanPod;
 pub use watch::watch_cluster;
 
 #[derive(Default)]

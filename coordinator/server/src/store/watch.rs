@@ -12,9 +12,10 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use k8s_openapi::api::{
-    apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
-};
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1 as policy;
+use k8s_openapi::api::storage::v1 as storage;
 use kube::core::{DeserializeGuard, ObjectMeta};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
@@ -22,10 +23,11 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use self::Need::{Secondary, Vital};
-use super::{LeanPod, State, Table};
-use crate::Coordinator;
+use super::table::Table;
+use super::{LeanPod, State};
+use crate::coordinator::Coordinator;
 use crate::events::Note;
+use Need::{Secondary, Vital};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly. This

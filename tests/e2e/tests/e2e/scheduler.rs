@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use drover_api::labels::{ARCH, CAPACITY_TYPE, HOSTNAME, ZONE};
 use drover_api::nodeclaim::Offering;
 use drover_planner::catalog::{Catalog, Sizing};
-use drover_planner::provision::offering_labels;
+use drover_planner::scheduling::offering_labels;
 use drover_sandbox::{ControlPlane, drover_binary, isolated_command, wait_for};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Api, PostParams};

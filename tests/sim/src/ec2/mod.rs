@@ -6,10 +6,11 @@ mod calls;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use add_ons::{CLOUD_TAINT, NOT_READY_TAINT};
 use drover_api::labels;
 use drover_aws::{Fleet, InstanceState, Launched};
 use drover_planner::catalog::{Catalog, Sizing};
-use drover_planner::repair::Remedy;
+use drover_planner::snapshot::Remedy;
 use drover_protocol::{Notice, NoticeKind};
 use serde_json::{Value, json};
 
@@ -17,8 +18,8 @@ use crate::api::{NODES, is_ready, items};
 use crate::faults::Spell;
 use crate::scenario::{GPU, TYPES};
 use crate::world::{HOUR, Seconds, World, timestamp};
+
 pub use add_ons::{AddOn, FOREIGN_TAINT, NETWORK};
-use add_ons::{CLOUD_TAINT, NOT_READY_TAINT};
 pub use calls::Account;
 
 /// What this cluster's launch tokens start with.

@@ -13,10 +13,11 @@ use drover_api::{Duration, NodeClaim};
 use super::Roll;
 use super::verdict::Verdict;
 use crate::cluster::Pod;
-use crate::disruption::template::with_template;
-use crate::disruption::{Blocker, Context, Order, has_pods_to_evict, is_going_for_good, reason_of};
-use crate::lifecycle::WaitingOn;
-use crate::provision::{is_key_of, provision};
+use crate::disruption::Context;
+use crate::output::{Blocker, Order, WaitingOn};
+use crate::revisions::with_template;
+use crate::scheduling::{is_key_of, provision};
+use crate::state::{has_pods_to_evict, is_going_for_good, reason_of};
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
 /// Well past the scheduler's longest back-off, which is 10 s.

@@ -17,10 +17,10 @@ use drover_api::rollout::{
 };
 use drover_api::{Condition, NodeClaim, NodeRollout};
 
-use super::drift::Blueprint;
-use super::lineage::{Lineage, has_failed, rejects};
 use super::{Context, Decisions};
-use crate::action::Action;
+use crate::output::Action;
+use crate::revisions::{Blueprint, Lineage, has_failed, rejects};
+use crate::state::is_going_for_good;
 
 /// How many rollouts of a pool are kept.
 const HISTORY: usize = 10;
@@ -225,7 +225,7 @@ impl<'a> Roll<'_, 'a> {
         };
         let mut targets: Vec<_> = requested
             .chain(outdated)
-            .filter(|claim| !super::is_going_for_good(claim) || in_batch(claim))
+            .filter(|claim| !is_going_for_good(claim) || in_batch(claim))
             .collect();
         targets.sort_by_key(|claim| (&claim.metadata.creation_timestamp, claim.name()));
         targets.dedup_by_key(|claim| claim.name());

@@ -8,12 +8,12 @@ use drover_api::rollout::Batch;
 use drover_api::{Duration, NodeClaim};
 
 use super::Roll;
-use crate::cluster::Pod;
-use crate::disruption::drift::template_digests;
-use crate::lifecycle::{Machine, full_name};
+use crate::cluster::{Pod, full_name};
 use crate::outage::Scope;
+use crate::reason;
+use crate::revisions::template_digests;
 use crate::snapshot::Snapshot;
-use crate::{reason, repair};
+use crate::state::Machine;
 
 const USUAL_BAKE_TIME: Duration = Duration::from_secs(5 * 60);
 /// How long moved workloads have to become available, if the bake time is not longer still. It is
@@ -32,7 +32,7 @@ pub(super) enum Verdict {
 pub(super) fn failure_of(claim: &NodeClaim) -> Option<String> {
     let cause = &claim.state().departure.as_ref()?.cause;
     let blames =
-        [reason::NEVER_STARTED, reason::FAILED_HARDWARE_CHECK, repair::UNHEALTHY, repair::REBOOT];
+        [reason::NEVER_STARTED, reason::FAILED_HARDWARE_CHECK, reason::UNHEALTHY, reason::REBOOT];
     blames
         .contains(&cause.reason.as_str())
         .then(|| format!("new node {} failed: {}", claim.name(), cause.message))

@@ -2,6 +2,7 @@
 
 mod leaving;
 mod notices;
+mod repair;
 mod starting;
 mod way_out;
 pub(crate) mod world;

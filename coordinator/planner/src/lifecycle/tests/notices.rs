@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 
 use super::NOTHING;
 use super::world::World;
-use crate::repair::AgentHealth;
+use crate::snapshot::AgentHealth;
 
 const DAY: i64 = 86_400;
 

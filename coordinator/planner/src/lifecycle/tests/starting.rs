@@ -5,8 +5,8 @@ use drover_api::nodeclaim::Phase;
 
 use super::NOTHING;
 use super::world::World;
-use crate::backoff::Backoff;
 use crate::cluster::{DaemonSet, Needs, Owner, Pod};
+use crate::feedback::Backoff;
 use crate::snapshot::InstanceState;
 
 #[test]

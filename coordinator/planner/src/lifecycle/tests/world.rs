@@ -8,10 +8,11 @@ use drover_api::nodepool::NodePoolSpec;
 use drover_api::{Condition, NodeClaim, NodePool, Taint, labels};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::action::Action;
 use crate::cluster::{Node, Owner, Pod};
-use crate::lifecycle::{Fleet, Room, plan};
+use crate::lifecycle::{Room, plan};
+use crate::output::Action;
 use crate::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus, Snapshot};
+use crate::state::Fleet;
 
 /// A claim, its instance and its node all go by the same name.
 pub struct World {

@@ -1,0 +1,57 @@
+//! Instances and Nodes that something other than drover has ended.
+
+use drover_api::nodeclaim::{Departure, REGISTERED};
+use jiff::Timestamp;
+
+use crate::reason;
+use crate::snapshot::{InstanceState, Snapshot};
+use crate::state::{Machine, Sighting};
+
+impl Machine<'_> {
+    /// The departure that follows if something outside drover has ended the instance or its Node.
+    pub(super) fn loss(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Departure> {
+        let state = self.claim.state();
+        let room_first = |reason, why| {
+            Some(Departure { replace_first: true, ..Departure::new(reason, why, now) })
+        };
+        let (reason, how) = match self.instance {
+            Sighting::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
+            Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
+                ("InstanceTerminated", "was terminated")
+            }
+            _ if self.is_gone() => ("InstanceTerminated", "vanished from EC2's listing"),
+            _ if self.node.map_or(state.conditions.is_true(REGISTERED), |node| node.deleting) => {
+                return room_first("NodeDeleted", "the Node was deleted");
+            }
+            // The new Node has the starting taint, and none of the labels that drover adds.
+            _ if self
+                .node
+                .zip(state.node_name.as_ref())
+                .is_some_and(|(it, had)| it.name != *had) =>
+            {
+                return room_first("NodeRenamed", "its kubelet has registered under another name");
+            }
+            _ => return None,
+        };
+        let listed = state.instance_id.as_deref().and_then(|id| snapshot.instance(id));
+        let given = listed.and_then(|it| it.state_reason.as_deref());
+        let (reason, when) = match given {
+            Some(it) if it.starts_with("Server.SpotInstance") => {
+                (reason::SPOT_INTERRUPTION, "by EC2")
+            }
+            _ if self.claim.is_initialized() => (reason, "outside drover"),
+            _ => (reason::NEVER_STARTED, "before it was fit for pods"),
+        };
+        let given = given.map(|it| format!(": {it}{}", advice(it))).unwrap_or_default();
+        Some(Departure::new(reason, format!("the instance {how} {when}{given}"), now))
+    }
+}
+
+fn advice(state_reason: &str) -> &'static str {
+    // EC2 gives the second when it may not use a volume's key.
+    if state_reason.contains("KMS") || state_reason.starts_with("Client.InternalError") {
+        "; if its volumes are encrypted with a key of your own, add that to the stack's KmsKeyArns"
+    } else {
+        ""
+    }
+}

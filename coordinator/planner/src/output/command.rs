@@ -1,0 +1,20 @@
+//! What the disruption methods ask of the lifecycle.
+
+use drover_api::nodeclaim::Departure;
+
+use super::waiting::WaitingOn;
+
+/// What is to become of one claim.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Order {
+    Retire(Departure),
+    /// It is due to leave, but may not yet.
+    Wait(WaitingOn),
+    /// Drain it, and keep it until its batch has passed.
+    Bake,
+    Proceed,
+    /// As `Proceed`, but nothing that its pods do calls it off.
+    Insist,
+    /// Call its departure off.
+    Keep,
+}

@@ -1,0 +1,319 @@
+//! Provisions for the pods of nodes that leave voluntarily, apart from all other demand.
+//!
+//! Those pods are planned first, in a view of the cluster made for them: nodes whose turn is coming
+//! offer no room, so no pod is moved twice, and a pool with a batch under way builds from the class
+//! on trial. All other demand is planned as things are, from classes that are known to work.
+
+mod price_ceiling;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use drover_api::disruption::Reason;
+use drover_api::nodeclaim::{NodeClaimSpec, Phase};
+use drover_api::{NodeClaim, NodePool};
+
+use crate::cluster::Node;
+use crate::disruption::{Context, Decisions};
+use crate::output::{Launch, Order, Provisioning, Purpose};
+use crate::revisions::{Blueprint, Lineage};
+use crate::scheduling::{provision, provision_without};
+use crate::snapshot::Snapshot;
+use crate::state::{reason_of, stands_in_for, step_of};
+
+pub(crate) struct Housing {
+    /// The snapshot, with each pool on the class that serves its demand. `None` if that is as written.
+    view: Option<Snapshot>,
+    pub provisioning: Provisioning,
+    /// The claim to store for each launch, still without its token.
+    pub claims: Vec<NodeClaimSpec>,
+    /// The leaving nodes that must not be drained yet.
+    pub awaiting_room: BTreeSet<String>,
+    /// By node, for those of them with a pod that no node could take: which, and why.
+    pub stranded: BTreeMap<String, String>,
+}
+
+impl Housing {
+    pub fn view<'a>(&'a self, snapshot: &'a Snapshot) -> &'a Snapshot {
+        self.view.as_ref().unwrap_or(snapshot)
+    }
+}
+
+/// By node name, the claims that are leaving voluntarily and are not being called back.
+type Movers<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
+
+pub(crate) fn house<'a>(
+    context: &Context<'a>,
+    lineages: &[Lineage<'a>],
+    decisions: &mut Decisions<'a>,
+) -> Housing {
+    let (view, mut provisioning) = for_demand(context, lineages);
+    let mut stranded = provisioning.stranded();
+    let mut awaiting_room: BTreeSet<_> =
+        provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
+    let voluntary =
+        context.snapshot.claims.iter().filter(|claim| claim.state().phase != Phase::Terminating);
+    let voluntary: Movers = voluntary
+        .filter_map(|it| {
+            Some((context.fleet.machine(it).node?.name.as_str(), (it.as_ref(), reason_of(it)?)))
+        })
+        .collect();
+    let is_ordered = |claim: &NodeClaim| {
+        matches!(
+            decisions.orders.get(claim.name()),
+            Some(Order::Bake | Order::Proceed | Order::Insist)
+        )
+    };
+    let (movers, recalled): (Movers, Movers) =
+        voluntary.into_iter().partition(|(_, (claim, _))| is_ordered(claim));
+    if !recalled.is_empty() {
+        // They are about to be reopened, and whatever is planned for their pods would go unused.
+        let spared: BTreeSet<_> =
+            recalled.values().map(|(claim, _)| &claim.spec.node_pool).collect();
+        provisioning
+            .launches
+            .retain(|it| !spared.contains(&it.pool) && sources(it, &recalled).is_empty());
+    }
+    // A node from the last good template would take a batch's pods, and prove nothing.
+    let held = lineages
+        .iter()
+        .filter(|it| decisions.batching.contains(it.name) && it.pool_for_demand().is_some());
+    let held: Vec<_> = held.map(|it| it.name).collect();
+    let mut on_trial = movers.clone();
+    on_trial.retain(|_, (claim, _)| held.contains(&claim.spec.node_pool.as_str()));
+    provisioning.launches.retain(|it| sources(it, &on_trial).is_empty());
+    let mut claims = specs(&provisioning.launches, &view, &movers);
+    if !movers.is_empty() {
+        let (planned, moving_view, mut moving) =
+            plan_moves(context, &view, lineages, &movers, decisions);
+        awaiting_room.extend(
+            movers.keys().filter(|it| !planned.contains_key(*it)).map(|it| (*it).to_owned()),
+        );
+        let movers = planned;
+        awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
+        // That view knows best of its own pods: it has the class on trial, and no other demand.
+        stranded.retain(|node, _| !movers.contains_key(node.as_str()));
+        stranded.extend(moving.stranded());
+        awaiting_room.extend(awaiting_spares(context, &moving, &movers));
+        // A step's nodes start together, so that its pods can go from the largest down.
+        let step = |it: &(&'a NodeClaim, Reason)| Some((&it.0.spec.node_pool, step_of(it.0)?));
+        let waiting = movers.iter().filter(|(node, _)| awaiting_room.contains(**node));
+        let waiting: BTreeSet<_> = waiting.filter_map(|(_, it)| step(it)).collect();
+        let held = movers.iter().filter(|(_, it)| step(it).is_some_and(|it| waiting.contains(&it)));
+        awaiting_room.extend(held.map(|(node, _)| (*node).to_owned()));
+        if !price_ceiling::within_ceiling(context, &mut moving, &movers, decisions) {
+            provisioning.launches.retain(|it| sources(it, &movers).is_empty());
+            claims = specs(&provisioning.launches, &view, &movers);
+        }
+        provisioning.needed.extend(moving.needed);
+        if !moving.launches.is_empty() {
+            // Other demand waits for the next round, so that the two cannot overshoot a limit together.
+            claims = specs(&moving.launches, &moving_view, &movers);
+            provisioning.launches = moving.launches;
+        }
+    }
+    let view = match view {
+        Cow::Owned(view) => Some(view),
+        Cow::Borrowed(_) => None,
+    };
+    Housing { view, provisioning, claims, awaiting_room, stranded }
+}
+
+/// Plans from what is known to work. Pods that only a changed template suits get that.
+fn for_demand<'a>(
+    context: &Context<'a>,
+    lineages: &[Lineage],
+) -> (Cow<'a, Snapshot>, Provisioning) {
+    let snapshot = context.snapshot;
+    let mut view = Cow::Borrowed(snapshot);
+    let mut is_held = false;
+    // There is one lineage for each pool, in order.
+    for (index, lineage) in lineages.iter().enumerate() {
+        let is_written =
+            |class: &Arc<_>| snapshot.classes.iter().any(|written| Arc::ptr_eq(written, class));
+        let class = lineage.for_demand(snapshot, context.gate.is_last_good_broken(lineage.name));
+        if let Some(class) = class.filter(|class| !is_written(class)) {
+            view.to_mut().pool_classes.insert(lineage.name.to_owned(), class);
+        }
+        if let Some(pool) = lineage.pool_for_demand() {
+            (view.to_mut().pools[index], is_held) = (pool, true);
+        }
+    }
+    let provisioning = provision(&view, context.now);
+    if is_held && provisioning.launches.is_empty() && !provisioning.unschedulable.is_empty() {
+        let written = Snapshot { pools: snapshot.pools.clone(), ..Snapshot::clone(&view) };
+        let mut second = provision(&written, context.now);
+        second.launches.retain(|it| it.purpose == Purpose::Pods);
+        if !second.launches.is_empty() {
+            return (Cow::Owned(written), second);
+        }
+    }
+    (view, provisioning)
+}
+
+/// A batch's replacements belong in its own pool, so launches are made for one batch at a time,
+/// from the oldest. Returns the movers that the plan covers, and the view that it was made in.
+fn plan_moves<'a>(
+    context: &Context,
+    view: &Snapshot,
+    lineages: &[Lineage],
+    movers: &Movers<'a>,
+    decisions: &Decisions,
+) -> (Movers<'a>, Snapshot, Provisioning) {
+    let batch_of = |claim: &'a NodeClaim| {
+        Some(&claim.spec.node_pool).filter(|pool| decisions.batching.contains(pool.as_str()))
+    };
+    let mut by_age: Vec<_> = movers.values().map(|(claim, _)| *claim).collect();
+    by_age.sort_by_key(|it| (it.state().departure.as_ref().map(|it| it.since.0), it.name()));
+    let mut seen = BTreeSet::new();
+    let batches: Vec<_> = by_age.into_iter().map(batch_of).filter(|it| seen.insert(*it)).collect();
+    let plan = |count: usize| {
+        let mut some = movers.clone();
+        some.retain(|_, (claim, _)| batches[..count].contains(&batch_of(claim)));
+        let mut view = moving_view(context, view, lineages, &some, decisions);
+        view.preferred_pool = batches[..count].last().copied().flatten().cloned();
+        let mut moving = match some.values().any(|(_, reason)| *reason == Reason::Underutilized) {
+            true => provision_without(&view, context.now, &[]),
+            false => provision(&view, context.now),
+        };
+        moving.launches.retain(|it| !replaced_by(it, &some).is_empty());
+        (some, view, moving)
+    };
+    let all = plan(batches.len());
+    let earlier = (1..batches.len()).filter(|_| !all.2.launches.is_empty());
+    earlier.map(plan).find(|(_, _, moving)| !moving.launches.is_empty()).unwrap_or(all)
+}
+
+fn moving_view(
+    context: &Context,
+    view: &Snapshot,
+    lineages: &[Lineage],
+    movers: &Movers,
+    decisions: &Decisions,
+) -> Snapshot {
+    let rolling: BTreeSet<_> = movers
+        .values()
+        .filter(|(_, reason)| *reason != Reason::Underutilized)
+        .map(|(claim, _)| claim.spec.node_pool.as_str())
+        .collect();
+    // A replacement can be outdated from the start. Were it closed, another would follow, for ever.
+    let is_replacement = |claim: &NodeClaim| {
+        !claim.spec.replaces.is_empty() && movers.values().any(|(old, _)| stands_in_for(claim, old))
+    };
+    let claims = context.snapshot.claims.iter();
+    let is_due = |claim: &NodeClaim| decisions.next.get(claim.name()) == Some(&Reason::Drifted);
+    let next = claims.filter(|it| is_due(it) && !is_replacement(it));
+    let mut view = for_moving_pods(context, view, &next.map(|it| it.name()).collect(), &rolling);
+    let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
+    let others: BTreeSet<_> = context
+        .snapshot
+        .claims
+        .iter()
+        .filter(stays_leaving)
+        .filter_map(|it| it.state().node_name.as_deref())
+        .collect();
+    view.cluster.pods.retain(|pod| {
+        pod.node.as_deref().is_some_and(|node| movers.contains_key(node) || !others.contains(node))
+    });
+    let pools = lineages.iter().zip(&mut view.pools);
+    for (lineage, pool) in pools.filter(|(lineage, _)| decisions.batching.contains(lineage.name)) {
+        Arc::make_mut(pool).spec.template.clone_from(&lineage.target_pool.spec.template);
+        view.pool_classes
+            .extend(lineage.target.clone().map(|class| (lineage.name.to_owned(), class)));
+    }
+    view
+}
+
+/// Closes the nodes of the `next` claims. The headroom on them is still there, so only the pools
+/// that are `rolling`, and will lose it, go on asking for theirs.
+fn for_moving_pods(
+    context: &Context,
+    view: &Snapshot,
+    next: &BTreeSet<&str>,
+    rolling: &BTreeSet<&str>,
+) -> Snapshot {
+    let mut view = view.clone();
+    view.trends.imminent.clear();
+    let queued = context.snapshot.claims.iter().filter(|claim| next.contains(claim.name()));
+    let closed: BTreeSet<_> = queued.filter_map(|claim| claim.state().node_name.as_ref()).collect();
+    for node in view.cluster.nodes.iter_mut().filter(|node| closed.contains(&node.name)) {
+        *node = Arc::new(Node { cordoned: true, ..Node::clone(node) });
+    }
+    let loses_none = |pool: &&mut Arc<NodePool>| {
+        !pool.spec.headroom.is_empty()
+            && !rolling.contains(pool.metadata.name.as_deref().unwrap_or_default())
+    };
+    for pool in view.pools.iter_mut().filter(loses_none) {
+        Arc::make_mut(pool).spec.headroom.clear();
+    }
+    view
+}
+
+/// The claims whose pods this launch takes.
+fn sources<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeMap<&'a str, Reason> {
+    let pods = launch.pods.iter().flat_map(|set| &set.pods);
+    pods.filter_map(|pod| movers.get(pod.node.as_deref()?))
+        .map(|(claim, reason)| (claim.name(), *reason))
+        .collect()
+}
+
+/// A node that holds no pod stands in for the spare capacity of the nodes that its pool is rolling.
+fn replaced_by<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeSet<&'a str> {
+    let rolled = movers.values().filter(|(claim, reason)| {
+        claim.spec.node_pool == launch.pool && *reason != Reason::Underutilized
+    });
+    let spares = rolled.filter(|_| launch.purpose != Purpose::Pods).map(|(claim, _)| claim.name());
+    sources(launch, movers).into_keys().chain(spares).collect()
+}
+
+/// The nodes that wait for a replacement that no pod waits for: one for headroom or a least size.
+fn awaiting_spares(context: &Context, moving: &Provisioning, movers: &Movers) -> Vec<String> {
+    let starting = context
+        .snapshot
+        .claims
+        .iter()
+        .filter(|claim| !claim.is_initialized() && !claim.is_leaving());
+    let mut waiting: BTreeSet<&str> =
+        starting.flat_map(|claim| &claim.spec.replaces).map(String::as_str).collect();
+    waiting.extend(moving.launches.iter().flat_map(|launch| replaced_by(launch, movers)));
+    let is_short = |pool: &String| {
+        moving.shortfalls.iter().any(|it| it.pool == *pool && it.purpose != Purpose::Headroom)
+    };
+    let held = movers.iter().filter(|(_, (claim, _))| {
+        waiting.contains(claim.name()) || is_short(&claim.spec.node_pool)
+    });
+    held.map(|(node, _)| (*node).to_owned()).collect()
+}
+
+fn specs(launches: &[Launch], view: &Snapshot, movers: &Movers) -> Vec<NodeClaimSpec> {
+    let mut blueprints = HashMap::new();
+    let spec = |launch: &Launch| {
+        let pool = view.pool(&launch.pool)?;
+        let class = view.class_of(pool)?;
+        let origin = &blueprints
+            .entry(launch.pool.clone())
+            .or_insert_with(|| Blueprint::new(pool, class))
+            .origin;
+        let template = &pool.spec.template;
+        Some(NodeClaimSpec {
+            node_pool: launch.pool.clone(),
+            node_class: class.metadata.name.clone().unwrap_or_default(),
+            capacity_type: launch.capacity_type,
+            offerings: launch.offerings.to_vec(),
+            launch_token: String::new(),
+            labels: launch.labels.clone(),
+            annotations: template.metadata.annotations.clone(),
+            taints: template.spec.taints.clone(),
+            startup_taints: template.spec.startup_taints.clone(),
+            planned_pods: launch.planned_pods.clone(),
+            devices: launch.devices.clone(),
+            agent: class.spec.has_agent(),
+            termination_grace_period: template.spec.termination_grace_period,
+            expire_after: template.spec.expire_after,
+            built_from: Some(origin.clone()),
+            replaces: replaced_by(launch, movers).into_iter().map(str::to_owned).collect(),
+        })
+    };
+    launches.iter().filter_map(spec).collect()
+}

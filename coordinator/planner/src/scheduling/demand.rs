@@ -1,0 +1,181 @@
+//! The pods that need room, gathered into groups that planning cannot tell apart.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::volumes::{Mounts, Volumes};
+use crate::cluster::{Cluster, Needs, Pod, Resources, Selector, attachments_of};
+use crate::fingerprint::fingerprint;
+use crate::output::Reason;
+use crate::snapshot::{Refusal, Snapshot};
+
+/// Pods of one workload with the same needs and volumes, and the same labels where any matter.
+pub(super) struct Group<'a> {
+    /// Names the group in `plannedPods`. A pod's replacement has the same key as the pod.
+    pub key: String,
+    /// `NAMESPACE/NAME`.
+    pub workload: String,
+    /// One of the pods, which stands for all.
+    pub pod: &'a Pod,
+    /// Those that exist, by name.
+    pub pods: Vec<&'a Arc<Pod>>,
+    pub count: u32,
+    pub mounts: Mounts<'a>,
+    /// With the volumes' attachments.
+    pub requests: Resources,
+    /// The scheduler has not tried these yet. They take room that there is, but cause no launch.
+    pub untried: bool,
+    /// They are yet to be evicted, to save money.
+    pub is_consolidated: bool,
+    /// The last time that the scheduler kept them from their room.
+    pub refusal: Option<&'a Refusal>,
+    /// Whether they are still waiting that out.
+    is_backing_off: bool,
+}
+
+impl<'a> Group<'a> {
+    pub fn needs(&self) -> &'a Needs {
+        &self.pod.needs
+    }
+
+    /// Whether it has a pod that is yet to be evicted.
+    pub fn is_moving(&self) -> bool {
+        self.pods.iter().any(|pod| pod.node.is_some())
+    }
+
+    /// Why no node would do.
+    pub fn blocked(&self) -> Option<Reason> {
+        let refusal = || self.refusal.filter(|_| self.is_backing_off).cloned().map(Reason::Refused);
+        let unmodelled = self.needs().unmodelled.clone().map(Reason::Unmodelled);
+        unmodelled.or_else(|| self.mounts.reason()).or_else(refusal)
+    }
+
+    /// Lists of node selectors. In each list, one must match.
+    pub fn required(&self) -> impl Iterator<Item = &'a [Selector]> + '_ {
+        own_selectors(self.needs()).chain(self.mounts.reach.iter().copied())
+    }
+}
+
+/// A pod's node selector and required node affinity, as lists of which one must match.
+pub(super) fn own_selectors(needs: &Needs) -> impl Iterator<Item = &[Selector]> {
+    std::iter::once(std::slice::from_ref(&needs.node_selector)).chain(needs.node_terms.as_deref())
+}
+
+/// Makes the keys of groups, hashing each shared copy of needs once.
+#[derive(Default)]
+pub(super) struct Keys(HashMap<*const Needs, u64>);
+
+impl Keys {
+    fn needs(&mut self, pod: &Pod) -> u64 {
+        *self.0.entry(Arc::as_ptr(&pod.needs)).or_insert_with(|| fingerprint(&pod.needs))
+    }
+
+    pub fn of(&mut self, pod: &Pod, mounts: &Mounts) -> String {
+        let hash = fingerprint(&(self.needs(pod), &mounts.reach));
+        format!("{}/{}/{:08x}", pod.namespace, pod.workload, hash >> 32)
+    }
+}
+
+/// `NAMESPACE/NAME` of a key of `plannedPods`, or `headroom`.
+pub(crate) fn workload_in(key: &str) -> &str {
+    key.rsplit_once('/').map_or(key, |it| it.0)
+}
+
+/// Whether a key of `plannedPods` names this pod's workload.
+pub(crate) fn is_key_of(key: &str, pod: &Pod) -> bool {
+    key.split('/').take(2).eq([pod.namespace.as_str(), pod.workload.as_str()])
+}
+
+/// What becomes of the pods of a node that is leaving.
+#[derive(Clone, Copy)]
+pub(super) struct Eviction {
+    pub takes_protected_pods: bool,
+    pub is_consolidation: bool,
+}
+
+/// The groups, in the order in which they choose: by priority, then from the largest.
+///
+/// `preempting` holds the pods for which the scheduler is clearing a node.
+pub(super) fn groups<'a>(
+    snapshot: &'a Snapshot,
+    volumes: &Volumes<'a>,
+    leaving: &HashMap<&str, Eviction>,
+    preempting: &HashSet<*const Pod>,
+    now: Timestamp,
+) -> Vec<Group<'a>> {
+    let cluster = &snapshot.cluster;
+    let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
+        Some(node) => leaving.get(node.as_str()).is_some_and(|it| {
+            pod.awaits_successor() && (it.takes_protected_pods || !pod.is_protected(now))
+        }),
+        None => {
+            pod.is_workload()
+                && pod.deleting.is_none()
+                && !pod.gated
+                && !preempting.contains(&Arc::as_ptr(pod))
+        }
+    });
+    let existing = wanting.map(|pod| (pod, 1, true));
+    let templates =
+        cluster.replicas.iter().filter(|it| it.count > 0).map(|it| (&it.template, it.count, false));
+    let wanted: Vec<_> = existing.chain(templates).collect();
+    if wanted.is_empty() {
+        return Vec::new();
+    }
+    let selected = selected_keys(cluster);
+    let mut keys = Keys::default();
+    let mut groups = BTreeMap::new();
+    for (pod, count, exists) in wanted {
+        let mounts = volumes.mounts(pod, exists);
+        let untried = exists && pod.node.is_none() && !pod.unschedulable;
+        let labels: Vec<_> =
+            pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
+        let refusal = snapshot.refusals.get(&pod.uid);
+        let eviction = pod.node.as_deref().and_then(|node| leaving.get(node));
+        let is_consolidated = eviction.is_some_and(|it| it.is_consolidation);
+        let standing = (untried, is_consolidated, refusal.map(|it| (it.at, it.retry_at)));
+        let likeness =
+            (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);
+        let group = groups.entry(likeness).or_insert_with(|| Group {
+            key: keys.of(pod, &mounts),
+            workload: format!("{}/{}", pod.namespace, pod.workload),
+            pod,
+            pods: Vec::new(),
+            count: 0,
+            requests: with_attachments(&pod.needs.requests, &mounts.drivers),
+            mounts,
+            untried,
+            is_consolidated,
+            refusal,
+            is_backing_off: refusal.is_some_and(|it| now < it.retry_at),
+        });
+        group.count = group.count.saturating_add(count);
+        group.pods.extend(exists.then_some(pod));
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.iter_mut().for_each(|group| group.pods.sort_by_key(|pod| &pod.name));
+    groups.sort_by_cached_key(|it| {
+        let size = [Resources::CPU, Resources::MEMORY].map(|name| it.requests.get(name));
+        std::cmp::Reverse((!it.untried, it.needs().priority, size))
+    });
+    groups
+}
+
+pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resources {
+    let mut all = requests.clone();
+    for name in drivers.iter().map(|driver| attachments_of(driver)) {
+        all.set(&name, all.get(&name) + 1);
+    }
+    all
+}
+
+/// The pod labels that any selector looks at. Others, such as a StatefulSet's index, split no group.
+fn selected_keys(cluster: &Cluster) -> HashSet<&str> {
+    let templates = cluster.replicas.iter().map(|it| it.template.as_ref());
+    let daemons = cluster.daemon_sets.iter().map(|it| &it.template);
+    let pods = cluster.pods.iter().map(AsRef::as_ref).chain(templates).chain(daemons);
+    let selectors = pods.flat_map(|pod| pod.needs.pod_selectors());
+    selectors.flat_map(|selector| &selector.0).map(|it| it.key.as_str()).collect()
+}

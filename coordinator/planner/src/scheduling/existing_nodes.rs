@@ -1,0 +1,323 @@
+//! The nodes that exist or are on their way, each with the room that it has or will have.
+//!
+//! A claim and its Node are one host. Until the node is open, the host is what the claim says it
+//! will be, so the pods that it was launched for fit it in every round in between. From then on it
+//! is only what its Node reports.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use drover_api::labels::{self, HOSTNAME};
+use drover_api::nodeclaim::{INITIALIZED, Offering, Phase};
+use drover_api::{NodeClaim, Taint};
+use jiff::Timestamp;
+
+use super::daemons::Daemon;
+use super::demand::{own_selectors, with_attachments};
+use super::pools::Pool;
+use super::resource_vec::{self, Dims, UNLIMITED, Vector};
+use super::volumes::Volumes;
+use super::{EFA, offering_labels};
+use crate::catalog::{InstanceType, canonical_key};
+use crate::cluster::{
+    EBS_DRIVER, Labels, Needs, Node, Pod, PodLookup, Resources, Selector, attachments_of,
+};
+use crate::snapshot::Snapshot;
+use crate::state::departure_of;
+
+pub(super) struct Host<'a> {
+    pub claim: Option<&'a NodeClaim>,
+    pub node: Option<&'a Node>,
+    /// For a node of a fixed-size pool that this plan launches, its place among the purchases.
+    pub purchase: Option<usize>,
+    pub pool: Option<usize>,
+    pub labels: Cow<'a, Labels>,
+    pub taints: Vec<Taint>,
+    pub stage: Stage,
+    /// The pods that it has, and the daemons that it will get.
+    pub residents: Vec<&'a Pod>,
+    pub free: Vector,
+    pub allocatable: Vector,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    Open,
+    Booting,
+    /// It keeps its pods and takes no more.
+    Closed,
+    Leaving,
+}
+
+impl Host<'_> {
+    pub fn takes_pods(&self) -> bool {
+        self.stage <= Stage::Booting
+    }
+
+    pub fn name(&self) -> &str {
+        self.node.map(|it| it.name.as_str()).or(self.claim.map(NodeClaim::name)).unwrap_or_default()
+    }
+
+    /// Whether the scheduler had tried it by then.
+    pub fn was_open_at(&self, at: Timestamp) -> bool {
+        let opened = match self.claim {
+            Some(claim) => claim.state().conditions.true_since(INITIALIZED),
+            None => self.node.and_then(|node| node.created),
+        };
+        self.stage == Stage::Open && opened <= Some(at)
+    }
+
+    /// Whether it leaves only once its pods run elsewhere, so that the scheduler sees both at once.
+    pub fn lingers(&self) -> bool {
+        let waits = |claim: &NodeClaim| {
+            claim.state().phase != Phase::Terminating
+                && departure_of(claim).is_none_or(|it| it.replace_first)
+        };
+        self.stage == Stage::Leaving
+            && self.node.is_some_and(|it| it.ready)
+            && self.claim.is_none_or(waits)
+    }
+
+    /// Since when it has been leaving in a way that calls for a replacement first. A consolidation
+    /// does not: it must fit the limits as they are.
+    pub fn replaced_since(&self) -> Option<Timestamp> {
+        let Some(claim) = self.claim else { return self.node?.closed_since };
+        let departure =
+            departure_of(claim).filter(|it| it.replace_first && it.price_ceiling.is_none());
+        departure.map(|it| it.since.0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.residents.iter().any(|pod| pod.is_workload())
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        let own = self.labels.get(key).or_else(|| self.labels.get(canonical_key(key)));
+        own.map(String::as_str)
+            .or_else(|| matches!(key, HOSTNAME | Selector::NODE_NAME).then(|| self.name()))
+    }
+
+    pub fn matches_one(&self, selectors: &[Selector]) -> bool {
+        selectors.iter().any(|selector| selector.0.iter().all(|it| it.admits(self.label(&it.key))))
+    }
+
+    pub fn suits(&self, needs: &Needs) -> bool {
+        needs.barred_by(&self.taints).is_none()
+            && own_selectors(needs).all(|it| self.matches_one(it))
+    }
+
+    /// The offering that its claim got, or is likeliest to get.
+    pub fn offering(claim: &NodeClaim) -> Offering {
+        let status = claim.state();
+        match (&status.instance_type, &status.zone) {
+            (Some(name), Some(zone)) => {
+                Offering { instance_type: name.clone(), zone: zone.clone(), ..Offering::default() }
+            }
+            _ => claim.spec.offerings.first().cloned().unwrap_or_default(),
+        }
+    }
+}
+
+/// The hosts with no room worked out yet: open ones first, each kind from the oldest.
+pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]) -> Vec<Host<'a>> {
+    let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
+    let by_instance = snapshot.nodes_by_instance();
+    let node_of =
+        |claim: &NodeClaim| by_instance.get(claim.state().instance_id.as_deref()?).copied();
+    let mut hosts: Vec<_> =
+        snapshot.claims.iter().map(|it| of_claim(it, node_of(it), snapshot)).collect();
+    let claimed: HashSet<_> = hosts.iter().filter_map(|it| Some(it.node?.name.as_str())).collect();
+    hosts.extend(nodes.filter(|node| !claimed.contains(node.name.as_str())).map(|node| {
+        // Only an orphan has the taint and no claim.
+        let is_orphan = node.has_taint(labels::LEAVING_TAINT);
+        let host = of_node(node);
+        Host { stage: if is_orphan { Stage::Leaving } else { host.stage }, ..host }
+    }));
+    for host in &mut hosts {
+        if host.claim.is_some_and(|claim| emptied.contains(&claim.name())) {
+            host.stage = Stage::Leaving;
+        }
+        let name =
+            host.claim.map(|it| it.spec.node_pool.as_str()).or(host.label(labels::NODE_POOL));
+        host.pool = pools.iter().position(|pool| Some(pool.name) == name);
+    }
+    let created = |host: &Host| match host.claim {
+        Some(claim) => claim.metadata.creation_timestamp.as_ref().map(|it| it.0),
+        None => host.node.and_then(|it| it.created),
+    };
+    hosts.sort_by(|a, b| (a.stage, created(a), a.name()).cmp(&(b.stage, created(b), b.name())));
+    hosts
+}
+
+fn of_node(node: &Node) -> Host<'_> {
+    let open = node.ready && !is_shut(node) && !node.is_starting();
+    Host {
+        claim: None,
+        node: Some(node),
+        purchase: None,
+        pool: None,
+        labels: Cow::Borrowed(&node.labels),
+        taints: node.taints_of_others(),
+        stage: if open { Stage::Open } else { Stage::Closed },
+        residents: Vec::new(),
+        free: Vector::new(),
+        allocatable: Vector::new(),
+    }
+}
+
+fn is_shut(node: &Node) -> bool {
+    (node.cordoned && !node.admits_only_daemons())
+        || node.deleting
+        || node.has_taint(labels::LEAVING_TAINT)
+}
+
+fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapshot) -> Host<'a> {
+    // The claim and the Node are watched apart, so either may be the first to show it open.
+    let mut host = match node.filter(|node| claim.is_initialized() && !node.is_starting()) {
+        Some(node) => of_node(node),
+        None => {
+            let (class, spec) = (snapshot.class(&claim.spec.node_class), &claim.spec);
+            let mut labels = node.map(|it| it.labels.clone()).unwrap_or_default();
+            labels.extend(offering_labels(
+                &snapshot.catalog,
+                class,
+                &Host::offering(claim),
+                spec.capacity_type,
+            ));
+            labels.extend(spec.labels.clone());
+            let stage = if node.is_some_and(is_shut) { Stage::Closed } else { Stage::Booting };
+            let (labels, taints) = (Cow::Owned(labels), spec.taints.clone());
+            Host {
+                claim: None,
+                node,
+                purchase: None,
+                pool: None,
+                labels,
+                taints,
+                stage,
+                residents: Vec::new(),
+                free: Vector::new(),
+                allocatable: Vector::new(),
+            }
+        }
+    };
+    host.claim = Some(claim);
+    if claim.is_leaving() {
+        host.stage = Stage::Leaving;
+    }
+    host
+}
+
+/// Puts each bound pod on its host. Returns the pods that wait for their victims to end, which
+/// count as bound to their nominated nodes.
+pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashSet<*const Pod> {
+    let by_node: PodLookup<&str, usize> = (hosts.iter().enumerate())
+        .filter_map(|(index, host)| Some((host.node?.name.as_str(), index)))
+        .collect();
+    let live = pods.iter().filter(|pod| !pod.is_finished());
+    for pod in live.clone() {
+        if let Some(host) = pod.node.as_deref().and_then(|node| by_node.get(node)) {
+            hosts[*host].residents.push(pod);
+        }
+    }
+    let mut preempting = HashSet::new();
+    for pod in live.filter(|pod| pod.node.is_none() && pod.deleting.is_none()) {
+        let Some(host) = pod.nominated_node.as_deref().and_then(|node| by_node.get(node)) else {
+            continue;
+        };
+        let host = &mut hosts[*host];
+        let is_victim = |it: &&Pod| it.deleting.is_some() && it.needs.priority < pod.needs.priority;
+        if host.stage == Stage::Open && host.residents.iter().any(is_victim) {
+            host.residents.push(pod);
+            preempting.insert(Arc::as_ptr(pod));
+        }
+    }
+    preempting
+}
+
+/// What is needed to work out the room on a host.
+pub(super) struct Survey<'s, 'a> {
+    pub snapshot: &'a Snapshot,
+    pub types: &'s HashMap<&'a str, &'a InstanceType>,
+    pub pools: &'s [Pool<'a>],
+    pub daemons: &'s [Daemon<'a>],
+    pub volumes: &'s Volumes<'a>,
+    pub dims: &'s Dims,
+}
+
+impl<'a> Survey<'_, 'a> {
+    pub fn measure(&self, hosts: &mut [Host<'a>]) {
+        let attachments = attachments_of("");
+        let counts_volumes = self.dims.names().any(|name| name.starts_with(&attachments));
+        let csi: HashMap<_, _> = self
+            .snapshot
+            .cluster
+            .csi_nodes
+            .iter()
+            .map(|it| (it.name.as_str(), &it.limits))
+            .collect();
+        let mut requests: PodLookup<*const Needs, Vector> = PodLookup::default();
+        for host in hosts.iter_mut().filter(|host| host.takes_pods()) {
+            let limits = csi.get(host.name());
+            let amount = |name: &str| match name.strip_prefix(&attachments) {
+                Some(driver) => {
+                    let by_formula = || self.predicted(host, name).filter(|_| driver == EBS_DRIVER);
+                    limits
+                        .and_then(|it| it.get(driver).copied())
+                        .or_else(by_formula)
+                        .unwrap_or(UNLIMITED)
+                }
+                None => self.allocatable(host, name),
+            };
+            let mut free: Vector = self.dims.names().map(amount).collect();
+            host.allocatable = free.clone();
+            for pod in &host.residents {
+                let request = requests
+                    .entry(Arc::as_ptr(&pod.needs))
+                    .or_insert_with(|| self.dims.vector(&pod.needs.requests));
+                resource_vec::add(&mut free, request, -1);
+            }
+            if counts_volumes {
+                let attached = with_attachments(
+                    &Resources::default(),
+                    &self.volumes.attached(&host.residents),
+                );
+                resource_vec::add(&mut free, &self.dims.vector(&attached), -1);
+            }
+            for daemon in self.daemons {
+                let is_its = |pod: &&Pod| {
+                    pod.is_daemon()
+                        && pod.workload == daemon.pod.workload
+                        && pod.namespace == daemon.pod.namespace
+                };
+                if !host.residents.iter().any(is_its) && host.suits(&daemon.pod.needs) {
+                    resource_vec::add(&mut free, &self.dims.vector(&daemon.requests), -1);
+                    host.residents.push(daemon.pod);
+                }
+            }
+            host.free = free;
+        }
+    }
+
+    fn allocatable(&self, host: &Host, resource: &str) -> i64 {
+        match host.node.map_or(0, |node| node.allocatable.get(resource)) {
+            // A device plugin lists its resource some time after the node joins, and at first as 0.
+            0 if host.stage == Stage::Booting => self.predicted(host, resource).unwrap_or(0),
+            reported => reported,
+        }
+    }
+
+    fn predicted(&self, host: &Host, resource: &str) -> Option<i64> {
+        let (claim, pool) = (host.claim?, &self.pools[host.pool?]);
+        if resource == EFA && pool.class.is_none_or(|it| it.spec.efa_interfaces(None) == 0) {
+            return host.label(labels::EFA_INTERFACES)?.parse().ok();
+        }
+        let name = claim.state().instance_type.as_ref().or(claim
+            .spec
+            .offerings
+            .first()
+            .map(|it| &it.instance_type))?;
+        Some(pool.sizes.allocatable(self.types.get(name.as_str())?, resource))
+    }
+}

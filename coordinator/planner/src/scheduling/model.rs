@@ -1,0 +1,163 @@
+//! Everything that one plan is made from, worked out once from the snapshot.
+
+use std::collections::{BTreeMap, HashMap};
+
+use drover_api::NodeClaim;
+use jiff::Timestamp;
+
+use super::capacity::{Basket, Shop};
+use super::daemons::{Daemon, daemons};
+use super::demand::{self, Eviction, Group, Keys};
+use super::domain_choices::{self, Berth};
+use super::existing_nodes::{self, Host, Stage, Survey};
+use super::limits::Budgets;
+use super::offerings::Market;
+use super::pools::{Mentions, Pool};
+use super::resource_vec::{Dims, Vector};
+use super::topology::{self, Topology};
+use super::volumes::Volumes;
+use super::{headroom, static_capacity};
+use crate::output::Shortfall;
+use crate::snapshot::{ObservedSizes, Snapshot};
+use crate::state::overrides_protection;
+
+pub(super) struct Model<'a> {
+    pub snapshot: &'a Snapshot,
+    pub now: Timestamp,
+    pub shop: Shop<'a>,
+    pub daemons: Vec<Daemon<'a>>,
+    pub hosts: Vec<Host<'a>>,
+    pub groups: Vec<Group<'a>>,
+    pub topology: Topology,
+    /// By group: the request of one pod.
+    pub requests: Vec<Vector>,
+    /// By group: where new nodes could take its pods.
+    pub berths: Vec<Vec<Berth>>,
+    /// By group: the hosts that were launched for its pods, and how many each still awaits.
+    pub planned: Vec<Vec<(usize, u32)>>,
+    /// The nodes that pools of a fixed size lack. They are among the hosts too.
+    pub basket: Basket,
+    pub shortfalls: Vec<Shortfall>,
+}
+
+impl<'a> Model<'a> {
+    /// `emptied` names claims to plan as if they were leaving, besides those that are.
+    pub fn new(snapshot: &'a Snapshot, now: Timestamp, emptied: &[&str]) -> Self {
+        let cluster = &snapshot.cluster;
+        let observed = ObservedSizes::of(snapshot);
+        let mut pools: Vec<_> =
+            snapshot.pools.iter().map(|pool| Pool::new(pool, snapshot, &observed)).collect();
+        pools.sort_by_key(|pool| pool.name);
+        let mut hosts = existing_nodes::hosts(snapshot, &pools, emptied);
+        let preempting = existing_nodes::move_in(&mut hosts, &cluster.pods);
+        let leaving = hosts.iter().filter(|it| it.stage == Stage::Leaving).filter_map(|it| {
+            let is_forced =
+                |claim: &NodeClaim| !claim.is_leaving() || overrides_protection(claim, snapshot);
+            let is_consolidated = |claim: &NodeClaim| {
+                claim
+                    .state()
+                    .departure
+                    .as_ref()
+                    .map_or(!claim.is_leaving(), |it| it.price_ceiling.is_some())
+            };
+            let eviction = Eviction {
+                takes_protected_pods: it.claim.is_some_and(is_forced),
+                is_consolidation: it.claim.is_some_and(is_consolidated),
+            };
+            Some((it.node?.name.as_str(), eviction))
+        });
+        let volumes = Volumes::new(cluster);
+        let leaving: HashMap<_, _> = leaving.collect();
+        let groups = demand::groups(snapshot, &volumes, &leaving, &preempting, now);
+        let daemons = daemons(cluster);
+        let spare = headroom::resources(&pools, &hosts);
+        let dims = Dims::new(groups.iter().map(|it| &it.requests).chain(&spare));
+
+        let mut market = Market::new(snapshot, &mut pools, &mentions(&groups), now);
+        market.measure(&pools, &daemons, &dims);
+        let types: HashMap<_, _> = market.types.iter().map(|it| (it.name.as_str(), it)).collect();
+        Survey {
+            snapshot,
+            types: &types,
+            pools: &pools,
+            daemons: &daemons,
+            volumes: &volumes,
+            dims: &dims,
+        }
+        .measure(&mut hosts);
+        let (budgets, ledger) = Budgets::open(&pools, &market, &hosts, &types);
+        let shop = Shop { pools, market, budgets, dims };
+
+        let mut basket = Basket { ledger, purchases: Vec::new() };
+        let shortfalls = static_capacity::buy_replicas(&shop, &mut basket, snapshot, now);
+        hosts.extend(static_capacity::as_hosts(&shop, &basket, &daemons, snapshot));
+        let mut topology =
+            topology::build(cluster, &groups, &hosts, &daemons, &shop.market, &shop.pools);
+        let requests: Vec<_> = groups.iter().map(|it| shop.dims.vector(&it.requests)).collect();
+        let berths = domain_choices::find(&shop, &basket.ledger, &groups, &requests, &mut topology);
+        let planned = planned(&groups, &hosts, &volumes);
+        Self {
+            snapshot,
+            now,
+            shop,
+            daemons,
+            hosts,
+            groups,
+            topology,
+            requests,
+            berths,
+            planned,
+            basket,
+            shortfalls,
+        }
+    }
+}
+
+fn mentions<'a>(groups: &[Group<'a>]) -> Mentions<'a> {
+    let mut mentions = Mentions::new();
+    for group in groups {
+        let needs = group.needs();
+        let selectors = needs.node_selectors().chain(group.mounts.reach.iter().copied().flatten());
+        for it in selectors.flat_map(|selector| &selector.0) {
+            mentions.entry(&it.key).or_default().extend(it.values.iter().map(String::as_str));
+        }
+        let terms = needs.affinity.iter().chain(&needs.anti_affinity).map(|it| &it.topology_key);
+        for key in terms.chain(needs.spreads.iter().map(|it| &it.topology_key)) {
+            mentions.entry(key).or_default();
+        }
+    }
+    mentions
+}
+
+/// Reads the claims' `plannedPods`, less the pods that have arrived.
+fn planned<'a>(
+    groups: &[Group<'a>],
+    hosts: &[Host<'a>],
+    volumes: &Volumes<'a>,
+) -> Vec<Vec<(usize, u32)>> {
+    let mut by_key: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        by_key.entry(&group.key).or_default().push(index);
+    }
+    let mut keys = Keys::default();
+    let mut planned = vec![Vec::new(); groups.len()];
+    for (index, host) in hosts.iter().enumerate().filter(|(_, host)| host.takes_pods()) {
+        let all = host.claim.iter().flat_map(|claim| &claim.spec.planned_pods);
+        let wanted = all.filter(|(key, _)| by_key.contains_key(key.as_str()));
+        let mut awaited: BTreeMap<&str, u32> =
+            wanted.map(|(key, count)| (key.as_str(), *count)).collect();
+        for pod in host.residents.iter().filter(|pod| pod.is_workload()) {
+            if awaited.is_empty() {
+                break;
+            }
+            if let Some(count) = awaited.get_mut(keys.of(pod, &volumes.mounts(pod, true)).as_str())
+            {
+                *count = count.saturating_sub(1);
+            }
+        }
+        for (key, count) in awaited.into_iter().filter(|(_, count)| *count > 0) {
+            by_key[key].iter().for_each(|group| planned[*group].push((index, count)));
+        }
+    }
+    planned
+}

@@ -1,0 +1,378 @@
+//! A NodePool joined with its class: the labels that its nodes can have.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_api::labels::{self, CAPACITY_TYPE, ZONE, ZONE_ID};
+use drover_api::nodeclass::{AmiFamily, EC2NodeClassSpec};
+use drover_api::nodepool::NodePoolSpec;
+use drover_api::{CapacityType, EC2NodeClass, NodePool, Operator, Requirement};
+use jiff::Timestamp;
+
+use super::faults::pool_faults;
+use super::sizes::Sizes;
+use crate::catalog::{InstanceType, canonical_key, describes_type};
+use crate::cluster::{Labels, Resources, describe, equals};
+use crate::snapshot::{BUILD_LABEL, ObservedSizes, Snapshot};
+
+pub(super) const RESERVATION_ID: &str = labels::CAPACITY_RESERVATION_ID;
+const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
+const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
+const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+
+/// The labels that come from the class and the offering, apart from those of the instance type.
+const GIVEN: [&str; 13] = [
+    labels::OS,
+    labels::WINDOWS_BUILD,
+    labels::REGION,
+    labels::KARPENTER_NODE_POOL,
+    labels::KARPENTER_NODE_CLASS,
+    labels::NODE_POOL,
+    ZONE,
+    ZONE_ID,
+    CAPACITY_TYPE,
+    RESERVATION_ID,
+    RESERVATION_TYPE,
+    PLACEMENT_GROUP_ID,
+    TENANCY,
+];
+
+/// Each combination of a pool's own labels multiplies its offers. Real pools have a handful.
+const MOST_VARIANTS: usize = 256;
+
+/// Whether drover decides a label's value. Any other label is the pool's to invent.
+pub(super) fn is_well_known(key: &str) -> bool {
+    let key = canonical_key(key);
+    describes_type(key) || GIVEN.contains(&key)
+}
+
+/// The node labels that pending pods care about, each with the values that they name.
+pub(super) type Mentions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
+type TypeTest<'a> = Box<dyn Fn(&InstanceType) -> bool + 'a>;
+
+/// Whether a requirement asks for a type by its name, family or category.
+pub(super) fn names(requirement: &Requirement, it: &InstanceType) -> bool {
+    let key = canonical_key(&requirement.key);
+    let is_name = key == labels::INSTANCE_TYPE
+        || matches!(key.strip_prefix(labels::INSTANCE_PREFIX), Some("family" | "category"));
+    is_name && requirement.operator == Operator::In && requirement.admits(it.label(key).as_deref())
+}
+
+pub(super) struct Pool<'a> {
+    pub name: &'a str,
+    pub spec: &'a NodePoolSpec,
+    pub class: Option<&'a EC2NodeClass>,
+    is_preferred: bool,
+    pub sizes: Sizes,
+    /// Why it can launch nothing.
+    pub unusable: Option<String>,
+    /// Its requirements, and its template's labels as requirements too.
+    requirements: Vec<Requirement>,
+}
+
+/// Everything about a new node but its instance type.
+pub(super) struct Site {
+    pub pool: usize,
+    pub zone: String,
+    pub capacity_type: CapacityType,
+    /// For reserved capacity, the instance type and how many are left.
+    pub reservation: Option<(String, u32)>,
+    /// Sites of one variant differ only in their zone, so one launch can offer them all.
+    pub variant: usize,
+    pub labels: Labels,
+}
+
+impl Site {
+    pub fn shares_launch_with(&self, other: &Self) -> bool {
+        (self.pool, self.variant) == (other.pool, other.variant)
+    }
+}
+
+impl<'a> Pool<'a> {
+    pub fn new(pool: &'a NodePool, snapshot: &'a Snapshot, observed: &ObservedSizes) -> Self {
+        let template = &pool.spec.template;
+        let class = snapshot.class_of(pool);
+        let unknown = EC2NodeClassSpec::default();
+        let as_requirements =
+            template.metadata.labels.iter().map(|(key, value)| equals(key, value));
+        let canonical =
+            |it: Requirement| Requirement { key: canonical_key(&it.key).to_owned(), ..it };
+        let (name, spec) = (
+            pool.metadata.name.as_deref().unwrap_or_default(),
+            class.map_or(&unknown, |it| &it.spec),
+        );
+        Self {
+            name,
+            spec: &pool.spec,
+            class,
+            is_preferred: snapshot.preferred_pool.as_deref() == Some(name),
+            sizes: Sizes::new(name, spec, observed, &snapshot.catalog),
+            unusable: unusable(pool, class),
+            requirements: template
+                .spec
+                .requirements
+                .iter()
+                .cloned()
+                .chain(as_requirements)
+                .map(canonical)
+                .collect(),
+        }
+    }
+
+    pub fn class_name(&self) -> &'a str {
+        self.class
+            .and_then(|it| it.metadata.name.as_ref())
+            .unwrap_or(&self.spec.template.spec.node_class_ref.name)
+    }
+
+    pub fn weight(&self) -> u32 {
+        const HEAVIEST: u32 = 100;
+        self.spec.weight.unwrap_or(0).saturating_add(u32::from(self.is_preferred) * (HEAVIEST + 1))
+    }
+
+    pub fn falls_back(&self) -> bool {
+        self.spec.spot.as_ref().and_then(|it| it.fallback_to_on_demand).unwrap_or(true)
+    }
+
+    /// Each key of which a launch must offer several values, and how many.
+    pub fn min_values(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.requirements
+            .iter()
+            .filter_map(|it| Some((it.key.as_str(), it.min_values.filter(|it| *it > 1)?)))
+    }
+
+    /// The catalog's types that the pool allows and its class can boot, or why there are none.
+    pub fn types(&self, catalog: &[InstanceType]) -> Result<Vec<usize>, String> {
+        let mut types: Vec<usize> = (0..catalog.len()).collect();
+        let meets =
+            |index: usize, it: &Requirement| it.admits(catalog[index].label(&it.key).as_deref());
+        for requirement in self.requirements.iter().filter(|it| describes_type(&it.key)) {
+            types.retain(|index| meets(*index, requirement));
+            if types.is_empty() {
+                return Err(format!(
+                    "no instance type is left once it requires {}",
+                    describe(requirement)
+                ));
+            }
+        }
+        let Some(class) = self.class else { return Ok(types) };
+        for (need, has_it) in self.needs_of(class) {
+            types.retain(|index| has_it(&catalog[*index]));
+            if types.is_empty() {
+                let class = self.class_name();
+                return Err(format!("none of its instance types suits {need} of class {class}"));
+            }
+        }
+        Ok(types)
+    }
+
+    /// What a class asks of an instance type, each in words and as a test.
+    fn needs_of<'s>(&'s self, class: &'s EC2NodeClass) -> [(&'static str, TypeTest<'s>); 5] {
+        let (spec, status) = (&class.spec, class.status.as_ref());
+        let images = status.map(|status| &status.amis).filter(|it| !it.is_empty());
+        let boots = move |it: &InstanceType| {
+            let meets = |need: &Requirement| {
+                !describes_type(&need.key) || need.admits(it.label(&need.key).as_deref())
+            };
+            images.is_none_or(|all| all.iter().any(|image| image.requirements.iter().all(meets)))
+                && (it.arch == "amd64" || !spec.family().is_windows())
+                // AL2023 needs a later processor than the first Graviton.
+                && (it.family() != "a1" || spec.family() != AmiFamily::AL2023)
+        };
+        let cards = spec.network_interfaces.iter().map(|it| i64::from(it.network_card_index) + 1);
+        let (cards, efas) = (cards.max(), spec.efa_interfaces(None));
+        let connects = move |it: &InstanceType| {
+            cards.is_none_or(|cards| cards <= it.network_cards.or(it.efas).unwrap_or(1).into())
+                && efas <= it.efas.unwrap_or(0) as usize
+                && (spec.connection_tracking.is_none() || it.hypervisor != "xen")
+        };
+        let group = status.and_then(|it| it.placement_group.as_ref());
+        let is_cluster = group.is_some_and(|it| it.strategy == "cluster");
+        // A kubelet whose reservations leave nothing does not start.
+        let has_room = |it: &InstanceType| {
+            [Resources::CPU, Resources::MEMORY]
+                .iter()
+                .all(|name| self.sizes.allocatable(it, name) > 0)
+        };
+        [
+            ("the images", Box::new(boots)),
+            ("the agent packages", Box::new(|it| spec.has_agent_for(&it.arch))),
+            ("the network interfaces", Box::new(connects)),
+            (
+                "the placement group",
+                Box::new(move |it| !is_cluster || it.cluster_placement != Some(false)),
+            ),
+            ("the kubelet's reservations", Box::new(has_room)),
+        ]
+    }
+
+    /// Whether it launches this type for pods that do not ask for it.
+    pub fn volunteers(&self, it: &InstanceType) -> bool {
+        !it.is_burstable() || self.requirements.iter().any(|need| names(need, it))
+    }
+
+    /// Where and how its nodes can be launched, or why nowhere.
+    pub fn sites(
+        &self,
+        index: usize,
+        snapshot: &Snapshot,
+        mentions: &Mentions,
+        now: Timestamp,
+    ) -> Result<Vec<Site>, String> {
+        let status = self.class.and_then(|it| it.status.as_ref());
+        let zones: BTreeMap<&str, Option<&str>> = match status {
+            Some(status) => status
+                .subnets
+                .iter()
+                .map(|it| (it.zone.as_str(), Some(it.zone_id.as_str())))
+                .collect(),
+            // Offline, a class has every zone of the catalog.
+            None => (snapshot.catalog.instance_types.iter().flat_map(|it| &it.zones))
+                .map(|zone| (zone.as_str(), None))
+                .collect(),
+        };
+        let reservations = status.iter().flat_map(|it| &it.capacity_reservations);
+        let reservations =
+            reservations.filter(|it| it.end_time.as_ref().is_none_or(|end| now < end.0));
+        let ways = [(CapacityType::Spot, None), (CapacityType::OnDemand, None)].into_iter();
+        let ways: Vec<_> =
+            ways.chain(reservations.map(|it| (CapacityType::Reserved, Some(it)))).collect();
+        let mut sites = Vec::new();
+        let variants = self.variants(self.fixed_labels(snapshot), mentions);
+        let kinds = variants.iter().flat_map(|labels| ways.iter().map(move |way| (labels, way)));
+        for (variant, (labels, &(capacity_type, reservation))) in kinds.enumerate() {
+            for (zone, id) in zones
+                .iter()
+                .filter(|(zone, _)| reservation.is_none_or(|it| it.availability_zone == **zone))
+            {
+                let mut labels = labels.clone();
+                let kind = reservation
+                    .map(|it| if it.capacity_block { "capacity-block" } else { "default" });
+                set(&mut labels, ZONE, Some(zone));
+                set(&mut labels, ZONE_ID, *id);
+                set(&mut labels, CAPACITY_TYPE, Some(capacity_type.as_str()));
+                set(&mut labels, RESERVATION_ID, reservation.map(|it| it.id.as_str()));
+                set(&mut labels, RESERVATION_TYPE, kind);
+                let reservation =
+                    reservation.map(|it| (it.instance_type.clone(), it.available_instance_count));
+                sites.push(Site {
+                    pool: index,
+                    zone: (*zone).to_owned(),
+                    capacity_type,
+                    reservation,
+                    variant,
+                    labels,
+                });
+            }
+        }
+        for requirement in self.requirements.iter().filter(|it| !describes_type(&it.key)) {
+            let key = &requirement.key;
+            let offered: BTreeSet<_> =
+                sites.iter().filter_map(|it| it.labels.get(key).cloned()).collect();
+            sites.retain(|site| requirement.admits(site.labels.get(key).map(String::as_str)));
+            let kept: BTreeSet<_> = sites.iter().filter_map(|it| it.labels.get(key)).collect();
+            if sites.is_empty()
+                || requirement.min_values.is_some_and(|least| kept.len() < least as usize)
+            {
+                let offered = offered.into_iter().collect::<Vec<_>>().join(", ");
+                let offered = if offered.is_empty() { "none" } else { &offered };
+                let least = requirement
+                    .min_values
+                    .map(|it| format!(" with minValues {it}"))
+                    .unwrap_or_default();
+                return Err(format!(
+                    "it requires {}{least}, and the values on offer are: {offered}",
+                    describe(requirement)
+                ));
+            }
+        }
+        Ok(sites)
+    }
+
+    fn fixed_labels(&self, snapshot: &Snapshot) -> Labels {
+        let family = self.class.map_or(AmiFamily::Custom, |it| it.spec.family());
+        // Only the pool can tell that a custom image is Windows.
+        let says_windows = |it: &Requirement| it.key == labels::OS && !it.admits(Some("linux"));
+        let windows = family.is_windows()
+            || (family == AmiFamily::Custom && self.requirements.iter().any(says_windows));
+        let group = self.class.and_then(|it| it.status.as_ref()?.placement_group.as_ref());
+        let mut all = Labels::new();
+        set(&mut all, labels::OS, Some(if windows { "windows" } else { "linux" }));
+        set(&mut all, labels::WINDOWS_BUILD, family.windows_build());
+        set(&mut all, labels::REGION, Some(&snapshot.catalog.region));
+        set(&mut all, labels::NODE_POOL, Some(self.name));
+        set(&mut all, labels::KARPENTER_NODE_POOL, Some(self.name));
+        set(&mut all, labels::KARPENTER_NODE_CLASS, Some(self.class_name()));
+        set(&mut all, PLACEMENT_GROUP_ID, group.map(|it| it.id.as_str()));
+        set(&mut all, TENANCY, Some("default"));
+        set(&mut all, BUILD_LABEL, Some(&self.sizes.build));
+        all
+    }
+
+    /// Adds each combination of the pool's own labels. One that no pod mentions takes one value.
+    fn variants(&self, fixed: Labels, mentions: &Mentions) -> Vec<Labels> {
+        let keys: BTreeSet<_> = self
+            .requirements
+            .iter()
+            .map(|it| it.key.as_str())
+            .filter(|key| !is_well_known(key))
+            .collect();
+        let mut variants = vec![fixed];
+        for key in keys {
+            let mut values = self.values_for(key, mentions.get(key));
+            values.truncate(if mentions.contains_key(key) { MOST_VARIANTS } else { 1 });
+            let with = |labels: &Labels, value: &Option<String>| {
+                let mut labels = labels.clone();
+                set(&mut labels, key, value.as_deref());
+                labels
+            };
+            // With no value that suits, the label is left out and `sites` names the requirement.
+            if !values.is_empty() {
+                let all = variants
+                    .iter()
+                    .flat_map(|labels| values.iter().map(|value| with(labels, value)));
+                variants = all.take(MOST_VARIANTS).collect();
+            }
+        }
+        variants
+    }
+
+    /// The values that a label of the pool's own may take, the one for indifferent pods first.
+    fn values_for(&self, key: &str, named: Option<&BTreeSet<&str>>) -> Vec<Option<String>> {
+        let own: Vec<_> = self.requirements.iter().filter(|it| it.key == key).collect();
+        let listed = own
+            .iter()
+            .filter(|it| it.operator == Operator::In)
+            .flat_map(|it| it.values.iter().cloned());
+        let named = named.into_iter().flatten().map(|it| (*it).to_owned());
+        let bounds = own.iter().filter_map(|it| it.values.first()?.parse::<i64>().ok());
+        let near =
+            bounds.flat_map(|bound| [0, 1, -1].map(|step| bound.saturating_add(step).to_string()));
+        let admitted = |value: &Option<String>| own.iter().all(|it| it.admits(value.as_deref()));
+        let any = [None, Some("any".to_owned())].into_iter().chain(near.map(Some)).find(admitted);
+        let mut seen = BTreeSet::new();
+        let all = any.into_iter().chain(listed.chain(named).map(Some).filter(admitted));
+        all.filter(|value| seen.insert(value.clone())).collect()
+    }
+}
+
+fn set(labels: &mut Labels, key: &str, value: Option<&str>) {
+    labels.extend(value.map(|value| (key.to_owned(), value.to_owned())));
+}
+
+fn unusable(pool: &NodePool, class: Option<&EC2NodeClass>) -> Option<String> {
+    let name = &pool.spec.template.spec.node_class_ref.name;
+    if pool.metadata.deletion_timestamp.is_some() {
+        return Some("it is being deleted".to_owned());
+    }
+    if let Some(fault) = pool_faults(&pool.spec).first() {
+        return Some(format!("{}: {}", fault.field, fault.message));
+    }
+    let Some(class) = class else {
+        return Some(format!("its EC2NodeClass {name} does not exist; create it"));
+    };
+    let status = class.status.as_ref().filter(|it| !it.is_ready())?;
+    let ready = status.conditions.get(drover_api::condition::READY);
+    let why = ready.map_or("it has not been looked up yet", |it| &it.message);
+    Some(format!("its EC2NodeClass {name} is not ready: {why}"))
+}

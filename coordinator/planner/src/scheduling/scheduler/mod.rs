@@ -1,0 +1,196 @@
+//! Takes the pods one by one, in an order that kube-scheduler could follow, and gives each either
+//! a seat on a host or a berth for a new node.
+//!
+//! Seats that were planned or reserved are taken first. That is what makes replanning stable: a
+//! tight plan is found again exactly, where first-fit would leave pods over and launch for them.
+//! Preferences count only for new nodes, since the scheduler uses any room that there is.
+
+mod as_scheduler;
+mod on_existing_nodes;
+mod on_new_nodes;
+
+use std::collections::HashMap;
+
+use super::capacity::Lot;
+use super::model::Model;
+use super::resource_vec::{self, Vector};
+use super::topology::{Counts, Test};
+use crate::binpack::tidied;
+
+/// A pod can become placeable once others are, so groups are gone through again. Real chains of
+/// affinities are short; this only bounds a pathological one.
+const MOST_PASSES: usize = 64;
+
+/// What earlier attempts at a plan have shown.
+#[derive(Clone)]
+pub(super) struct Lessons {
+    /// By group: the most pods to seek new nodes for.
+    pub quota: Vec<u32>,
+    /// By group: whether its preferences are given up.
+    pub relaxed: Vec<bool>,
+    /// The topology's counts, with the domains that the plan's own nodes will add.
+    pub counts: Counts,
+    /// By group: the only seats that its pods get, where the scheduler would give them no others.
+    pub seats: Vec<Option<Vec<(usize, u32)>>>,
+}
+
+impl Lessons {
+    pub fn none(model: &Model) -> Self {
+        let groups = model.groups.len();
+        Self {
+            quota: vec![u32::MAX; groups],
+            relaxed: vec![false; groups],
+            counts: model.topology.counts.clone(),
+            seats: vec![None; groups],
+        }
+    }
+}
+
+pub(super) struct Seating<'m, 'a> {
+    model: &'m Model<'a>,
+    lessons: &'m Lessons,
+    /// By host.
+    pub free: Vec<Vector>,
+    /// By host: groups and how many pods of each.
+    pub seated: Vec<Vec<(usize, u32)>>,
+    /// By group: the pods that have neither a seat nor a berth.
+    pub left: Vec<u32>,
+    /// By group: the pods that have a berth.
+    pub berthed: Vec<u32>,
+    pub lots: Vec<Lot>,
+    pub counts: Counts,
+    /// The lot of single pods for each group and berth.
+    lot_of: HashMap<(usize, usize), usize>,
+    /// Whether new nodes may yet appear, each an empty domain for a spread over hosts.
+    may_grow: bool,
+}
+
+impl<'m, 'a> Seating<'m, 'a> {
+    pub fn new(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
+        let mut seating = Self::empty(model, lessons);
+        seating.seat_all();
+        seating.tie_lots();
+        seating
+    }
+
+    fn empty(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
+        Self {
+            model,
+            lessons,
+            free: model.hosts.iter().map(|host| host.free.clone()).collect(),
+            seated: vec![Vec::new(); model.hosts.len()],
+            left: model.groups.iter().map(|it| it.count).collect(),
+            berthed: vec![0; model.groups.len()],
+            lots: Vec::new(),
+            counts: lessons.counts.clone(),
+            lot_of: HashMap::new(),
+            may_grow: true,
+        }
+    }
+
+    fn seat_all(&mut self) {
+        let model = self.model;
+        let order = self.order();
+        let mut admitted = self.admitted();
+        self.until_settled(&order, |seating, group| {
+            seating.place(group, &mut admitted[group], false)
+        });
+        let given = self.lessons.seats.iter().zip(&model.planned);
+        let mut planned: Vec<_> = given.map(|it| it.0.as_ref().unwrap_or(it.1).clone()).collect();
+        for (group, seats) in planned.iter_mut().enumerate() {
+            for (host, count) in seats {
+                let taken =
+                    self.seated[*host].iter().filter(|it| it.0 == group).map(|it| it.1).sum();
+                *count = count.saturating_sub(taken);
+            }
+        }
+        self.until_settled(&order, |seating, group| {
+            seating.place(group, &mut planned[group], false)
+        });
+        // A rule may bar a planned seat until other pods have theirs. No other group may take it.
+        let mut held: Vec<_> =
+            planned.iter().enumerate().map(|(group, seats)| self.hold(group, seats)).collect();
+        self.until_settled(&order, |seating, group| {
+            for (host, count) in held[group].drain(..) {
+                resource_vec::add(&mut seating.free[host], &model.requests[group], count.into());
+            }
+            let mut seats = std::mem::take(&mut planned[group]);
+            if seating.lessons.seats[group].is_none() {
+                seats.extend(seating.every_host(group));
+            }
+            seating.place(group, &mut seats, true)
+        });
+    }
+
+    /// Seats the pods that are left on the understanding that no node will be launched.
+    pub fn seat_without_growth(&mut self, unbought: &[u32]) {
+        self.may_grow = false;
+        self.left.iter_mut().zip(unbought).for_each(|(left, more)| *left += more);
+        let order = self.order();
+        self.until_settled(&order, |seating, group| {
+            seating.place(group, &mut seating.every_host(group), false)
+        });
+    }
+
+    /// The groups that can be placed. Those that seek others' company come after the others.
+    fn order(&self) -> Vec<usize> {
+        let (groups, roles) = (&self.model.groups, &self.model.topology.roles);
+        let mut order: Vec<_> =
+            (0..groups.len()).filter(|it| groups[*it].blocked().is_none()).collect();
+        order.sort_by_key(|&group| {
+            let rules = &roles[group].rules;
+            let follows = rules.iter().any(|it| it.test == Test::Near && !it.counts_itself);
+            let is_counted_freely = rules.is_empty() && !roles[group].counted_by.is_empty();
+            (
+                groups[group].untried,
+                follows,
+                std::cmp::Reverse(groups[group].needs().priority),
+                !is_counted_freely,
+            )
+        });
+        order
+    }
+
+    /// Runs `step` on each group with pods left, and again while any group with rules gets on.
+    fn until_settled(&mut self, order: &[usize], mut step: impl FnMut(&mut Self, usize)) {
+        for pass in 0..MOST_PASSES {
+            let mut progress = false;
+            for &group in order {
+                let before = self.left[group];
+                if before > 0 && (pass == 0 || !self.model.topology.roles[group].rules.is_empty()) {
+                    step(self, group);
+                    progress |= self.left[group] < before;
+                }
+            }
+            if !progress {
+                break;
+            }
+        }
+    }
+
+    /// By group: the hosts that its pods have been admitted to, and how many to each.
+    fn admitted(&self) -> Vec<Vec<(usize, u32)>> {
+        let hosts = self.model.hosts.iter().enumerate();
+        let by_claim: HashMap<_, _> =
+            hosts.filter_map(|(index, it)| Some((it.claim?.name(), index))).collect();
+        let of_group = self.model.groups.iter().map(|group| {
+            let hosts =
+                group.pods.iter().filter_map(|pod| by_claim.get(pod.reservations.last()?.as_str()));
+            tidied(hosts.map(|host| (*host, 1)).collect())
+        });
+        of_group.collect()
+    }
+
+    fn hold(&mut self, group: usize, seats: &[(usize, u32)]) -> Vec<(usize, u32)> {
+        let request = &self.model.requests[group];
+        let mut left =
+            if self.model.groups[group].blocked().is_none() { self.left[group] } else { 0 };
+        let hold = |&(host, count): &(usize, u32)| {
+            let count = count.min(left).min(resource_vec::times(request, &self.free[host]));
+            resource_vec::add(&mut self.free[host], request, -i64::from(count));
+            left -= count;
+            (host, count)
+        };
+        seats.iter().map(hold).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! Everything that the planner knows. It can be written to a file and planned again.
+
+mod health;
+mod instances;
+mod observer;
+mod refusal;
+mod sizes;
+mod trends;
+mod unreadable;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use drover_api::pause::DisruptionPauseSpec;
+use drover_api::{
+    DisruptionPause, Duration, DurationOrNever, EC2NodeClass, NodeClaim, NodePool, NodeRollout,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Catalog;
+use crate::cluster::{Cluster, Node};
+use crate::outage::Outage;
+
+pub(crate) use health::checked;
+pub use health::{AgentHealth, Devices, Fault, Remedy};
+pub use instances::{Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance};
+pub use observer::Observer;
+pub use refusal::Refusal;
+pub(crate) use refusal::time_to_work_off;
+pub use sizes::{BUILD_LABEL, ObservedSizes};
+pub(crate) use sizes::{ESTIMATED, plugins_key};
+pub(crate) use trends::CHANGE_MATTERS_FOR;
+pub use trends::Trends;
+pub use unreadable::Unreadable;
+
+/// The cluster and its instances, as last observed. Any part of it may be a little out of date.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Snapshot {
+    pub catalog: Arc<Catalog>,
+    /// In order of name, like `classes` and `claims`.
+    pub pools: Vec<Arc<NodePool>>,
+    pub classes: Vec<Arc<EC2NodeClass>>,
+    pub claims: Vec<Arc<NodeClaim>>,
+    pub rollouts: Vec<Arc<NodeRollout>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Arc<DisruptionPause>>,
+    /// Objects of drover's own kinds that exist, and so must not be taken for absent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Unreadable>,
+    /// By pool: the class that it launches from, where that is not the one that it names. The
+    /// planner sets this on its own copy.
+    #[serde(skip)]
+    pub pool_classes: BTreeMap<String, Arc<EC2NodeClass>>,
+    /// The pool that is tried before all others, whatever its weight. It is set likewise.
+    #[serde(skip)]
+    pub preferred_pool: Option<String>,
+    pub cluster: Cluster,
+    /// By node: when a pod was last seen to arrive or leave.
+    pub last_pod_change: BTreeMap<String, Timestamp>,
+    /// What EC2 has lately refused to launch.
+    pub outages: Vec<Outage>,
+    /// By pod uid: the pods that the scheduler has kept from the room that they were given.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refusals: BTreeMap<String, Refusal>,
+    #[serde(skip_serializing_if = "Trends::is_empty")]
+    pub trends: Trends,
+    /// What nodes that are now gone reported of their size.
+    pub observed_sizes: ObservedSizes,
+    /// `None` until EC2 has answered.
+    pub instances: Option<Arc<InstanceListing>>,
+    /// By instance id, for those that [`Snapshot::instances_in_doubt`] names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub statuses: BTreeMap<String, InstanceStatus>,
+    /// By instance id, for Nodes that are silent: when the agent was last connected since then.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents_last_heard: BTreeMap<String, Timestamp>,
+    /// The agents that are connected now, by instance id.
+    pub agents: BTreeMap<String, Arc<AgentHealth>>,
+    pub observer: Observer,
+    /// Pods are still arriving, so choosing new nodes for them would be work in vain. The plan then
+    /// seats what it can on the nodes that there are, and its launches must not be made.
+    #[serde(skip)]
+    pub is_gathering: bool,
+}
+
+impl Snapshot {
+    pub fn pool(&self, name: &str) -> Option<&NodePool> {
+        self.pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)).map(Arc::as_ref)
+    }
+
+    pub fn class(&self, name: &str) -> Option<&EC2NodeClass> {
+        self.classes
+            .iter()
+            .find(|class| class.metadata.name.as_deref() == Some(name))
+            .map(Arc::as_ref)
+    }
+
+    /// The class that the pool launches from.
+    pub fn class_of(&self, pool: &NodePool) -> Option<&EC2NodeClass> {
+        let other = pool.metadata.name.as_ref().and_then(|name| self.pool_classes.get(name));
+        other.map(Arc::as_ref).or_else(|| self.class(&pool.spec.template.spec.node_class_ref.name))
+    }
+
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.instances.as_ref()?.instances.get(id)
+    }
+
+    /// By instance id. A kubelet that registers under a new name leaves two Nodes for one instance.
+    /// The one that is Ready counts, then the one that a claim has recorded, then the newer.
+    pub fn nodes_by_instance(&self) -> HashMap<&str, &Node> {
+        let rank = |node: &Node| {
+            let mut names = self.claims.iter().filter_map(|it| it.state().node_name.as_ref());
+            (node.ready, names.any(|it| *it == node.name), node.created)
+        };
+        let mut nodes = HashMap::with_capacity(self.cluster.nodes.len());
+        for node in self.cluster.nodes.iter().map(Arc::as_ref) {
+            let Some(id) = node.instance() else { continue };
+            let other = nodes.insert(id, node);
+            let better = other.filter(|it| (rank(it), &it.name) > (rank(node), &node.name));
+            nodes.extend(better.map(|it| (id, it)));
+        }
+        nodes
+    }
+
+    pub fn unreadable(&self, kind: &str, name: &str) -> Option<&Unreadable> {
+        self.unreadable.iter().find(|it| it.kind == kind && it.name == name)
+    }
+
+    /// An object that may forbid the disruption of this pool's nodes, for all that anyone can tell.
+    pub fn unreadable_limit(&self, pool: &str) -> Option<&Unreadable> {
+        self.unreadable.iter().find(|it| it.bears_on(pool))
+    }
+
+    pub fn is_pool_deleted(&self, name: &str) -> bool {
+        self.pool(name).is_none() && self.unreadable("NodePool", name).is_none()
+    }
+
+    /// The pause that holds the pool for longest.
+    pub fn pause_of(&self, pool: &str, now: Timestamp) -> Option<&DisruptionPauseSpec> {
+        let pauses = self.pauses.iter().map(|it| &it.spec);
+        let in_force = pauses.filter(|it| it.covers(pool) && it.is_in_force(now));
+        in_force.max_by_key(|it| it.until.as_ref().map_or(Timestamp::MAX, |until| until.0))
+    }
+
+    /// What EC2 has said of the claim's instance, unless that is too old to act on.
+    pub(crate) fn status_of(&self, claim: &NodeClaim, now: Timestamp) -> Option<&InstanceStatus> {
+        const FRESH_FOR: Duration = Duration::from_secs(60);
+        let status = self.statuses.get(claim.state().instance_id.as_ref()?)?;
+        (now < FRESH_FOR.after(status.asked_at)).then_some(status)
+    }
+}
+
+/// How long a node's pods must stay the same. `None` if the pool removes no node that it can spare.
+pub(crate) fn consolidate_after(pool: &NodePool) -> Option<Duration> {
+    match pool.spec.disruption.consolidate_after {
+        _ if pool.spec.replicas.is_some() => None,
+        Some(DurationOrNever::Never) => None,
+        Some(DurationOrNever::After(quiet)) => Some(quiet),
+        None => Some(Duration::from_secs(0)),
+    }
+}

@@ -1,0 +1,158 @@
+//! Joins a claim to its instance, its Node and that Node's pods.
+
+mod departure;
+
+use std::collections::HashMap;
+
+use drover_api::nodeclaim::{LAUNCHED, REGISTERED};
+use drover_api::{CapacityType, Duration, NodeClaim, labels};
+use jiff::Timestamp;
+
+use crate::catalog::Catalog;
+use crate::cluster::{Node, Pod, PodLookup};
+use crate::output::Vacancy;
+use crate::snapshot::{InstanceState, Snapshot};
+use drover_api::disruption::Reason;
+
+pub(crate) use departure::{
+    departure_of, is_going_for_good, overrides_protection, reason_of, stands_in_for, step_of,
+    teardown,
+};
+
+/// How long AWS says that a new instance can be missing from its listings.
+const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
+
+pub(crate) struct Fleet<'a> {
+    snapshot: &'a Snapshot,
+    nodes: HashMap<&'a str, &'a Node>,
+    pods: PodLookup<&'a str, Vec<&'a Pod>>,
+}
+
+pub(crate) struct Machine<'a> {
+    pub claim: &'a NodeClaim,
+    pub instance: Sighting,
+    pub node: Option<&'a Node>,
+    pub pods: &'a [&'a Pod],
+}
+
+/// What EC2's listing says of an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    Seen(InstanceState),
+    /// There is no listing, or it may be lagging.
+    Unknown,
+    /// Not in a listing that should have had it.
+    Missing,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let nodes = snapshot.nodes_by_instance();
+        let mut pods: PodLookup<&str, Vec<&Pod>> = PodLookup::default();
+        for pod in &snapshot.cluster.pods {
+            if let Some(node) = &pod.node {
+                pods.entry(node).or_default().push(pod);
+            }
+        }
+        // Whichever of its Nodes a pod is bound to, it ends with the instance.
+        for node in &snapshot.cluster.nodes {
+            let chosen = node.instance().and_then(|id| nodes.get(id));
+            if let Some(chosen) = chosen.filter(|it| it.name != node.name) {
+                let others = pods.remove(node.name.as_str()).unwrap_or_default();
+                pods.entry(&chosen.name).or_default().extend(others);
+            }
+        }
+        Self { snapshot, nodes, pods }
+    }
+
+    pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
+        self.nodes.get(instance).copied()
+    }
+
+    pub fn pods_on(&self, node: Option<&Node>) -> &[&'a Pod] {
+        node.and_then(|node| self.pods.get(node.name.as_str())).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn machine<'m>(&'m self, claim: &'m NodeClaim) -> Machine<'m> {
+        let state = claim.state();
+        let id = state.instance_id.as_deref();
+        let node = id.and_then(|id| self.node_of(id));
+        let launched = state.conditions.true_since(LAUNCHED);
+        // One from a warm pool can be started long after its claim was given it.
+        let started_by = launched.max(state.conditions.true_since(REGISTERED));
+        let instance =
+            id.zip(started_by).map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
+        Machine { claim, instance, node, pods: self.pods_on(node) }
+    }
+
+    pub fn sighting(&self, instance: &str, launched_by: Timestamp) -> Sighting {
+        let Some(listing) = &self.snapshot.instances else {
+            return Sighting::Unknown;
+        };
+        match listing.instances.get(instance) {
+            // It comes from a warm pool, and is being started.
+            Some(it)
+                if it.state == InstanceState::Stopped && listing.warm.contains_key(instance) =>
+            {
+                Sighting::Unknown
+            }
+            // It has left its warm pool, and the listing has its new tags before its new state.
+            Some(it)
+                if it.state == InstanceState::Stopped
+                    && listing.asked_at < LISTING_LAG.after(launched_by)
+                    && self.node_of(instance).is_some_and(|node| node.ready) =>
+            {
+                Sighting::Unknown
+            }
+            Some(instance) => Sighting::Seen(instance.state),
+            None if listing.asked_at >= LISTING_LAG.after(launched_by) => Sighting::Missing,
+            None => Sighting::Unknown,
+        }
+    }
+}
+
+impl Machine<'_> {
+    pub fn name(&self) -> String {
+        self.claim.name().to_owned()
+    }
+
+    /// Whether a node that is leaving still has pods to lose.
+    pub fn is_occupied(&self, now: Timestamp) -> bool {
+        self.pods.iter().any(|pod| Vacancy::Drained.is_barred_by(pod, now))
+    }
+
+    /// A Ready node outvotes a listing that lacks its instance.
+    pub fn is_gone(&self) -> bool {
+        match self.instance {
+            Sighting::Seen(state) => state == InstanceState::Terminated,
+            Sighting::Missing => !self.node.is_some_and(|node| node.ready),
+            Sighting::Unknown => false,
+        }
+    }
+}
+
+pub(crate) fn has_pods_to_evict(machine: &Machine) -> bool {
+    machine.pods.iter().any(|pod| pod.is_live_workload())
+}
+
+/// The reason that the node is marked as next for.
+pub(crate) fn mark_of(machine: &Machine) -> Option<Reason> {
+    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
+    Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
+}
+
+/// What the claim's node costs an hour now.
+pub(crate) fn price(claim: &NodeClaim, catalog: &Catalog) -> f64 {
+    let state = claim.state();
+    let kind = state.instance_type.as_ref().and_then(|name| catalog.get(name));
+    let listed = match claim.spec.capacity_type {
+        CapacityType::OnDemand => kind.map(|it| it.on_demand),
+        CapacityType::Spot => {
+            kind.zip(state.zone.as_ref()).and_then(|(it, zone)| it.spot.get(zone).copied())
+        }
+        CapacityType::Reserved => None,
+    };
+    let planned =
+        || state.price_per_hour.or(claim.spec.offerings.first().map(|it| it.price_per_hour));
+    listed.filter(|price| *price > 0.0).or_else(planned).unwrap_or(0.0)
+}
