@@ -1,41 +1,25 @@
 //! drover's node agent. It hears that its instance is about to go and drains its own node, checks
 //! the hardware, and reports to the coordinator if there is one.
 //!
-//! `state` decides, with no I/O. `watch`, `queue` and `link` feed it; `responder` and
-//! `lifecycle` carry out what it asks for; `agent` puts them together.
+//! `state` decides, with no I/O. The `tasks` feed it and carry out what it asks for, through the
+//! `clients`. `run` puts them together.
 
-mod agent;
-mod command;
+mod clients;
 mod config;
-mod enrol;
-mod events;
+mod context;
 mod explain;
-mod health;
-mod health_node;
-mod http;
-mod imds;
-mod journal;
-mod kube_node;
-mod lifecycle;
-mod link;
 mod log;
-mod metrics;
-mod queue;
-
-mod responder;
-mod service;
-mod shutdown;
+mod run;
 mod state;
-mod status;
-mod watch;
-mod webhook;
+mod tasks;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::service::Exit;
+use crate::clients::health;
+use crate::clients::service::{self, Exit};
 // For the simulation.
 #[doc(hidden)]
 pub use crate::{
@@ -126,7 +110,7 @@ fn run(host: &Host) -> Result<()> {
     let config = host.load()?;
     drover_protocol::transport::install_crypto_provider();
     let reload = || Ok(config::load(host.config.as_deref(), &host.host_root)?.0);
-    match block_on(agent::run(config, std::path::absolute(&host.host_root)?, &reload))? {
+    match block_on(run::run(config, std::path::absolute(&host.host_root)?, &reload))? {
         Exit::Stop => Ok(()),
         Exit::Reload => service::start_afresh(&program),
     }

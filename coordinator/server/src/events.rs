@@ -5,6 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use drover_dashboard::Dashboard;
+use drover_explain::Decision;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -79,9 +81,7 @@ impl Events {
             return true;
         }
         let warning = note.kind == EventType::Warning;
-        if let Some(decision) =
-            crate::dashboard::decision(&about, warning, &note.reason, &note.message)
-        {
+        if let Some(decision) = decision(&about, warning, &note.reason, &note.message) {
             self.dashboard.record(decision);
         }
         let Ok(slot) = self.queue.try_reserve() else {
@@ -151,4 +151,22 @@ fn event(about: &ObjectReference, note: &Note, instance: &str) -> Event {
 
 fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
+}
+
+/// An Event as an entry of the page's log. Those about pods would drown the rest, and the page
+/// lists pending pods by workload.
+fn decision(
+    about: &ObjectReference,
+    warning: bool,
+    reason: &str,
+    message: &str,
+) -> Option<Decision> {
+    Some(Decision {
+        at: Timestamp::now(),
+        warning,
+        reason: reason.to_owned(),
+        kind: about.kind.clone().filter(|kind| kind != "Pod")?,
+        name: about.name.clone()?,
+        message: message.to_owned(),
+    })
 }

@@ -1,6 +1,6 @@
 //! Writes to claims and pools. Each reply goes straight into the store.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use drover_api::nodeclaim::{Departure, NodeClaimStatus};
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::{NodeClaim, NodePool, labels};
@@ -8,15 +8,11 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
 use serde_json::json;
 
-use super::{ATTEMPTS, Reply, classify};
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
+use crate::reply::{Reply, classify};
 
 impl Coordinator {
-    pub(super) fn claims(&self) -> Api<NodeClaim> {
-        Api::all(self.kube.clone())
-    }
-
     /// The claims of one launch as the API server has them now, in order of name.
     pub(super) async fn claims_of_launch(&self, token: &str) -> Result<Vec<NodeClaim>> {
         let selector = ListParams::default().labels(&format!("{}={token}", labels::LAUNCH));
@@ -24,37 +20,6 @@ impl Coordinator {
             self.claims().list(&selector).await.context("cannot list its claims")?.items;
         claims.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(claims)
-    }
-
-    /// Applies `change` to the latest status. Returns the claim if that changed anything.
-    pub(crate) async fn update_status(
-        &self,
-        name: &str,
-        change: impl Fn(&mut NodeClaimStatus),
-    ) -> Result<Option<NodeClaim>> {
-        let mut cached = self.store.read().claims.named(name).map(|claim| NodeClaim::clone(claim));
-        for _ in 0..ATTEMPTS {
-            let fetched = match cached.take() {
-                Some(claim) => Some(claim),
-                None => self.claims().get_opt(name).await?,
-            };
-            let Some(mut claim) = fetched else {
-                self.store.update(|state| state.claims.forget(name));
-                return Ok(None);
-            };
-            let before = claim.state().clone();
-            change(claim.status.get_or_insert_default());
-            if *claim.state() == before {
-                return Ok(None);
-            }
-            if let Reply::Done(claim) =
-                classify(self.claims().replace_status(name, &PostParams::default(), &claim).await)?
-            {
-                self.store.update(|state| state.wrote_claim(&claim));
-                return Ok(Some(claim));
-            }
-        }
-        bail!("NodeClaim {name} keeps changing under the write")
     }
 
     pub(super) async fn retire(

@@ -1,111 +1,243 @@
-//! Stores the intent to launch: one claim for each node. No instance is asked for here.
+//! Gets instances for the claims of one launch, exactly once.
+//!
+//! 1. The request is stored on one claim, the bearer.
+//! 2. CreateFleet is called with it.
+//! 3. The other claims are given their instances, or are marked as failed.
+//! 4. The bearer is settled last, and loses the request in that same write.
+//!
+//! So whoever finds an unsettled launch either finds no request, and nothing was sent, or finds the
+//! one that was, and sends it again under the same token.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use drover_api::nodeclaim::NodeClaimSpec;
-use drover_api::{NodeClaim, labels};
-use drover_planner::Snapshot;
+use anyhow::{Context, Result, bail};
+use drover_api::fleet::FleetRequest;
+use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
+use drover_api::{Condition, NodeClaim, Taint, labels};
+use drover_aws::{Failure, Fleet, Launch, Launched};
 use drover_planner::outage::Scope;
-use futures::{StreamExt, stream};
+use drover_planner::reason;
+use drover_planner::revisions::class_to_launch;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use kube::Resource;
-use kube::api::{ObjectMeta, PostParams};
 
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
 
 const WRITES_AT_ONCE: usize = 16;
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A round waits for its claims, so a huge launch is spread over several.
-const CLAIMS_PER_ROUND: usize = 500;
-/// Also lets the watch show a claim whose write succeeded with no reply.
-const AFTER_FAILED_WRITE: drover_api::Duration = drover_api::Duration::from_secs(5);
-/// A claim's name is a label on its node, which leaves this much for the pool's part of it.
-const POOL_PART_OF_NAME: usize = 63 - 9;
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 impl Coordinator {
-    /// Returns the tokens of the launches.
-    pub(crate) async fn create_claims(
-        &self,
-        specs: Vec<NodeClaimSpec>,
-        snapshot: &Snapshot,
-    ) -> Vec<String> {
-        let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
-        let unsent =
-            snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
-        let specs = specs.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
-        let mut tokens = BTreeMap::new();
-        let claims = specs.map(|spec| {
-            let offerings: Vec<_> =
-                spec.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
-            let alike = (&spec.node_pool, spec.capacity_type, &spec.labels, offerings);
-            let token = tokens.entry(alike).or_insert_with(|| {
-                format!("{}{:032x}", snapshot.observer.token_prefix, fastrand::u128(..))
-            });
-            claim_for(NodeClaimSpec { launch_token: token.clone(), ..spec.clone() })
-        });
-        let claims: Vec<_> = claims.collect();
-        stream::iter(claims)
-            .for_each_concurrent(WRITES_AT_ONCE, |claim| self.create_claim(claim))
-            .await;
-        tokens.into_values().collect()
+    pub(super) async fn call_fleet(&self, token: &str) -> Result<()> {
+        let (open, settled): (Vec<_>, Vec<_>) =
+            self.claims_to_settle(token).await?.into_iter().partition(is_open);
+        let mut open = self.serve_warm(open).await?;
+        open.sort_by_key(|claim| claim.state().fleet.is_none());
+        let Some(bearer) = open.first() else {
+            return Ok(());
+        };
+        let mut fleet = match &bearer.state().fleet {
+            Some(request) => self.repeat(request).await?,
+            None => match self.prepare(bearer, open.len()).await {
+                Ok(request) => self.send(bearer, request).await?,
+                Err(failure) => Fleet { instances: Vec::new(), failures: vec![failure] },
+            },
+        };
+        let taken: BTreeSet<_> =
+            settled.iter().filter_map(|claim| claim.state().instance_id.as_ref()).collect();
+        fleet.instances.retain(|instance| !taken.contains(&instance.id));
+        self.note_outages(&fleet.failures);
+        if fleet.instances.is_empty()
+            && fleet.failures.iter().all(|failure| failure.outage.is_none())
+        {
+            // The same launch is planned again as soon as these claims fail, so they wait first.
+            let asked = fleet.failures.iter().map(|failure| failure.retry_after).max();
+            tokio::time::sleep(asked.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
+        }
+
+        let settle =
+            |index: usize| self.settle(&open[index], fleet.instances.get(index), &fleet.failures);
+        stream::iter(1..open.len())
+            .map(settle)
+            .buffer_unordered(WRITES_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        settle(0).await
     }
 
-    async fn create_claim(&self, claim: NodeClaim) {
-        let pool = &claim.spec.node_pool;
-        // An earlier write for this pool has failed, and the rest would wait just as long.
-        if self.store.read().backoff.holds(&Scope::Pool(pool.clone()), self.now()) {
-            return;
+    /// Listing claims costs the API server a pass over all of them, so it is done only before a
+    /// repeat, when the store may lack a result whose write was never answered.
+    async fn claims_to_settle(&self, token: &str) -> Result<Vec<NodeClaim>> {
+        let stored: Vec<_> = {
+            let state = self.store.read();
+            state
+                .claims
+                .iter()
+                .filter(|claim| claim.spec.launch_token == token)
+                .map(|claim| NodeClaim::clone(claim))
+                .collect()
+        };
+        if stored.iter().any(|claim| claim.state().fleet.is_some()) {
+            self.claims_of_launch(token).await
+        } else {
+            Ok(stored)
         }
-        let reply = tokio::time::timeout(
-            WRITE_TIMEOUT,
-            self.claims().create(&PostParams::default(), &claim),
-        )
-        .await;
-        match reply.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
-            Ok(claim) => {
-                self.store.update(|state| state.wrote_claim(&claim));
-                let pods: u32 = claim.spec.planned_pods.values().sum();
-                let room = match pods {
-                    0 => String::new(),
-                    1 => ", with room for 1 pod".to_owned(),
-                    _ => format!(", with room for {pods} pods"),
-                };
-                let message =
-                    format!("pool {pool} needs a new {} node{room}", claim.spec.capacity_type);
-                self.events.announce(claim.object_ref(&()), Note::normal("Planned", message));
+    }
+
+    async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<FleetRequest, Failure> {
+        let spec = &claim.spec;
+        let (pool, written) = {
+            let state = self.store.read();
+            (
+                state.pools.named(&spec.node_pool).cloned(),
+                state.classes.named(&spec.node_class).cloned(),
+            )
+        };
+        let Some(class) = pool.and_then(|pool| {
+            class_to_launch(claim, &pool, written.filter(|class| crate::cache::is_resolved(class)))
+        }) else {
+            let message = format!(
+                "EC2NodeClass {} has changed since the launch was planned",
+                spec.node_class
+            );
+            return Err(Failure {
+                code: "ClassChanged".to_owned(),
+                message,
+                outage: None,
+                retry_after: Duration::ZERO,
+            });
+        };
+        let starting = Taint::no_schedule(labels::STARTING_TAINT);
+        let taints: Vec<_> =
+            spec.taints.iter().chain(&spec.startup_taints).cloned().chain([starting]).collect();
+        let launch = Launch {
+            class: &class,
+            pool: &spec.node_pool,
+            labels: &spec.labels,
+            taints: &taints,
+            capacity_type: spec.capacity_type,
+            offerings: &spec.offerings,
+            count: u32::try_from(count).unwrap_or(u32::MAX),
+            token: &spec.launch_token,
+            agent: &self.agent_settings,
+            warm: None,
+        };
+        self.cloud.prepare_launch(&launch).await
+    }
+
+    async fn send(&self, bearer: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
+        let store = |status: &mut NodeClaimStatus| {
+            status.fleet.get_or_insert_with(|| request.clone());
+        };
+        self.update_status(bearer.name(), store)
+            .await?
+            .context("its claim changed before the request could be stored")?;
+        Ok(self.cloud.create_fleet(&request).await?)
+    }
+
+    /// Instances that carry the token are proof of what the first call did, so they are looked for
+    /// first. Only if some are missing does this rest on EC2 honouring the token.
+    async fn repeat(&self, request: &FleetRequest) -> Result<Fleet> {
+        let listed = self.cloud.instances().await?.into_iter();
+        let mut instances: Vec<Launched> = listed
+            .filter(|it| it.token.as_ref() == Some(&request.token))
+            .map(Launched::from)
+            .collect();
+        if instances.len() >= request.count as usize {
+            return Ok(Fleet { instances, failures: Vec::new() });
+        }
+        let again = self.cloud.create_fleet(request).await?;
+        // A call that is refused for its credentials says nothing of the one that it repeats.
+        if let Some(failure) = again.failures.iter().find(|it| it.outage == Some(Scope::Everything))
+        {
+            bail!("{failure}");
+        }
+        instances.retain(|listed| again.instances.iter().all(|returned| returned.id != listed.id));
+        instances.extend(again.instances);
+        Ok(Fleet { instances, failures: again.failures })
+    }
+
+    pub(super) fn note_outages(&self, failures: &[Failure]) {
+        let now = self.now();
+        self.store.update(|state| {
+            for failure in failures {
+                if let Some(scope) = &failure.outage {
+                    let wait = drover_api::Duration::from_secs(
+                        failure.retry_after.as_secs().try_into().unwrap_or(u32::MAX),
+                    );
+                    state.backoff.fail(scope.clone(), failure.to_string(), wait, now);
+                }
             }
-            Err(error) => {
-                let cause = format!("cannot store a NodeClaim: {error:#}");
-                tracing::warn!("NodePool {pool}: {cause}");
-                self.store.update(|state| {
-                    state.backoff.fail(
-                        Scope::Pool(pool.clone()),
-                        cause,
-                        AFTER_FAILED_WRITE,
-                        self.now(),
-                    )
-                });
+        });
+    }
+
+    pub(super) async fn settle(
+        &self,
+        claim: &NodeClaim,
+        instance: Option<&Launched>,
+        failures: &[Failure],
+    ) -> Result<()> {
+        let now = self.now();
+        let why = failures.first().map_or(
+            "EC2 launched too few instances and gave no reason".to_owned(),
+            Failure::to_string,
+        );
+        let record = |status: &mut NodeClaimStatus| {
+            status.fleet = None;
+            match instance {
+                _ if status.instance_id.is_some() => {}
+                Some(instance) => launched(claim, instance, status, now),
+                None if status.departure.is_some() => {}
+                None => status.departure = Some(Departure::new(reason::LAUNCH_FAILED, &why, now)),
+            }
+        };
+        let Some(claim) = self.update_status(claim.name(), record).await? else {
+            return Ok(());
+        };
+        match instance {
+            Some(Launched { id, instance_type, zone, .. }) => {
+                let message = format!(
+                    "launched {id}, {} {instance_type} in {zone}",
+                    claim.spec.capacity_type
+                );
+                self.events.announce(claim.object_ref(&()), Note::normal("Launched", message));
+            }
+            // On the pool, because the claim is about to be deleted.
+            None => {
+                let pool = self
+                    .store
+                    .read()
+                    .pools
+                    .named(&claim.spec.node_pool)
+                    .map(|pool| pool.object_ref(&()));
+                self.events.announce(
+                    pool.unwrap_or_else(|| claim.object_ref(&())),
+                    Note::warning(reason::LAUNCH_FAILED, why),
+                );
             }
         }
+        Ok(())
     }
 }
 
-/// It has no owner, or deleting its pool would delete it, whatever the budgets.
-fn claim_for(spec: NodeClaimSpec) -> NodeClaim {
-    let prefix: String = spec.node_pool.chars().take(POOL_PART_OF_NAME).collect();
-    let own_labels = [
-        (labels::NODE_POOL, spec.node_pool.as_str()),
-        (labels::LAUNCH, spec.launch_token.as_str()),
-    ];
-    NodeClaim {
-        metadata: ObjectMeta {
-            name: Some(format!("{}-{:08x}", prefix.trim_end_matches('.'), fastrand::u32(..))),
-            labels: Some(own_labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
-            finalizers: Some(vec![labels::FINALIZER.to_owned()]),
-            ..ObjectMeta::default()
-        },
-        spec,
-        status: None,
-    }
+fn is_open(claim: &NodeClaim) -> bool {
+    claim.state().instance_id.is_none() && !claim.is_leaving()
+}
+
+fn launched(claim: &NodeClaim, instance: &Launched, status: &mut NodeClaimStatus, now: Timestamp) {
+    let offering = claim
+        .spec
+        .offerings
+        .iter()
+        .find(|it| it.instance_type == instance.instance_type && it.zone == instance.zone);
+    status.phase = Phase::Booting;
+    status.instance_id = Some(instance.id.clone());
+    status.instance_type = Some(instance.instance_type.clone());
+    status.zone = Some(instance.zone.clone());
+    status.subnet_id = Some(instance.subnet_id.clone()).filter(|id| !id.is_empty());
+    status.image_id = Some(instance.image_id.clone());
+    status.price_per_hour = offering.map(|offering| offering.price_per_hour);
+    status.conditions.set(Condition::met(LAUNCHED, now));
 }

@@ -4,8 +4,8 @@
 //! action that is still running, or has just run, is skipped when the next plan asks for it again.
 
 mod claims;
-mod fleet;
 mod launch;
+mod new_claims;
 mod nodes;
 mod pods;
 mod reboot;
@@ -26,12 +26,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 
-pub use terminate::Terminator;
-
-/// How often a write is tried when others keep changing the object.
-const ATTEMPTS: usize = 8;
 /// Of each kind of action, so that a thousand stuck drains leave room for a launch.
 const AT_ONCE: usize = 32;
 const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
@@ -239,20 +235,5 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         }
         Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, *status).await,
         Action::Warm(action) => c.tend_warm_pool(action).await,
-    }
-}
-
-/// The answers to a write that are no error, because the next look at the object settles them.
-pub(crate) enum Reply<T> {
-    Done(T),
-    Conflict,
-    Gone,
-}
-
-pub(crate) fn classify<T>(reply: kube::Result<T>) -> kube::Result<Reply<T>> {
-    match reply {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(Reply::Conflict),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Reply::Gone),
-        reply => reply.map(Reply::Done),
     }
 }

@@ -16,9 +16,9 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tracing::info;
 
-use super::{ATTEMPTS, Reply, classify};
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
+use crate::reply::{ATTEMPTS, Reply, classify};
 
 /// The value of [`EXCLUDE_FROM_LOAD_BALANCERS`] by which drover knows its own.
 const BY_DROVER: &str = "drover";

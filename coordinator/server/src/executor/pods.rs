@@ -14,9 +14,9 @@ use kube::{Api, Resource};
 use serde_json::json;
 use tracing::info;
 
-use crate::coordinator::Coordinator;
+use crate::cache::LeanPod;
+use crate::context::Coordinator;
 use crate::events::Note;
-use crate::store::LeanPod;
 
 const MOVED_FROM: &str = "drover.dev/moved-from";
 

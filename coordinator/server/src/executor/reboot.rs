@@ -7,7 +7,7 @@ use drover_planner::is_reboot;
 use drover_planner::output::Vacated;
 use kube::Resource;
 
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
 
 impl Coordinator {

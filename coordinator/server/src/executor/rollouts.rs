@@ -6,9 +6,9 @@ use drover_api::rollout::NodeRolloutSpec;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Resource};
 
-use super::{Reply, classify};
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
+use crate::reply::{Reply, classify};
 
 impl Coordinator {
     fn rollouts(&self) -> Api<NodeRollout> {

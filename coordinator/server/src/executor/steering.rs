@@ -12,8 +12,8 @@ use kube::Resource;
 use kube::api::{Patch, PatchParams, Request};
 use serde_json::{Value, json};
 
-use super::classify;
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
+use crate::reply::classify;
 
 /// For each action.
 const WRITES_AT_ONCE: usize = 4;

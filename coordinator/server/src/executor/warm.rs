@@ -17,7 +17,7 @@ use drover_planner::{Snapshot, reason};
 use kube::Resource;
 use kube::api::ListParams;
 
-use crate::coordinator::Coordinator;
+use crate::context::Coordinator;
 use crate::events::Note;
 
 /// As long as after a cold launch that finds no capacity.

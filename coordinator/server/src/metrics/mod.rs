@@ -2,9 +2,9 @@
 //!
 //! A label's value is a word from drover's source or the name of a pool, never that of a node, a
 //! pod or an instance type, so the number of series does not grow with the cluster. What has
-//! happened is counted here; what is so now is read from the store at each scrape, in `fleet`.
+//! happened is counted here; what is so now is read from the store at each scrape, in `gauges`.
 
-mod fleet;
+mod gauges;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
@@ -23,7 +23,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::store::Store;
+use crate::cache::Store;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -151,7 +151,7 @@ pub fn encode(store: Option<&Store>, now: Timestamp) -> Result<String, std::fmt:
             "From a claim until its node takes pods",
             it.start_seconds.clone(),
         );
-        fleet::Fleet::of(store, now).register(&mut registry, now);
+        gauges::Fleet::of(store, now).register(&mut registry, now);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;

@@ -81,7 +81,7 @@ async fn measure(nodes: usize, report: &mut impl FnMut(bool, String)) -> Result<
         let mut command = sandbox.coordinator_command(&address)?;
         command.env("KUBECONFIG", &front.kubeconfig);
         // The log then tells how long each round took.
-        command.env("RUST_LOG", "warn,drover=info,drover_coordinator::round=debug");
+        command.env("RUST_LOG", "warn,drover=info,drover_coordinator::reconcile=debug");
         Process::spawn(&mut command, &sandbox.logs().join("measured.log"))
     };
     let ready = async || {

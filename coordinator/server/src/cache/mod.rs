@@ -1,0 +1,222 @@
+//! All that the coordinator has observed, from which each round takes a snapshot.
+
+mod lean_pod;
+mod store;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_planner::Snapshot;
+use drover_planner::catalog::Catalog;
+use drover_planner::cluster::{self, Cluster};
+use drover_planner::feedback::Backoff;
+use drover_planner::snapshot::{
+    InstanceListing, InstanceStatus, ObservedSizes, Observer, Unreadable,
+};
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+pub use lean_pod::LeanPod;
+pub use store::Table;
+
+#[derive(Default)]
+pub struct Store {
+    state: Mutex<State>,
+    pub changed: Notify,
+    pub nudged: Notify,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub pools: Table<NodePool>,
+    pub classes: Table<EC2NodeClass>,
+    pub claims: Table<NodeClaim>,
+    pub rollouts: Table<NodeRollout>,
+    pub pauses: Table<DisruptionPause>,
+    /// By kind and name. A table keeps the last version of such an object that could be read.
+    pub unreadable: BTreeMap<(String, String), Unreadable>,
+    pub nodes: Table<cluster::Node>,
+    pub pods: Table<cluster::Pod>,
+    pub daemon_sets: Table<cluster::DaemonSet>,
+    pub namespaces: Table<cluster::Namespace>,
+    pub volume_claims: Table<cluster::PersistentVolumeClaim>,
+    pub volumes: Table<cluster::PersistentVolume>,
+    pub storage_classes: Table<cluster::StorageClass>,
+    pub csi_nodes: Table<cluster::CsiNode>,
+    pub pod_budgets: Table<cluster::PodBudget>,
+    pub volume_attachments: Table<cluster::VolumeAttachment>,
+    pub interner: cluster::Interner,
+    /// By instance: the name of its claim, which may be gone.
+    pub claim_names: HashMap<String, String>,
+    /// By node: when a pod was last seen to arrive or leave.
+    pub last_pod_change: BTreeMap<String, Timestamp>,
+
+    pub catalog: Option<Arc<Catalog>>,
+    pub instances: Option<Arc<InstanceListing>>,
+    pub statuses: BTreeMap<String, InstanceStatus>,
+    pub agents_last_heard: BTreeMap<String, Timestamp>,
+    pub backoff: Backoff,
+    pub observed_sizes: ObservedSizes,
+    pub observer: Observer,
+    /// When a pod was last created, found unschedulable, or placed after that.
+    pub last_arrival: Timestamp,
+    /// Until when a watch that has just failed is presumed to be failing.
+    pub blind_until: Timestamp,
+}
+
+impl Store {
+    pub fn read(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the state, and has a new round planned.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.read());
+        self.wake();
+        result
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_one();
+    }
+
+    /// For the one task that plans.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    /// For pods and agents, which change far more often than all else, and seldom call for haste.
+    pub fn nudge(&self) {
+        self.nudged.notify_one();
+    }
+
+    pub async fn nudged(&self) {
+        self.nudged.notified().await;
+    }
+}
+
+impl State {
+    /// What is missing for a snapshot that can be acted on.
+    pub fn lacking(&self, now: Timestamp) -> Option<&'static str> {
+        let parts = [
+            ("a working connection to the API server", now >= self.blind_until),
+            ("the list of NodePools", self.pools.is_current()),
+            ("the list of EC2NodeClasses", self.classes.is_current()),
+            ("the list of NodeClaims", self.claims.is_current()),
+            ("the list of NodeRollouts", self.rollouts.is_current()),
+            ("the list of DisruptionPauses", self.pauses.is_current()),
+            ("the list of PodDisruptionBudgets", self.pod_budgets.is_current()),
+            ("the list of Nodes", self.nodes.is_current()),
+            ("the list of Pods", self.pods.is_current()),
+            ("the list of DaemonSets", self.daemon_sets.is_current()),
+            ("the list of Namespaces", self.namespaces.is_listed()),
+            ("the list of PersistentVolumeClaims", self.volume_claims.is_listed()),
+            ("the list of PersistentVolumes", self.volumes.is_listed()),
+            ("the list of StorageClasses", self.storage_classes.is_listed()),
+            ("the list of CSINodes", self.csi_nodes.is_listed()),
+            ("the list of VolumeAttachments", self.volume_attachments.is_listed()),
+            ("the catalog of instance types", self.catalog.is_some()),
+        ];
+        parts.into_iter().find(|(_, present)| !present).map(|(part, _)| part)
+    }
+
+    pub fn snapshot(&self, now: Timestamp) -> Snapshot {
+        Snapshot {
+            catalog: self.catalog.clone().unwrap_or_default(),
+            pools: self.pools.to_vec(),
+            classes: self.classes.iter().map(as_resolved).collect(),
+            claims: self.claims.to_vec(),
+            rollouts: self.rollouts.to_vec(),
+            pauses: self.pauses.to_vec(),
+            unreadable: self.unreadable.values().cloned().collect(),
+            statuses: self.statuses.clone(),
+            agents_last_heard: self.agents_last_heard.clone(),
+            last_pod_change: self.last_pod_change.clone(),
+            cluster: Cluster {
+                pods: self.pods.to_vec(),
+                nodes: self.nodes.to_vec(),
+                daemon_sets: self.daemon_sets.to_vec(),
+                namespaces: self.namespaces.to_vec(),
+                volume_claims: self.volume_claims.to_vec(),
+                volumes: self.volumes.to_vec(),
+                storage_classes: self.storage_classes.to_vec(),
+                csi_nodes: self.csi_nodes.to_vec(),
+                pod_budgets: self.pod_budgets.to_vec(),
+                volume_attachments: self.volume_attachments.to_vec(),
+                ..Cluster::default()
+            },
+            outages: self.backoff.outages(now),
+            observed_sizes: self.observed_sizes.clone(),
+            instances: self.instances.clone(),
+            observer: self.observer.clone(),
+            ..Snapshot::default()
+        }
+    }
+
+    pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
+        let cluster = Cluster { nodes: self.nodes.to_vec(), ..Cluster::default() };
+        Snapshot { claims: self.claims.to_vec(), cluster, ..Snapshot::default() }
+            .instances_in_doubt(now)
+    }
+
+    /// For a snapshot that has had the agents' reports added.
+    pub fn note_agents(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        let silent = snapshot.cluster.nodes.iter().filter(|node| !node.ready);
+        let heard = silent.filter_map(|node| {
+            let id = node.instance()?;
+            let connected = snapshot.agents.contains_key(id).then_some(now);
+            Some((id.to_owned(), connected.or(self.agents_last_heard.get(id).copied())?))
+        });
+        self.agents_last_heard = heard.collect();
+    }
+
+    pub fn claim_of(&self, instance: &str) -> Option<&Arc<NodeClaim>> {
+        let claim = self.claims.named(self.claim_names.get(instance)?);
+        claim.filter(|claim| claim.state().instance_id.as_deref() == Some(instance))
+    }
+
+    pub fn wrote_claim(&mut self, claim: &NodeClaim) {
+        let view = self.take_claim(claim);
+        self.claims.wrote(&claim.metadata, view);
+    }
+
+    /// To be called before the claim is stored, as it compares with the version that is.
+    pub fn take_claim(&mut self, claim: &NodeClaim) -> NodeClaim {
+        self.observed_sizes.learn(claim);
+        if self.claims.is_current() && self.claim_names.len() > 2 * self.claims.count() {
+            self.claim_names.retain(|_, name| self.claims.named(name).is_some());
+        }
+        if let Some(instance) = claim.state().instance_id.clone() {
+            self.claim_names.insert(instance, claim.name().to_owned());
+        }
+        crate::metrics::claim_changed(self.claims.get(&claim.metadata).map(Arc::as_ref), claim);
+        if self
+            .claims
+            .get(&claim.metadata)
+            .is_none_or(|old| old.state().departure != claim.state().departure)
+        {
+            self.backoff.depart(claim);
+        }
+        let mut claim = claim.clone();
+        // They are as large as the rest of the claim, and a write that leaves them out keeps them.
+        claim.metadata.managed_fields = None;
+        claim
+    }
+}
+
+/// A class whose status is missing, or is about an older spec, is shown as not yet looked up.
+fn as_resolved(class: &Arc<EC2NodeClass>) -> Arc<EC2NodeClass> {
+    if is_resolved(class) {
+        return Arc::clone(class);
+    }
+    Arc::new(EC2NodeClass { status: Some(Default::default()), ..EC2NodeClass::clone(class) })
+}
+
+pub fn is_resolved(class: &EC2NodeClass) -> bool {
+    let ready = class
+        .status
+        .as_ref()
+        .and_then(|status| status.conditions.get(drover_api::condition::READY));
+    ready.is_some_and(|ready| ready.observed_generation == class.metadata.generation)
+}

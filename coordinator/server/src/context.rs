@@ -1,0 +1,79 @@
+//! The part of a leader that observes and acts. All that it knows of the world it is handed, so
+//! the simulation runs the same code.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use drover_api::NodeClaim;
+use drover_api::nodeclaim::NodeClaimStatus;
+use drover_aws::AgentSettings;
+use drover_dashboard::Dashboard;
+use drover_drain::Drainer;
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::PostParams;
+
+use crate::cache::Store;
+use crate::cloud::Cloud;
+use crate::events::Events;
+use crate::reply::{ATTEMPTS, Reply, classify};
+use crate::terminator::Terminator;
+
+/// Tells the time of day.
+pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+/// What the leader's tasks share.
+pub struct Coordinator {
+    pub(crate) kube: kube::Client,
+    pub(crate) drainer: Drainer,
+    pub(crate) cloud: Arc<dyn Cloud>,
+    pub(crate) clock: Clock,
+    pub(crate) store: Arc<Store>,
+    pub(crate) events: Events,
+    pub(crate) dashboard: Dashboard,
+    pub(crate) terminator: Terminator,
+    pub(crate) agent_settings: AgentSettings,
+    /// Held while a warm instance is given to a claim or discarded.
+    pub(crate) warm_lock: tokio::sync::Mutex<()>,
+}
+
+impl Coordinator {
+    pub(crate) fn claims(&self) -> Api<NodeClaim> {
+        Api::all(self.kube.clone())
+    }
+
+    /// Applies `change` to the latest status. Returns the claim if that changed anything.
+    pub(crate) async fn update_status(
+        &self,
+        name: &str,
+        change: impl Fn(&mut NodeClaimStatus),
+    ) -> Result<Option<NodeClaim>> {
+        let mut cached = self.store.read().claims.named(name).map(|claim| NodeClaim::clone(claim));
+        for _ in 0..ATTEMPTS {
+            let fetched = match cached.take() {
+                Some(claim) => Some(claim),
+                None => self.claims().get_opt(name).await?,
+            };
+            let Some(mut claim) = fetched else {
+                self.store.update(|state| state.claims.forget(name));
+                return Ok(None);
+            };
+            let before = claim.state().clone();
+            change(claim.status.get_or_insert_default());
+            if *claim.state() == before {
+                return Ok(None);
+            }
+            if let Reply::Done(claim) =
+                classify(self.claims().replace_status(name, &PostParams::default(), &claim).await)?
+            {
+                self.store.update(|state| state.wrote_claim(&claim));
+                return Ok(Some(claim));
+            }
+        }
+        bail!("NodeClaim {name} keeps changing under the write")
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+}

@@ -1,0 +1,203 @@
+//! Keeps the store up to date with AWS, which can only be polled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use drover_api::nodeclaim::{Notice, NoticeKind, Phase};
+use drover_api::{EC2NodeClass, NodeClaim};
+use drover_planner::snapshot::{
+    Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance,
+};
+use futures::future::join_all;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::cache::is_resolved;
+use crate::context::Coordinator;
+use crate::reply::{Reply, classify};
+
+/// How often the store is checked for something that wants looking up early.
+const GLANCE: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
+const CLUSTER_EVERY: Duration = Duration::from_secs(5 * 60);
+const TEMPLATES_EVERY: Duration = Duration::from_secs(10 * 60);
+const CLASS_EVERY: Duration = Duration::from_secs(60);
+const INSTANCES_EVERY: Duration = Duration::from_secs(30);
+/// While a claim waits for its instance to end.
+const INSTANCES_SOON: Duration = Duration::from_secs(2);
+/// Only instances that a decision waits for are asked about.
+const STATUSES_EVERY: Duration = Duration::from_secs(15);
+
+pub async fn watch_aws(coordinator: &Coordinator) {
+    let Coordinator { cloud, store, .. } = coordinator;
+    tokio::join!(
+        repeat("read the instance types and their prices", CATALOG_EVERY, || async {
+            let catalog = Arc::new(cloud.catalog().await?);
+            store.update(|state| state.catalog = Some(catalog));
+            Ok(())
+        }),
+        repeat("read the cluster's settings", CLUSTER_EVERY, || async {
+            Ok(cloud.refresh_cluster().await?)
+        }),
+        repeat("delete unused launch templates", TEMPLATES_EVERY, || {
+            sweep_templates(coordinator)
+        }),
+        repeat("read the status checks of instances", STATUSES_EVERY, || read_statuses(
+            coordinator
+        )),
+        follow_instances(coordinator),
+        follow_classes(coordinator),
+    );
+}
+
+async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run: impl Fn() -> F) {
+    loop {
+        let outcome = run().await.inspect_err(|error| warn!("cannot {what}: {error:#}"));
+        sleep(if outcome.is_ok() { every } else { RETRY_AFTER }).await;
+    }
+}
+
+async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
+    let claims = loop {
+        if let Some(claims) = Some(coordinator.store.read())
+            .filter(|state| state.claims.is_current())
+            .map(|state| state.claims.to_vec())
+        {
+            break claims;
+        }
+        sleep(GLANCE).await;
+    };
+    let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
+    coordinator.cloud.sweep_launch_templates(&in_use, coordinator.now()).await?;
+    Ok(())
+}
+
+async fn read_statuses(coordinator: &Coordinator) -> Result<()> {
+    let asked_at = coordinator.now();
+    let ids = coordinator.store.read().instances_in_doubt(asked_at);
+    if ids.is_empty() {
+        coordinator.store.read().statuses.clear();
+        return Ok(());
+    }
+    let statuses = coordinator.cloud.statuses(&ids).await?.into_iter().map(|it| {
+        let events = it.scheduled.iter().filter_map(|event| event.not_before).collect();
+        (it.id, InstanceStatus { asked_at, is_impaired: it.is_impaired, events })
+    });
+    coordinator.store.update(|state| state.statuses = statuses.collect());
+    Ok(())
+}
+
+async fn follow_instances(coordinator: &Coordinator) {
+    let is_ending = |claim: &Arc<NodeClaim>| {
+        let has_ended = |notice: &Notice| notice.kind == NoticeKind::StateChange;
+        claim.state().phase == Phase::Terminating || claim.state().notices.iter().any(has_ended)
+    };
+    loop {
+        let (asked_at, asked) = (coordinator.now(), Instant::now());
+        match coordinator.cloud.instances().await {
+            Ok(instances) => {
+                let warm = instances.iter().filter_map(listed_as_warm).collect();
+                let instances = instances.into_iter().filter_map(listed).collect();
+                coordinator.store.update(|state| {
+                    state.instances = Some(Arc::new(InstanceListing { asked_at, instances, warm }))
+                });
+            }
+            Err(error) => {
+                warn!("cannot list the cluster's instances: {error}");
+                sleep(RETRY_AFTER).await;
+                continue;
+            }
+        }
+        sleep(INSTANCES_SOON).await;
+        while asked.elapsed() < INSTANCES_EVERY
+            && !coordinator.store.read().claims.iter().any(is_ending)
+            && !is_warming(coordinator)
+        {
+            sleep(GLANCE).await;
+        }
+    }
+}
+
+/// Whether a warm instance is on its way into or out of its warm pool.
+fn is_warming(coordinator: &Coordinator) -> bool {
+    let state = coordinator.store.read();
+    let mut warm = state.instances.iter().flat_map(|listing| listing.warm.values());
+    warm.any(|it| !it.stopped)
+}
+
+fn listed_as_warm(it: &drover_aws::Instance) -> Option<(String, WarmInstance)> {
+    use drover_aws::InstanceState::{ShuttingDown, Stopped, Terminated};
+    let warm = WarmInstance {
+        fingerprint: it.warm.clone().filter(|_| !matches!(it.state, ShuttingDown | Terminated))?,
+        pool: it.pool.clone()?,
+        instance_type: it.instance_type.clone(),
+        zone: it.zone.clone(),
+        subnet_id: it.subnet_id.clone(),
+        image_id: it.image_id.clone(),
+        stopped: it.state == Stopped,
+    };
+    Some((it.id.clone(), warm))
+}
+
+fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
+    use drover_aws::InstanceState as Ec2;
+    let state = match instance.state {
+        Ec2::Pending | Ec2::Running => InstanceState::Up,
+        Ec2::Stopping | Ec2::Stopped => InstanceState::Stopped,
+        Ec2::ShuttingDown => InstanceState::ShuttingDown,
+        Ec2::Terminated => InstanceState::Terminated,
+    };
+    let drover_aws::Instance { id, token, launch_time: launched_at, state_reason, .. } = instance;
+    Some((id, Instance { state, launch_token: token?, launched_at, state_reason }))
+}
+
+async fn follow_classes(coordinator: &Coordinator) {
+    // By uid: the generation that was last looked up, and when.
+    let mut looked_up: HashMap<Option<String>, (Option<i64>, Instant)> = HashMap::new();
+    loop {
+        sleep(GLANCE).await;
+        let mut classes = coordinator.store.read().classes.to_vec();
+        looked_up.retain(|uid, _| classes.iter().any(|class| class.uid() == *uid));
+        classes.retain(|class| {
+            let ready =
+                is_resolved(class) && class.status.as_ref().is_some_and(|status| status.is_ready());
+            let fresh_for = if ready { CLASS_EVERY } else { RETRY_AFTER };
+            let last = looked_up.get(&class.uid());
+            last.is_none_or(|(generation, at)| {
+                *generation != class.metadata.generation || at.elapsed() >= fresh_for
+            })
+        });
+        looked_up.extend(
+            classes.iter().map(|class| (class.uid(), (class.metadata.generation, Instant::now()))),
+        );
+        for (class, outcome) in classes
+            .iter()
+            .zip(join_all(classes.iter().map(|class| resolve(coordinator, class))).await)
+        {
+            if let Err(error) = outcome {
+                warn!("cannot update the status of EC2NodeClass {}: {error:#}", class.name_any());
+            }
+        }
+    }
+}
+
+async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> {
+    let status = Some(coordinator.cloud.resolve_class(class, coordinator.now()).await);
+    if status == class.status {
+        return Ok(());
+    }
+    let classes = Api::<EC2NodeClass>::all(coordinator.kube.clone());
+    let (name, params, class) =
+        (class.name_any(), PostParams::default(), EC2NodeClass { status, ..class.clone() });
+    let reply =
+        tokio::time::timeout(RETRY_AFTER, classes.replace_status(&name, &params, &class)).await?;
+    if let Reply::Done(class) = classify(reply)? {
+        coordinator.store.update(|state| state.classes.wrote(&class.metadata, class.clone()));
+    }
+    Ok(())
+}

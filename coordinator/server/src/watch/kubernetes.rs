@@ -1,0 +1,237 @@
+//! Keeps the store up to date with the API server.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use Need::{Secondary, Vital};
+use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_planner::cluster;
+use drover_planner::outage::Scope;
+use drover_planner::snapshot::Unreadable;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::policy::v1 as policy;
+use k8s_openapi::api::storage::v1 as storage;
+use kube::core::{DeserializeGuard, ObjectMeta};
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tracing::warn;
+
+use crate::cache::Table;
+use crate::cache::{LeanPod, State};
+use crate::context::Coordinator;
+use crate::events::Note;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly. This
+/// outlasts an attempt to connect.
+const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(7);
+/// A watch is renewed this often, which bounds how long one can be dead without a word.
+const WATCH_SECONDS: u32 = 60;
+
+/// Whether decisions stop while a watch fails.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Vital,
+    /// An old view can only misplace a pod, which is less harm than not replacing a spot node.
+    Secondary,
+}
+
+trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static> Watched
+    for K
+{
+}
+
+pub async fn watch_cluster(coordinator: &Coordinator) {
+    // Finished pods take no room, and a cluster can hold very many.
+    let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let c = coordinator;
+    // Unlike a join, this polls only the watch that has something to say.
+    let watches = FuturesUnordered::from_iter([
+        follow_own(c, |state| &mut state.pools, take_pool),
+        follow_own(c, |state| &mut state.classes, take_class),
+        follow_own(c, |state| &mut state.claims, State::take_claim),
+        follow_pods(c, unfinished),
+        follow_own(c, |state| &mut state.rollouts, |_, it: &NodeRollout| it.clone()),
+        follow_own(c, |state| &mut state.pauses, |_, it: &DisruptionPause| it.clone()),
+        follow::<policy::PodDisruptionBudget, _>(c, Vital, |state| &mut state.pod_budgets),
+        follow::<core::Node, _>(c, Vital, |state| &mut state.nodes),
+        follow::<apps::DaemonSet, _>(c, Vital, |state| &mut state.daemon_sets),
+        follow::<core::Namespace, _>(c, Secondary, |state| &mut state.namespaces),
+        follow::<core::PersistentVolumeClaim, _>(c, Secondary, |state| &mut state.volume_claims),
+        follow::<core::PersistentVolume, _>(c, Secondary, |state| &mut state.volumes),
+        follow::<storage::StorageClass, _>(c, Secondary, |state| &mut state.storage_classes),
+        follow::<storage::CSINode, _>(c, Secondary, |state| &mut state.csi_nodes),
+        follow::<storage::VolumeAttachment, _>(c, Secondary, |state| &mut state.volume_attachments),
+    ]);
+    watches.count().await;
+}
+
+fn all() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS)
+}
+
+fn follow<K: Watched, V: PartialEq + for<'a> From<&'a K> + 'static>(
+    coordinator: &Coordinator,
+    need: Need,
+    table: fn(&mut State) -> &mut Table<V>,
+) -> BoxFuture<'_, ()> {
+    let (view, changed) = (|_: &mut State, it: &K| Some(it.into()), &coordinator.store.changed);
+    follow_with(coordinator, (all(), need), table, view, |_, _| {}, changed).boxed()
+}
+
+/// One object that cannot be read must neither hide the others of its kind nor pass for absent.
+fn follow_own<K: Watched + PartialEq>(
+    coordinator: &Coordinator,
+    table: fn(&mut State) -> &mut Table<K>,
+    take: fn(&mut State, &K) -> K,
+) -> BoxFuture<'_, ()> {
+    let key = |object: &DeserializeGuard<K>| (K::kind(&()).into_owned(), object.name_any());
+    let convert = move |state: &mut State, object: &DeserializeGuard<K>| match &object.0 {
+        Ok(readable) => {
+            state.unreadable.remove(&key(object));
+            Some(take(state, readable))
+        }
+        Err(invalid) => {
+            let unreadable = Unreadable::new(&K::kind(&()), &invalid.metadata, &invalid.error);
+            let note = Note::warning("Unreadable", unreadable.to_string());
+            coordinator.events.tell(object.object_ref(&()), note);
+            // To act on an old version of a claim could undo what a newer one says.
+            if unreadable.kind == NodeClaim::kind(&()) {
+                state.claims.forget(&unreadable.name);
+            }
+            state.unreadable.insert(key(object), unreadable);
+            None
+        }
+    };
+    let forget = move |state: &mut State, it: &_| drop(state.unreadable.remove(&key(it)));
+    follow_with(coordinator, (all(), Vital), table, convert, forget, &coordinator.store.changed)
+        .boxed()
+}
+
+fn follow_pods(coordinator: &Coordinator, config: watcher::Config) -> BoxFuture<'_, ()> {
+    let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
+    let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
+    let changed = &coordinator.store.nudged;
+    follow_with(coordinator, (config, Vital), |state| &mut state.pods, take, lose, changed).boxed()
+}
+
+async fn follow_with<K: Watched, V: PartialEq>(
+    coordinator: &Coordinator,
+    (config, need): (watcher::Config, Need),
+    table: fn(&mut State) -> &mut Table<V>,
+    convert: impl Fn(&mut State, &K) -> Option<V>,
+    before_deletion: impl Fn(&mut State, &K),
+    changed: &Notify,
+) {
+    let store = &coordinator.store;
+    let mut events = pin!(watcher(Api::<K>::all(coordinator.kube.clone()), config));
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => {
+                let state = &mut store.read();
+                state.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
+                table(state).begin_listing();
+            }
+            Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
+            Ok(Event::Delete(object)) => {
+                let state = &mut store.read();
+                before_deletion(state, &object);
+                table(state).observe_deletion(object.meta());
+                changed.notify_one();
+            }
+            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                let state = &mut store.read();
+                if convert(state, &object)
+                    .is_some_and(|view| table(state).observe(object.meta(), view))
+                {
+                    changed.notify_one();
+                }
+            }
+            // A watch that has fallen too far behind is routine, and is followed by a new listing.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => {
+                let (kind, now) = (K::plural(&()), coordinator.now());
+                if need == Vital {
+                    warn!("cannot watch {kind}, so nothing is decided until that works: {error}");
+                    store.update(|state| {
+                        state.blind_until = DISTRUST_FOR.after(now);
+                        state.observer.note_gap(now, state.blind_until);
+                    });
+                } else {
+                    warn!(
+                        "cannot watch {kind}, so the last that was seen of them is used: {error}"
+                    );
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}
+
+fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
+    if state.pools.get(&pool.metadata).is_some_and(|old| old.spec != pool.spec) {
+        state.backoff.forgive(|scope| *scope == Scope::Pool(pool.name_any()));
+    }
+    pool.clone()
+}
+
+fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
+    if state.classes.get(&class.metadata).is_some_and(|old| old.spec != class.spec) {
+        let name = class.name_any();
+        let uses_it = |pool: &str| {
+            state
+                .pools
+                .named(pool)
+                .is_some_and(|it| it.spec.template.spec.node_class_ref.name == name)
+        };
+        state.backoff.forgive(|scope| match scope {
+            Scope::Pool(pool) => uses_it(pool),
+            Scope::Class(class) | Scope::InstanceType { class, .. } => *class == name,
+            _ => false,
+        });
+    }
+    class.clone()
+}
+
+fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::Pod {
+    let pod = state.interner.pod(object);
+    let old =
+        state.pods.get(&object.metadata).map(|old| (old.node.is_some(), old.deleting.is_some()));
+    let has_moved =
+        old != Some((pod.node.is_some(), pod.deleting.is_some())) && state.pods.is_current();
+    if let Some(node) = pod.node.clone().filter(|_| has_moved && pod.is_workload()) {
+        note_pod_change(state, node, now);
+    }
+    let is_news = state
+        .pods
+        .get(&object.metadata)
+        .map_or(pod.node.is_none(), |old| old.unschedulable != pod.unschedulable);
+    // While the scheduler is still placing a burst, it is too early to say what will be left over.
+    if is_news && pod.is_workload() {
+        state.last_arrival = now;
+    }
+    pod
+}
+
+/// A pod that finishes drops out of the watch without ever being marked for deletion.
+fn lose_pod(state: &mut State, gone: &ObjectMeta, now: Timestamp) {
+    let pod = state.pods.get(gone).filter(|pod| pod.is_workload() && pod.deleting.is_none());
+    if let Some(node) = pod.and_then(|pod| pod.node.clone()) {
+        note_pod_change(state, node, now);
+    }
+}
+
+fn note_pod_change(state: &mut State, node: String, now: Timestamp) {
+    if state.last_pod_change.insert(node, now).is_none() {
+        state.last_pod_change.retain(|node, _| state.nodes.named(node).is_some());
+    }
+}

@@ -1,0 +1,7 @@
+//! Keeps the cache up to date.
+
+mod cloud;
+mod kubernetes;
+
+pub use cloud::watch_aws;
+pub use kubernetes::watch_cluster;
