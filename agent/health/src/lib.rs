@@ -9,10 +9,10 @@
 //! merely lacks a device or a daemon has no verdict on it at all.
 
 mod efa;
+mod findings;
 mod gpu;
 mod host;
 mod kernel;
-mod ledger;
 mod metrics;
 mod monitor;
 mod neuron;

@@ -15,10 +15,10 @@ use tokio::{sync::watch, task::JoinHandle};
 use crate::{
     config::{Config, ProbeName},
     efa::Efa,
+    findings::{Fault, Findings},
     gpu::{Gpus, NvmlCommand},
     host::{self, Clock, Service},
     kernel::{KernelLog, Start},
-    ledger::{Fault, Ledger},
     metrics::Metrics,
     neuron::Neuron,
     observation::Observation,
@@ -93,7 +93,7 @@ impl Monitor {
     ) -> Self {
         let board = Arc::new(Board {
             boot_id: root.boot_id(),
-            state: Mutex::new((Vec::new(), Ledger::new(config.actions.clone(), once))),
+            state: Mutex::new((Vec::new(), Findings::new(config.actions.clone(), once))),
             status: watch::Sender::default(),
             report: watch::Sender::default(),
             stored: watch::Sender::new(stored.clone()),
@@ -105,10 +105,10 @@ impl Monitor {
         };
         probes.add_all(config, &root, nvml, start);
         let loops = probes.loops;
-        board.update(|sources, ledger| {
+        board.update(|sources, findings| {
             let is_probed = |name: &str| sources.iter().any(|source| source.name == name);
             let faults = stored.faults.into_iter().filter(|fault| is_probed(&fault.source));
-            ledger.restore(faults.filter_map(|fault| under_todays_rules(fault, config)));
+            findings.restore(faults.filter_map(|fault| under_todays_rules(fault, config)));
         });
         Self { tasks: loops.into_iter().map(tokio::spawn).collect(), board }
     }
@@ -203,7 +203,7 @@ impl Probes<'_> {
 #[derive(Debug)]
 struct Board {
     boot_id: String,
-    state: Mutex<(Vec<Source>, Ledger)>,
+    state: Mutex<(Vec<Source>, Findings)>,
     status: watch::Sender<Status>,
     report: watch::Sender<Report>,
     stored: watch::Sender<Stored>,
@@ -211,14 +211,17 @@ struct Board {
 
 impl Board {
     fn record(&self, name: &str, seen: Observation) {
-        self.update(|sources, ledger| {
-            let told = ledger.events.back().map_or(0, |event| event.number);
-            ledger.record(name, &seen, Timestamp::now());
-            for event in ledger.events.iter().filter(|event| event.number > told && !ledger.hasty) {
+        self.update(|sources, findings| {
+            let told = findings.events.back().map_or(0, |event| event.number);
+            findings.record(name, &seen, Timestamp::now());
+            for event in
+                findings.events.iter().filter(|event| event.number > told && !findings.hasty)
+            {
                 tracing::warn!(reason = event.reason, "{}", event.message);
             }
             let mut stored = self.stored.borrow().clone();
-            stored.faults = ledger.faults.iter().filter(|fault| fault.confirmed).cloned().collect();
+            stored.faults =
+                findings.faults.iter().filter(|fault| fault.confirmed).cloned().collect();
             if let Some(Reading::KernelLog { next: next @ Some(_), .. }) = seen.reading {
                 stored.next_log_record = next;
             }
@@ -229,11 +232,11 @@ impl Board {
         });
     }
 
-    fn update(&self, change: impl FnOnce(&mut Vec<Source>, &mut Ledger)) {
+    fn update(&self, change: impl FnOnce(&mut Vec<Source>, &mut Findings)) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let (sources, ledger) = &mut *state;
-        change(sources, ledger);
-        let status = Status::of(&self.boot_id, sources, ledger);
+        let (sources, findings) = &mut *state;
+        change(sources, findings);
+        let status = Status::of(&self.boot_id, sources, findings);
         publish(&self.report, status.report.clone());
         publish(&self.status, status);
     }

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use crate::{
     efa::EfaDevice,
+    findings::{Fault, Findings},
     gpu::Nvidia,
     host::{Disk, Host},
-    ledger::{Fault, Ledger},
     neuron::NeuronDevice,
     observation::{Declared, Observation},
     reason::area_condition,
@@ -89,11 +89,11 @@ pub(crate) struct Source {
 }
 
 impl Status {
-    pub(crate) fn of(boot_id: &str, sources: &[Source], ledger: &Ledger) -> Self {
+    pub(crate) fn of(boot_id: &str, sources: &[Source], findings: &Findings) -> Self {
         let mut status = Self {
             complete: sources.iter().all(|source| source.latest.is_some()),
-            events: ledger.events.iter().cloned().collect(),
-            counts: ledger.counts.clone(),
+            events: findings.events.iter().cloned().collect(),
+            counts: findings.counts.clone(),
             ..Self::default()
         };
         let observations = || sources.iter().filter_map(|source| source.latest.as_ref());
@@ -114,10 +114,10 @@ impl Status {
             boot_id: boot_id.to_owned(),
             checked: sources.iter().filter(is_hardware).all(|source| source.latest.is_some()),
             inventory: status.inventory(),
-            areas: areas(sources, &ledger.faults),
+            areas: areas(sources, &findings.faults),
         };
         let declared = observations().flat_map(|seen| &seen.conditions);
-        status.conditions = conditions(&status.report.areas, declared, &ledger.faults);
+        status.conditions = conditions(&status.report.areas, declared, &findings.faults);
         status
     }
 

@@ -7,7 +7,7 @@ use std::{fs, io, path::Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::Fault;
+use crate::findings::Fault;
 
 const VERSION: u32 = 1;
 

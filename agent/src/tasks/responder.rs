@@ -180,7 +180,7 @@ impl<'a> Responder<'a> {
     async fn pass(&mut self, node: &NodeAccess, policy: &Policy) -> Result<Progress, DrainError> {
         let NodeAccess { name, drainer } = node;
         if policy.deadline.is_some() && Instant::now() < self.list_afresh_at {
-            let progress = drainer.hasty_pass(name, policy, Timestamp::now()).await?;
+            let progress = drainer.pass_cached(name, policy, Timestamp::now()).await?;
             if !progress.is_drained() || self.progress.as_ref().is_some_and(Progress::is_drained) {
                 return Ok(progress);
             }

@@ -11,7 +11,7 @@ use kube::{
 };
 
 use crate::{
-    DrainError, Drainer, Hold, PodRef, Policy, call,
+    BlockedBy, DrainError, Drainer, PodRef, Policy, call,
     plan::{Step, Task, plan},
 };
 
@@ -25,7 +25,7 @@ pub struct Progress {
     /// Pods that this pass deleted, because they could not be evicted.
     pub deleted: Vec<PodRef>,
     /// Every pod that is still there, those above included, the most stubborn first.
-    pub remaining: Vec<(PodRef, Hold)>,
+    pub remaining: Vec<(PodRef, BlockedBy)>,
 }
 
 impl Progress {
@@ -47,7 +47,7 @@ enum Outcome {
     Evicted,
     Deleted,
     Gone,
-    Held(Hold),
+    Held(BlockedBy),
 }
 
 impl Drainer {
@@ -65,7 +65,7 @@ impl Drainer {
 
     /// As [`Self::pass`], over the API server's cached list, which spares it a scan of every pod in
     /// etcd. The list may be a moment old, so it is no proof that the node is empty.
-    pub async fn hasty_pass(
+    pub async fn pass_cached(
         &self,
         node: &str,
         policy: &Policy,
@@ -106,11 +106,11 @@ impl Drainer {
                     Outcome::Held(hold) => hold,
                     Outcome::Evicted => {
                         progress.evicted.push(pod.clone());
-                        Hold::Terminating
+                        BlockedBy::Terminating
                     }
                     Outcome::Deleted => {
                         progress.deleted.push(pod.clone());
-                        Hold::Terminating
+                        BlockedBy::Terminating
                     }
                 };
                 progress.remaining.push((pod, hold));
@@ -123,8 +123,8 @@ impl Drainer {
     async fn carry_out(&self, task: &Task) -> (PodRef, Outcome) {
         let outcome = match &task.step {
             Step::Wait(hold) => Outcome::Held(hold.clone()),
-            Step::Hurry { grace } => {
-                self.delete(task, Some(*grace), Outcome::Held(Hold::Terminating)).await
+            Step::ShortenGrace { grace } => {
+                self.delete(task, Some(*grace), Outcome::Held(BlockedBy::Terminating)).await
             }
             Step::Evict { grace, or_delete } => match self.evict(task, *grace).await {
                 Outcome::Held(_) if *or_delete => self.delete(task, *grace, Outcome::Deleted).await,
@@ -166,13 +166,13 @@ fn options(task: &Task, grace: Option<u32>) -> DeleteParams {
 fn refusal(error: &DrainError) -> Outcome {
     let Some(status) = error.answer() else {
         let cause = std::error::Error::source(error).map(ToString::to_string);
-        return Outcome::Held(Hold::Refused(cause.unwrap_or_else(|| error.to_string())));
+        return Outcome::Held(BlockedBy::Refused(cause.unwrap_or_else(|| error.to_string())));
     };
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     match causes.find(|cause| cause.reason == "DisruptionBudget") {
-        Some(cause) => Outcome::Held(Hold::Budget(cause.message.clone())),
+        Some(cause) => Outcome::Held(BlockedBy::Budget(cause.message.clone())),
         None if status.code == 404 => Outcome::Gone,
-        None => Outcome::Held(Hold::Refused(status.message.clone())),
+        None => Outcome::Held(BlockedBy::Refused(status.message.clone())),
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use cordon::{CORDONED_BY, WHILE_STARTING, is_cordoned_by_others};
 pub use evict::Progress;
-pub use plan::{Hold, PodRef, Policy};
+pub use plan::{BlockedBy, PodRef, Policy};
 
 /// One slow request must not eat much of a two-minute warning.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

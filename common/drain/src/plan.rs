@@ -68,7 +68,7 @@ impl fmt::Display for PodRef {
 
 /// Why a pod is still on the node. Ordered from the most to the least worth telling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
+pub enum BlockedBy {
     /// The API server refused, in these words.
     Refused(String),
     /// A PodDisruptionBudget allows no eviction now, in the API server's words.
@@ -80,7 +80,7 @@ pub enum Hold {
     OthersFirst,
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for BlockedBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(why) => write!(f, "could not be evicted: {why}"),
@@ -101,10 +101,10 @@ pub(crate) enum Step {
         or_delete: bool,
     },
     /// Shortens the grace period of a pod that is already terminating.
-    Hurry {
+    ShortenGrace {
         grace: u32,
     },
-    Wait(Hold),
+    Wait(BlockedBy),
 }
 
 #[derive(Debug)]
@@ -144,7 +144,7 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
     if let Some(ends) = &pod.metadata.deletion_timestamp {
         return match policy.deadline {
             Some(deadline) if ends.0 > deadline => hurry(pod, ends.0, allowed, now),
-            _ => Step::Wait(Hold::Terminating),
+            _ => Step::Wait(BlockedBy::Terminating),
         };
     }
     let reserve = wanted.min(seconds(policy.max_reserve)).max(MIN_GRACE_SECONDS);
@@ -157,18 +157,18 @@ fn step(pod: &Pod, others_remain: bool, policy: &Policy, now: Timestamp) -> Step
         && priority(pod) >= CRITICAL_PRIORITY
         && !within(CRITICAL_HEAD_START_SECONDS)
     {
-        Step::Wait(Hold::OthersFirst)
+        Step::Wait(BlockedBy::OthersFirst)
     } else {
         Step::Evict { grace, or_delete: !policy.respect_budgets }
     }
 }
 
-fn hold(pod: &Pod, policy: &Policy, now: Timestamp) -> Option<Hold> {
+fn hold(pod: &Pod, policy: &Policy, now: Timestamp) -> Option<BlockedBy> {
     if policy.respect_do_not_disrupt && is_protected(pod, now) {
-        return Some(Hold::DoNotDisrupt);
+        return Some(BlockedBy::DoNotDisrupt);
     }
     (policy.respect_irreplaceable && eviction::is_irreplaceable(&pod.metadata))
-        .then_some(Hold::Irreplaceable)
+        .then_some(BlockedBy::Irreplaceable)
 }
 
 /// The API server counts a shortened grace period from the first deletion, not from now.
@@ -177,8 +177,8 @@ fn hurry(pod: &Pod, ends: Timestamp, allowed: i64, now: Timestamp) -> Step {
     let granted = pod.metadata.deletion_grace_period_seconds.unwrap_or_default();
     match u32::try_from(granted.saturating_sub(excess)) {
         // Zero would remove the pod from the API while it still runs.
-        Ok(grace) if excess > 0 && grace > 0 => Step::Hurry { grace },
-        _ => Step::Wait(Hold::Terminating),
+        Ok(grace) if excess > 0 && grace > 0 => Step::ShortenGrace { grace },
+        _ => Step::Wait(BlockedBy::Terminating),
     }
 }
 

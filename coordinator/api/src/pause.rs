@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
     group = "drover.dev",
     version = "v1",
     kind = "DisruptionPause",
-    doc = "Stops rolls, expiry, consolidation and scale-down. Launches, interruptions and repair go on.",
+    doc = "Stops rollouts, expiry, consolidation and scale-down. Launches, interruptions and repair continue.",
     derive = "PartialEq",
     category = "drover",
     printcolumn(name = "Pool", type_ = "string", json_path = ".spec.nodePool"),

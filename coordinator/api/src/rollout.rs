@@ -91,7 +91,7 @@ pub(crate) fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema 
     group = "drover.dev",
     version = "v1",
     kind = "NodeRollout",
-    doc = "One roll of a pool's nodes. drover creates one when nodes drift, and `drover rollout start` does on request.",
+    doc = "One rollout of a pool's nodes. drover creates one when nodes drift, and `drover rollout start` does on request.",
     status = "NodeRolloutStatus",
     derive = "PartialEq",
     shortname = "droll",

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use drover_api::NodePool;
 use drover_api::disruption::{Disruption, Reason};
 use drover_api::schedule::time_zone;
-use drover_planner::budget_schedule::Timetable;
+use drover_planner::budget_schedule::BudgetSchedule;
 use drover_planner::disruption::BATCH_TIME;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, Zoned};
@@ -57,20 +57,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if let Some((field, error)) = policy.faults().first() {
         bail!("spec.disruption.{field}: {error}");
     }
-    let (timetable, at, nodes) =
-        (Timetable::new(policy), options.at.unwrap_or_else(Timestamp::now), options.nodes);
-    warnings(policy, &timetable, nodes, at)
+    let (budget_schedule, at, nodes) =
+        (BudgetSchedule::new(policy), options.at.unwrap_or_else(Timestamp::now), options.nodes);
+    warnings(policy, &budget_schedule, nodes, at)
         .iter()
         .for_each(|warning| remark(format_args!("warning: {warning}")));
     match options.output {
         Format::Json => {
-            let allowed = Reason::ALL
-                .map(|reason| (reason.as_str(), timetable.allowance(reason, nodes, at).nodes()));
+            let allowed = Reason::ALL.map(|reason| {
+                (reason.as_str(), budget_schedule.allowance(reason, nodes, at).nodes())
+            });
             print_json(&json!({"allowed": BTreeMap::from(allowed)}))
         }
         Format::Calendar => {
             let zone = options.time_zone.clone().map_or_else(|| first_zone(policy), Ok)?;
-            calendar(&timetable, nodes, &at.to_zoned(zone))?.print()
+            calendar(&budget_schedule, nodes, &at.to_zoned(zone))?.print()
         }
     }
 }
@@ -102,7 +103,7 @@ fn first_zone(policy: &Disruption) -> Result<TimeZone> {
 
 /// The spans between two moments in which any node may go.
 fn open_spans(
-    timetable: &Timetable,
+    budget_schedule: &BudgetSchedule,
     reason: Reason,
     nodes: usize,
     mut from: Timestamp,
@@ -110,8 +111,8 @@ fn open_spans(
 ) -> Vec<Span> {
     let mut spans: Vec<Span> = Vec::new();
     while from < end {
-        let until = timetable.next_change(from).map_or(end, |change| change.min(end));
-        match (timetable.allowance(reason, nodes, from).nodes(), spans.last_mut()) {
+        let until = budget_schedule.next_change(from).map_or(end, |change| change.min(end));
+        match (budget_schedule.allowance(reason, nodes, from).nodes(), spans.last_mut()) {
             (0, _) => {}
             (count, Some(last)) if (last.1, last.2) == (from, count) => last.1 = until,
             (count, _) => spans.push((from, until, count)),
@@ -123,7 +124,7 @@ fn open_spans(
 
 fn warnings(
     policy: &Disruption,
-    timetable: &Timetable,
+    budget_schedule: &BudgetSchedule,
     nodes: usize,
     at: Timestamp,
 ) -> Vec<String> {
@@ -145,25 +146,25 @@ fn warnings(
         })
         .collect();
     for reason in Reason::ALL {
-        let Some(opening) = timetable.next_opening(reason, nodes, at) else {
+        let Some(opening) = budget_schedule.next_opening(reason, nodes, at) else {
             warnings.push(format!("the schedule never opens for {reason} nodes"));
             continue;
         };
         if matches!(reason, Reason::Drifted | Reason::Expired) {
-            warnings.extend(too_short(timetable, reason, nodes, opening));
+            warnings.extend(too_short(budget_schedule, reason, nodes, opening));
         }
     }
     warnings
 }
 
 fn too_short(
-    timetable: &Timetable,
+    budget_schedule: &BudgetSchedule,
     reason: Reason,
     nodes: usize,
     opening: Timestamp,
 ) -> Option<String> {
     let spans =
-        open_spans(timetable, reason, nodes, opening, opening.checked_add(168.hours()).ok()?);
+        open_spans(budget_schedule, reason, nodes, opening, opening.checked_add(168.hours()).ok()?);
     let batches = |(from, until, _): &Span| {
         (until.duration_since(*from).as_secs() / i64::from(BATCH_TIME.as_secs())).unsigned_abs()
             as usize
@@ -176,14 +177,16 @@ fn too_short(
     })
 }
 
-fn calendar(timetable: &Timetable, nodes: usize, at: &Zoned) -> Result<Text> {
+fn calendar(budget_schedule: &BudgetSchedule, nodes: usize, at: &Zoned) -> Result<Text> {
     let midnights: Vec<_> = (0..=7)
         .map(|days| at.checked_add(days.days())?.start_of_day())
         .collect::<Result<_, _>>()?;
     let week = |reason| -> Vec<_> {
         midnights
             .windows(2)
-            .map(|day| open_spans(timetable, reason, nodes, day[0].timestamp(), day[1].timestamp()))
+            .map(|day| {
+                open_spans(budget_schedule, reason, nodes, day[0].timestamp(), day[1].timestamp())
+            })
             .collect()
     };
     let mut weeks: Vec<(Vec<Vec<Span>>, Vec<&str>)> = Vec::new();
@@ -258,7 +261,7 @@ mod tests {
     }
 
     fn warnings_of(policy: &Disruption) -> Vec<String> {
-        warnings(policy, &Timetable::new(policy), 100, "2027-01-04T00:00Z".parse().unwrap())
+        warnings(policy, &BudgetSchedule::new(policy), 100, "2027-01-04T00:00Z".parse().unwrap())
     }
 
     #[test]
@@ -270,7 +273,7 @@ mod tests {
             .parse::<Timestamp>()
             .unwrap()
             .to_zoned(first_zone(&policy).unwrap());
-        let text = calendar(&Timetable::new(&policy), 20, &at).unwrap().plain();
+        let text = calendar(&BudgetSchedule::new(&policy), 20, &at).unwrap().plain();
         let open: Vec<_> = text.lines().filter(|line| line.contains('█')).collect();
         let bar = format!("{}███{}", "·".repeat(8), "·".repeat(37));
         assert_eq!(

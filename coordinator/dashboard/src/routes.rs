@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use drover_explain::{Answer, Decision, SnapshotFile, Status};
-use drover_planner::forecast::outlook;
+use drover_planner::forecast::forecast;
 use serde::Serialize;
 
 use crate::costs::Sample;
@@ -106,7 +106,7 @@ async fn overview(State(dashboard): State<Dashboard>) -> Response {
         let overview = Overview {
             cluster,
             status: Status::of(&round.snapshot, &log.interruptions, round.at),
-            outdated: outlook(&round.snapshot, round.at)
+            outdated: forecast(&round.snapshot, round.at)
                 .into_iter()
                 .filter(|it| it.drift.is_some())
                 .map(|it| it.claim)

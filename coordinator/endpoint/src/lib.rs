@@ -11,8 +11,8 @@ mod authority;
 mod enrol;
 mod limit;
 mod listen;
+mod registry;
 mod relay;
-mod roster;
 mod session;
 mod socket;
 
@@ -122,7 +122,7 @@ struct Shared<C> {
     coordinator: C,
     quic: quinn::Endpoint,
     enroller: enrol::Enroller,
-    roster: Mutex<roster::Roster>,
+    registry: Mutex<registry::Registry>,
     strangers: limit::Strangers,
     /// Bounds the calls to AWS that relayed claims can cause.
     verifications: limit::Rate,
@@ -143,7 +143,7 @@ impl<C: Coordinator> Endpoint<C> {
         let shared = Arc::new(Shared {
             coordinator,
             quic,
-            roster: Mutex::new(roster::Roster::new(settings.queue_readers)),
+            registry: Mutex::new(registry::Registry::new(settings.queue_readers)),
             enroller: enrol::Enroller::new(settings, authority).map_err(BindError::Sts)?,
             strangers: limit::Strangers::default(),
             verifications: limit::Rate::new(
@@ -161,12 +161,12 @@ impl<C: Coordinator> Endpoint<C> {
 
     /// Every connected agent that has reported.
     pub fn agents(&self) -> BTreeMap<InstanceId, Agent> {
-        self.0.roster().agents()
+        self.0.registry().agents()
     }
 
     /// Changes when an agent comes, goes or says something new; not on a heartbeat.
     pub fn changes(&self) -> watch::Receiver<()> {
-        self.0.roster().changes()
+        self.0.registry().changes()
     }
 
     /// Takes a notice that the coordinator itself read from the queue, and so needs no
@@ -183,8 +183,8 @@ impl<C: Coordinator> Endpoint<C> {
 }
 
 impl<C> Shared<C> {
-    fn roster(&self) -> MutexGuard<'_, roster::Roster> {
-        lock(&self.roster)
+    fn registry(&self) -> MutexGuard<'_, registry::Registry> {
+        lock(&self.registry)
     }
 }
 

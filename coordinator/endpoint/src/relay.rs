@@ -16,7 +16,7 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
 impl<C: Coordinator> Shared<C> {
     pub(crate) async fn relay_trusted(&self, notice: Notice) -> Disposition {
         let outcome = async {
-            let agent = self.roster().connection(&notice.instance_id);
+            let agent = self.registry().connection(&notice.instance_id);
             if agent.is_none() && !in_time(self.coordinator.manages(&notice.instance_id)).await? {
                 return Ok(Disposition::Foreign);
             }
@@ -33,7 +33,7 @@ impl<C: Coordinator> Shared<C> {
         if claim.kind == NoticeKind::Unknown {
             return Ok(Disposition::Retry);
         }
-        let agent = self.roster().connection(&claim.instance_id);
+        let agent = self.registry().connection(&claim.instance_id);
         if let Some(agent) = &agent {
             let request = CoordinatorRequest::Confirm { notice: claim.clone() };
             if let Ok(AgentReply::Confirmed { notice }) = ask(agent, &request, AGENT_TIMEOUT).await

@@ -41,7 +41,7 @@ impl<C: Coordinator> Shared<C> {
         instance: InstanceId,
         expires: Timestamp,
     ) {
-        let orders = self.roster().join(instance.clone(), connection.clone());
+        let orders = self.registry().join(instance.clone(), connection.clone());
         let session = Arc::new(Session {
             shared: self,
             instance,
@@ -56,7 +56,7 @@ impl<C: Coordinator> Shared<C> {
             () = session.until_disowned() => hang_up(&session.connection, "the instance has left the cluster"),
             () = tokio::time::sleep(valid_for) => hang_up(&session.connection, "the certificate has expired"),
         }
-        session.shared.roster().leave(&session.instance, &session.connection);
+        session.shared.registry().leave(&session.instance, &session.connection);
         tracing::debug!(instance = %session.instance, reason = ?session.connection.close_reason(), "an agent left");
     }
 }
@@ -132,7 +132,7 @@ impl<C: Coordinator> Session<C> {
         status.notices.retain(|notice| notice.kind != NoticeKind::Unknown);
         let notices = status.notices.clone();
         let mut recorded = self.recorded.lock().await;
-        self.shared.roster().heard(&self.instance, &self.connection, status);
+        self.shared.registry().heard(&self.instance, &self.connection, status);
         for notice in notices.iter().filter(|notice| !recorded.contains(notice)) {
             // Boxed, like a relay, or every heartbeat would carry its size.
             Box::pin(in_time(self.shared.coordinator.record(notice))).await?;

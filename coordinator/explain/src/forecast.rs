@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_api::nodeclass::EC2NodeClassSpec;
 use drover_api::{EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
-use drover_planner::forecast::{outlook, pool_removals};
+use drover_planner::forecast::{forecast, pool_removals};
 use drover_planner::output::Blocker;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -109,7 +109,7 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     let reselecting: BTreeSet<_> =
         after.pools.iter().filter_map(|it| it.metadata.name.as_deref()).filter(reselects).collect();
     let nodes = node_names(after);
-    let rolls = outlook(after, now)
+    let rolls = forecast(after, now)
         .into_iter()
         .filter(|it| it.drift.is_some() || reselecting.contains(it.pool.as_str()));
     let unsure = "its class selects images, subnets or security groups differently, and only AWS can say what it finds";
@@ -122,7 +122,7 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
             from: it.rolls_from,
             held_by: it
                 .roll_blocker
-                .filter(|it| !matches!(it, Blocker::Closed { .. }))
+                .filter(|it| !matches!(it, Blocker::OutsideWindow { .. }))
                 .map(|it| it.to_string()),
         })
         .collect()

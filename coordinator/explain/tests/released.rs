@@ -57,8 +57,8 @@ fn an_upgrade_only_adds_to_what_a_settled_cluster_has_stored() {
     for action in migration.actions {
         let claim = |name: &str| snapshot.claims.iter().position(|it| it.name() == name).unwrap();
         match action {
-            Action::Disown { .. } => disowned += 1,
-            Action::Record { claim: name, progress } => {
+            Action::RemoveOwner { .. } => disowned += 1,
+            Action::SetClaimStatus { claim: name, progress } => {
                 let index = claim(&name);
                 progress.apply(Arc::make_mut(&mut snapshot.claims[index]).status.as_mut().unwrap());
             }

@@ -40,7 +40,7 @@ fn workload(index: usize, mean_millicores: usize) -> Result<Pod> {
     Ok(Pod::from_template("default", Owner { kind: "ReplicaSet".into(), name }, &template))
 }
 
-fn fleet(mean_millicores: usize, now: Timestamp) -> Result<Snapshot> {
+fn cluster(mean_millicores: usize, now: Timestamp) -> Result<Snapshot> {
     let requirements = json!([
         {"key": labels::CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]},
         {"key": labels::ARCH, "operator": "In", "values": ["amd64"]},
@@ -126,14 +126,14 @@ fn main() -> Result<()> {
     let now = Timestamp::now();
     let mut slowest = 0.0f64;
     for (used, mean_millicores) in [("60%", 480), ("97%", 770)] {
-        let mut snapshot = fleet(mean_millicores, now)?;
+        let mut snapshot = cluster(mean_millicores, now)?;
         for seeks_savings in [false, true] {
             snapshot.observer.seeks_savings = seeks_savings;
             let began = Instant::now();
             let actions = plan(&snapshot, now).actions;
             let seconds = began.elapsed().as_secs_f64();
             let retired =
-                actions.iter().filter(|action| matches!(action, Action::Retire { .. })).count();
+                actions.iter().filter(|action| matches!(action, Action::Disrupt { .. })).count();
             println!(
                 "{used} used, {}: {seconds:.2} s, {retired} nodes retired",
                 if seeks_savings { "with a search" } else { "no search" }

@@ -13,11 +13,11 @@ const QUIET_PER_BURST: i32 = 5;
 const LONGEST: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, Default)]
-pub struct Gathering {
+pub struct Batcher {
     held_since: Option<Timestamp>,
 }
 
-impl Gathering {
+impl Batcher {
     /// When to look again, or `None` if these launches may go ahead now.
     pub fn hold(
         &mut self,
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn a_stream_of_pods_is_held_for_ten_seconds() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let gathering = Gathering { held_since: Some(at(0)) };
-        assert_eq!((0..60).find(|it| gathering.held_until(at(*it), at(*it)).is_none()), Some(10));
+        let batcher = Batcher { held_since: Some(at(0)) };
+        assert_eq!((0..60).find(|it| batcher.held_until(at(*it), at(*it)).is_none()), Some(10));
     }
 }

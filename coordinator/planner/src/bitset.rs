@@ -1,9 +1,9 @@
 //! A set of small numbers.
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Bits(Vec<u64>);
+pub(crate) struct BitSet(Vec<u64>);
 
-impl Bits {
+impl BitSet {
     /// An empty set for numbers below `len`. Sets that are combined must have the same `len`.
     pub fn none(len: usize) -> Self {
         Self(vec![0; len.div_ceil(64)])

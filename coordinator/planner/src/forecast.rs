@@ -5,26 +5,26 @@ use drover_api::disruption::Reason;
 use drover_api::rollout::Trigger;
 use jiff::Timestamp;
 
-use crate::budget_schedule::Timetable;
-use crate::consolidation::{obstacle, shortfall};
-use crate::disruption::Gate;
+use crate::budget_schedule::BudgetSchedule;
+use crate::consolidation::{check_consolidatable, shortfall};
+use crate::disruption::DisruptionBudgets;
 use crate::disruption::{Context, Removal, soft_limit};
 use crate::output::Blocker;
-use crate::revisions::{Drift, Lineage};
+use crate::revisions::{Drift, RevisionHistory};
 use crate::snapshot::Snapshot;
-use crate::state::{Fleet, has_pods_to_evict};
+use crate::state::{ClusterState, has_pods_to_evict};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Outlook {
+pub struct NodeForecast {
     pub claim: String,
     pub pool: String,
     /// How it differs from what its pool would launch.
     pub drift: Option<Drift>,
-    /// The earliest that a roll could replace it, by the pool's trigger, windows and budgets.
+    /// The earliest that a rollout could replace it, by the pool's trigger, windows and budgets.
     /// `None` if not without someone's doing.
     pub rolls_from: Option<Timestamp>,
-    /// What would keep a roll from replacing it now.
+    /// What would keep a rollout from replacing it now.
     pub roll_blocker: Option<Blocker>,
     /// What keeps it from being considered for consolidation, in words.
     pub consolidation_obstacle: Option<String>,
@@ -43,20 +43,24 @@ pub struct PoolRemoval {
     pub blocker: Option<Blocker>,
 }
 
-fn context<'a>(snapshot: &'a Snapshot, fleet: &'a Fleet<'a>, now: Timestamp) -> Context<'a> {
-    let gate = Gate::new(snapshot, fleet, now);
-    Context { snapshot, fleet, gate, expiring: Default::default(), now }
+fn context<'a>(
+    snapshot: &'a Snapshot,
+    cluster: &'a ClusterState<'a>,
+    now: Timestamp,
+) -> Context<'a> {
+    let budgets = DisruptionBudgets::new(snapshot, cluster, now);
+    Context { snapshot, cluster, budgets, expiring: Default::default(), now }
 }
 
 pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
-    let fleet = Fleet::new(snapshot);
-    let context = context(snapshot, &fleet, now);
+    let cluster = ClusterState::new(snapshot);
+    let context = context(snapshot, &cluster, now);
     let removal = Removal::new(&context);
     let removals = removal.claims.iter().map(|claim| {
-        let machine = fleet.machine(claim);
-        let reason = if has_pods_to_evict(&machine) { Reason::Drifted } else { Reason::Empty };
+        let state_node = cluster.node_of_claim(claim);
+        let reason = if has_pods_to_evict(&state_node) { Reason::Drifted } else { Reason::Empty };
         let verdict =
-            removal.has_room(&machine).and_then(|()| context.gate.check(&machine, reason));
+            removal.has_room(&state_node).and_then(|()| context.budgets.check(&state_node, reason));
         PoolRemoval {
             claim: claim.name().to_owned(),
             pool: claim.spec.node_pool.clone(),
@@ -67,37 +71,37 @@ pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
 }
 
 /// For every claim that has a pool and is not leaving.
-pub fn outlook(snapshot: &Snapshot, now: Timestamp) -> Vec<Outlook> {
-    let fleet = Fleet::new(snapshot);
-    let context = context(snapshot, &fleet, now);
+pub fn forecast(snapshot: &Snapshot, now: Timestamp) -> Vec<NodeForecast> {
+    let cluster = ClusterState::new(snapshot);
+    let context = context(snapshot, &cluster, now);
     let mut all = Vec::new();
-    for lineage in Lineage::of_each_pool(snapshot) {
-        let spec = &lineage.pool.spec;
+    for history in RevisionHistory::of_each_pool(snapshot) {
+        let spec = &history.pool.spec;
         let is_automatic = spec.rollout.as_ref().and_then(|it| it.trigger).unwrap_or_default()
             == Trigger::Automatic;
-        let opening = Timetable::new(&spec.disruption).next_opening(
+        let opening = BudgetSchedule::new(&spec.disruption).next_opening(
             Reason::Drifted,
-            context.gate.size(lineage.name),
+            context.budgets.size(history.name),
             now,
         );
-        let shortfall = shortfall(&lineage, &context);
-        all.extend(lineage.claims.iter().filter(|claim| !claim.is_leaving()).map(|claim| {
-            let machine = fleet.machine(claim);
-            Outlook {
+        let shortfall = shortfall(&history, &context);
+        all.extend(history.claims.iter().filter(|claim| !claim.is_leaving()).map(|claim| {
+            let state_node = cluster.node_of_claim(claim);
+            NodeForecast {
                 claim: claim.name().to_owned(),
-                pool: lineage.name.to_owned(),
-                drift: lineage
+                pool: history.name.to_owned(),
+                drift: history
                     .outdated
                     .iter()
                     .find(|(it, _)| it.name() == claim.name())
                     .map(|(_, drift)| drift.clone()),
                 rolls_from: opening.filter(|_| is_automatic),
-                roll_blocker: context.gate.check(&machine, Reason::Drifted).err(),
-                consolidation_obstacle: obstacle(&context, &machine, lineage.pool)
+                roll_blocker: context.budgets.check(&state_node, Reason::Drifted).err(),
+                consolidation_obstacle: check_consolidatable(&context, &state_node, history.pool)
                     .err()
                     .map(|it| it.to_string()),
                 shortfall: shortfall.cloned(),
-                expires: soft_limit(claim, lineage.pool),
+                expires: soft_limit(claim, history.pool),
             }
         }));
     }

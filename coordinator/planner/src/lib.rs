@@ -1,6 +1,6 @@
 //! Every decision that drover makes, as functions of a [`Snapshot`] and the time.
 //!
-//! [`plan`] is the whole of it: [`provision`] finds room for pods, and the lifecycle follows each
+//! [`plan`] is the whole of it: [`schedule`] finds room for pods, and the lifecycle follows each
 //! node from launch to termination. Nothing here reads a clock or touches a network, and the same
 //! input gives the same plan.
 

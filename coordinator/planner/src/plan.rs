@@ -5,32 +5,37 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::disruption::Disruptions;
-use crate::lifecycle::{self, Room};
+use crate::lifecycle::{self, LifecycleInputs};
 use crate::output::Plan;
-use crate::provisioning::Housing;
+use crate::provisioning::Provisioned;
 use crate::snapshot::Snapshot;
-use crate::state::Fleet;
+use crate::state::ClusterState;
 use crate::{pool_status, warm};
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
-    let fleet = Fleet::new(snapshot);
-    let mut disruptions = Disruptions::new(snapshot, &fleet, now);
-    let housing = disruptions.house();
-    let room = room(snapshot, &housing, &disruptions);
-    let mut actions =
-        lifecycle::plan(snapshot, &fleet, &room, |machine| disruptions.admit_empty(machine), now);
-    actions.extend(warm::plan(housing.view(snapshot), now));
-    actions.extend(pool_status::plan(snapshot, &fleet, &disruptions, now));
+    let cluster = ClusterState::new(snapshot);
+    let mut disruptions = Disruptions::new(snapshot, &cluster, now);
+    let provisioned = disruptions.provision();
+    let inputs = inputs(snapshot, &provisioned, &disruptions);
+    let mut actions = lifecycle::plan(
+        snapshot,
+        &cluster,
+        &inputs,
+        |state_node| disruptions.admit_empty(state_node),
+        now,
+    );
+    actions.extend(warm::plan(provisioned.view(snapshot), now));
+    actions.extend(pool_status::plan(snapshot, &cluster, &disruptions, now));
     actions.extend(disruptions.into_actions());
-    Plan { provisioning: housing.provisioning, claims: housing.claims, actions }
+    Plan { provisioning: provisioned.provisioning, claims: provisioned.claims, actions }
 }
 
-fn room<'a>(
+fn inputs<'a>(
     snapshot: &'a Snapshot,
-    housing: &'a Housing,
+    provisioned: &'a Provisioned,
     disruptions: &Disruptions<'a>,
-) -> Room<'a> {
-    let provisioning = &housing.provisioning;
+) -> LifecycleInputs<'a> {
+    let provisioning = &provisioned.provisioning;
     let claims = || snapshot.claims.iter();
     let under_test =
         claims().filter(|claim| disruptions.is_under_test(claim)).map(|claim| claim.name());
@@ -43,17 +48,17 @@ fn room<'a>(
     }
     let placed = provisioning.placements.iter().flat_map(|it| &it.pods);
     let sets = placed.chain(provisioning.launches.iter().flat_map(|it| &it.pods));
-    Room {
+    LifecycleInputs {
         awaited,
         pending_pods: sets.flat_map(|it| &it.pods).filter(|pod| pod.node.is_none()).count(),
         needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
         surplus: provisioning.surplus.iter().map(String::as_str).collect(),
-        awaiting_room: housing.awaiting_room.iter().map(String::as_str).collect(),
-        stranded: housing.stranded.clone(),
+        awaiting_room: provisioned.awaiting_room.iter().map(String::as_str).collect(),
+        stranded: provisioned.stranded.clone(),
         first_to_go: disruptions.first_to_go(),
-        orders: claims()
+        commands: claims()
             .filter_map(|it| {
-                Some((it.name(), (disruptions.order(it)?.clone(), disruptions.force(it))))
+                Some((it.name(), (disruptions.command(it)?.clone(), disruptions.overrides(it))))
             })
             .collect(),
     }

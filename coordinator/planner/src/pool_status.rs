@@ -12,13 +12,13 @@ use crate::cluster::Resources;
 use crate::disruption::Disruptions;
 use crate::outage::Scope;
 use crate::output::Action;
-use crate::repair::Triage;
+use crate::repair::UnhealthyNodes;
 use crate::snapshot::Snapshot;
-use crate::state::Fleet;
+use crate::state::ClusterState;
 
 pub(crate) fn plan(
     snapshot: &Snapshot,
-    fleet: &Fleet,
+    cluster: &ClusterState,
     disruptions: &Disruptions,
     now: Timestamp,
 ) -> Vec<Action> {
@@ -28,7 +28,7 @@ pub(crate) fn plan(
         *nodes += 1;
         resources.add(&Resources::from(&claim.state().capacity), 1);
     }
-    let triage = Triage::new(snapshot, fleet, now);
+    let unhealthy = UnhealthyNodes::new(snapshot, cluster, now);
     let update = |pool: &NodePool| {
         let name = pool.metadata.name.as_deref()?;
         let mut status = pool.status.clone().unwrap_or_default();
@@ -48,7 +48,9 @@ pub(crate) fn plan(
         if warm.is_none() {
             status.conditions.remove(WARM_POOL_READY);
         }
-        for condition in parts.into_iter().chain([ready, triage.condition(name, now)]).chain(warm) {
+        for condition in
+            parts.into_iter().chain([ready, unhealthy.condition(name, now)]).chain(warm)
+        {
             status.conditions.set(condition.for_generation(pool.metadata.generation));
         }
         (pool.status.as_ref() != Some(&status))

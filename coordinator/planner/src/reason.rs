@@ -2,7 +2,7 @@
 
 use drover_api::disruption::Reason;
 
-/// It ran no pods. This is the one departure that a pod's arrival calls off.
+/// It ran no pods. This is the one departure that a pod's arrival cancels.
 pub const EMPTY: &str = "Empty";
 /// EC2 gave the claim no instance.
 pub const LAUNCH_FAILED: &str = "LaunchFailed";

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
 
-use crate::cache::Store;
+use crate::cache::Cache;
 use crate::cloud::Cloud;
 use crate::events::Events;
 use crate::reply::{ATTEMPTS, Reply, classify};
@@ -28,7 +28,7 @@ pub struct Coordinator {
     pub(crate) drainer: Drainer,
     pub(crate) cloud: Arc<dyn Cloud>,
     pub(crate) clock: Clock,
-    pub(crate) store: Arc<Store>,
+    pub(crate) cache: Arc<Cache>,
     pub(crate) events: Events,
     pub(crate) dashboard: Dashboard,
     pub(crate) terminator: Terminator,
@@ -48,14 +48,14 @@ impl Coordinator {
         name: &str,
         change: impl Fn(&mut NodeClaimStatus),
     ) -> Result<Option<NodeClaim>> {
-        let mut cached = self.store.read().claims.named(name).map(|claim| NodeClaim::clone(claim));
+        let mut cached = self.cache.read().claims.named(name).map(|claim| NodeClaim::clone(claim));
         for _ in 0..ATTEMPTS {
             let fetched = match cached.take() {
                 Some(claim) => Some(claim),
                 None => self.claims().get_opt(name).await?,
             };
             let Some(mut claim) = fetched else {
-                self.store.update(|state| state.claims.forget(name));
+                self.cache.update(|state| state.claims.forget(name));
                 return Ok(None);
             };
             let before = claim.state().clone();
@@ -66,7 +66,7 @@ impl Coordinator {
             if let Reply::Done(claim) =
                 classify(self.claims().replace_status(name, &PostParams::default(), &claim).await)?
             {
-                self.store.update(|state| state.wrote_claim(&claim));
+                self.cache.update(|state| state.wrote_claim(&claim));
                 return Ok(Some(claim));
             }
         }

@@ -1,4 +1,4 @@
-//! Kubernetes Events. Telling never waits, and the same thing is not told over and over.
+//! Kubernetes Events. Publishing never waits, and the same thing is not published over and over.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 const QUEUE: usize = 1024;
-/// The API server keeps an Event for an hour, so what is still true is told again within that.
-const RETELL_AFTER: Duration = Duration::from_secs(30 * 60);
+/// The API server keeps an Event for an hour, so what is still true is published again within that.
+const REPUBLISH_AFTER: Duration = Duration::from_secs(30 * 60);
 /// The API server refuses a longer note, or a longer name for who reports it.
 const NOTE_BYTES: usize = 1024;
 const INSTANCE_BYTES: usize = 128;
@@ -28,13 +28,13 @@ const PREFIX_BYTES: usize = 57;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
-pub struct Note {
+pub struct EventInfo {
     kind: EventType,
     reason: String,
     message: String,
 }
 
-impl Note {
+impl EventInfo {
     pub fn normal(reason: &str, message: impl Into<String>) -> Self {
         Self { kind: EventType::Normal, reason: reason.to_owned(), message: message.into() }
     }
@@ -45,13 +45,13 @@ impl Note {
 }
 
 pub struct Events {
-    queue: mpsc::Sender<(ObjectReference, Note)>,
-    told: Mutex<Told>,
+    queue: mpsc::Sender<(ObjectReference, EventInfo)>,
+    published: Mutex<Published>,
     dashboard: Dashboard,
 }
 
 #[derive(Default)]
-struct Told {
+struct Published {
     /// The last message, by the object's uid and the reason.
     last: HashMap<(String, String), (String, Instant)>,
     after_last_sweep: usize,
@@ -66,48 +66,53 @@ impl Events {
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, receiver) = mpsc::channel(QUEUE);
         let instance = cut(identity, INSTANCE_BYTES).to_owned();
-        (Self { queue, told: Mutex::default(), dashboard }, write_all(client, instance, receiver))
+        (
+            Self { queue, published: Mutex::default(), dashboard },
+            write_all(client, instance, receiver),
+        )
     }
 
-    /// With the queue full, this does nothing and returns false; the same note can be told later.
-    pub fn tell(&self, about: ObjectReference, note: Note) -> bool {
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (about.uid.clone().unwrap_or_default(), note.reason.clone());
-        if told
+    /// With the queue full, this does nothing and returns false; the same Event can be published
+    /// later.
+    pub fn publish(&self, about: ObjectReference, info: EventInfo) -> bool {
+        let mut published = self.published.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (about.uid.clone().unwrap_or_default(), info.reason.clone());
+        if published
             .last
             .get(&key)
-            .is_some_and(|(message, at)| *message == note.message && at.elapsed() < RETELL_AFTER)
+            .is_some_and(|(message, at)| *message == info.message && at.elapsed() < REPUBLISH_AFTER)
         {
             return true;
         }
-        let warning = note.kind == EventType::Warning;
-        if let Some(decision) = decision(&about, warning, &note.reason, &note.message) {
+        let warning = info.kind == EventType::Warning;
+        if let Some(decision) = decision(&about, warning, &info.reason, &info.message) {
             self.dashboard.record(decision);
         }
         let Ok(slot) = self.queue.try_reserve() else {
             return false;
         };
-        if told.last.len() > 2 * told.after_last_sweep {
-            told.last.retain(|_, (_, at)| at.elapsed() < RETELL_AFTER);
-            told.after_last_sweep = told.last.len();
+        if published.last.len() > 2 * published.after_last_sweep {
+            published.last.retain(|_, (_, at)| at.elapsed() < REPUBLISH_AFTER);
+            published.after_last_sweep = published.last.len();
         }
-        told.last.insert(key, (note.message.clone(), Instant::now()));
-        slot.send((about, note));
+        published.last.insert(key, (info.message.clone(), Instant::now()));
+        slot.send((about, info));
         true
     }
 
-    /// As [`Self::tell`], for news about drover's own objects, which also belongs in the log.
-    pub fn announce(&self, about: ObjectReference, note: Note) {
+    /// As [`Self::publish`], for news about drover's own objects, which also belongs in the log.
+    pub fn publish_and_log(&self, about: ObjectReference, info: EventInfo) {
         let (kind, name) =
             (about.kind.as_deref().unwrap_or_default(), about.name.as_deref().unwrap_or_default());
-        match note.kind {
-            EventType::Normal => info!(reason = note.reason, "{kind} {name}: {}", note.message),
-            EventType::Warning => warn!(reason = note.reason, "{kind} {name}: {}", note.message),
+        match info.kind {
+            EventType::Normal => info!(reason = info.reason, "{kind} {name}: {}", info.message),
+            EventType::Warning => warn!(reason = info.reason, "{kind} {name}: {}", info.message),
         }
-        self.tell(about, note);
+        self.publish(about, info);
     }
 
-    /// Whether routine notes should wait, so that there is room left for those told only once.
+    /// Whether routine Events should wait, so that there is room left for those published only
+    /// once.
     pub fn is_busy(&self) -> bool {
         self.queue.capacity() < QUEUE / 2
     }
@@ -118,30 +123,30 @@ impl Events {
 async fn write_all(
     client: kube::Client,
     instance: String,
-    mut queue: mpsc::Receiver<(ObjectReference, Note)>,
+    mut queue: mpsc::Receiver<(ObjectReference, EventInfo)>,
 ) {
-    while let Some((about, note)) = queue.recv().await {
+    while let Some((about, info)) = queue.recv().await {
         let namespace = about.namespace.as_deref().unwrap_or("default");
         let events = Api::<Event>::namespaced(client.clone(), namespace);
-        let (params, event) = (PostParams::default(), event(&about, &note, &instance));
+        let (params, event) = (PostParams::default(), event(&about, &info, &instance));
         let written = tokio::time::timeout(WRITE_TIMEOUT, events.create(&params, &event)).await;
         if let Err(error) = written.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
             let name = about.name.unwrap_or_default();
-            warn!("cannot write the Event {} about {name}: {error}", note.reason);
+            warn!("cannot write the Event {} about {name}: {error}", info.reason);
         }
     }
 }
 
-fn event(about: &ObjectReference, note: &Note, instance: &str) -> Event {
+fn event(about: &ObjectReference, info: &EventInfo, instance: &str) -> Event {
     let prefix = cut(about.name.as_deref().unwrap_or("drover"), PREFIX_BYTES).trim_end_matches('.');
-    let kind = if note.kind == EventType::Warning { "Warning" } else { "Normal" };
+    let kind = if info.kind == EventType::Warning { "Warning" } else { "Normal" };
     Event {
         metadata: ObjectMeta { generate_name: Some(format!("{prefix}-")), ..ObjectMeta::default() },
         event_time: Some(MicroTime(jiff::Timestamp::now())),
         type_: Some(kind.to_owned()),
-        reason: Some(note.reason.clone()),
-        action: Some(note.reason.clone()),
-        note: Some(cut(&note.message, NOTE_BYTES).to_owned()),
+        reason: Some(info.reason.clone()),
+        action: Some(info.reason.clone()),
+        note: Some(cut(&info.message, NOTE_BYTES).to_owned()),
         regarding: Some(about.clone()),
         reporting_controller: Some("drover".to_owned()),
         reporting_instance: Some(instance.to_owned()),

@@ -20,6 +20,6 @@ pub use run::main;
 // For the simulation.
 #[doc(hidden)]
 pub use {
-    agents::Agents, cloud::Cloud, context::Coordinator, reconcile::start::Surroundings,
+    agents::Agents, cloud::Cloud, context::Coordinator, reconcile::start::Dependencies,
     run::leader_election::Leadership,
 };

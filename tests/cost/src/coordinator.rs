@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use drover_api::nodeclaim::{NodeClaimStatus, Phase, REGISTERED};
 use drover_api::{Condition, Taint, TaintEffect, labels};
-use drover_planner::batcher::Gathering;
+use drover_planner::batcher::Batcher;
 use drover_planner::cluster::{DeletionCost, Node};
 use drover_planner::feedback::{History, Refusals};
 use drover_planner::output::Action;
@@ -21,7 +21,7 @@ const MOST_DOUBLINGS: u32 = 3;
 
 #[derive(Default)]
 pub struct Coordinator {
-    gathering: Gathering,
+    batcher: Batcher,
     refusals: Refusals,
     history: History,
     last_search: u32,
@@ -54,7 +54,7 @@ impl Cluster<'_> {
         it.refusals.observe(snapshot, &mut plan, now);
         it.history.observe(snapshot, &plan, now);
         let is_held =
-            it.gathering.hold(&plan.provisioning.launches, self.last_arrival, now).is_some();
+            it.batcher.hold(&plan.provisioning.launches, self.last_arrival, now).is_some();
         let is_at_rest =
             |it: &NodeClaimStatus| it.phase == Phase::Running && it.waiting_on.is_none();
         it.is_busy = is_held
@@ -91,14 +91,14 @@ impl Cluster<'_> {
     fn apply(&mut self, action: Action) -> Result<()> {
         let now = self.now();
         match action {
-            Action::Record { claim, progress } => progress.apply(self.status(&claim)?),
+            Action::SetClaimStatus { claim, progress } => progress.apply(self.status(&claim)?),
             Action::Register { claim, node, labels, .. } => {
                 self.node(&node)?.labels = labels;
                 let status = self.status(&claim)?;
                 status.conditions.set(Condition::met(REGISTERED, now));
                 status.node_name = Some(node);
             }
-            Action::Admit { claim, pods } => {
+            Action::AddTolerations { claim, pods } => {
                 for pod in pods {
                     // The scheduler tries a pod again when its spec changes.
                     let replica = self.patch(&pod.uid)?;
@@ -106,7 +106,7 @@ impl Cluster<'_> {
                     replica.tried_after = None;
                 }
             }
-            Action::Rank { costs } => {
+            Action::SetDeletionCosts { costs } => {
                 for (pod, cost) in costs {
                     self.patch(&pod.uid)?.edit().deletion_cost =
                         cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
@@ -116,26 +116,26 @@ impl Cluster<'_> {
                 self.node(&node)?.reserved_since = Some(now);
                 self.set_taint(&node, labels::STARTING_TAINT, Some(Taint::reserved(&claim)))?;
             }
-            Action::Open { node } => {
+            Action::RemoveStartupTaints { node } => {
                 self.node(&node)?.reserved_since = None;
                 self.set_taint(&node, labels::STARTING_TAINT, None)?;
                 self.set_taint(&node, labels::RESERVED_TAINT, None)?;
             }
-            Action::Retire { claim, departure, .. } => {
+            Action::Disrupt { claim, departure, .. } => {
                 self.status(&claim)?.departure = Some(departure)
             }
-            Action::Keep { claim, .. } => {
+            Action::CancelDisruption { claim, .. } => {
                 let status = self.status(&claim)?;
                 (status.departure, status.draining_since) = (None, None);
             }
-            Action::Close { node, leaves_load_balancers } => {
+            Action::TaintLeaving { node, leaves_load_balancers } => {
                 let label = (labels::EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), String::new());
                 self.node(&node)?.labels.extend(leaves_load_balancers.then_some(label));
                 self.node(&node)?.closed_since = Some(now);
                 let taint = Taint::no_schedule(labels::LEAVING_TAINT);
                 self.set_taint(&node, labels::LEAVING_TAINT, Some(taint))?;
             }
-            Action::Reopen { node } => {
+            Action::UntaintLeaving { node } => {
                 self.node(&node)?.labels.remove(labels::EXCLUDE_FROM_LOAD_BALANCERS);
                 self.node(&node)?.closed_since = None;
                 self.set_taint(&node, labels::LEAVING_TAINT, None)?;
@@ -161,13 +161,13 @@ impl Cluster<'_> {
                     .entry(instance)
                     .and_modify(|it| it.state = InstanceState::ShuttingDown);
             }
-            Action::RemoveNode { node } => {
+            Action::DeleteNode { node } => {
                 self.snapshot.cluster.nodes.retain(|it| it.name != node);
                 self.snapshot.last_pod_change.remove(&node);
                 self.machines.remove(&node);
                 self.stir();
             }
-            Action::Release { claim } => {
+            Action::DeleteClaim { claim } => {
                 self.snapshot.claims.retain(|it| it.name() != claim);
                 self.machines.remove(&claim);
                 self.instances().remove(&claim);

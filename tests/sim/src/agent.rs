@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::api::client;
 use crate::ec2::Machine;
-use crate::faults::{Caller, Spell};
+use crate::faults::{Caller, Injected};
 use crate::leader::Leader;
 use crate::world::{Seconds, Shared, World, timestamp};
 
@@ -84,7 +84,7 @@ impl Agent {
             let drainer = Drainer::with_client(client(shared, Caller::Agent(self.id.to_string())));
             Process { saved: state.clone(), state, drainer, work: JoinSet::new(), link: None }
         });
-        for kind in POLLED.into_iter().filter(|_| !world.faults.has(&Spell::NoMetadata)) {
+        for kind in POLLED.into_iter().filter(|_| !world.faults.has(&Injected::NoMetadata)) {
             let shown: Vec<_> =
                 machine.notices.iter().filter(|it| it.kind == kind).cloned().collect();
             process.state.observe(kind, &shown, now);
@@ -92,7 +92,7 @@ impl Agent {
         process.respond(self.id.as_str(), now);
         let health = health(machine);
         let may_connect = world.is_in_touch(machine)
-            && !world.faults.has(&Spell::NoLinks)
+            && !world.faults.has(&Injected::NoLinks)
             && world.objects.claim_of(self.id.as_str()).is_some();
         let is_linked = process.report(leader.filter(|_| may_connect), world);
         if self.save() {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::{NODES, POD_BUDGETS, PODS, is_daemon, is_deleting, is_ready, items, name, text};
 use crate::ec2::Flaw;
-use crate::faults::Spell;
+use crate::faults::Injected;
 use crate::scenario::{GPU, Workload};
 use crate::world::{Seconds, World, second, timestamp};
 
@@ -225,8 +225,11 @@ impl World {
     fn schedule(&mut self, pod_name: &str) {
         let Some(pod) = self.objects.get(PODS, pod_name) else { return };
         let tolerates_all = self.scenario.workloads[app(pod)].tolerates_all;
-        let is_refused =
-            self.faults.spells.keys().any(|it| matches!(it, Spell::Refuses(of) if *of == app(pod)));
+        let is_refused = self
+            .faults
+            .active
+            .keys()
+            .any(|it| matches!(it, Injected::Refuses(of) if *of == app(pod)));
         let rank = |(node, free): &(&Value, i64)| {
             let mut taints = items(&node["spec"]["taints"]).iter();
             (tolerates_all || !taints.any(|it| it["effect"] == "PreferNoSchedule"), *free)

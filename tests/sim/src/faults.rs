@@ -23,7 +23,7 @@ pub enum Server {
 
 /// A fault that lasts for a while.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Spell {
+pub enum Injected {
     Down(Server),
     /// A third of the calls fail, half of them after they have taken effect.
     Flaky(Server),
@@ -62,7 +62,7 @@ pub enum Spell {
 #[derive(Default)]
 pub struct Faults {
     /// When each ends.
-    pub spells: BTreeMap<Spell, Seconds>,
+    pub active: BTreeMap<Injected, Seconds>,
     /// The run of the coordinator that is alive.
     pub coordinator: Option<u32>,
     /// It dies at the last of this many more writes.
@@ -70,8 +70,8 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn has(&self, spell: &Spell) -> bool {
-        self.spells.contains_key(spell)
+    pub fn has(&self, fault: &Injected) -> bool {
+        self.active.contains_key(fault)
     }
 }
 
@@ -86,13 +86,13 @@ struct Fate {
 
 impl World {
     pub fn end_spells(&mut self) {
-        for (spell, end) in self.faults.spells.clone() {
+        for (fault, end) in self.faults.active.clone() {
             if self.is_due(end) {
-                self.narrate(format_args!("over: {spell:?}"));
-                self.faults.spells.remove(&spell);
-                match spell {
-                    Spell::PoolDeleted(_) => self.apply_manifests(),
-                    Spell::Paused => self.remove(PAUSES, "all"),
+                self.narrate(format_args!("over: {fault:?}"));
+                self.faults.active.remove(&fault);
+                match fault {
+                    Injected::PoolDeleted(_) => self.apply_manifests(),
+                    Injected::Paused => self.remove(PAUSES, "all"),
                     _ => {}
                 }
                 self.stir("a spell ends");
@@ -105,13 +105,13 @@ impl World {
     }
 
     fn fate(&mut self, caller: &Caller, server: Server, is_write: bool) -> Fate {
-        let longest = if self.faults.has(&Spell::Slow(server)) { 2500 } else { 20 };
+        let longest = if self.faults.has(&Injected::Slow(server)) { 2500 } else { 20 };
         let delay = Duration::from_millis(self.rng.u64(1..longest));
         let is_cut_off = match caller {
-            Caller::Agent(instance) => self.faults.has(&Spell::CutOff(instance.clone())),
+            Caller::Agent(instance) => self.faults.has(&Injected::CutOff(instance.clone())),
             Caller::Coordinator(_) => self.is_dead(caller),
         };
-        if is_cut_off || self.faults.has(&Spell::Down(server)) {
+        if is_cut_off || self.faults.has(&Injected::Down(server)) {
             return Fate { delay, takes_effect: false, is_answered: false };
         }
         if let (Caller::Coordinator(_), true, Some(left)) =
@@ -123,7 +123,7 @@ impl World {
                 return Fate { delay, takes_effect: self.rng.bool(), is_answered: false };
             }
         }
-        let fails = self.faults.has(&Spell::Flaky(server)) && one_in(&mut self.rng, 3);
+        let fails = self.faults.has(&Injected::Flaky(server)) && one_in(&mut self.rng, 3);
         Fate { delay, takes_effect: !fails || self.rng.bool(), is_answered: !fails }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_aws::AgentSettings;
-use drover_coordinator::{Agents, Coordinator, Surroundings};
+use drover_coordinator::{Agents, Coordinator, Dependencies};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_planner::snapshot::{AgentHealth, Observer};
@@ -39,12 +39,12 @@ impl Leader {
         world.stir(run);
         world.evidence.last_fault = world.now();
         let kube = client(shared, Caller::Coordinator(run));
-        let surroundings = Surroundings {
+        let dependencies = Dependencies {
             drainer: Drainer::with_client(kube.clone()),
             kube,
             cloud: Arc::new(Account(shared.clone(), Caller::Coordinator(run))),
             clock: Arc::new(move || clock.read(skew)),
-            store: Arc::default(),
+            cache: Arc::default(),
             dashboard: Dashboard::new("simulation", "coordinator"),
             agent_settings: AgentSettings {
                 address: String::new(),
@@ -58,7 +58,7 @@ impl Leader {
             start_timeout: START_TIMEOUT,
             ..Observer::default()
         };
-        let (coordinator, mut tasks) = Coordinator::start("coordinator", observer, surroundings);
+        let (coordinator, mut tasks) = Coordinator::start("coordinator", observer, dependencies);
         let (reports, reported) = watch::channel(BTreeMap::new());
         let world = shared.clone();
         let rounds = Arc::clone(&coordinator).run_rounds(move |snapshot, now| {

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::Outcome;
 use crate::agent::Agent;
-use crate::faults::{Server, Spell};
+use crate::faults::{Injected, Server};
 use crate::leader::Leader;
 use crate::scenario::one_of;
 use crate::story::{self, Event};
@@ -132,7 +132,7 @@ impl Life {
         let patience = 6 * world.scenario.size;
         world.mend_tolerations(patience);
         world.run_machines();
-        if !world.faults.has(&Spell::Down(Server::Kubernetes)) {
+        if !world.faults.has(&Injected::Down(Server::Kubernetes)) {
             self.api_last_up = world.now();
             world.run_controllers();
         }
@@ -144,7 +144,7 @@ impl Life {
 
     fn run_leader(&mut self, world: &mut World) {
         let now = world.now();
-        let is_banished = world.faults.has(&Spell::NoCoordinator);
+        let is_banished = world.faults.has(&Injected::NoCoordinator);
         if is_banished || (self.api_last_up < now && world.is_due(self.api_last_up + LEASE)) {
             world.faults.coordinator = None;
         }
@@ -218,7 +218,7 @@ impl Life {
 }
 
 fn stride(world: &World) -> Seconds {
-    let (now, is_calm) = (world.now(), world.faults.spells.is_empty());
+    let (now, is_calm) = (world.now(), world.faults.active.is_empty());
     let idle = if world.calls_in_flight == 0 { now - world.stirred } else { 0 };
     let longest = if is_calm { LONGEST_STRIDE } else { STRIDE_UNDER_FAULTS };
     (2 * (idle - 2)).min(longest).min(world.alarm.saturating_sub(now))

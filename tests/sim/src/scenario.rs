@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::api::{CLASSES, POOLS};
-use crate::faults::Spell;
+use crate::faults::Injected;
 use crate::world::{DAY, HOUR, Seconds, World};
 
 pub const TYPES: [&str; 5] = ["c5.large", "m5.large", "c5.xlarge", "m5.2xlarge", "g4dn.xlarge"];
@@ -198,7 +198,7 @@ impl World {
             json!({"amiSelectorTerms": [{"alias": "al2023@latest"}], "subnetSelectorTerms": []});
         let pools = self.scenario.pools.iter().map(|(name, pool)| (POOLS, *name, pool.spec()));
         let is_there =
-            |(_, name, _): &(_, &'static str, _)| !self.faults.has(&Spell::PoolDeleted(name));
+            |(_, name, _): &(_, &'static str, _)| !self.faults.has(&Injected::PoolDeleted(name));
         let mut manifests: Vec<_> = pools.filter(is_there).collect();
         manifests.push((CLASSES, "default", class.clone()));
         if self.scenario.has_broken_pools {

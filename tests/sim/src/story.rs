@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::api::{CLAIMS, NODES, PAUSES, PODS, POOLS, ROLLOUTS, is_daemon, name};
 use crate::ec2::{FOREIGN_TAINT, Flaw, Template};
-use crate::faults::{Server, Spell};
+use crate::faults::{Injected, Server};
 use crate::scenario::{GPU, IMPOSSIBLE, TYPES, ZONES, one_in, one_of};
 use crate::world::{DAY, HOUR, MINUTE, START, Seconds, World, timestamp};
 
@@ -37,7 +37,7 @@ pub enum Event {
     OrphanInstance,
     /// Another cluster with the same name launches an instance.
     TwinLaunches,
-    Cast(Spell, Seconds),
+    Cast(Injected, Seconds),
     CutOffMachine(Seconds),
     RestartApiServer,
     /// The coordinator dies after this many more writes.
@@ -65,43 +65,43 @@ pub fn draw(rng: &mut Rng) -> Vec<(Seconds, Event)> {
 /// Work together with the very faults that make it hardest, which chance seldom brings about. Each
 /// event comes with its delay.
 fn ambush(rng: &mut Rng) -> Vec<(Seconds, Event)> {
-    let lasting = |spell| (0, Event::Cast(spell, 4 * MINUTE));
+    let lasting = |fault| (0, Event::Cast(fault, 4 * MINUTE));
     match rng.u32(..11) {
-        0 => vec![(0, Event::Surge), (0, Event::Cast(Spell::Flaky(Server::Aws), MINUTE))],
+        0 => vec![(0, Event::Surge), (0, Event::Cast(Injected::Flaky(Server::Aws), MINUTE))],
         1 | 2 => vec![(0, Event::Surge), (0, Event::Crash(rng.u32(..24)))],
         3 => vec![
             (1, one_of(rng, [Event::NewImage(None), Event::Surge])),
-            lasting(Spell::StaleWatch(CLAIMS)),
+            lasting(Injected::StaleWatch(CLAIMS)),
         ],
         4 => {
             let killed_after = rng.i64(3..30);
             let storm = [(1, Event::SpotStorm), (killed_after, Event::KillAgents)];
             // A coordinator would finish the drain of an agent that has forgotten it.
-            let alone = (killed_after > 15).then(|| lasting(Spell::NoCoordinator));
-            [lasting(Spell::NoMetadata)].into_iter().chain(storm).chain(alone).collect()
+            let alone = (killed_after > 15).then(|| lasting(Injected::NoCoordinator));
+            [lasting(Injected::NoMetadata)].into_iter().chain(storm).chain(alone).collect()
         }
         5 => vec![(0, Event::CutOffMachine(40 * MINUTE))],
         6 => {
-            let spells = [
-                Spell::TaintsNewNodes,
-                Spell::Refuses("api"),
-                Spell::NoDevices,
-                Spell::EndsLaunches,
+            let active = [
+                Injected::TaintsNewNodes,
+                Injected::Refuses("api"),
+                Injected::NoDevices,
+                Injected::EndsLaunches,
             ];
             vec![
-                (0, Event::Cast(one_of(rng, spells), 40 * MINUTE)),
+                (0, Event::Cast(one_of(rng, active), 40 * MINUTE)),
                 (1, one_of(rng, [Event::Surge, Event::NewImage(None)])),
             ]
         }
         7 => vec![(0, Event::NewTemplate), (rng.i64(2..20), Event::Surge)],
         8 => vec![
             (0, Event::NewImage(None)),
-            (rng.i64(30..200), Event::Cast(Spell::Paused, 10 * MINUTE)),
+            (rng.i64(30..200), Event::Cast(Injected::Paused, 10 * MINUTE)),
         ],
         // The cancellation reaches nobody who is there to store it.
         9 => {
-            let away =
-                [Spell::NoCoordinator, Spell::NoLinks].map(|it| (30, Event::Cast(it, 15 * MINUTE)));
+            let away = [Injected::NoCoordinator, Injected::NoLinks]
+                .map(|it| (30, Event::Cast(it, 15 * MINUTE)));
             [(0, Event::Maintenance), (40, Event::CancelMaintenance)]
                 .into_iter()
                 .chain(away)
@@ -116,7 +116,7 @@ fn cause(rng: &mut Rng) -> Event {
     match rng.u32(..25) {
         20 | 21 => Event::Hang,
         22 => one_of(rng, [Event::NewTemplate, Event::WithdrawGpu]),
-        23 => Event::Cast(Spell::PoolDeleted("main"), one_of(rng, [8, 4 * MINUTE, 40 * MINUTE])),
+        23 => Event::Cast(Injected::PoolDeleted("main"), one_of(rng, [8, 4 * MINUTE, 40 * MINUTE])),
         24 => one_of(rng, [Event::DeleteClaim, Event::OrphanInstance]),
         0..6 => Event::Scale,
         6..8 => Event::NewImage(None),
@@ -139,32 +139,32 @@ fn cause(rng: &mut Rng) -> Event {
 fn fault(rng: &mut Rng) -> Event {
     let lasts = one_of(rng, [8, MINUTE, 4 * MINUTE, 40 * MINUTE]);
     let server = one_of(rng, [Server::Kubernetes, Server::Aws]);
-    let spell = match rng.u32(..23) {
-        20 => one_of(rng, [Spell::NoDevices, Spell::EndsLaunches]),
-        21 => one_of(rng, [Spell::TaintsNewNodes, Spell::Refuses("api")]),
-        22 => Spell::Paused,
+    let fault = match rng.u32(..23) {
+        20 => one_of(rng, [Injected::NoDevices, Injected::EndsLaunches]),
+        21 => one_of(rng, [Injected::TaintsNewNodes, Injected::Refuses("api")]),
+        22 => Injected::Paused,
         0..5 => return Event::Crash(rng.u32(..16)),
         5 => return Event::KillAgents,
         6 => return Event::CutOffMachine(lasts),
         7 => return Event::RestartApiServer,
-        8 => Spell::Down(server),
-        9..11 => return Event::Cast(Spell::Flaky(server), lasts.min(2 * MINUTE)),
-        11 => return Event::Cast(Spell::Slow(server), lasts.min(2 * MINUTE)),
-        12 => Spell::Throttling,
-        13 => Spell::LateConsistency,
+        8 => Injected::Down(server),
+        9..11 => return Event::Cast(Injected::Flaky(server), lasts.min(2 * MINUTE)),
+        11 => return Event::Cast(Injected::Slow(server), lasts.min(2 * MINUTE)),
+        12 => Injected::Throttling,
+        13 => Injected::LateConsistency,
         14 => {
-            let sold_out = Spell::SoldOut { instance_type: one_of(rng, TYPES) };
-            one_of(rng, [sold_out, Spell::NoSpot])
+            let sold_out = Injected::SoldOut { instance_type: one_of(rng, TYPES) };
+            one_of(rng, [sold_out, Injected::NoSpot])
         }
-        15 => Spell::Quota(rng.usize(1..6)),
+        15 => Injected::Quota(rng.usize(1..6)),
         16..18 => {
             let kind = one_of(rng, [CLAIMS, CLAIMS, NODES, PODS, PODS, POOLS, ROLLOUTS]);
-            return Event::Cast(Spell::StaleWatch(kind), lasts.min(4 * MINUTE));
+            return Event::Cast(Injected::StaleWatch(kind), lasts.min(4 * MINUTE));
         }
-        18 => Spell::NoLinks,
-        _ => Spell::NoMetadata,
+        18 => Injected::NoLinks,
+        _ => Injected::NoMetadata,
     };
-    Event::Cast(spell, lasts)
+    Event::Cast(fault, lasts)
 }
 
 impl World {
@@ -226,8 +226,8 @@ impl World {
             Event::DeleteClaim => self.delete(CLAIMS, &claim),
             Event::OrphanInstance => self.remove(CLAIMS, &claim),
             Event::TwinLaunches => self.launch_for_twin(),
-            Event::Cast(spell, lasts) => self.cast(spell.clone(), *lasts),
-            Event::CutOffMachine(lasts) => self.cast(Spell::CutOff(victim), *lasts),
+            Event::Cast(fault, lasts) => self.cast(fault.clone(), *lasts),
+            Event::CutOffMachine(lasts) => self.cast(Injected::CutOff(victim), *lasts),
             Event::RestartApiServer => self.restart_api_server(),
             Event::Crash(writes) => self.faults.crash_after = Some(*writes),
             // Processes are not part of the world.
@@ -267,7 +267,7 @@ impl World {
     pub fn calm_down(&mut self) {
         self.narrate("CALM");
         self.stir("calm");
-        self.faults.spells.clear();
+        self.faults.active.clear();
         self.faults.crash_after = None;
         self.remove(PAUSES, "all");
         self.mend_tolerations(0);
@@ -307,17 +307,17 @@ impl World {
         running.map(|(id, _)| id.clone()).collect()
     }
 
-    fn cast(&mut self, spell: Spell, lasts: Seconds) {
-        match spell {
-            Spell::Down(Server::Kubernetes) => self.restart_api_server(),
-            Spell::Paused if !self.faults.has(&spell) => {
+    fn cast(&mut self, fault: Injected, lasts: Seconds) {
+        match fault {
+            Injected::Down(Server::Kubernetes) => self.restart_api_server(),
+            Injected::Paused if !self.faults.has(&fault) => {
                 self.evidence.paused_since = self.now();
                 self.create(
                     PAUSES,
                     serde_json::json!({"metadata": {"name": "all"}, "spec": {"reason": "paged"}}),
                 );
             }
-            Spell::PoolDeleted(pool) => {
+            Injected::PoolDeleted(pool) => {
                 self.remove(POOLS, pool);
                 let rollouts =
                     self.objects.names(ROLLOUTS).into_iter().filter(|it| it.starts_with(pool));
@@ -325,7 +325,7 @@ impl World {
             }
             _ => {}
         }
-        self.faults.spells.insert(spell, self.now() + lasts);
+        self.faults.active.insert(fault, self.now() + lasts);
     }
 
     fn scale(&mut self, replicas: fn(&mut Rng, usize) -> usize) {

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::api::client;
-use crate::faults::{Caller, Server, Spell};
+use crate::faults::{Caller, Injected, Server};
 use crate::scenario::one_of;
 use crate::world::Shared;
 
@@ -66,21 +66,21 @@ fn two_coordinators_never_lead_at_once() {
             contenders.spawn(contend(world.clone(), name.to_owned(), Arc::clone(&leading)));
         }
         for _ in 0..1000 {
-            let cut_off = |name: &str| Spell::CutOff(name.to_owned());
+            let cut_off = |name: &str| Injected::CutOff(name.to_owned());
             let server = Server::Kubernetes;
-            let spells = [
+            let active = [
                 cut_off("a"),
                 cut_off("b"),
-                Spell::Flaky(server),
-                Spell::Slow(server),
-                Spell::Down(server),
+                Injected::Flaky(server),
+                Injected::Slow(server),
+                Injected::Down(server),
             ];
             let pause = {
                 let world = &mut *world.lock();
-                let (spell, end) =
-                    (one_of(&mut world.rng, spells), world.now() + world.rng.i64(1..40));
+                let (fault, end) =
+                    (one_of(&mut world.rng, active), world.now() + world.rng.i64(1..40));
                 world.end_spells();
-                world.faults.spells.insert(spell, end);
+                world.faults.active.insert(fault, end);
                 world.rng.u64(1..30)
             };
             sleep(Duration::from_secs(pause)).await;

@@ -53,8 +53,8 @@ fn pods_that_would_come_back_or_are_done_are_left_alone() {
 #[test]
 fn do_not_disrupt_holds_for_ever_or_until_the_last_moment() {
     let pods = [pod(json!({"annotations": {DO_NOT_DISRUPT: "true"}}), json!({}))];
-    assert_eq!(steps(&pods, &Policy::default(), 1_000_000), [Step::Wait(Hold::DoNotDisrupt)]);
-    assert_eq!(steps(&pods, &by(120), 84), [Step::Wait(Hold::DoNotDisrupt)]);
+    assert_eq!(steps(&pods, &Policy::default(), 1_000_000), [Step::Wait(BlockedBy::DoNotDisrupt)]);
+    assert_eq!(steps(&pods, &by(120), 84), [Step::Wait(BlockedBy::DoNotDisrupt)]);
     assert_eq!(steps(&pods, &by(120), 85), [FORCE]);
     assert_eq!(steps(&pods, &Policy { respect_do_not_disrupt: false, ..by(120) }, 0), [EVICT]);
 }
@@ -72,7 +72,7 @@ fn every_tools_mark_holds_a_pod_as_an_annotation_or_a_label() {
             ["annotations", "labels"].map(|place| pod(json!({place: {key: value}}), json!({})));
         assert_eq!(
             steps(&pods, &Policy::default(), 0),
-            vec![Step::Wait(Hold::DoNotDisrupt); 2],
+            vec![Step::Wait(BlockedBy::DoNotDisrupt); 2],
             "{key}"
         );
     }
@@ -81,7 +81,7 @@ fn every_tools_mark_holds_a_pod_as_an_annotation_or_a_label() {
 #[test]
 fn do_not_disrupt_for_a_duration_runs_out() {
     let pods = [pod(json!({"annotations": {DO_NOT_DISRUPT: "1h30m"}}), json!({}))];
-    assert_eq!(steps(&pods, &Policy::default(), 5399), [Step::Wait(Hold::DoNotDisrupt)]);
+    assert_eq!(steps(&pods, &Policy::default(), 5399), [Step::Wait(BlockedBy::DoNotDisrupt)]);
     assert_eq!(steps(&pods, &Policy::default(), 5400), [EVICT]);
 }
 
@@ -103,15 +103,15 @@ fn a_pod_already_terminating_past_the_deadline_is_hurried_once() {
             json!({"terminationGracePeriodSeconds": 600}),
         )]
     };
-    assert_eq!(steps(&terminating(600), &by(220), 100), [Step::Hurry { grace: 215 }]);
-    assert_eq!(steps(&terminating(215), &by(220), 101), [Step::Wait(Hold::Terminating)]);
+    assert_eq!(steps(&terminating(600), &by(220), 100), [Step::ShortenGrace { grace: 215 }]);
+    assert_eq!(steps(&terminating(215), &by(220), 101), [Step::Wait(BlockedBy::Terminating)]);
 }
 
 #[test]
 fn critical_pods_wait_for_the_others_while_there_is_time() {
     let critical = pod(json!({}), json!({"priority": CRITICAL_PRIORITY}));
     let pods = [critical, pod(json!({}), json!({"priority": 5}))];
-    assert_eq!(steps(&pods, &by(120), 0), [EVICT, Step::Wait(Hold::OthersFirst)]);
+    assert_eq!(steps(&pods, &by(120), 0), [EVICT, Step::Wait(BlockedBy::OthersFirst)]);
     assert_eq!(steps(&pods, &by(120), 70), [EVICT, EVICT]);
     assert_eq!(steps(&pods[..1], &by(120), 0), [EVICT]);
 }
@@ -120,6 +120,6 @@ fn critical_pods_wait_for_the_others_while_there_is_time() {
 fn a_critical_pod_does_not_wait_for_one_that_may_never_go() {
     let protected = pod(json!({"annotations": {DO_NOT_DISRUPT: "true"}}), json!({}));
     let pods = [protected, pod(json!({}), json!({"priority": CRITICAL_PRIORITY}))];
-    assert_eq!(steps(&pods, &Policy::default(), 0), [Step::Wait(Hold::DoNotDisrupt), EVICT]);
-    assert_eq!(steps(&pods, &by(600), 0)[1], Step::Wait(Hold::OthersFirst));
+    assert_eq!(steps(&pods, &Policy::default(), 0), [Step::Wait(BlockedBy::DoNotDisrupt), EVICT]);
+    assert_eq!(steps(&pods, &by(600), 0)[1], Step::Wait(BlockedBy::OthersFirst));
 }

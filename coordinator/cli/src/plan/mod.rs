@@ -17,7 +17,7 @@ use drover_api::{EC2NodeClass, NodePool};
 use drover_import::Loaded;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
-use drover_planner::scheduling::provision;
+use drover_planner::scheduling::schedule;
 use jiff::Timestamp;
 use report::Format;
 use serde_json::json;
@@ -61,7 +61,7 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
         return live::run(target, loaded, options);
     }
     let snapshot = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
-    report::print(&provision(&snapshot, Timestamp::now()), &snapshot, options.output)
+    report::print(&schedule(&snapshot, Timestamp::now()), &snapshot, options.output)
 }
 
 pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {

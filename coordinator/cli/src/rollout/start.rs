@@ -5,7 +5,7 @@ use clap::Args;
 use drover_api::NodeRollout;
 use drover_api::rollout::{NodeRolloutSpec, RolloutPhase};
 use drover_planner::Snapshot;
-use drover_planner::forecast::{Outlook, outlook};
+use drover_planner::forecast::{NodeForecast, forecast};
 use jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource};
@@ -101,29 +101,29 @@ fn named_claims(snapshot: &Snapshot, names: &[String]) -> Result<Vec<(String, St
 }
 
 /// The rollout is added to the snapshot, because starting one retries a class that was rejected.
-fn chosen(snapshot: &mut Snapshot, rollout: &NodeRollout) -> Vec<Outlook> {
+fn chosen(snapshot: &mut Snapshot, rollout: &NodeRollout) -> Vec<NodeForecast> {
     let (now, spec) = (Timestamp::now(), &rollout.spec);
     let mut as_created = rollout.clone();
     as_created.metadata.creation_timestamp =
         Some(drover_api::condition::stored_time(Timestamp::MAX));
     snapshot.rollouts.push(as_created.into());
-    let is_chosen = |node: &Outlook| {
+    let is_chosen = |node: &NodeForecast| {
         if spec.nodes.is_empty() {
             spec.all || node.drift.is_some()
         } else {
             spec.nodes.contains(&node.claim)
         }
     };
-    outlook(snapshot, now)
+    forecast(snapshot, now)
         .into_iter()
         .filter(|node| node.pool == spec.node_pool && is_chosen(node))
         .collect()
 }
 
-fn preview(chosen: &[Outlook]) -> Text {
+fn preview(chosen: &[NodeForecast]) -> Text {
     let mut text = Text::default();
     text.line(format_args!("The rollout would replace {}.", counted(chosen.len(), "node")));
-    let row = |node: &Outlook| {
+    let row = |node: &NodeForecast| {
         let why = node.drift.as_ref().map_or("asked for".to_owned(), ToString::to_string);
         vec![
             node.claim.clone(),

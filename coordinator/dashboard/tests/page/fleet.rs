@@ -6,8 +6,8 @@ use anyhow::Result;
 use drover_dashboard::Dashboard;
 use drover_explain::Decision;
 use drover_planner::Snapshot;
-use drover_planner::cluster::{Needs, Pod};
-use drover_planner::output::{PodSet, Provisioning, Reason, Unschedulable};
+use drover_planner::cluster::{Pod, PodRequirements};
+use drover_planner::output::{PodSet, Provisioning, Unschedulable, UnschedulableReason};
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
@@ -28,7 +28,8 @@ pub fn show(dashboard: &Dashboard, nodes: usize, tail: &str, at: Timestamp) -> R
         "rollouts": [rollout],
         "agents": {"i-0": {"faults": [{"reason": text("GpuLost"), "message": text("it fell off the bus"), "inDevice": true}]}},
     }))?;
-    let needs: Arc<Needs> = from_value(json!({"requests": {"cpu": 300, "memory": 1 << 30}}))?;
+    let needs: Arc<PodRequirements> =
+        from_value(json!({"requests": {"cpu": 300, "memory": 1 << 30}}))?;
     for number in 0..nodes {
         let name = text(&format!("node-{number}"));
         snapshot.claims.push(from_value(claim(number, &name, tail))?);
@@ -43,8 +44,10 @@ pub fn show(dashboard: &Dashboard, nodes: usize, tail: &str, at: Timestamp) -> R
         snapshot.cluster.pods.extend(std::iter::repeat_n(Arc::new(pod), PODS_PER_NODE));
     }
     let pods = PodSet { workload: text("shop/huge"), count: 2, pods: Vec::new() };
-    let unschedulable =
-        vec![Unschedulable { pods, reason: Reason::Topology(text("it fits nowhere")) }];
+    let unschedulable = vec![Unschedulable {
+        pods,
+        reason: UnschedulableReason::Topology(text("it fits nowhere")),
+    }];
     for (reason, name) in
         [(text("Launched"), text("claim-0")), (Decision::NOTICE.to_owned(), text("gone"))]
     {

@@ -6,7 +6,7 @@ use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, NodeClaim};
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
-use drover_planner::forecast::{Outlook, outlook};
+use drover_planner::forecast::{NodeForecast, forecast};
 use drover_planner::output::{Provisioning, Purpose};
 use jiff::Timestamp;
 
@@ -161,32 +161,32 @@ fn holds(
     now: Timestamp,
 ) -> Vec<String> {
     let mut lines: Vec<_> = claim.state().waiting_on.iter().map(|it| it.message.clone()).collect();
-    let outlooks = if claim.is_initialized() { outlook(snapshot, now) } else { Vec::new() };
-    let Some(outlook) = outlooks.into_iter().find(|it| it.claim == claim.name()) else {
+    let outlooks = if claim.is_initialized() { forecast(snapshot, now) } else { Vec::new() };
+    let Some(forecast) = outlooks.into_iter().find(|it| it.claim == claim.name()) else {
         return lines;
     };
     if status.pods > 0 {
-        lines.push(match &outlook.consolidation_obstacle {
+        lines.push(match &forecast.consolidation_obstacle {
             Some(obstacle) => format!("it is not consolidated: {obstacle}"),
             None => {
                 "nothing bars its consolidation; it stays until its pods can be housed for enough less"
                     .to_owned()
             }
         });
-        lines.extend(outlook.shortfall.as_ref().map(|it| {
+        lines.extend(forecast.shortfall.as_ref().map(|it| {
             format!(
                 "its pool's last consolidation saved ${:.4}/h of ${:.4}/h, so for now the next has to save ${:.4}/h more",
                 it.saving, it.expected_saving, it.margin()
             )
         }));
     }
-    lines.push(roll(&outlook));
-    lines.extend(outlook.expires.map(|at| format!("it expires at {at:.0}")));
+    lines.push(roll(&forecast));
+    lines.extend(forecast.expires.map(|at| format!("it expires at {at:.0}")));
     lines
 }
 
-fn roll(outlook: &Outlook) -> String {
-    match (&outlook.drift, &outlook.roll_blocker, outlook.rolls_from) {
+fn roll(forecast: &NodeForecast) -> String {
+    match (&forecast.drift, &forecast.roll_blocker, forecast.rolls_from) {
         (None, None, _) => "it is up to date, and nothing would hold a roll back".to_owned(),
         (None, Some(blocker), _) => {
             format!("it is up to date; a roll would have to wait: {blocker}")

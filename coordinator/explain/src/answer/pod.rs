@@ -2,7 +2,7 @@
 
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
-use drover_planner::output::{Launch, Placement, PodSet, Provisioning, Reason};
+use drover_planner::output::{Launch, Placement, PodSet, Provisioning, UnschedulableReason};
 use jiff::Timestamp;
 
 use super::{Answer, amounts, instance};
@@ -89,9 +89,9 @@ fn launching(launch: &Launch) -> Answer {
     Answer::new("LaunchPlanned", summary).with("That node", best)
 }
 
-fn refused(reason: &Reason) -> Answer {
+fn refused(reason: &UnschedulableReason) -> Answer {
     match reason {
-        Reason::Pools(pools) if !pools.is_empty() => {
+        UnschedulableReason::Pools(pools) if !pools.is_empty() => {
             let lines = pools.iter().map(|(pool, obstacle)| format!("{pool}: {obstacle}"));
             Answer::new(reason.code(), "No pool can launch a node for it.")
                 .with("Pool by pool", lines)

@@ -13,7 +13,7 @@ use drover_api::{CapacityType, EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
 use drover_planner::cluster::{DaemonSet, Node, Phase, Pod};
 use drover_planner::output::Provisioning;
-use drover_planner::scheduling::provision;
+use drover_planner::scheduling::schedule;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -164,7 +164,7 @@ fn replace(
     let homes: BTreeMap<_, _> =
         pods.filter_map(|it| Some(((&it.namespace, &it.name), it.node.as_deref()?))).collect();
     loop {
-        let plan = provision(&without(snapshot, trial, &going), now);
+        let plan = schedule(&without(snapshot, trial, &going), now);
         let before = going.len();
         for stuck in &plan.unschedulable {
             let homes =

@@ -1,4 +1,4 @@
-use drover_planner::forecast::outlook;
+use drover_planner::forecast::forecast;
 use drover_planner::plan;
 use drover_planner::scheduling::build_of;
 use drover_planner::snapshot::BUILD_LABEL;
@@ -70,7 +70,7 @@ fn a_replay_launches_the_same_and_finds_the_same_nodes_outdated() {
         serde_json::from_value(Value::Object(builds.into_iter().collect())).unwrap();
     let file = SnapshotFile::read(&saved(&world)).unwrap();
     let decided = |snapshot: &Snapshot, at| {
-        let outdated = outlook(snapshot, at).into_iter().filter(|it| it.drift.is_some());
+        let outdated = forecast(snapshot, at).into_iter().filter(|it| it.drift.is_some());
         let mut provisioning = plan(snapshot, at).provisioning;
         for launch in &mut provisioning.launches {
             assert_ne!(launch.offerings[0].instance_type, "m5.2xlarge");

@@ -1,6 +1,6 @@
 //! Packs a stock greedily: again and again, the load that is worth the most for its price.
 
-use super::{Batch, Load, Search, Stock, add, fits, worth};
+use super::{IdenticalNodes, Load, Remaining, Search, add, fits, worth};
 
 /// Filling more shapes than this for one node gains less than another start does.
 const SHAPES_PER_NODE: usize = 12;
@@ -11,7 +11,7 @@ const OFF_PACE: f64 = 0.9;
 
 /// How far a search for the best load goes.
 #[derive(Clone, Copy)]
-pub(super) struct Care {
+pub(super) struct Effort {
     /// The most shapes to fill once one has given a load.
     pub shapes: usize,
     /// By how much the hopes for each shape are varied at random.
@@ -22,7 +22,7 @@ pub(super) struct Care {
 
 /// How the values that steer a search depart from the true ones.
 #[derive(Clone, Copy)]
-pub(super) struct Bias {
+pub(super) struct Perturbation {
     /// The part that the largest item gains. Taking it first leaves small ones for the last nodes.
     pub large: f64,
     /// The part by which each value is varied at random.
@@ -33,21 +33,25 @@ pub(super) struct Bias {
 }
 
 /// What the pace asks of the next node.
-struct Step {
+struct Placement {
     /// The values to fill it by, raised for the items that need the most nodes.
     urged: Vec<f64>,
     ceiling: f64,
 }
 
-impl Bias {
+impl Perturbation {
     pub const PLAIN: Self = Self { large: 0.02, noise: 0.0, pace: f64::INFINITY };
 }
 
 impl<const D: usize> Search<'_, D> {
-    /// Packs as much of the stock as the budgets allow, without drawing on them.
-    pub(super) fn build_all(&mut self, mut stock: Vec<(usize, u32)>, bias: Bias) -> Vec<Batch> {
-        let care = Care { shapes: SHAPES_PER_NODE, noise: 0.0, waste: f64::INFINITY };
-        self.build(&mut stock, bias, care)
+    /// Packs as much of the remaining items as the limits allow, without drawing on them.
+    pub(super) fn build_all(
+        &mut self,
+        mut remaining: Vec<(usize, u32)>,
+        perturbation: Perturbation,
+    ) -> Vec<IdenticalNodes> {
+        let care = Effort { shapes: SHAPES_PER_NODE, noise: 0.0, waste: f64::INFINITY };
+        self.build(&mut remaining, perturbation, care)
     }
 
     /// How many nodes some of an item need because of its limit for each, beyond the first.
@@ -55,70 +59,72 @@ impl<const D: usize> Search<'_, D> {
         count.saturating_sub(1) / self.problem.items[item].most_on_a_node()
     }
 
-    fn biased_values(&mut self, stock: &Stock, bias: Bias) -> Vec<f64> {
+    fn biased_values(&mut self, remaining: &Remaining, perturbation: Perturbation) -> Vec<f64> {
         let largest =
-            stock.iter().map(|(item, _)| self.values[*item]).fold(f64::MIN_POSITIVE, f64::max);
+            remaining.iter().map(|(item, _)| self.values[*item]).fold(f64::MIN_POSITIVE, f64::max);
         let mut values = self.values.clone();
-        for (item, _) in stock {
-            let factor = (1.0 + bias.large * (values[*item] / largest).sqrt())
-                * (1.0 + bias.noise * self.random.f64());
-            values[*item] *= factor / ((1.0 + bias.large) * (1.0 + bias.noise));
+        for (item, _) in remaining {
+            let factor = (1.0 + perturbation.large * (values[*item] / largest).sqrt())
+                * (1.0 + perturbation.noise * self.random.f64());
+            values[*item] *= factor / ((1.0 + perturbation.large) * (1.0 + perturbation.noise));
         }
         values
     }
 
-    /// Moves items from the stock, which is sorted by item, into batches. Budgets are left as found.
+    /// Moves items from the remaining items, which are sorted, into batches. Limits are left as
+    /// found.
     pub(super) fn build(
         &mut self,
-        stock: &mut Vec<(usize, u32)>,
-        bias: Bias,
-        care: Care,
-    ) -> Vec<Batch> {
-        let values = self.biased_values(stock, bias);
+        remaining: &mut Vec<(usize, u32)>,
+        perturbation: Perturbation,
+        care: Effort,
+    ) -> Vec<IdenticalNodes> {
+        let values = self.biased_values(remaining, perturbation);
         let vary = |promise: &f64| promise * (1.0 + care.noise * self.random.f64());
         let mut hopes: Vec<f64> = self.promise.iter().map(vary).collect();
         let mut batches = Vec::new();
         let mut waste = 0.0;
-        stock.retain(|(_, count)| *count > 0);
-        while !stock.is_empty() {
-            let step = self.step(stock, &values, bias.pace);
-            let Some(load) = self.best_load(stock, &values, &step, &mut hopes, care.shapes) else {
+        remaining.retain(|(_, count)| *count > 0);
+        while !remaining.is_empty() {
+            let step = self.step(remaining, &values, perturbation.pace);
+            let Some(load) = self.best_load(remaining, &values, &step, &mut hopes, care.shapes)
+            else {
                 break;
             };
-            let batch = Batch { nodes: self.repeats(&load, stock), load };
+            let batch = IdenticalNodes { nodes: self.repeats(&load, remaining), load };
             let price = self.problem.shapes[batch.load.shape].price;
             waste += (price - self.worth(&batch.load.items)) * f64::from(batch.nodes);
             if waste > care.waste {
                 break;
             }
-            take(stock, &batch);
-            stock.retain(|(_, count)| *count > 0);
-            self.draw(std::slice::from_ref(&batch), 1);
+            take(remaining, &batch);
+            remaining.retain(|(_, count)| *count > 0);
+            self.use_limits(std::slice::from_ref(&batch), 1);
             batches.push(batch);
         }
-        self.draw(&batches, -1);
+        self.use_limits(&batches, -1);
         batches
     }
 
-    fn step(&self, stock: &Stock, values: &[f64], pace: f64) -> Step {
-        let extra = f64::from(stock.iter().map(|it| self.extra_nodes(*it)).max().unwrap_or(0));
-        let mut step = Step { urged: values.to_vec(), ceiling: f64::INFINITY };
+    fn step(&self, remaining: &Remaining, values: &[f64], pace: f64) -> Placement {
+        let extra = f64::from(remaining.iter().map(|it| self.extra_nodes(*it)).max().unwrap_or(0));
+        let mut step = Placement { urged: values.to_vec(), ceiling: f64::INFINITY };
         if extra > 0.0 && pace.is_finite() {
-            step.ceiling = pace * self.worth(stock) / (extra + 1.0);
-            for &(item, count) in stock {
+            step.ceiling = pace * self.worth(remaining) / (extra + 1.0);
+            for &(item, count) in remaining {
                 step.urged[item] *= 1.0 + URGE * f64::from(self.extra_nodes((item, count))) / extra;
             }
         }
         step
     }
 
-    /// A shape's loads get no better as the stock shrinks, so its last result stands as its hope,
-    /// and only shapes whose hope beats the best load so far are filled.
+    /// A shape's loads get no better as the remaining items shrinks, so its last result stands as
+    /// its hope, and only shapes whose hope beats the best load so far are filled.
     fn best_load(
         &mut self,
-        stock: &Stock,
+        remaining: &Remaining,
         values: &[f64],
-        step: &Step,
+        step: &Placement,
         hopes: &mut [f64],
         most: usize,
     ) -> Option<Load> {
@@ -126,7 +132,7 @@ impl<const D: usize> Search<'_, D> {
         let in_stock: Vec<f64> = (problem.profiles.iter())
             .map(|profile| {
                 let admitted =
-                    stock.iter().filter(|(item, _)| profile.has(problem.items[*item].class));
+                    remaining.iter().filter(|(item, _)| profile.has(problem.items[*item].class));
                 admitted.map(|(item, count)| values[*item] * f64::from(*count)).sum()
             })
             .collect();
@@ -139,12 +145,12 @@ impl<const D: usize> Search<'_, D> {
             .filter(|(hope, shape)| *hope > 0.0 && self.affordable(*shape) > 0)
             .collect();
         self.filler.work +=
-            (problem.profiles.len() * stock.len() + 3 * problem.shapes.len()) as u64;
+            (problem.profiles.len() * remaining.len() + 3 * problem.shapes.len()) as u64;
         let (mut best, mut best_ratio, mut filled) = (None, 0.0, 0);
         while filled < most || best.is_none() {
             self.filler.work += queue.len() as u64 / 2;
             let Some(shape) = take_most_hopeful(&mut queue) else { break };
-            let (mut load, _) = self.filler.fill(shape, stock, &step.urged);
+            let (mut load, _) = self.filler.fill(shape, remaining, &step.urged);
             let worth = worth(values, &load.items);
             hopes[shape] = worth / problem.shapes[shape].price;
             if load.items.is_empty() {
@@ -175,18 +181,18 @@ impl<const D: usize> Search<'_, D> {
             let it = &problem.shapes[*shape];
             fits(&size, &it.room)
                 && load.items.iter().all(|(item, _)| problem.admits(*shape, *item))
-                && (!it.special || load.items.iter().any(|(item, _)| problem.items[*item].special))
+                && (!it.accelerated
+                    || load.items.iter().any(|(item, _)| problem.items[*item].accelerated))
                 && self.affordable(*shape) > 0
         };
         load.shape = (first..load.shape).find(suits).unwrap_or(load.shape);
     }
 
-    /// How many nodes with this load the stock and the budgets allow.
-    pub(super) fn repeats(&self, load: &Load, stock: &Stock) -> u32 {
-        let each = load
-            .items
-            .iter()
-            .map(|(item, count)| position(stock, *item).map_or(0, |at| stock[at].1 / count));
+    /// How many nodes with this load the remaining items and the limits allow.
+    pub(super) fn repeats(&self, load: &Load, remaining: &Remaining) -> u32 {
+        let each = load.items.iter().map(|(item, count)| {
+            position(remaining, *item).map_or(0, |at| remaining[at].1 / count)
+        });
         each.fold(self.affordable(load.shape), u32::min)
     }
 }
@@ -196,15 +202,15 @@ fn take_most_hopeful(queue: &mut Vec<(f64, usize)>) -> Option<usize> {
     Some(queue.swap_remove(most).1)
 }
 
-pub(super) fn position(stock: &Stock, item: usize) -> Option<usize> {
-    stock.binary_search_by_key(&item, |(item, _)| *item).ok()
+pub(super) fn position(remaining: &Remaining, item: usize) -> Option<usize> {
+    remaining.binary_search_by_key(&item, |(item, _)| *item).ok()
 }
 
-/// Removes a batch's items from the stock.
-pub(super) fn take(stock: &mut Stock, batch: &Batch) {
+/// Removes a batch's items from the remaining items.
+pub(super) fn take(remaining: &mut Remaining, batch: &IdenticalNodes) {
     for (item, count) in &batch.load.items {
-        if let Some(at) = position(stock, *item) {
-            stock[at].1 -= count * batch.nodes;
+        if let Some(at) = position(remaining, *item) {
+            remaining[at].1 -= count * batch.nodes;
         }
     }
 }

@@ -4,10 +4,10 @@
 //! has. The program is then solved again for what is left, while there is work to spare; after
 //! that the rest goes greedily.
 
-use super::build::{Bias, take};
+use super::build::{Perturbation, take};
 use super::improve::CLOSE_ENOUGH;
 use super::values::Mix;
-use super::{Batch, Load, Search, Stock};
+use super::{IdenticalNodes, Load, Remaining, Search};
 
 /// Each dive makes other choices, but a small problem has only a few to make.
 const MOST_DIVES: usize = 12;
@@ -19,70 +19,75 @@ const SMALL_PROGRAM: usize = 32;
 const SOUND: f64 = 0.98;
 
 impl<const D: usize> Search<'_, D> {
-    /// Values the stock and packs it. The plan is drawn from the budgets.
-    pub(super) fn first_plan(&mut self, stock: &Stock, effort: u64) -> Vec<Batch> {
+    /// Values the remaining items and packs them. The plan is drawn from the limits.
+    pub(super) fn first_plan(&mut self, remaining: &Remaining, effort: u64) -> Vec<IdenticalNodes> {
         let until = self.filler.work + effort;
-        self.estimate_values(stock);
-        let mut best = self.build_all(stock.to_vec(), Bias::PLAIN);
+        self.estimate_values(remaining);
+        let mut best = self.build_all(remaining.to_vec(), Perturbation::PLAIN);
         let mut known: Vec<_> = best.iter().map(|it| it.load.clone()).collect();
         // The program pays where loads repeat, or where it is small. Elsewhere new starts do.
         let nodes: usize = best.iter().map(|it| it.nodes as usize).sum();
-        let suits_program = stock.len() <= SMALL_PROGRAM || nodes >= 2 * stock.len();
+        let suits_program = remaining.len() <= SMALL_PROGRAM || nodes >= 2 * remaining.len();
         for _ in 0..if suits_program { 2 } else { MOST_STARTS } {
-            if self.is_done(&best, stock, until) {
+            if self.is_done(&best, remaining, until) {
                 break;
             }
-            let bias = Bias {
+            let perturbation = Perturbation {
                 large: 0.03 + 0.1 * self.random.f64(),
                 noise: 0.04,
                 pace: 0.8 + 1.5 * self.random.f64(),
             };
-            let plan = self.build_all(stock.to_vec(), bias);
+            let plan = self.build_all(remaining.to_vec(), perturbation);
             known.extend(plan.iter().map(|it| it.load.clone()));
             best = self.better(best, plan);
         }
-        if !self.is_done(&best, stock, until) {
-            let root = self.refine_values(stock, known, until);
-            self.reckon_promise(stock);
+        if !self.is_done(&best, remaining, until) {
+            let root = self.refine_values(remaining, known, until);
+            self.reckon_promise(remaining);
             let values = self.values.clone();
             for dive in 0..MOST_DIVES {
-                let plan = self.dive(stock, root.clone(), &values, dive > 0, until);
+                let plan = self.dive(remaining, root.clone(), &values, dive > 0, until);
                 best = self.better(best, plan);
-                if self.is_done(&best, stock, until) {
+                if self.is_done(&best, remaining, until) {
                     break;
                 }
             }
         }
-        self.draw(&best, 1);
+        self.use_limits(&best, 1);
         best
     }
 
-    fn is_done(&self, plan: &[Batch], stock: &Stock, until: u64) -> bool {
-        self.filler.work >= until || self.problem.cost(plan) <= self.worth(stock) * CLOSE_ENOUGH
+    fn is_done(&self, plan: &[IdenticalNodes], remaining: &Remaining, until: u64) -> bool {
+        self.filler.work >= until || self.problem.cost(plan) <= self.worth(remaining) * CLOSE_ENOUGH
     }
 
     /// The plan that holds more, or holds as much for less.
-    pub(super) fn better(&self, one: Vec<Batch>, other: Vec<Batch>) -> Vec<Batch> {
-        let rank = |plan: &[Batch]| (Batch::things(plan), -self.problem.cost(plan));
+    pub(super) fn better(
+        &self,
+        one: Vec<IdenticalNodes>,
+        other: Vec<IdenticalNodes>,
+    ) -> Vec<IdenticalNodes> {
+        let rank =
+            |plan: &[IdenticalNodes]| (IdenticalNodes::things(plan), -self.problem.cost(plan));
         if rank(&other) > rank(&one) { other } else { one }
     }
 
-    /// Leaves the budgets as found, and the items with their `values`.
+    /// Leaves the limits as found, and the items with their `values`.
     fn dive(
         &mut self,
-        stock: &Stock,
+        remaining: &Remaining,
         mut mix: Mix,
         values: &[f64],
         at_random: bool,
         until: u64,
-    ) -> Vec<Batch> {
-        let (mut plan, mut rest) = (Vec::new(), stock.to_vec());
+    ) -> Vec<IdenticalNodes> {
+        let (mut plan, mut rest) = (Vec::new(), remaining.to_vec());
         loop {
             let before = plan.len();
             for (load, nodes) in self.whole_nodes(&mix, at_random) {
-                let batch = Batch { nodes: nodes.min(self.repeats(&load, &rest)), load };
+                let batch = IdenticalNodes { nodes: nodes.min(self.repeats(&load, &rest)), load };
                 take(&mut rest, &batch);
-                self.draw(std::slice::from_ref(&batch), 1);
+                self.use_limits(std::slice::from_ref(&batch), 1);
                 plan.extend(Some(batch).filter(|it| it.nodes > 0));
             }
             rest.retain(|(_, count)| *count > 0);
@@ -94,8 +99,8 @@ impl<const D: usize> Search<'_, D> {
             mix = self.refine_values(&rest, known, until);
         }
         self.values.copy_from_slice(values);
-        let last = self.build_all(rest, Bias::PLAIN);
-        self.draw(&plan, -1);
+        let last = self.build_all(rest, Perturbation::PLAIN);
+        self.use_limits(&plan, -1);
         plan.extend(last);
         plan
     }
@@ -123,10 +128,11 @@ impl<const D: usize> Search<'_, D> {
             .collect()
     }
 
-    /// What is left of a load once the stock has shrunk.
-    fn cut_to(&mut self, mut load: Load, stock: &Stock) -> Option<Load> {
+    /// What is left of a load once the remaining items has shrunk.
+    fn cut_to(&mut self, mut load: Load, remaining: &Remaining) -> Option<Load> {
         load.items.retain_mut(|(item, count)| {
-            *count = super::build::position(stock, *item).map_or(0, |at| stock[at].1.min(*count));
+            *count = super::build::position(remaining, *item)
+                .map_or(0, |at| remaining[at].1.min(*count));
             *count > 0
         });
         self.shrink(&mut load);

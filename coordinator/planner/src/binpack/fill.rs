@@ -3,7 +3,7 @@
 //! It takes the item with the most value for the room that it uses. A resource counts for more the
 //! less of it is left, which steers the node towards running out of everything at once.
 
-use super::{Load, Problem, Stock, Tie, add, dot, fits, times};
+use super::{Load, PerNodeLimit, Problem, Remaining, add, dot, fits, times};
 
 /// Even a resource that costs nothing must count for a little, in case it runs out first.
 const LEAST_SHARE: f64 = 0.01;
@@ -33,7 +33,12 @@ struct Candidate<const D: usize> {
 
 impl<'a, const D: usize> Filler<'a, D> {
     pub fn new(problem: &'a Problem<D>) -> Self {
-        let tallies = problem.items.iter().flat_map(|it| &it.ties).map(|tie| tie.tally + 1).max();
+        let tallies = problem
+            .items
+            .iter()
+            .flat_map(|it| &it.node_limits)
+            .map(|node_limit| node_limit.tally + 1)
+            .max();
         Self {
             problem,
             shares: vec![[1.0; D]; problem.shapes.len()],
@@ -53,9 +58,9 @@ impl<'a, const D: usize> Filler<'a, D> {
     }
 
     /// A good load for a shape, and its worth. It is empty if nothing in stock suits the shape.
-    pub fn fill(&mut self, shape: usize, stock: &Stock, values: &[f64]) -> (Load, f64) {
-        self.gather(shape, stock, values);
-        let mut special_only = self.problem.shapes[shape].special;
+    pub fn fill(&mut self, shape: usize, remaining: &Remaining, values: &[f64]) -> (Load, f64) {
+        self.gather(shape, remaining, values);
+        let mut special_only = self.problem.shapes[shape].accelerated;
         while let Some(best) = self.best(shape, special_only) {
             special_only = false;
             // Taking half of what fits lets the balance of resources correct the choice.
@@ -72,17 +77,18 @@ impl<'a, const D: usize> Filler<'a, D> {
         let taken = self.candidates.iter().filter(|it| it.taken > 0);
         let worth = taken.clone().map(|it| it.value * f64::from(it.taken)).sum();
         let items: Vec<_> = taken.map(|it| (it.item, it.taken)).collect();
-        for tie in items.iter().flat_map(|(item, _)| &self.problem.items[*item].ties) {
-            self.tallies[tie.tally] = (0, u32::MAX);
+        for node_limit in items.iter().flat_map(|(item, _)| &self.problem.items[*item].node_limits)
+        {
+            self.tallies[node_limit.tally] = (0, u32::MAX);
         }
         (Load { shape, items }, worth)
     }
 
-    fn gather(&mut self, shape: usize, stock: &Stock, values: &[f64]) {
+    fn gather(&mut self, shape: usize, remaining: &Remaining, values: &[f64]) {
         let problem = self.problem;
         self.free = problem.shapes[shape].room;
         self.candidates.clear();
-        for &(item, count) in stock {
+        for &(item, count) in remaining {
             let it = &problem.items[item];
             if count > 0 && fits(&it.size, &self.free) && problem.admits(shape, item) {
                 let (value, left) = (values[item], count.min(it.per_node));
@@ -91,7 +97,7 @@ impl<'a, const D: usize> Filler<'a, D> {
         }
         self.open.clear();
         self.open.extend(0..self.candidates.len());
-        self.work += 40 + 2 * stock.len() as u64;
+        self.work += 40 + 2 * remaining.len() as u64;
     }
 
     /// The candidate with the most value for the room that it uses.
@@ -111,7 +117,7 @@ impl<'a, const D: usize> Filler<'a, D> {
                 if self.allowed(index) == 0 {
                     continue;
                 }
-                if !special_only || self.problem.items[it.item].special {
+                if !special_only || self.problem.items[it.item].accelerated {
                     (best, best_value, best_weight) = (Some(index), it.value, weight);
                 }
             }
@@ -122,15 +128,15 @@ impl<'a, const D: usize> Filler<'a, D> {
         best
     }
 
-    /// How many more of a candidate its stock and ties allow.
+    /// How many more of a candidate its remaining items and per-node limits allow.
     fn allowed(&self, index: usize) -> u32 {
         let it = &self.candidates[index];
-        let by_tie = |tie: &Tie| {
-            let (count, most) = self.tallies[tie.tally];
-            let spare = most.min(tie.most).checked_sub(count);
-            spare.map_or(0, |spare| spare.checked_div(tie.adds).unwrap_or(u32::MAX))
+        let by_tie = |node_limit: &PerNodeLimit| {
+            let (count, most) = self.tallies[node_limit.tally];
+            let spare = most.min(node_limit.most).checked_sub(count);
+            spare.map_or(0, |spare| spare.checked_div(node_limit.adds).unwrap_or(u32::MAX))
         };
-        self.problem.items[it.item].ties.iter().map(by_tie).fold(it.left, u32::min)
+        self.problem.items[it.item].node_limits.iter().map(by_tie).fold(it.left, u32::min)
     }
 
     fn put(&mut self, index: usize, count: u32) {
@@ -138,9 +144,9 @@ impl<'a, const D: usize> Filler<'a, D> {
         it.left -= count;
         it.taken += count;
         add(&mut self.free, &it.size, -f64::from(count));
-        for tie in &self.problem.items[it.item].ties {
-            let tally = &mut self.tallies[tie.tally];
-            *tally = (tally.0 + tie.adds * count, tally.1.min(tie.most));
+        for node_limit in &self.problem.items[it.item].node_limits {
+            let tally = &mut self.tallies[node_limit.tally];
+            *tally = (tally.0 + node_limit.adds * count, tally.1.min(node_limit.most));
         }
     }
 
@@ -151,12 +157,12 @@ impl<'a, const D: usize> Filler<'a, D> {
         self.open.extend((0..self.candidates.len()).filter(|it| self.candidates[*it].left > 0));
         for (out, leaving) in self.candidates.iter().enumerate().filter(|(_, it)| it.taken > 0) {
             let item = &self.problem.items[leaving.item];
-            let special = self
+            let accelerated = self
                 .candidates
                 .iter()
-                .filter(|it| it.taken > 0 && self.problem.items[it.item].special);
-            if !item.ties.is_empty()
-                || (item.special && special.map(|it| it.taken).sum::<u32>() == 1)
+                .filter(|it| it.taken > 0 && self.problem.items[it.item].accelerated);
+            if !item.node_limits.is_empty()
+                || (item.accelerated && accelerated.map(|it| it.taken).sum::<u32>() == 1)
             {
                 continue;
             }

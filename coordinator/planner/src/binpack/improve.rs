@@ -3,8 +3,8 @@
 //! A node's waste is its price less the worth of its contents. The items are the same before and
 //! after, so a repacking can be dropped as soon as it has wasted more than the nodes it replaces.
 
-use super::build::{Bias, Care};
-use super::{Batch, Search, tidied};
+use super::build::{Effort, Perturbation};
+use super::{IdenticalNodes, Search, merge_counts};
 
 /// A plan this close to its lower bound is left alone.
 pub(super) const CLOSE_ENOUGH: f64 = 1.002;
@@ -16,8 +16,13 @@ const SHAPES_PER_NODE: usize = 5;
 const HEAT: f64 = 2.0;
 
 impl<const D: usize> Search<'_, D> {
-    /// The plan is drawn from the budgets, and stays so.
-    pub(super) fn improve(&mut self, mut plan: Vec<Batch>, bound: f64, until: u64) -> Vec<Batch> {
+    /// The plan is drawn from the limits, and stays so.
+    pub(super) fn improve(
+        &mut self,
+        mut plan: Vec<IdenticalNodes>,
+        bound: f64,
+        until: u64,
+    ) -> Vec<IdenticalNodes> {
         let mut cost = self.problem.cost(&plan);
         let (mut best, mut best_cost) = (plan.clone(), cost);
         let mut wastes: Vec<f64> = plan.iter().map(|it| self.waste(it)).collect();
@@ -32,10 +37,12 @@ impl<const D: usize> Search<'_, D> {
         {
             idle += 1;
             let (chosen, times) = self.choose(&plan, &wastes);
-            let old: Vec<_> =
-                chosen.iter().map(|it| Batch { load: plan[*it].load.clone(), nodes: 1 }).collect();
+            let old: Vec<_> = chosen
+                .iter()
+                .map(|it| IdenticalNodes { load: plan[*it].load.clone(), nodes: 1 })
+                .collect();
             let old_waste: f64 = chosen.iter().map(|it| wastes[*it]).sum();
-            // Early on, a slightly dearer plan is accepted as a way out of a dead end.
+            // Early on, a slightly more expensive plan is accepted as a way out of a dead end.
             let cooling = (until - self.filler.work.min(until)) as f64 / (until - start) as f64;
             let typical =
                 (best_cost - bound) / plan.iter().map(|it| f64::from(it.nodes)).sum::<f64>();
@@ -44,19 +51,19 @@ impl<const D: usize> Search<'_, D> {
             } else {
                 -1e-9
             };
-            let mut stock =
-                tidied(old.iter().flat_map(|it| it.load.items.iter().copied()).collect());
-            let bias = self.random_bias();
-            self.draw(&old, -1);
-            let care = Care {
+            let mut remaining =
+                merge_counts(old.iter().flat_map(|it| it.load.items.iter().copied()).collect());
+            let perturbation = self.random_bias();
+            self.use_limits(&old, -1);
+            let care = Effort {
                 shapes: SHAPES_PER_NODE,
                 noise: 0.05 * self.random.f64(),
                 waste: old_waste + leeway,
             };
-            let mut new = self.build(&mut stock, bias, care);
+            let mut new = self.build(&mut remaining, perturbation, care);
             let change = self.problem.cost(&new) - self.problem.cost(&old);
-            if !stock.is_empty() || change > leeway {
-                self.draw(&old, 1);
+            if !remaining.is_empty() || change > leeway {
+                self.use_limits(&old, 1);
                 continue;
             }
             let times = self.repeat_exchange(&old, &new, times);
@@ -76,15 +83,21 @@ impl<const D: usize> Search<'_, D> {
         best
     }
 
-    /// Draws an exchange up to `most` times, as the budgets allow. `old` was given back once already.
-    fn repeat_exchange(&mut self, old: &[Batch], new: &[Batch], most: u32) -> u32 {
-        self.draw(new, 1);
+    /// Draws an exchange up to `most` times, as the limits allow. `old` was given back once
+    /// already.
+    fn repeat_exchange(
+        &mut self,
+        old: &[IdenticalNodes],
+        new: &[IdenticalNodes],
+        most: u32,
+    ) -> u32 {
+        self.use_limits(new, 1);
         for done in 1..most {
-            let before = self.budgets.clone();
-            self.draw(old, -1);
-            self.draw(new, 1);
-            if self.budgets.iter().zip(&before).any(|(now, before)| *now < 0 && now < before) {
-                self.budgets = before;
+            let before = self.limits.clone();
+            self.use_limits(old, -1);
+            self.use_limits(new, 1);
+            if self.limits.iter().zip(&before).any(|(now, before)| *now < 0 && now < before) {
+                self.limits = before;
                 return done;
             }
         }
@@ -92,18 +105,22 @@ impl<const D: usize> Search<'_, D> {
     }
 
     /// The ranges were found by trial on bursts of web services; none of them is critical.
-    fn random_bias(&mut self) -> Bias {
+    fn random_bias(&mut self) -> Perturbation {
         let pace =
             if self.random.u32(..5) > 0 { 1.0 + 2.0 * self.random.f64() } else { f64::INFINITY };
-        Bias { large: 0.1 * self.random.f64(), noise: 0.1 * self.random.f64().powi(2), pace }
+        Perturbation {
+            large: 0.1 * self.random.f64(),
+            noise: 0.1 * self.random.f64().powi(2),
+            pace,
+        }
     }
 
-    fn waste(&self, batch: &Batch) -> f64 {
+    fn waste(&self, batch: &IdenticalNodes) -> f64 {
         self.problem.shapes[batch.load.shape].price - self.worth(&batch.load.items)
     }
 
     /// A few nodes, each named by its batch, and how many times over the plan has them.
-    fn choose(&mut self, plan: &[Batch], wastes: &[f64]) -> (Vec<usize>, u32) {
+    fn choose(&mut self, plan: &[IdenticalNodes], wastes: &[f64]) -> (Vec<usize>, u32) {
         let total: f64 = wastes.iter().map(|it| it.max(0.0)).sum();
         let mut chosen: Vec<usize> = Vec::new();
         let uses = |chosen: &[usize], batch: usize| {

@@ -15,7 +15,7 @@ mod improve;
 mod simplex;
 mod values;
 
-use crate::bitset::Bits;
+use crate::bitset::BitSet;
 use fill::Filler;
 
 /// Like things to be packed, measured in `D` resources.
@@ -27,22 +27,25 @@ pub(crate) struct Item<const D: usize> {
     pub per_node: u32,
     /// Decides which shapes admit it.
     pub class: usize,
-    pub ties: Vec<Tie>,
-    /// It has a use for a [`Shape::special`].
-    pub special: bool,
+    pub node_limits: Vec<PerNodeLimit>,
+    /// It has a use for a [`Shape::accelerated`].
+    pub accelerated: bool,
 }
 
 impl<const D: usize> Item<D> {
     /// The most on a node that holds nothing else, room aside.
     fn most_on_a_node(&self) -> u32 {
-        let by_ties = self.ties.iter().filter_map(|tie| tie.most.checked_div(tie.adds));
-        by_ties.fold(self.per_node, u32::min).max(1)
+        let by_node_limits = self
+            .node_limits
+            .iter()
+            .filter_map(|node_limit| node_limit.most.checked_div(node_limit.adds));
+        by_node_limits.fold(self.per_node, u32::min).max(1)
     }
 }
 
 /// An item's part in a count that each node keeps across items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Tie {
+pub(crate) struct PerNodeLimit {
     pub tally: usize,
     /// What one item adds to the count.
     pub adds: u32,
@@ -58,10 +61,10 @@ pub(crate) struct Shape<const D: usize> {
     pub room: [f64; D],
     /// An index into [`Problem::profiles`].
     pub profile: usize,
-    /// It is bought only for a special item. Others may then fill it up.
-    pub special: bool,
-    /// What one node takes from each budget.
-    pub draws: Vec<(usize, i64)>,
+    /// It is launched only for an item that needs an accelerator. Others may then fill it up.
+    pub accelerated: bool,
+    /// What one node takes from each limit.
+    pub usage: Vec<(usize, i64)>,
 }
 
 pub(crate) struct Problem<const D: usize> {
@@ -69,9 +72,9 @@ pub(crate) struct Problem<const D: usize> {
     /// From the cheapest.
     pub shapes: Vec<Shape<D>>,
     /// The classes that shapes admit.
-    pub profiles: Vec<Bits>,
-    /// What there is to draw on.
-    pub budgets: Vec<i64>,
+    pub profiles: Vec<BitSet>,
+    /// What there is to use.
+    pub limits: Vec<i64>,
 }
 
 /// The contents of one node.
@@ -84,12 +87,12 @@ pub(crate) struct Load {
 
 /// Nodes with the same load.
 #[derive(Clone, Debug)]
-pub(crate) struct Batch {
+pub(crate) struct IdenticalNodes {
     pub load: Load,
     pub nodes: u32,
 }
 
-impl Batch {
+impl IdenticalNodes {
     /// How many things a plan holds.
     pub fn things(plan: &[Self]) -> u64 {
         let each =
@@ -102,7 +105,7 @@ impl Batch {
 const ITEMS_AT_ONCE: usize = 256;
 
 /// A plan that is still this far above its bound gets a second, longer search.
-const DISAPPOINTING: f64 = 1.015;
+const RETRY_ABOVE: f64 = 1.015;
 
 /// The work that so many things are given, in looks at one item (a few nanoseconds each).
 fn effort(things: u64) -> u64 {
@@ -110,25 +113,25 @@ fn effort(things: u64) -> u64 {
 }
 
 impl<const D: usize> Problem<D> {
-    /// Packs every item that some shape holds, as far as the budgets allow.
-    pub fn solve(&self) -> Vec<Batch> {
+    /// Packs every item that some shape holds, as far as the limits allow.
+    pub fn solve(&self) -> Vec<IdenticalNodes> {
         let holdable = |item: &usize| (0..self.shapes.len()).any(|it| self.holds_one(it, *item));
-        let stock: Vec<_> =
+        let remaining: Vec<_> =
             (0..self.items.len()).filter(holdable).map(|it| (it, self.items[it].count)).collect();
-        if stock.is_empty() {
+        if remaining.is_empty() {
             return Vec::new();
         }
-        let effort = effort(stock.iter().map(|(_, count)| u64::from(*count)).sum());
+        let effort = effort(remaining.iter().map(|(_, count)| u64::from(*count)).sum());
         let mut search = Search::new(self);
-        let first = search.run(&stock, effort);
-        if self.cost(&first) <= search.worth(&stock) * DISAPPOINTING {
+        let first = search.run(&remaining, effort);
+        if self.cost(&first) <= search.worth(&remaining) * RETRY_ABOVE {
             return first;
         }
-        let second = search.run(&stock, 2 * effort);
+        let second = search.run(&remaining, 2 * effort);
         search.better(first, second)
     }
 
-    pub fn cost(&self, batches: &[Batch]) -> f64 {
+    pub fn cost(&self, batches: &[IdenticalNodes]) -> f64 {
         batches.iter().map(|it| self.shapes[it.load.shape].price * f64::from(it.nodes)).sum()
     }
 
@@ -136,15 +139,17 @@ impl<const D: usize> Problem<D> {
         self.profiles[self.shapes[shape].profile].has(self.items[item].class)
     }
 
-    /// Whether a shape may be bought for one of an item.
+    /// Whether a shape may be launched for one of an item.
     fn holds_one(&self, shape: usize, item: usize) -> bool {
         let (kind, it) = (&self.shapes[shape], &self.items[item]);
-        fits(&it.size, &kind.room) && self.admits(shape, item) && (it.special || !kind.special)
+        fits(&it.size, &kind.room)
+            && self.admits(shape, item)
+            && (it.accelerated || !kind.accelerated)
     }
 }
 
 /// Items and how many of each are still to be packed.
-type Stock = [(usize, u32)];
+type Remaining = [(usize, u32)];
 
 /// The state that the steps of a search share.
 struct Search<'a, const D: usize> {
@@ -154,7 +159,7 @@ struct Search<'a, const D: usize> {
     values: Vec<f64>,
     /// By shape: the most worth for its price that a load of it is expected to have.
     promise: Vec<f64>,
-    budgets: Vec<i64>,
+    limits: Vec<i64>,
     random: fastrand::Rng,
 }
 
@@ -165,48 +170,48 @@ impl<'a, const D: usize> Search<'a, D> {
             filler: Filler::new(problem),
             values: vec![0.0; problem.items.len()],
             promise: vec![0.0; problem.shapes.len()],
-            budgets: problem.budgets.clone(),
+            limits: problem.limits.clone(),
             random: fastrand::Rng::with_seed(1),
         }
     }
 
     /// One whole search, with two thirds of the effort for a first plan and the rest to improve it.
-    fn run(&mut self, stock: &Stock, effort: u64) -> Vec<Batch> {
+    fn run(&mut self, remaining: &Remaining, effort: u64) -> Vec<IdenticalNodes> {
         let until = self.filler.work + effort;
-        self.budgets.clone_from(&self.problem.budgets);
-        let parts = stock.len().div_ceil(ITEMS_AT_ONCE);
+        self.limits.clone_from(&self.problem.limits);
+        let parts = remaining.len().div_ceil(ITEMS_AT_ONCE);
         let mut plan = Vec::new();
         for part in 0..parts {
             // Items come sorted by size, so each part gets some of every size.
-            let part: Vec<_> = stock.iter().skip(part).step_by(parts).copied().collect();
+            let part: Vec<_> = remaining.iter().skip(part).step_by(parts).copied().collect();
             plan.extend(self.first_plan(&part, effort * 2 / 3 / parts as u64));
         }
-        self.improve(plan, self.worth(stock), until)
+        self.improve(plan, self.worth(remaining), until)
     }
 
-    fn worth(&self, stock: &Stock) -> f64 {
-        worth(&self.values, stock)
+    fn worth(&self, remaining: &Remaining) -> f64 {
+        worth(&self.values, remaining)
     }
 
-    /// Takes nodes from the budgets, or with a `sign` of -1, gives them back.
-    fn draw(&mut self, batches: &[Batch], sign: i64) {
+    /// Takes nodes from the limits, or with a `sign` of -1, gives them back.
+    fn use_limits(&mut self, batches: &[IdenticalNodes], sign: i64) {
         for batch in batches {
-            for (budget, amount) in &self.problem.shapes[batch.load.shape].draws {
-                self.budgets[*budget] -= sign * amount * i64::from(batch.nodes);
+            for (limit, amount) in &self.problem.shapes[batch.load.shape].usage {
+                self.limits[*limit] -= sign * amount * i64::from(batch.nodes);
             }
         }
     }
 
-    /// How many nodes of a shape the budgets allow.
+    /// How many nodes of a shape the limits allow.
     fn affordable(&self, shape: usize) -> u32 {
-        let draws = self.problem.shapes[shape].draws.iter().filter(|(_, amount)| *amount > 0);
-        let most = draws.map(|(budget, amount)| self.budgets[*budget] / amount).min();
+        let usage = self.problem.shapes[shape].usage.iter().filter(|(_, amount)| *amount > 0);
+        let most = usage.map(|(limit, amount)| self.limits[*limit] / amount).min();
         most.map_or(u32::MAX, |most| most.clamp(0, u32::MAX.into()) as u32)
     }
 }
 
-fn worth(values: &[f64], stock: &Stock) -> f64 {
-    stock.iter().map(|(item, count)| values[*item] * f64::from(*count)).sum()
+fn worth(values: &[f64], remaining: &Remaining) -> f64 {
+    remaining.iter().map(|(item, count)| values[*item] * f64::from(*count)).sum()
 }
 
 fn fits<const D: usize>(size: &[f64; D], room: &[f64; D]) -> bool {
@@ -231,7 +236,7 @@ fn times<const D: usize>(size: &[f64; D], room: &[f64; D]) -> u32 {
 }
 
 /// The same counts, sorted, with each index once and none that is 0.
-pub(crate) fn tidied(mut counts: Vec<(usize, u32)>) -> Vec<(usize, u32)> {
+pub(crate) fn merge_counts(mut counts: Vec<(usize, u32)>) -> Vec<(usize, u32)> {
     counts.retain(|(_, count)| *count > 0);
     counts.sort_unstable();
     counts.dedup_by(|next, kept| {

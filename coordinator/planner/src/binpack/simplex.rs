@@ -1,7 +1,8 @@
 //! The revised simplex method for covering: the cheapest mix of columns that sums to at least 1 in
 //! every row. Columns may be added between solves.
 //!
-//! Its results only guide the search, so rounding error can make a plan dearer but never invalid.
+//! Its results only guide the search, so rounding error can make a plan more expensive but never
+//! invalid.
 
 /// A gain or a pivot below this is taken for rounding error.
 const TOLERANCE: f64 = 1e-9;

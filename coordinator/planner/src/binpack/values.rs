@@ -5,7 +5,7 @@
 
 use super::build::position;
 use super::simplex::{Column, Cover};
-use super::{Load, Search, Stock, add, dot, times};
+use super::{Load, Remaining, Search, add, dot, times};
 
 /// The program is solved once its cost is within this part of the lower bound...
 const GAP: f64 = 0.001;
@@ -24,36 +24,36 @@ pub(super) struct Mix {
 }
 
 impl<const D: usize> Search<'_, D> {
-    pub(super) fn estimate_values(&mut self, stock: &Stock) {
+    pub(super) fn estimate_values(&mut self, remaining: &Remaining) {
         let problem = self.problem;
-        let rates = self.resource_rates(stock);
+        let rates = self.resource_rates(remaining);
         self.filler.set_rates(&rates);
         let efficiency: Vec<f64> =
             problem.shapes.iter().map(|it| dot(&rates, &it.room) / it.price).collect();
         self.promise.fill(0.0);
-        for &(item, _) in stock {
+        for &(item, _) in remaining {
             let holders = (0..problem.shapes.len()).filter(|shape| problem.holds_one(*shape, item));
             let best =
                 holders.clone().map(|shape| efficiency[shape]).fold(f64::MIN_POSITIVE, f64::max);
-            // No item may be worth nothing, or no node would be bought for it.
+            // No item may be worth nothing, or no node would be launched for it.
             let least = problem.shapes[0].price * 1e-4;
             self.values[item] = (dot(&rates, &problem.items[item].size) / best).max(least);
             for shape in holders {
                 self.promise[shape] = self.promise[shape].max(efficiency[shape] / best).max(1e-9);
             }
         }
-        self.filler.work += 4 * (stock.len() * problem.shapes.len()) as u64;
+        self.filler.work += 4 * (remaining.len() * problem.shapes.len()) as u64;
     }
 
     /// The price of a unit of each resource in the cheapest mix of shapes that has enough of all.
-    fn resource_rates(&mut self, stock: &Stock) -> [f64; D] {
+    fn resource_rates(&mut self, remaining: &Remaining) -> [f64; D] {
         let mut total = [0.0; D];
-        for (item, count) in stock {
+        for (item, count) in remaining {
             add(&mut total, &self.problem.items[*item].size, f64::from(*count));
         }
         let used: Vec<usize> = (0..D).filter(|d| total[*d] > 0.0).collect();
         let dearest = self.problem.shapes.last().map_or(1.0, |it| it.price);
-        let things: f64 = stock.iter().map(|(_, count)| f64::from(*count)).sum();
+        let things: f64 = remaining.iter().map(|(_, count)| f64::from(*count)).sum();
         let mut cover = Cover::new(&vec![(2.0 * dearest * things, 1.0); used.len()]);
         for shape in &self.problem.shapes {
             let entries = used.iter().enumerate().map(|(row, d)| (row, shape.room[*d] / total[*d]));
@@ -69,13 +69,18 @@ impl<const D: usize> Search<'_, D> {
     }
 
     /// Improves the values, starting from some known loads, until the work reaches `until`.
-    pub(super) fn refine_values(&mut self, stock: &Stock, known: Vec<Load>, until: u64) -> Mix {
-        let mut loads: Vec<Load> = stock.iter().map(|it| self.alone(*it)).collect();
-        self.filler.work += (stock.len() * self.problem.shapes.len()) as u64;
+    pub(super) fn refine_values(
+        &mut self,
+        remaining: &Remaining,
+        known: Vec<Load>,
+        until: u64,
+    ) -> Mix {
+        let mut loads: Vec<Load> = remaining.iter().map(|it| self.alone(*it)).collect();
+        self.filler.work += (remaining.len() * self.problem.shapes.len()) as u64;
         let singles =
-            loads.iter().map(|it| self.column(it, stock)).map(|it| (it.cost, it.entries[0].1));
+            loads.iter().map(|it| self.column(it, remaining)).map(|it| (it.cost, it.entries[0].1));
         let mut cover = Cover::new(&singles.collect::<Vec<_>>());
-        known.iter().for_each(|load| cover.add(self.column(load, stock)));
+        known.iter().for_each(|load| cover.add(self.column(load, remaining)));
         loads.extend(known);
         let mut hopes = self.promise.clone();
         let (mut bound, mut steadiness, mut width) = (0.0, 1.0, usize::MAX);
@@ -89,23 +94,25 @@ impl<const D: usize> Search<'_, D> {
             if is_test {
                 (steadiness, width) = (0.0, usize::MAX);
             }
-            let trial = self.trial_values(stock, &cover, steadiness);
+            let trial = self.trial_values(remaining, &cover, steadiness);
             let (before, mut best_ratio) = (loads.len(), 0.0);
             for shape in self.shapes_to_try(&hopes, width) {
-                let (load, worth) = self.filler.fill(shape, stock, &trial);
+                let (load, worth) = self.filler.fill(shape, remaining, &trial);
                 hopes[shape] = worth / self.problem.shapes[shape].price;
                 best_ratio = hopes[shape].max(best_ratio);
-                let column = self.column(&load, stock);
+                let column = self.column(&load, remaining);
                 if cover.gain(&column) > GAP && hopes[shape] > best_ratio * 0.9 {
                     cover.add(column);
                     loads.push(load);
                 }
             }
             // Scaled so that no load is worth more than its price, the values sum to a lower bound.
-            let scaled = super::worth(&trial, stock) / best_ratio;
+            let scaled = super::worth(&trial, remaining) / best_ratio;
             if best_ratio > 0.0 && (scaled > bound || cover.cost() < bound) {
                 bound = scaled;
-                stock.iter().for_each(|(item, _)| self.values[*item] = trial[*item] / best_ratio);
+                remaining
+                    .iter()
+                    .for_each(|(item, _)| self.values[*item] = trial[*item] / best_ratio);
             }
             if best_ratio == 0.0 || (is_test && loads.len() == before) {
                 break;
@@ -118,9 +125,9 @@ impl<const D: usize> Search<'_, D> {
     }
 
     /// The program's own prices swing wildly, so loads are sought near the best values so far.
-    fn trial_values(&self, stock: &Stock, cover: &Cover, steadiness: f64) -> Vec<f64> {
+    fn trial_values(&self, remaining: &Remaining, cover: &Cover, steadiness: f64) -> Vec<f64> {
         let mut trial = self.values.clone();
-        for (&(item, count), dual) in stock.iter().zip(&cover.duals) {
+        for (&(item, count), dual) in remaining.iter().zip(&cover.duals) {
             let own = (dual / f64::from(count)).max(trial[item] * 0.01);
             trial[item] = steadiness * trial[item] + (1.0 - steadiness) * own;
         }
@@ -138,9 +145,9 @@ impl<const D: usize> Search<'_, D> {
         order.into_iter().take(most).map(|(_, shape)| shape).collect()
     }
 
-    pub(super) fn reckon_promise(&mut self, stock: &Stock) {
+    pub(super) fn reckon_promise(&mut self, remaining: &Remaining) {
         for (index, shape) in self.problem.shapes.iter().enumerate() {
-            self.promise[index] = self.filler.fill(index, stock, &self.values).1 / shape.price;
+            self.promise[index] = self.filler.fill(index, remaining, &self.values).1 / shape.price;
         }
     }
 
@@ -155,10 +162,10 @@ impl<const D: usize> Search<'_, D> {
         Load { shape, items: vec![(item, on(shape))] }
     }
 
-    fn column(&self, load: &Load, stock: &Stock) -> Column {
+    fn column(&self, load: &Load, remaining: &Remaining) -> Column {
         let entry = |(item, count): &(usize, u32)| {
-            let row = position(stock, *item)?;
-            Some((row, f64::from(*count) / f64::from(stock[row].1)))
+            let row = position(remaining, *item)?;
+            Some((row, f64::from(*count) / f64::from(remaining[row].1)))
         };
         Column {
             cost: self.problem.shapes[load.shape].price,

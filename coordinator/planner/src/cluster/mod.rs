@@ -24,7 +24,7 @@ pub use node::{Node, NodeCondition};
 pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, Replicas};
 pub(crate) use pod::{first_by_name, full_name};
 pub use pod_budget::PodBudget;
-pub use pod_requirements::Needs;
+pub use pod_requirements::PodRequirements;
 pub(crate) use pod_requirements::{HostPort, PodTerm, Spread};
 pub(crate) use resources::Amount;
 pub use resources::Resources;

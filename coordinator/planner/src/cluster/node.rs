@@ -76,7 +76,8 @@ impl Node {
         self.taints.iter().any(|it| it.key == labels::STARTING_TAINT && is_soft(it))
     }
 
-    /// The taints that something is expected to lift while the node starts, apart from drover's own.
+    /// The taints that something is expected to lift while the node starts, apart from drover's
+    /// own.
     pub fn passing_taints<'a>(&'a self, declared: &'a [Taint]) -> impl Iterator<Item = &'a Taint> {
         const PREFIXES: [&str; 4] = [
             "node.cloudprovider.kubernetes.io/uninitialized",

@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::pod_requirements::is_reservation;
-use super::{Labels, Needs, Selector, each};
+use super::{Labels, PodRequirements, Selector, each};
 
 /// A pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     /// The names of the PersistentVolumeClaims that it mounts.
     pub volume_claims: Vec<String>,
-    pub needs: Arc<Needs>,
+    pub needs: Arc<PodRequirements>,
 }
 
 /// The controller of a pod.
@@ -231,7 +231,9 @@ impl Pod {
             volume_claims: volumes
                 .filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone()))
                 .collect(),
-            needs: Arc::new(spec.map(|spec| Needs::read(meta, spec, status)).unwrap_or_default()),
+            needs: Arc::new(
+                spec.map(|spec| PodRequirements::read(meta, spec, status)).unwrap_or_default(),
+            ),
             labels: Arc::new(labels),
             name,
             owner,
@@ -250,7 +252,7 @@ fn workload<'a>(owner: &'a Owner, labels: &Labels) -> &'a str {
 #[derive(Debug, Default)]
 pub struct Interner {
     labels: Shared<Labels>,
-    needs: Shared<Needs>,
+    needs: Shared<PodRequirements>,
 }
 
 impl Interner {

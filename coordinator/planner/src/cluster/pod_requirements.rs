@@ -16,7 +16,7 @@ const DEFAULT_RULES: &str = "drover.dev/default-scheduling-rules";
 /// What a pod asks of a node and of its neighbours.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Needs {
+pub struct PodRequirements {
     /// The effective request, with one of `pods`.
     pub requests: Resources,
     pub priority: i32,
@@ -82,7 +82,7 @@ pub(crate) struct Spread {
     pub honours_taints: bool,
 }
 
-impl Needs {
+impl PodRequirements {
     pub(super) fn read(
         metadata: &ObjectMeta,
         spec: &core::PodSpec,

@@ -12,13 +12,13 @@ use crate::snapshot::Snapshot;
 const TOLERANCE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
-pub(super) struct Unit<'a> {
+pub(super) struct NodeCpus<'a> {
     pub pool: &'a str,
     pub is_spot: bool,
     pub vcpus: f64,
 }
 
-impl<'a> Unit<'a> {
+impl<'a> NodeCpus<'a> {
     pub fn of_claim(claim: &'a NodeClaim, catalog: &Catalog) -> Self {
         let name = claim.state().instance_type.as_ref().or(claim
             .spec
@@ -62,24 +62,25 @@ fn matters(snapshot: &Snapshot) -> bool {
 
 /// As [`excess`], of the nodes that are staying and of these.
 pub(super) fn excess_with(leaving: &[&NodeClaim], snapshot: &Snapshot) -> f64 {
-    let leaving: Vec<_> = leaving.iter().map(|it| Unit::of_claim(it, &snapshot.catalog)).collect();
+    let leaving: Vec<_> =
+        leaving.iter().map(|it| NodeCpus::of_claim(it, &snapshot.catalog)).collect();
     excess_after(&[], &leaving, snapshot)
 }
 
 /// As [`excess`], once the claims that are `gone` have given way to `more`.
-pub(super) fn excess_after(gone: &[&str], more: &[Unit], snapshot: &Snapshot) -> f64 {
+pub(super) fn excess_after(gone: &[&str], more: &[NodeCpus], snapshot: &Snapshot) -> f64 {
     if !matters(snapshot) {
         return 0.0;
     }
     let gone = BTreeSet::from_iter(gone);
     let staying =
         snapshot.claims.iter().filter(|it| !it.is_leaving() && !gone.contains(&it.name()));
-    let staying = staying.map(|claim| Unit::of_claim(claim, &snapshot.catalog));
+    let staying = staying.map(|claim| NodeCpus::of_claim(claim, &snapshot.catalog));
     excess(snapshot, &staying.chain(more.iter().copied()).collect::<Vec<_>>())
 }
 
 /// The vCPUs that are on the wrong side of a ratio, beyond the tolerance.
-fn excess(snapshot: &Snapshot, units: &[Unit]) -> f64 {
+fn excess(snapshot: &Snapshot, units: &[NodeCpus]) -> f64 {
     // By weight: each pool's share, and its vCPUs.
     let mut sharing: BTreeMap<u32, Vec<(f64, f64)>> = BTreeMap::new();
     let mut excess = 0.0;
@@ -104,7 +105,7 @@ fn excess(snapshot: &Snapshot, units: &[Unit]) -> f64 {
     excess + sharing.values().map(of_shares).sum::<f64>()
 }
 
-fn of_spot(pool: &NodePool, units: &[&Unit]) -> f64 {
+fn of_spot(pool: &NodePool, units: &[&NodeCpus]) -> f64 {
     let Some(policy) = &pool.spec.spot else { return 0.0 };
     let sizes = |is_spot| {
         let mut sizes: Vec<_> =
@@ -116,7 +117,8 @@ fn of_spot(pool: &NodePool, units: &[&Unit]) -> f64 {
         (sizes(true), sizes(false), policy.on_demand_base.unwrap_or(0) as usize);
     let in_place_of_base: f64 = spot.iter().take(base.saturating_sub(on_demand.len())).sum();
     let spot: f64 = spot.iter().sum();
-    // Which nodes are the base is not recorded, so the ratio holds if it does for some choice of them.
+    // Which nodes are the base is not recorded, so the ratio holds if it does for some choice of
+    // them.
     let beyond_base = on_demand.len().saturating_sub(base);
     let least: f64 = on_demand.iter().take(beyond_base).sum();
     let most: f64 = on_demand.iter().skip(base).sum();

@@ -1,4 +1,5 @@
-//! Tells each ReplicaSet, through `pod-deletion-cost`, to delete its pods in the order of their nodes.
+//! Tells each ReplicaSet, through `pod-deletion-cost`, to delete its pods in the order of their
+//! nodes.
 //!
 //! Costs are above 0, so a pod that has none yet goes first, as the youngest does by default. Only
 //! their order within a ReplicaSet matters, so those that are in order are not written again.
@@ -48,7 +49,7 @@ pub(super) fn plan(snapshot: &Snapshot, order: &[&str], now: Timestamp) -> Optio
     fastrand::Rng::with_seed(now.as_second().unsigned_abs()).shuffle(&mut sets);
     let writes = sets.into_iter().flat_map(|pods| of_replica_set(pods, &nodes, &snapshot.trends));
     let costs: Vec<_> = writes.take(MOST_WRITES).collect();
-    (!costs.is_empty()).then_some(Action::Rank { costs })
+    (!costs.is_empty()).then_some(Action::SetDeletionCosts { costs })
 }
 
 fn node_of<'a>(pod: &Pod, nodes: &Nodes<'a>) -> Option<(&'a Labels, Option<usize>)> {

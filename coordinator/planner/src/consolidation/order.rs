@@ -12,20 +12,20 @@ use crate::disruption::Context;
 use crate::state::step_of;
 
 /// After this long, a large pod that is being held holds up no other.
-const PATIENCE: Duration = Duration::from_secs(20);
+const ORDERING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// By claim, for those where some pods have to wait: the uids of the pods that do not.
 pub(crate) fn first_to_go<'a>(context: &Context<'a>) -> BTreeMap<&'a str, BTreeSet<String>> {
     let mut steps: BTreeMap<_, Vec<&NodeClaim>> = BTreeMap::new();
     for claim in &context.snapshot.claims {
         let began = claim.state().draining_since.as_ref();
-        let is_patient = began.is_none_or(|began| context.now < PATIENCE.after(began.0));
-        if let Some(step) = step_of(claim).filter(|_| is_patient) {
+        let is_ordered = began.is_none_or(|began| context.now < ORDERING_TIMEOUT.after(began.0));
+        if let Some(step) = step_of(claim).filter(|_| is_ordered) {
             steps.entry((&claim.spec.node_pool, step)).or_default().push(claim);
         }
     }
     let pods = |claim| {
-        let pods = context.fleet.machine(claim).pods.iter().copied();
+        let pods = context.cluster.node_of_claim(claim).pods.iter().copied();
         pods.filter(|pod| pod.is_live_workload())
     };
     let mut first = BTreeMap::new();

@@ -12,50 +12,54 @@ use super::candidates::{fullness, is_in_service};
 use super::deletion_costs;
 use crate::cluster::{Node, Pod, Resources};
 use crate::disruption::{Context, Decisions};
-use crate::revisions::Lineage;
+use crate::revisions::RevisionHistory;
 use crate::snapshot::consolidate_after;
-use crate::state::{Machine, mark_of};
+use crate::state::{StateNode, mark_of};
 
 /// A node that is fuller than this is not marked.
 const FULL: f64 = 0.85;
 /// A node keeps its mark against one that is emptier by up to this much.
 const STICKINESS: f64 = 0.1;
-/// A soft taint outweighs a pod's wish to be spread, so this many nodes, and one in each zone, have none.
+/// A soft taint outweighs a pod's wish to be spread, so this many nodes, and one in each zone, have
+/// none.
 const LEAST_UNMARKED: usize = 3;
 /// What the eviction of a pod weighs whatever its size, in vCPUs.
 const POD_WEIGHT: f64 = 0.3;
 const BETWEEN_WRITES: Duration = Duration::from_secs(30);
 
 struct Ranked<'a> {
-    machine: Machine<'a>,
+    state_node: StateNode<'a>,
     node: &'a Node,
 }
 
 impl Ranked<'_> {
     fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.machine.pods.iter().copied().filter(|pod| pod.is_live_workload())
+        self.state_node.pods.iter().copied().filter(|pod| pod.is_live_workload())
     }
 }
 
 pub(crate) fn rank<'a>(
-    lineages: &[Lineage<'a>],
+    histories: &[RevisionHistory<'a>],
     context: &Context<'a>,
     decisions: &mut Decisions<'a>,
 ) {
     let Context { snapshot, now, .. } = *context;
-    decisions.next.retain(|_, reason| *reason != Reason::Underutilized);
+    decisions.queued.retain(|_, reason| *reason != Reason::Underutilized);
     let are_costs_due = snapshot.trends.ranked_at.is_none_or(|at| now >= BETWEEN_WRITES.after(at));
     let mut order = Vec::new();
-    for lineage in lineages.iter().filter(|it| consolidate_after(it.pool).is_some()) {
-        let nodes = lineage.claims.iter().map(|it| context.fleet.machine(it)).filter(is_in_service);
-        let nodes = nodes.filter_map(|machine| Some(Ranked { node: machine.node?, machine }));
+    for history in histories.iter().filter(|it| consolidate_after(it.pool).is_some()) {
+        let nodes =
+            history.claims.iter().map(|it| context.cluster.node_of_claim(it)).filter(is_in_service);
+        let nodes =
+            nodes.filter_map(|state_node| Some(Ranked { node: state_node.node?, state_node }));
         let nodes: Vec<_> = nodes.filter(|it| !it.node.do_not_disrupt).collect();
-        // A roll has marks of its own, and its new nodes must get the pods that they are judged by.
-        let is_rolling = decisions.batching.contains(lineage.name)
-            || lineage.claims.iter().any(|it| decisions.next.contains_key(it.name()));
-        let spare = if is_rolling { BTreeSet::new() } else { spare(&nodes, lineage.pool) };
-        decisions.next.extend(
-            spare.iter().map(|it| (nodes[*it].machine.claim.name(), Reason::Underutilized)),
+        // A rollout has marks of its own, and its new nodes must get the pods that they are judged
+        // by.
+        let is_rolling = decisions.batching.contains(history.name)
+            || history.claims.iter().any(|it| decisions.queued.contains_key(it.name()));
+        let spare = if is_rolling { BTreeSet::new() } else { spare(&nodes, history.pool) };
+        decisions.queued.extend(
+            spare.iter().map(|it| (nodes[*it].state_node.claim.name(), Reason::Underutilized)),
         );
         if are_costs_due {
             let mut own = in_order_of_emptying(&nodes);
@@ -72,7 +76,7 @@ pub(crate) fn rank<'a>(
 fn spare(nodes: &[Ranked], pool: &NodePool) -> BTreeSet<usize> {
     let packed = [Resources::CPU, Resources::MEMORY];
     let room_on = |it: &Ranked| {
-        let pods = it.machine.pods.iter().filter(|pod| pod.deleting.is_none());
+        let pods = it.state_node.pods.iter().filter(|pod| pod.deleting.is_none());
         packed.map(|name| {
             pods.clone().fold(it.node.allocatable.get(name), |room, pod| {
                 room.saturating_sub(pod.needs.requests.get(name))
@@ -82,18 +86,18 @@ fn spare(nodes: &[Ranked], pool: &NodePool) -> BTreeSet<usize> {
     let rooms: Vec<_> = nodes.iter().map(room_on).collect();
     let mut free = [0, 1].map(|dim| rooms.iter().map(|it| it[dim] as f64).sum::<f64>());
     let mut in_zone: HashMap<_, usize> = HashMap::new();
-    nodes.iter().for_each(|it| *in_zone.entry(&it.machine.claim.state().zone).or_default() += 1);
+    nodes.iter().for_each(|it| *in_zone.entry(&it.state_node.claim.state().zone).or_default() += 1);
     let by_fullness = nodes.iter().enumerate().map(|(index, it)| {
-        let is_marked = mark_of(&it.machine) == Some(Reason::Underutilized);
-        (fullness(&it.machine), if is_marked { STICKINESS } else { 0.0 }, index)
+        let is_marked = mark_of(&it.state_node) == Some(Reason::Underutilized);
+        (fullness(&it.state_node), if is_marked { STICKINESS } else { 0.0 }, index)
     });
     let mut by_fullness: Vec<_> = by_fullness.filter(|it| it.0 <= FULL).collect();
     by_fullness.sort_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)));
     let least = LEAST_UNMARKED.max(pool.spec.min_nodes.unwrap_or(0) as usize);
     let mut spare = BTreeSet::new();
     for (_, _, index) in by_fullness {
-        let Ranked { machine, node } = &nodes[index];
-        let others = in_zone.entry(&machine.claim.state().zone).or_default();
+        let Ranked { state_node, node } = &nodes[index];
+        let others = in_zone.entry(&state_node.claim.state().zone).or_default();
         // Room in pieces that are too small for its pods would never empty it.
         let sizes = nodes[index].pods().map(|pod| packed.map(|it| pod.needs.requests.get(it)));
         let smallest = sizes.min().unwrap_or_default();

@@ -7,14 +7,15 @@ use drover_api::nodeclaim::Departure;
 use fastrand::Rng;
 
 use super::candidates::{Candidate, candidates};
-use super::trial::{Judge, Move};
+use super::trial::{Evaluator, Saving};
 use crate::disruption::{Context, Decisions};
 use crate::fingerprint::fingerprint;
-use crate::output::Order;
-use crate::provisioning::Housing;
-use crate::revisions::Lineage;
+use crate::output::Command;
+use crate::provisioning::Provisioned;
+use crate::revisions::RevisionHistory;
 
-/// A trial's cost grows with the cluster. This many pods are looked at in a search, over all trials.
+/// A trial's cost grows with the cluster. This many pods are looked at in a search, over all
+/// trials.
 const WORK: usize = 600_000;
 const FEWEST_TRIALS: usize = 6;
 /// In each pool: how many sets are of the most wasteful nodes, and how many are drawn by chance.
@@ -26,33 +27,33 @@ const THOROUGH_SETS: usize = 40;
 pub const LARGEST_STEP: usize = 500;
 
 pub(crate) fn search<'a>(
-    lineages: &[Lineage<'a>],
+    histories: &[RevisionHistory<'a>],
     context: &mut Context<'a>,
-    housing: &Housing,
+    provisioned: &Provisioned,
     decisions: &mut Decisions<'a>,
 ) {
-    let view = housing.view(context.snapshot);
+    let view = provisioned.view(context.snapshot);
     let mut trials_left = (WORK / view.cluster.pods.len().max(1)).max(FEWEST_TRIALS);
     // Each search draws anew, so that in time every pool and every node is tried.
     let mut random = Rng::with_seed(context.now.as_second().unsigned_abs());
     // A pool that is rolling is being packed afresh anyway.
-    let mut lineages: Vec<_> =
-        lineages.iter().filter(|it| !decisions.batching.contains(it.name)).collect();
-    random.shuffle(&mut lineages);
-    for lineage in lineages {
-        let slots = context.gate.slots(lineage.name, Reason::Underutilized).min(LARGEST_STEP);
+    let mut histories: Vec<_> =
+        histories.iter().filter(|it| !decisions.batching.contains(it.name)).collect();
+    random.shuffle(&mut histories);
+    for history in histories {
+        let slots = context.budgets.slots(history.name, Reason::Underutilized).min(LARGEST_STEP);
         if slots == 0 || trials_left == 0 {
             continue;
         }
-        let all = candidates(lineage.pool, &lineage.claims, context, housing, decisions);
+        let all = candidates(history.pool, &history.claims, context, provisioned, decisions);
         if all.is_empty() {
             continue;
         }
-        let judge = Judge::new(lineage, context, view, &housing.provisioning);
-        let mut sets = sets(&all, slots, &judge, &mut random);
+        let evaluator = Evaluator::new(history, context, view, &provisioned.provisioning);
+        let mut sets = sets(&all, slots, &evaluator, &mut random);
         sets.truncate(trials_left);
         trials_left -= sets.len();
-        let paying = sets.into_iter().filter_map(|set| Some((judge.try_without(&set)?, set)));
+        let paying = sets.into_iter().filter_map(|set| Some((evaluator.try_without(&set)?, set)));
         if let Some((change, step)) = paying.max_by(|a, b| a.0.score.total_cmp(&b.0.score)) {
             start(&step, &change, context, decisions);
             // Another step would count on the same room.
@@ -65,15 +66,15 @@ pub(crate) fn search<'a>(
 fn sets<'c, 'a>(
     all: &'c [Candidate<'a>],
     slots: usize,
-    judge: &Judge,
+    evaluator: &Evaluator,
     random: &mut Rng,
 ) -> Vec<Vec<&'c Candidate<'a>>> {
-    let mut ranked: Vec<_> = all.iter().map(|it| (promise(it, judge), it)).collect();
+    let mut ranked: Vec<_> = all.iter().map(|it| (waste(it, evaluator), it)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     let largest = slots.min(ranked.len());
     let mut sets: Vec<BTreeSet<_>> =
         set_sizes(largest, FIRST_SETS).into_iter().map(|size| (0..size).collect()).collect();
-    let is_thorough = judge.is_steady();
+    let is_thorough = evaluator.is_steady();
     if is_thorough && all.len() <= THOROUGH_SETS {
         // The same nodes then give the same sets, so a pool that has settled stays settled.
         let names: Vec<_> = all.iter().map(|it| it.claim.name()).collect();
@@ -91,22 +92,22 @@ fn sets<'c, 'a>(
     }
     let sets =
         sets.into_iter().map(|set| set.into_iter().map(|it| ranked[it].1).collect::<Vec<_>>());
-    if judge.may_restore_ratio() {
+    if evaluator.may_restore_ratio() {
         return sets.collect();
     }
     let (mut likely, others): (Vec<_>, Vec<_>) =
-        sets.filter(|set| judge.best_score(set, 0.0) > 0.0).partition(|set| {
+        sets.filter(|set| evaluator.best_score(set, 0.0) > 0.0).partition(|set| {
             let lost: f64 = set.iter().map(|it| it.requested + it.free).sum();
-            is_thorough || judge.best_score(set, lost - judge.free) > 0.0
+            is_thorough || evaluator.best_score(set, lost - evaluator.free) > 0.0
         });
     // The others pay only if something cheaper than the pool's nodes is on sale, which any shows.
     likely.extend(random.choice(others));
     likely
 }
 
-/// A node's waste beyond its toll. Large nodes have more of it, but are harder to empty.
-fn promise(node: &Candidate, judge: &Judge) -> f64 {
-    (node.price - node.requested * judge.unit_price - judge.toll(node))
+/// A node's waste beyond its disruption cost. Large nodes have more of it, but are harder to empty.
+fn waste(node: &Candidate, evaluator: &Evaluator) -> f64 {
+    (node.price - node.requested * evaluator.unit_price - evaluator.disruption_cost(node))
         / node.price.max(f64::MIN_POSITIVE).sqrt()
 }
 
@@ -120,11 +121,11 @@ fn set_sizes(largest: usize, count: usize) -> BTreeSet<usize> {
 
 fn start<'a>(
     step: &[&Candidate<'a>],
-    change: &Move,
+    change: &Saving,
     context: &mut Context,
     decisions: &mut Decisions<'a>,
 ) {
-    let Move { old_price, new_price, launches, .. } = change;
+    let Saving { old_price, new_price, launches, .. } = change;
     let aim = if change.restores_ratio {
         "to restore the spot percentage or the pools' shares"
     } else {
@@ -142,8 +143,12 @@ fn start<'a>(
             expected_saving: Some((old_price - new_price) * part),
             ..Departure::new(Reason::Underutilized.as_str(), &message, context.now)
         };
-        if context.gate.admit(&context.fleet.machine(node.claim), Reason::Underutilized).is_ok() {
-            decisions.orders.insert(node.claim.name(), Order::Retire(departure));
+        if context
+            .budgets
+            .admit(&context.cluster.node_of_claim(node.claim), Reason::Underutilized)
+            .is_ok()
+        {
+            decisions.commands.insert(node.claim.name(), Command::Disrupt(departure));
         }
     }
 }

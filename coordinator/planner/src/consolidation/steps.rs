@@ -11,7 +11,7 @@ use drover_api::{Duration, NodeClaim};
 
 use super::balance;
 use crate::disruption::Context;
-use crate::revisions::Lineage;
+use crate::revisions::RevisionHistory;
 use crate::scheduling::workload_in;
 use crate::snapshot::Snapshot;
 use crate::state::{has_pods_to_evict, price, step_of};
@@ -24,9 +24,9 @@ const MOST_WORKLOADS: usize = 200;
 /// What stands for a workload in the keys of headroom.
 const HEADROOM: &str = "headroom";
 
-pub(crate) fn record(lineage: &Lineage, status: &mut NodePoolStatus, context: &Context) {
+pub(crate) fn record(history: &RevisionHistory, status: &mut NodePoolStatus, context: &Context) {
     let mut leaving: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for claim in lineage.claims.iter().copied() {
+    for claim in history.claims.iter().copied() {
         if let Some(since) = step_of(claim).filter(|_| is_under_way(claim, context)) {
             leaving.entry(since).or_default().push(claim);
         }
@@ -46,7 +46,7 @@ pub(crate) fn record(lineage: &Lineage, status: &mut NodePoolStatus, context: &C
     }
     for step in &mut status.consolidating {
         let claims = leaving.get(&step.since.0).map_or(&[][..], Vec::as_slice);
-        follow(step, claims, lineage, context);
+        follow(step, claims, history, context);
     }
     let is_due = |step: &mut ConsolidationStep| {
         step.ended
@@ -55,13 +55,13 @@ pub(crate) fn record(lineage: &Lineage, status: &mut NodePoolStatus, context: &C
     };
     for step in status.consolidating.extract_if(.., is_due) {
         let before = status.last_consolidation.take();
-        status.last_consolidation = Some(measure(&step, before, lineage, context));
+        status.last_consolidation = Some(measure(&step, before, history, context));
     }
 }
 
 /// A step has ended once each of its pods has a successor, however long they then take to stop.
 fn is_under_way(claim: &NodeClaim, context: &Context) -> bool {
-    let mut pods = context.fleet.machine(claim).pods.iter();
+    let mut pods = context.cluster.node_of_claim(claim).pods.iter();
     claim.state().phase != Phase::Terminating && pods.any(|pod| pod.awaits_successor())
 }
 
@@ -69,7 +69,7 @@ fn is_under_way(claim: &NodeClaim, context: &Context) -> bool {
 fn follow(
     step: &mut ConsolidationStep,
     claims: &[&NodeClaim],
-    lineage: &Lineage,
+    history: &RevisionHistory,
     context: &Context,
 ) {
     for claim in claims {
@@ -80,14 +80,14 @@ fn follow(
         step.nodes.insert(claim.name().to_owned(), price(claim, &context.snapshot.catalog));
         let departure = claim.state().departure.as_ref();
         step.expected_saving += departure.and_then(|it| it.expected_saving).unwrap_or(0.0);
-        let pods = context.fleet.machine(claim).pods.iter().filter(|pod| pod.is_workload());
+        let pods = context.cluster.node_of_claim(claim).pods.iter().filter(|pod| pod.is_workload());
         let names = pods.map(|pod| format!("{}/{}", pod.namespace, pod.workload));
         let names: BTreeSet<_> = names.chain(step.workloads.drain(..)).collect();
         if lists_workloads && names.len() <= MOST_WORKLOADS {
             step.workloads = names.into_iter().collect();
         }
     }
-    let mut own = lineage.claims.iter().filter(|it| step.nodes.contains_key(it.name()));
+    let mut own = history.claims.iter().filter(|it| step.nodes.contains_key(it.name()));
     step.evicted |= own.any(|it| it.state().draining_since.is_some());
     step.ended = claims.is_empty().then(|| step.ended.take().unwrap_or(stored_time(context.now)));
 }
@@ -110,20 +110,20 @@ fn was_caused_by(claim: &NodeClaim, step: &ConsolidationStep, pool: &str) -> boo
 fn measure(
     step: &ConsolidationStep,
     before: Option<ConsolidationResult>,
-    lineage: &Lineage,
+    history: &RevisionHistory,
     context: &Context,
 ) -> ConsolidationResult {
     let Context { snapshot, now, .. } = *context;
     let staying = || snapshot.claims.iter().filter(|it| !it.is_leaving());
     let kept: BTreeSet<_> = staying().map(|it| it.name()).collect();
     let gone = step.nodes.iter().filter(|(name, _)| !kept.contains(name.as_str())).map(|it| it.1);
-    let launched = staying().filter(|it| was_caused_by(it, step, lineage.name));
+    let launched = staying().filter(|it| was_caused_by(it, step, history.name));
     let saving = gone.sum::<f64>() - launched.map(|it| price(it, &snapshot.catalog)).sum::<f64>();
     // A replacement that the pods passed by is about to go again, and mends no ratio.
     let is_unused = |claim: &&Arc<NodeClaim>| {
         claim.spec.replaces.iter().any(|it| step.nodes.contains_key(it))
             && claim.spec.planned_pods.keys().any(|key| workload_in(key) != HEADROOM)
-            && !has_pods_to_evict(&context.fleet.machine(claim))
+            && !has_pods_to_evict(&context.cluster.node_of_claim(claim))
     };
     let unused: Vec<_> = staying().filter(is_unused).map(|it| it.name()).collect();
     let excess = balance::excess_after(&unused, &[], snapshot);
@@ -155,13 +155,13 @@ fn pool_generations(snapshot: &Snapshot) -> i64 {
 /// The same pods on the same nodes would land as badly again, so a step that evicted any is not
 /// forgotten until the pool has a new pod.
 pub(crate) fn shortfall<'a>(
-    lineage: &Lineage<'a>,
+    history: &RevisionHistory<'a>,
     context: &Context,
 ) -> Option<&'a ConsolidationResult> {
-    let last = lineage.pool.status.as_ref()?.last_consolidation.as_ref()?;
+    let last = history.pool.status.as_ref()?.last_consolidation.as_ref()?;
     let retry_at = last.retry_at.as_ref()?.0;
     let is_unchanged = || {
-        let mut pods = lineage.claims.iter().flat_map(|it| context.fleet.machine(it).pods);
+        let mut pods = history.claims.iter().flat_map(|it| context.cluster.node_of_claim(it).pods);
         !pods.any(|pod| pod.is_workload() && pod.created > Some(last.until.0))
     };
     let holds = last.pool_generations == Some(pool_generations(context.snapshot))

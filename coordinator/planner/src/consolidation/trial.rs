@@ -4,37 +4,39 @@ use drover_api::consolidation::ConsolidationResult;
 use drover_api::disruption::ConsolidationPolicy;
 use drover_api::{CapacityType, NodePool};
 
-use super::balance::{self, Unit};
+use super::balance::{self, NodeCpus};
 use super::candidates::{Candidate, usable_room};
 use super::shortfall;
 use crate::disruption::Context;
 use crate::output::{Provisioning, Purpose};
-use crate::revisions::Lineage;
-use crate::scheduling::provision_without;
+use crate::revisions::RevisionHistory;
+use crate::scheduling::schedule_without;
 use crate::snapshot::Snapshot;
 use crate::state::price;
 
 const USUAL_MIN_SAVING: u32 = 5;
 /// What moving a pod always has to save, in dollars an hour: about 35 cents a month.
-const POD_TOLL: f64 = 0.0005;
+const MIN_SAVING_PER_POD: f64 = 0.0005;
 /// While the load changes, a saving is expected to last this many times as long as it has been
 /// steady, within these bounds in seconds.
 const LASTS: f64 = 5.0;
 const HORIZONS: (f64, f64) = (120.0, 1800.0);
 /// An eviction is priced at this many seconds of what the pool's average pod requests.
 const EVICTION: f64 = 300.0;
-/// The seconds for which old and new nodes are both paid for, and that a saving waits for a new one.
+/// The seconds for which old and new nodes are both paid for, and that a saving waits for a new
+/// one.
 const OVERLAP: f64 = 30.0;
 const START: f64 = 50.0;
 /// On average a Job's pod is half done.
 const WORK_LOST: f64 = 0.5;
-/// A step that restores a ratio may cost more. Its new nodes may be this much dearer than planned.
+/// A step that restores a ratio may cost more. Its new nodes may be this much more expensive than
+/// planned.
 const REBALANCING_SLACK: f64 = 1.1;
 /// A step counts as restoring a ratio if it puts right this much of the vCPUs that it removes.
 const REBALANCING_GAIN: f64 = 0.25;
 
 /// A step that pays.
-pub(super) struct Move {
+pub(super) struct Saving {
     /// Dollars an hour, after what the step has to save anyway. Steps are ranked by it.
     pub score: f64,
     pub old_price: f64,
@@ -43,7 +45,7 @@ pub(super) struct Move {
     pub restores_ratio: bool,
 }
 
-impl Move {
+impl Saving {
     /// What the new nodes may cost, should EC2 not have those planned. Half the saving is kept.
     pub fn ceiling(&self) -> f64 {
         let halfway = self.new_price.midpoint(self.old_price);
@@ -51,7 +53,7 @@ impl Move {
     }
 }
 
-pub(super) struct Judge<'r> {
+pub(super) struct Evaluator<'r> {
     context: &'r Context<'r>,
     view: &'r Snapshot,
     pool: &'r NodePool,
@@ -78,18 +80,18 @@ fn lacking(provisioning: &Provisioning) -> u64 {
     pods.chain(provisioning.shortfalls.iter().map(|it| it.missing)).map(u64::from).sum()
 }
 
-impl<'r> Judge<'r> {
+impl<'r> Evaluator<'r> {
     pub fn new(
-        lineage: &'r Lineage,
+        history: &'r RevisionHistory,
         context: &'r Context,
         view: &'r Snapshot,
         present: &Provisioning,
     ) -> Self {
         let (mut total, mut requested, mut pods, mut unit_price) = (0.0, 0.0, 0, None);
-        for machine in lineage.claims.iter().map(|it| context.fleet.machine(it)) {
-            let price = price(machine.claim, &view.catalog);
-            let work = machine.pods.iter().filter(|pod| pod.is_workload());
-            let room = machine.node.map_or(0.0, |it| it.allocatable.in_cpus());
+        for state_node in history.claims.iter().map(|it| context.cluster.node_of_claim(it)) {
+            let price = price(state_node.claim, &view.catalog);
+            let work = state_node.pods.iter().filter(|pod| pod.is_workload());
+            let room = state_node.node.map_or(0.0, |it| it.allocatable.in_cpus());
             requested += work.clone().map(|pod| pod.needs.requests.in_cpus()).sum::<f64>();
             (total, pods) = (total + price, pods + work.count());
             // A reserved node is paid for already, and says nothing of what room is worth.
@@ -99,16 +101,20 @@ impl<'r> Judge<'r> {
         Self {
             context,
             view,
-            pool: lineage.pool,
+            pool: history.pool,
             lacking: lacking(present),
             excess: balance::excess_after(&[], &[], view),
-            shortfall: shortfall(lineage, context),
-            horizon: (view.trends.since_change(lineage.name, context.now))
+            shortfall: shortfall(history, context),
+            horizon: (view.trends.since_change(history.name, context.now))
                 .map_or(f64::INFINITY, |steady| (steady * LASTS).clamp(HORIZONS.0, HORIZONS.1)),
             price_per_pod: total / pods.max(1) as f64,
             average_pod: requested / pods.max(1) as f64,
             unit_price: unit_price.unwrap_or(0.0),
-            free: view.claims.iter().map(|it| usable_room(&context.fleet.machine(it))).sum(),
+            free: view
+                .claims
+                .iter()
+                .map(|it| usable_room(&context.cluster.node_of_claim(it)))
+                .sum(),
         }
     }
 
@@ -129,13 +135,13 @@ impl<'r> Judge<'r> {
     }
 
     /// What removing this node has to save.
-    pub fn toll(&self, node: &Candidate) -> f64 {
+    pub fn disruption_cost(&self, node: &Candidate) -> f64 {
         let policy = &self.pool.spec.disruption;
         let least = f64::from(policy.min_saving_percentage.unwrap_or(USUAL_MIN_SAVING)) / 100.0;
         let is_balanced = policy.consolidation_policy == Some(ConsolidationPolicy::Balanced);
         let balanced = if is_balanced { self.price_per_pod / 2.0 } else { 0.0 };
         let eviction = self.average_pod * self.unit_price * EVICTION / self.horizon;
-        let per_pod = POD_TOLL.max(balanced).max(eviction);
+        let per_pod = MIN_SAVING_PER_POD.max(balanced).max(eviction);
         let lost_work = node.requested_by_jobs * self.unit_price * WORK_LOST;
         (node.price * least).max(per_pod * node.pods as f64) + lost_work
     }
@@ -148,14 +154,14 @@ impl<'r> Judge<'r> {
 
     /// The most that a step could save beyond what it has to, were its pods to need new nodes for
     /// this many vCPUs.
-    pub fn best_score(&self, nodes: &[&Candidate], homeless: f64) -> f64 {
-        let saving: f64 = nodes.iter().map(|node| node.price - self.toll(node)).sum();
-        saving - homeless.max(0.0) * self.unit_price - self.threshold()
+    pub fn best_score(&self, nodes: &[&Candidate], unplaced: f64) -> f64 {
+        let saving: f64 = nodes.iter().map(|node| node.price - self.disruption_cost(node)).sum();
+        saving - unplaced.max(0.0) * self.unit_price - self.threshold()
     }
 
-    pub fn try_without(&self, nodes: &[&Candidate]) -> Option<Move> {
+    pub fn try_without(&self, nodes: &[&Candidate]) -> Option<Saving> {
         let names: Vec<_> = nodes.iter().map(|node| node.claim.name()).collect();
-        let outcome = provision_without(self.view, self.context.now, &names);
+        let outcome = schedule_without(self.view, self.context.now, &names);
         if outcome.would_strand_pods
             || lacking(&outcome) > self.lacking
             || self.returns_to_spot_unasked(nodes, &outcome)
@@ -173,9 +179,10 @@ impl<'r> Judge<'r> {
             self.best_score(nodes, 0.0) - new_price - launching - self.price_of_kept_room(&outcome);
         let catalog = &self.view.catalog;
         let launched: Vec<_> =
-            outcome.launches.iter().map(|it| Unit::of_launch(it, catalog)).collect();
+            outcome.launches.iter().map(|it| NodeCpus::of_launch(it, catalog)).collect();
         let gain = self.excess - balance::excess_after(&names, &launched, self.view);
-        let removed: f64 = nodes.iter().map(|node| Unit::of_claim(node.claim, catalog).vcpus).sum();
+        let removed: f64 =
+            nodes.iter().map(|node| NodeCpus::of_claim(node.claim, catalog).vcpus).sum();
         // One node may be more than a small excess calls for, but nothing smaller could mend it.
         let least_gain = match nodes {
             [_] => (removed * REBALANCING_GAIN).min(self.excess),
@@ -184,7 +191,7 @@ impl<'r> Judge<'r> {
         let pays = score > 0.0 && gain >= 0.0;
         let restores_ratio = !pays && self.may_restore_ratio() && gain > 0.0 && gain >= least_gain;
         let launches = launched.len();
-        (pays || restores_ratio).then_some(Move {
+        (pays || restores_ratio).then_some(Saving {
             score,
             old_price,
             new_price,

@@ -8,10 +8,10 @@ use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Departure;
 
 use super::{Context, Decisions};
-use crate::output::{Blocker, Order, WaitingOn};
+use crate::output::{Blocker, Command, WaitingOn};
 use crate::reason;
-use crate::scheduling::provision_without;
-use crate::state::{Machine, has_pods_to_evict, is_going_for_good, reason_of};
+use crate::scheduling::schedule_without;
+use crate::state::{StateNode, has_pods_to_evict, is_going_for_good, reason_of};
 
 pub(crate) struct Removal<'a> {
     pub claims: Vec<&'a NodeClaim>,
@@ -26,12 +26,12 @@ impl<'a> Removal<'a> {
             .filter(|it| snapshot.is_pool_deleted(&it.spec.node_pool) && !is_going_for_good(it))
             .collect();
         let names: Vec<_> = claims.iter().map(|it| it.name()).collect();
-        let trial = (!names.is_empty()).then(|| provision_without(snapshot, context.now, &names));
+        let trial = (!names.is_empty()).then(|| schedule_without(snapshot, context.now, &names));
         Self { claims, stranded: trial.map(|it| it.stranded()).unwrap_or_default() }
     }
 
-    pub fn has_room(&self, machine: &Machine) -> Result<(), Blocker> {
-        let why = machine.node.and_then(|node| self.stranded.get(&node.name));
+    pub fn has_room(&self, state_node: &StateNode) -> Result<(), Blocker> {
+        let why = state_node.node.and_then(|node| self.stranded.get(&node.name));
         why.map_or(Ok(()), |why| Err(Blocker::NoRoom(why.clone())))
     }
 }
@@ -39,28 +39,33 @@ impl<'a> Removal<'a> {
 pub(super) fn plan<'a>(context: &mut Context<'a>, decisions: &mut Decisions<'a>) {
     let removal = Removal::new(context);
     for claim in &removal.claims {
-        decisions.next.insert(claim.name(), Reason::Drifted);
-        let order = order(&context.fleet.machine(claim), &removal, context);
-        decisions.orders.extend(order.map(|it| (claim.name(), it)));
+        decisions.queued.insert(claim.name(), Reason::Drifted);
+        let command = command(&context.cluster.node_of_claim(claim), &removal, context);
+        decisions.commands.extend(command.map(|it| (claim.name(), it)));
     }
 }
 
 /// An empty node is left to go as any empty node does.
-fn order(machine: &Machine, removal: &Removal, context: &mut Context) -> Option<Order> {
-    let has_pods = has_pods_to_evict(machine);
-    if let Some(reason) = reason_of(machine.claim) {
-        let may_go_on = removal.has_room(machine).is_ok() && !context.should_stop(machine, reason);
+fn command(state_node: &StateNode, removal: &Removal, context: &mut Context) -> Option<Command> {
+    let has_pods = has_pods_to_evict(state_node);
+    if let Some(reason) = reason_of(state_node.claim) {
+        let may_go_on =
+            removal.has_room(state_node).is_ok() && !context.should_stop(state_node, reason);
         // One that was leaving for something else has pods that are still to be judged.
         let is_ours =
-            machine.claim.state().departure.as_ref()?.cause.reason == reason::POOL_DELETED;
-        return (!has_pods || (is_ours && may_go_on)).then_some(Order::Proceed);
+            state_node.claim.state().departure.as_ref()?.cause.reason == reason::POOL_DELETED;
+        return (!has_pods || (is_ours && may_go_on)).then_some(Command::Continue);
     }
     let departure = Departure::new(reason::POOL_DELETED, "its pool was deleted", context.now);
-    let retire = Order::Retire(Departure { replace_first: true, ..departure });
+    let disrupt = Command::Disrupt(Departure { replace_first: true, ..departure });
     if !has_pods {
-        return (!machine.claim.is_initialized()).then_some(retire);
+        return (!state_node.claim.is_initialized()).then_some(disrupt);
     }
-    let admitted =
-        removal.has_room(machine).and_then(|()| context.gate.admit(machine, Reason::Drifted));
-    Some(admitted.map_or_else(|blocker| Order::Wait(WaitingOn::PoolDeleted(blocker)), |()| retire))
+    let admitted = removal
+        .has_room(state_node)
+        .and_then(|()| context.budgets.admit(state_node, Reason::Drifted));
+    Some(
+        admitted
+            .map_or_else(|blocker| Command::Wait(WaitingOn::PoolDeleted(blocker)), |()| disrupt),
+    )
 }

@@ -6,7 +6,7 @@ use drover_api::disruption::Reason;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
-use crate::budget_schedule::Timetable;
+use crate::budget_schedule::BudgetSchedule;
 
 const USUAL_AGE: DurationOrNever = DurationOrNever::After(Duration::from_secs(30 * 86_400));
 /// What one batch is reckoned to take, from its launch to the end of its drain and bake.
@@ -45,10 +45,13 @@ pub(super) fn due<'a>(
     let mut limits: Vec<_> =
         staying.filter_map(|claim| Some((soft_limit(claim, pool)?, *claim))).collect();
     limits.sort_by_key(|(limit, claim)| (*limit, claim.name()));
-    let timetable = Timetable::new(&pool.spec.disruption);
-    let has_windows = timetable.windows(Reason::Expired).next().is_some();
-    let windows =
-        if has_windows && !limits.is_empty() { later_windows(&timetable, now) } else { Vec::new() };
+    let budget_schedule = BudgetSchedule::new(&pool.spec.disruption);
+    let has_windows = budget_schedule.windows(Reason::Expired).next().is_some();
+    let windows = if has_windows && !limits.is_empty() {
+        later_windows(&budget_schedule, now)
+    } else {
+        Vec::new()
+    };
     // How many nodes could still be replaced in time if none were started now.
     let room_before = |limit: Timestamp| match windows.last() {
         Some((last_end, _)) if windows.len() >= WINDOWS_AHEAD && *last_end <= limit => usize::MAX,
@@ -71,7 +74,7 @@ pub(super) fn due<'a>(
         let created = claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
         let age = now.duration_since(created);
         if has_windows {
-            timetable.windows(Reason::Expired).all(|it| it.duration().after(created) < now)
+            budget_schedule.windows(Reason::Expired).all(|it| it.duration().after(created) < now)
         } else {
             age >= limit.duration_since(now) * 3
         }
@@ -84,8 +87,8 @@ fn batches_in(seconds: i64) -> usize {
 }
 
 /// The end of each window that has yet to open, and how many batches it holds.
-fn later_windows(timetable: &Timetable, now: Timestamp) -> Vec<(Timestamp, usize)> {
-    let each = timetable.windows(Reason::Expired).flat_map(|window| {
+fn later_windows(budget_schedule: &BudgetSchedule, now: Timestamp) -> Vec<(Timestamp, usize)> {
+    let each = budget_schedule.windows(Reason::Expired).flat_map(|window| {
         let starts =
             std::iter::successors(window.next_start(now), |start| window.next_start(*start));
         let batches = batches_in(window.duration().as_secs().into()).max(1);

@@ -1,8 +1,8 @@
-//! Replacing and removing nodes that still work: rolls, expiry and consolidation.
+//! Replacing and removing nodes that still work: rollouts, expiry and consolidation.
 //!
-//! All three only decide *which* nodes leave, through one [`gate`]. A leaving node's pods are then
-//! demand like any other, so replacements are sized to the pods, and the lifecycle evicts nothing
-//! until their room is ready. Until a node is terminated the decision can be taken back.
+//! All three only decide *which* nodes leave, within [`budgets`]. A leaving node's pods are
+//! then demand like any other, so replacements are sized to the pods, and the lifecycle evicts
+//! nothing until their room is ready. Until a node is terminated the decision can be taken back.
 
 mod budgets;
 mod deleted_pools;
@@ -19,25 +19,27 @@ use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use crate::consolidation;
-use crate::output::{Action, Blocker, Force, Order, WaitingOn};
-use crate::provisioning::Housing;
-use crate::revisions::Lineage;
+use crate::output::{Action, Blocker, Command, DrainOverrides, WaitingOn};
+use crate::provisioning::Provisioned;
+use crate::revisions::RevisionHistory;
 use crate::snapshot::Snapshot;
-use crate::state::{Fleet, Machine, has_pods_to_evict, is_going_for_good, mark_of, reason_of};
+use crate::state::{
+    ClusterState, StateNode, has_pods_to_evict, is_going_for_good, mark_of, reason_of,
+};
 
-pub(crate) use budgets::{Gate, standstill};
+pub(crate) use budgets::{DisruptionBudgets, pool_blocker};
 pub(crate) use deleted_pools::Removal;
 pub use expiration::BATCH_TIME;
 pub(crate) use expiration::soft_limit;
 
 /// A voluntary drain that PodDisruptionBudgets have held up for this long gives its place in the
 /// pool's budget to another node.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(crate) struct Context<'a> {
     pub snapshot: &'a Snapshot,
-    pub fleet: &'a Fleet<'a>,
-    pub gate: Gate<'a>,
+    pub cluster: &'a ClusterState<'a>,
+    pub budgets: DisruptionBudgets<'a>,
     /// The claims that have to start leaving now to be gone before they expire.
     pub expiring: BTreeSet<&'a str>,
     pub now: Timestamp,
@@ -46,9 +48,9 @@ pub(crate) struct Context<'a> {
 #[derive(Default)]
 pub(crate) struct Decisions<'a> {
     pub actions: Vec<Action>,
-    pub orders: BTreeMap<&'a str, Order>,
+    pub commands: BTreeMap<&'a str, Command>,
     /// The claims that new pods are to pass by.
-    pub next: BTreeMap<&'a str, Reason>,
+    pub queued: BTreeMap<&'a str, Reason>,
     /// The claims that a rollout will get to.
     pub rolled: BTreeSet<&'a str>,
     /// The new claims that a batch is being judged by.
@@ -61,70 +63,72 @@ pub(crate) struct Decisions<'a> {
 pub(crate) struct Disruptions<'a> {
     context: Context<'a>,
     decisions: Decisions<'a>,
-    lineages: Vec<Lineage<'a>>,
+    histories: Vec<RevisionHistory<'a>>,
 }
 
 impl Context<'_> {
     /// Whether a departure that is under way has to stop evicting.
-    pub fn should_stop(&self, machine: &Machine, reason: Reason) -> bool {
-        let began = machine.claim.state().draining_since.as_ref();
-        let is_stuck = began.is_some_and(|began| self.now >= DRAIN_PATIENCE.after(began.0));
-        self.gate.may_continue(machine, reason).is_err()
-            || (is_stuck && !self.gate.force(machine.claim, reason).after_grace)
+    pub fn should_stop(&self, state_node: &StateNode, reason: Reason) -> bool {
+        let began = state_node.claim.state().draining_since.as_ref();
+        let is_stuck = began.is_some_and(|began| self.now >= DRAIN_TIMEOUT.after(began.0));
+        self.budgets.may_continue(state_node, reason).is_err()
+            || (is_stuck && !self.budgets.overrides(state_node.claim, reason).after_grace)
     }
 }
 
 impl<'a> Disruptions<'a> {
-    /// Decides on rolls and expiry, which do not depend on provisioning.
-    pub fn new(snapshot: &'a Snapshot, fleet: &'a Fleet<'a>, now: Timestamp) -> Self {
-        let lineages = Lineage::of_each_pool(snapshot);
-        let gate = Gate::new(snapshot, fleet, now);
-        let due = |lineage: &Lineage<'a>| {
-            let at_once = gate.allowed(lineage.name, Reason::Expired).ok()?;
-            Some(expiration::due(lineage.pool, &lineage.claims, at_once, now))
+    /// Decides on rollouts and expiry, which do not depend on provisioning.
+    pub fn new(snapshot: &'a Snapshot, cluster: &'a ClusterState<'a>, now: Timestamp) -> Self {
+        let histories = RevisionHistory::of_each_pool(snapshot);
+        let budgets = DisruptionBudgets::new(snapshot, cluster, now);
+        let due = |history: &RevisionHistory<'a>| {
+            let at_once = budgets.allowed(history.name, Reason::Expired).ok()?;
+            Some(expiration::due(history.pool, &history.claims, at_once, now))
         };
-        let expiring = lineages.iter().filter_map(due).flatten().collect();
-        let mut context = Context { snapshot, fleet, gate, expiring, now };
+        let expiring = histories.iter().filter_map(due).flatten().collect();
+        let mut context = Context { snapshot, cluster, budgets, expiring, now };
         let mut decisions = Decisions::default();
-        for lineage in &lineages {
-            rollout::plan(lineage, &mut context, &mut decisions);
-            for claim in &lineage.claims {
-                if let Some(order) = by_age(claim, lineage, &mut context, &decisions) {
-                    decisions.orders.insert(claim.name(), order);
+        for history in &histories {
+            rollout::plan(history, &mut context, &mut decisions);
+            for claim in &history.claims {
+                if let Some(command) = by_age(claim, history, &mut context, &decisions) {
+                    decisions.commands.insert(claim.name(), command);
                 }
             }
         }
-        consolidation::carry_on(&context, &mut decisions);
+        consolidation::reconcile_in_flight(&context, &mut decisions);
         deleted_pools::plan(&mut context, &mut decisions);
-        Self { context, decisions, lineages }
+        Self { context, decisions, histories }
     }
 
     /// Finds room for all pods, then looks for savings if there is nothing more pressing.
-    pub fn house(&mut self) -> Housing {
-        let housing =
-            crate::provisioning::house(&self.context, &self.lineages, &mut self.decisions);
-        let Snapshot { observer, is_gathering, .. } = self.context.snapshot;
-        if observer.seeks_savings && !is_gathering {
-            consolidation::rank(&self.lineages, &self.context, &mut self.decisions);
-            if housing.claims.is_empty() {
+    pub fn provision(&mut self) -> Provisioned {
+        let provisioned =
+            crate::provisioning::provision(&self.context, &self.histories, &mut self.decisions);
+        let Snapshot { observer, is_batching, .. } = self.context.snapshot;
+        if observer.seeks_savings && !is_batching {
+            consolidation::rank(&self.histories, &self.context, &mut self.decisions);
+            if provisioned.claims.is_empty() {
                 consolidation::search(
-                    &self.lineages,
+                    &self.histories,
                     &mut self.context,
-                    &housing,
+                    &provisioned,
                     &mut self.decisions,
                 );
             }
         }
-        housing
+        provisioned
     }
 
-    pub fn order(&self, claim: &NodeClaim) -> Option<&Order> {
+    pub fn command(&self, claim: &NodeClaim) -> Option<&Command> {
         let unwanted = reason_of(claim).is_some() && !is_going_for_good(claim);
-        self.decisions.orders.get(claim.name()).or(unwanted.then_some(&Order::Keep))
+        self.decisions.commands.get(claim.name()).or(unwanted.then_some(&Command::Cancel))
     }
 
-    pub fn force(&self, claim: &NodeClaim) -> Force {
-        reason_of(claim).map(|reason| self.context.gate.force(claim, reason)).unwrap_or_default()
+    pub fn overrides(&self, claim: &NodeClaim) -> DrainOverrides {
+        reason_of(claim)
+            .map(|reason| self.context.budgets.overrides(claim, reason))
+            .unwrap_or_default()
     }
 
     pub fn first_to_go(&self) -> BTreeMap<&'a str, BTreeSet<String>> {
@@ -135,15 +139,15 @@ impl<'a> Disruptions<'a> {
         self.decisions.under_test.contains(claim.name())
     }
 
-    pub fn admit_empty(&mut self, machine: &Machine) -> Result<(), Blocker> {
-        self.context.gate.admit(machine, Reason::Empty)
+    pub fn admit_empty(&mut self, state_node: &StateNode) -> Result<(), Blocker> {
+        self.context.budgets.admit(state_node, Reason::Empty)
     }
 
     /// Brings the part of a pool's status that is about disruption up to date.
     pub fn record(&self, pool: &str, status: &mut NodePoolStatus) {
-        if let Some(lineage) = self.lineages.iter().find(|lineage| lineage.name == pool) {
-            lineage.record(status, self.context.snapshot);
-            consolidation::record(lineage, status, &self.context);
+        if let Some(history) = self.histories.iter().find(|history| history.name == pool) {
+            history.record(status, self.context.snapshot);
+            consolidation::record(history, status, &self.context);
         }
     }
 
@@ -151,10 +155,10 @@ impl<'a> Disruptions<'a> {
         let Self { context, decisions, .. } = self;
         let marks = context.snapshot.claims.iter().filter(|claim| !claim.is_leaving()).filter_map(
             |claim| {
-                let machine = context.fleet.machine(claim);
-                let wanted = decisions.next.get(claim.name()).copied();
-                (mark_of(&machine) != wanted).then_some(Action::MarkNext {
-                    node: machine.node?.name.clone(),
+                let state_node = context.cluster.node_of_claim(claim);
+                let wanted = decisions.queued.get(claim.name()).copied();
+                (mark_of(&state_node) != wanted).then_some(Action::MarkNext {
+                    node: state_node.node?.name.clone(),
                     reason: wanted,
                 })
             },
@@ -166,15 +170,15 @@ impl<'a> Disruptions<'a> {
 /// What a claim's age calls for, where no rollout has a say.
 fn by_age(
     claim: &NodeClaim,
-    lineage: &Lineage,
+    history: &RevisionHistory,
     context: &mut Context,
     decisions: &Decisions,
-) -> Option<Order> {
+) -> Option<Command> {
     let (name, now) = (claim.name(), context.now);
     let is_due = |limit: &Timestamp| {
-        now >= *limit && standstill(lineage.name, context.snapshot, now).is_none()
+        now >= *limit && pool_blocker(history.name, context.snapshot, now).is_none()
     };
-    let overdue_since = expiration::hard_limit(claim, lineage.pool).filter(is_due);
+    let overdue_since = expiration::hard_limit(claim, history.pool).filter(is_due);
     let reason = reason_of(claim);
     if overdue_since.is_none()
         && reason != Some(Reason::Expired)
@@ -183,32 +187,32 @@ fn by_age(
         return None;
     }
     let is_in_batch = matches!(
-        decisions.orders.get(name),
-        Some(Order::Bake | Order::Proceed | Order::Insist | Order::Retire(_))
+        decisions.commands.get(name),
+        Some(Command::Bake | Command::Continue | Command::Force | Command::Disrupt(_))
     );
     if is_in_batch || !claim.is_initialized() || is_going_for_good(claim) {
         return None;
     }
-    let retire = |message: String| {
-        Order::Retire(Departure {
+    let disrupt = |message: String| {
+        Command::Disrupt(Departure {
             replace_first: true,
             ..Departure::new(Reason::Expired.as_str(), message, now)
         })
     };
-    let machine = context.fleet.machine(claim);
+    let state_node = context.cluster.node_of_claim(claim);
     match (overdue_since, reason) {
-        (Some(_), Some(Reason::Expired)) => Some(Order::Insist),
-        (Some(limit), _) => Some(retire(format!("it passed its expireAfter at {limit:.0}"))),
+        (Some(_), Some(Reason::Expired)) => Some(Command::Force),
+        (Some(limit), _) => Some(disrupt(format!("it passed its expireAfter at {limit:.0}"))),
         _ if decisions.rolled.contains(name) => None,
-        (None, Some(_)) => (!has_pods_to_evict(&machine)
-            || !context.should_stop(&machine, Reason::Expired))
-        .then_some(Order::Proceed),
-        (None, None) => Some(match context.gate.admit(&machine, Reason::Expired) {
-            Ok(()) => retire(format!(
+        (None, Some(_)) => (!has_pods_to_evict(&state_node)
+            || !context.should_stop(&state_node, Reason::Expired))
+        .then_some(Command::Continue),
+        (None, None) => Some(match context.budgets.admit(&state_node, Reason::Expired) {
+            Ok(()) => disrupt(format!(
                 "it reaches its expireAfter at {:.0}",
-                expiration::soft_limit(claim, lineage.pool)?
+                expiration::soft_limit(claim, history.pool)?
             )),
-            Err(blocker) => Order::Wait(WaitingOn::Disruption(Reason::Expired, blocker)),
+            Err(blocker) => Command::Wait(WaitingOn::Disruption(Reason::Expired, blocker)),
         }),
     }
 }

@@ -49,7 +49,8 @@ impl Backoff {
         let (instance_type, spec) = (instance_type.clone(), &claim.spec);
         let pool = Scope::Pool(spec.node_pool.clone());
         match departure.cause.reason.as_str() {
-            // Whether the fault is the machine's or the image's, the pool's waits grow if it returns.
+            // Whether the fault is the machine's or the image's, the pool's waits grow if it
+            // returns.
             reason::FAILED_HARDWARE_CHECK => fail(pool, AFTER_FAILED_START),
             reason::NEVER_STARTED => {
                 fail(pool, AFTER_FAILED_START);
@@ -65,7 +66,7 @@ impl Backoff {
     }
 
     /// For when a pool or class has been edited, which may have fixed it.
-    pub fn forgive(&mut self, is_fixed: impl Fn(&Scope) -> bool) {
+    pub fn reset(&mut self, is_fixed: impl Fn(&Scope) -> bool) {
         self.0.retain(|scope, _| !is_fixed(scope));
     }
 

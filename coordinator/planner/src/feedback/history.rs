@@ -32,7 +32,7 @@ impl History {
             }
             self.trends.ranked_by_user = all;
         }
-        if plan.actions.iter().any(|it| matches!(it, Action::Rank { .. })) {
+        if plan.actions.iter().any(|it| matches!(it, Action::SetDeletionCosts { .. })) {
             self.trends.ranked_at = Some(now);
         }
     }

@@ -72,7 +72,8 @@ fn add(sum: &mut Amounts, more: Amounts, times: i64) {
     sum.iter_mut().zip(more).for_each(|(sum, it)| *sum = sum.saturating_add(it * times));
 }
 
-/// A Job's pods say nothing of the next Job's, and room for an accelerator is too dear to guess at.
+/// A Job's pods say nothing of the next Job's, and room for an accelerator is too expensive to
+/// guess at.
 fn may_climb(pod: &Pod) -> bool {
     (pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet"))
         && !pod.needs.requests.iter().any(|it| Resources::is_accelerator(it.0))

@@ -1,8 +1,8 @@
 //! Believes the scheduler: a pod that has been given room and stays Unschedulable loses that room.
 //!
 //! The cause does not matter. The scheduler has tried every open node, so none of those counts as
-//! room for the pod again, and it is planned anew after a wait that grows each time.
-//! The same goes for a pod on a leaving node, if the node that was launched for it turns out barred.
+//! room for the pod again, and it is planned anew after a wait that grows each time. The same goes
+//! for a pod on a leaving node, if the node that was launched for it turns out barred.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use crate::cluster::Pod;
 use crate::output::{Launch, Placement, Plan, Provisioning};
 use crate::snapshot::{Refusal, Snapshot, time_to_work_off};
-use crate::state::Fleet;
+use crate::state::ClusterState;
 
 /// Several times the scheduler's longest back-off, which is 10 s.
 const TIME_TO_BIND: u32 = 60;
@@ -29,7 +29,7 @@ const WAITS: [Duration; 5] = [
 
 /// The room that a pod had in the last plan.
 #[derive(Debug)]
-enum Room {
+enum Expected {
     /// On some open node, ever since this time.
     Open(Timestamp),
     /// On the node of this claim, which was still starting.
@@ -39,7 +39,7 @@ enum Room {
 /// Compares each plan with what the scheduler then does. Both maps are by pod uid.
 #[derive(Debug, Default)]
 pub struct Refusals {
-    rooms: HashMap<String, Room>,
+    expected: HashMap<String, Expected>,
     refusals: BTreeMap<String, Refusal>,
     /// The generations of the pools and classes, an edit to which may have mended the cause.
     generations: Vec<Option<i64>>,
@@ -80,20 +80,22 @@ impl Refusals {
             .map(|pod| (pod.uid.as_str(), pod))
             .collect();
         self.refusals.retain(|uid, _| waiting.contains_key(uid.as_str()));
-        self.forgive_after_edits(snapshot, now);
-        let before = std::mem::take(&mut self.rooms);
+        self.reset_after_edits(snapshot, now);
+        let before = std::mem::take(&mut self.expected);
         let mut refused = HashSet::new();
         if waiting.is_empty() {
             return refused;
         }
-        let round = Round::new(snapshot, plan, waiting.len(), now);
+        let comparison = Comparison::new(snapshot, plan, waiting.len(), now);
         for (uid, pod) in waiting {
             // A daemon can run nowhere else, so once is enough to say.
             if pod.is_daemon() && self.refusals.contains_key(uid) {
                 continue;
             }
-            match round.judge(pod, before.get(uid)) {
-                Ok(room) => self.rooms.extend(room.map(|room| (uid.to_owned(), room))),
+            match comparison.compare(pod, before.get(uid)) {
+                Ok(expected) => {
+                    self.expected.extend(expected.map(|expected| (uid.to_owned(), expected)))
+                }
                 Err(node) => {
                     self.refuse(pod, node, why_refused(pod, node, snapshot), now);
                     refused.insert(uid);
@@ -115,7 +117,7 @@ impl Refusals {
         self.refusals.insert(pod.uid.clone(), refusal);
     }
 
-    fn forgive_after_edits(&mut self, snapshot: &Snapshot, now: Timestamp) {
+    fn reset_after_edits(&mut self, snapshot: &Snapshot, now: Timestamp) {
         let pools = snapshot.pools.iter().map(|it| it.metadata.generation);
         let classes = snapshot.classes.iter().map(|it| it.metadata.generation);
         let generations = pools.chain(classes).collect();
@@ -140,10 +142,10 @@ fn why_refused(pod: &Pod, node: &str, snapshot: &Snapshot) -> String {
     }
 }
 
-/// One plan, indexed by what [`Round::judge`] asks of it.
-struct Round<'a> {
+/// One plan, indexed by what [`Comparison::compare`] asks of it.
+struct Comparison<'a> {
     snapshot: &'a Snapshot,
-    fleet: Fleet<'a>,
+    cluster: ClusterState<'a>,
     /// By pod uid.
     placements: HashMap<&'a str, &'a Placement>,
     /// The claims that pods have room on.
@@ -156,7 +158,7 @@ struct Round<'a> {
     now: Timestamp,
 }
 
-impl<'a> Round<'a> {
+impl<'a> Comparison<'a> {
     fn new(snapshot: &'a Snapshot, plan: &'a Provisioning, waiting: usize, now: Timestamp) -> Self {
         let placed = plan.placements.iter().flat_map(|placement| {
             let pods = placement.pods.iter().flat_map(|set| &set.pods);
@@ -167,7 +169,7 @@ impl<'a> Round<'a> {
         let running = snapshot.claims.iter().filter(|it| it.state().phase == Phase::Running);
         Self {
             snapshot,
-            fleet: Fleet::new(snapshot),
+            cluster: ClusterState::new(snapshot),
             placements: placed.collect(),
             awaited: plan.placements.iter().filter_map(|it| it.claim.as_deref()).collect(),
             growing: to_come.flat_map(|it| &it.pods).map(|it| it.namespace.as_str()).collect(),
@@ -180,7 +182,11 @@ impl<'a> Round<'a> {
     }
 
     /// The room that the pod has now, or the node on which it has lost it.
-    fn judge(&self, pod: &'a Pod, before: Option<&Room>) -> Result<Option<Room>, &'a str> {
+    fn compare(
+        &self,
+        pod: &'a Pod,
+        before: Option<&Expected>,
+    ) -> Result<Option<Expected>, &'a str> {
         let placement = self.placements.get(pod.uid.as_str());
         // The scheduler does not try a pod that has yet to be evicted.
         let open =
@@ -190,18 +196,18 @@ impl<'a> Round<'a> {
             let has_rules = !(pod.needs.spreads.is_empty() && pod.needs.affinity.is_empty());
             let since = match before {
                 _ if has_rules && self.growing.contains(pod.namespace.as_str()) => self.now,
-                Some(Room::Open(since)) => *since,
+                Some(Expected::Open(since)) => *since,
                 _ => self.now,
             };
             let is_overdue = self.now >= self.time_to_bind.after(since);
-            return if is_overdue { Err(node) } else { Ok(Some(Room::Open(since))) };
+            return if is_overdue { Err(node) } else { Ok(Some(Expected::Open(since))) };
         }
         let claim = placement.and_then(|it| it.claim.as_ref());
         let lost = match before {
-            Some(Room::Starting(had)) if placement.is_none() => self.barred_from(had, pod),
+            Some(Expected::Starting(had)) if placement.is_none() => self.barred_from(had, pod),
             _ => None,
         };
-        lost.map_or(Ok(claim.cloned().map(Room::Starting)), Err)
+        lost.map_or(Ok(claim.cloned().map(Expected::Starting)), Err)
     }
 
     /// The node that came for the pod, if it is no room for it after all. A node that other pods
@@ -209,9 +215,9 @@ impl<'a> Round<'a> {
     fn barred_from(&self, claim: &str, pod: &Pod) -> Option<&'a str> {
         let claims = &self.snapshot.claims;
         let claim = claims.iter().find(|it| it.name() == claim).filter(|it| !it.is_leaving())?;
-        let node = self.fleet.node_of(claim.state().instance_id.as_deref()?)?;
+        let node = self.cluster.node_of(claim.state().instance_id.as_deref()?)?;
         let is_taken = self.awaited.contains(claim.name())
-            || self.fleet.pods_on(Some(node)).iter().any(|it| it.is_workload());
+            || self.cluster.pods_on(Some(node)).iter().any(|it| it.is_workload());
         let is_barred =
             claim.is_initialized() && pod.needs.barred_by(&node.taints_of_others()).is_some();
         (is_barred || (!is_taken && pod.node.is_none())).then_some(&node.name)

@@ -9,15 +9,19 @@ use drover_api::{Taint, labels};
 use crate::cluster::{Node, Pod, Resources};
 use crate::output::Action;
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// The DaemonSets that will want a pod on the node once it has started, have none there, and fit.
-pub(super) fn missing<'a>(machine: &Machine, node: &Node, snapshot: &'a Snapshot) -> Vec<&'a Pod> {
-    let passing: Vec<_> = node.passing_taints(&machine.claim.spec.startup_taints).collect();
+pub(super) fn missing<'a>(
+    state_node: &StateNode,
+    node: &Node,
+    snapshot: &'a Snapshot,
+) -> Vec<&'a Pod> {
+    let passing: Vec<_> = node.passing_taints(&state_node.claim.spec.startup_taints).collect();
     let mut taints = node.taints_of_others();
     taints.retain(|taint| !passing.contains(&taint));
     let mut free = node.allocatable.clone();
-    machine.pods.iter().for_each(|pod| free.add(&pod.needs.requests, -1));
+    state_node.pods.iter().for_each(|pod| free.add(&pod.needs.requests, -1));
     let suits = |set: &Pod| {
         let terms = set.needs.node_terms.as_ref();
         let fits = |(name, amount)| amount <= free.get(name) || Resources::is_extended(name);
@@ -27,7 +31,7 @@ pub(super) fn missing<'a>(machine: &Machine, node: &Node, snapshot: &'a Snapshot
             && set.needs.requests.iter().all(fits)
     };
     let is_there = |set: &Pod| {
-        machine.pods.iter().any(|pod| {
+        state_node.pods.iter().any(|pod| {
             pod.is_daemon() && pod.namespace == set.namespace && pod.workload == set.workload
         })
     };

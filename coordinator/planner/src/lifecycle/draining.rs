@@ -10,13 +10,13 @@ use jiff::Timestamp;
 
 use super::running::reason_to_keep;
 use super::terms::{Grace, Terms};
-use super::{Room, Step, notices, volumes};
+use super::{LifecycleInputs, NextStep, notices, volumes};
 use crate::cluster::{Node, Pod, first_by_name, full_name};
-use crate::disruption::standstill;
-use crate::output::{Action, Force, Order, Vacancy, Vacated, WaitingOn};
+use crate::disruption::pool_blocker;
+use crate::output::{Action, Command, DrainOverrides, ExpectEmpty, Vacancy, WaitingOn};
 use crate::reason;
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// A binding that the scheduler decided on just before the taint arrives within moments. Stored
 /// times are cut to whole seconds, so this is at least two.
@@ -44,39 +44,40 @@ const FIRST_RETRY: Duration = Duration::from_secs(60 * 60);
 const LONGEST_RETRY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// `Ok` once the instance may be terminated, with what to confirm first; until then, the next step.
-type Outcome = Result<Option<Vacated>, Box<Step>>;
+type Outcome = Result<Option<ExpectEmpty>, Box<NextStep>>;
 
 struct Drain<'a> {
-    machine: &'a Machine<'a>,
+    state_node: &'a StateNode<'a>,
     node: &'a Node,
     departure: &'a Departure,
     terms: Terms,
-    order: Option<&'a (Order, Force)>,
+    command: Option<&'a (Command, DrainOverrides)>,
     /// When the node was closed for this departure.
     closed: Timestamp,
     snapshot: &'a Snapshot,
-    room: &'a Room<'a>,
+    inputs: &'a LifecycleInputs<'a>,
     now: Timestamp,
 }
 
-pub(super) fn vacate(
-    machine: &Machine,
+pub(super) fn next_drain_step(
+    state_node: &StateNode,
     node: &Node,
     departure: &Departure,
     snapshot: &Snapshot,
-    room: &Room,
+    inputs: &LifecycleInputs,
     now: Timestamp,
 ) -> Outcome {
-    let order = room.orders.get(machine.claim.name());
-    let grace = match order {
+    let command = inputs.commands.get(state_node.claim.name());
+    let grace = match command {
         None => Grace::FromDeparture,
-        Some((_, force)) if !force.after_grace => Grace::Unused,
-        Some((Order::Insist, _)) => Grace::FromDrainAndForRoom,
+        Some((_, overrides)) if !overrides.after_grace => Grace::Unused,
+        Some((Command::Force, _)) => Grace::FromDrainAndForRoom,
         Some(_) => Grace::FromDrain,
     };
-    let terms = Terms::of(machine.claim, departure, grace, snapshot, now);
+    let terms = Terms::of(state_node.claim, departure, grace, snapshot, now);
     let closed = node.closed_since.map_or(departure.since.0, |at| at.max(departure.since.0));
-    let drain = Drain { machine, node, departure, terms, order, closed, snapshot, room, now };
+    let drain =
+        Drain { state_node, node, departure, terms, command, closed, snapshot, inputs, now };
     if departure.cause.reason == reason::EMPTY {
         drain.of_empty_node()
     } else {
@@ -86,22 +87,22 @@ pub(super) fn vacate(
 
 impl Drain<'_> {
     fn of_empty_node(&self) -> Outcome {
-        let Self { machine, node, snapshot, room, now, .. } = *self;
-        let is_kept = reason_to_keep(machine, node, snapshot, room, now).is_some();
+        let Self { state_node, node, snapshot, inputs, now, .. } = *self;
+        let is_kept = reason_to_keep(state_node, node, snapshot, inputs, now).is_some();
         if is_kept || self.first_holder(Vacancy::Empty).is_some() {
             return self.keep();
         }
         self.close(true)?;
-        self.let_go(Step::at(Phase::Draining), Vacancy::Empty)
+        self.let_go(NextStep::at(Phase::Draining), Vacancy::Empty)
     }
 
     fn of_busy_node(&self) -> Outcome {
-        let pool = &self.machine.claim.spec.node_pool;
+        let pool = &self.state_node.claim.spec.node_pool;
         let is_paused = self.departure.cause.reason == reason::SURPLUS
-            && standstill(pool, self.snapshot, self.now).is_some();
+            && pool_blocker(pool, self.snapshot, self.now).is_some();
         if is_paused
-            || self.is(&Order::Keep)
-            || notices::is_called_off(self.machine, self.departure)
+            || self.is(&Command::Cancel)
+            || notices::is_called_off(self.state_node, self.departure)
         {
             return self.keep();
         }
@@ -109,28 +110,29 @@ impl Drain<'_> {
             return Err(self.call_off(cause).into());
         }
         if let Some(cause) = self.not_yet() {
-            return Err(Step::at(Phase::Draining).wait(cause).into());
+            return Err(NextStep::at(Phase::Draining).wait(cause).into());
         }
-        self.close(self.order.is_some())?;
-        let overdue = self.terms.deadline.filter(|at| self.now >= *at && !self.is(&Order::Bake));
+        self.close(self.command.is_some())?;
+        let overdue = self.terms.deadline.filter(|at| self.now >= *at && !self.is(&Command::Bake));
         if overdue.is_some_and(|at| self.now >= self.snapshot.observer.after(LAST_WAIT, at)) {
             return Ok(None);
         }
         let vacancy = overdue.map_or(Vacancy::Drained, |at| Vacancy::Overdue(self.last_call(at)));
-        let step = Step { is_draining: true, ..Step::at(Phase::Draining) };
+        let step = NextStep { is_draining: true, ..NextStep::at(Phase::Draining) };
         match self.first_holder(vacancy) {
             Some(pod) => Err(self.evict(step, pod).into()),
-            None if self.is(&Order::Bake) => Err(step.wait(WaitingOn::Bake).into()),
-            None if overdue.is_some() => Ok(Some(self.vacated(vacancy))),
+            None if self.is(&Command::Bake) => Err(step.wait(WaitingOn::Bake).into()),
+            None if overdue.is_some() => Ok(Some(self.expect_empty(vacancy))),
             None => self.let_go(step, vacancy),
         }
     }
 
     /// Only now does the node leave load balancers: while its pods wait for room, they must serve.
-    fn close(&self, waits_for_late_pods: bool) -> Result<(), Box<Step>> {
-        let step = Step::at(Phase::Draining);
+    fn close(&self, waits_for_late_pods: bool) -> Result<(), Box<NextStep>> {
+        let step = NextStep::at(Phase::Draining);
         if !self.node.labels.contains_key(labels::EXCLUDE_FROM_LOAD_BALANCERS) {
-            let close = Action::Close { node: self.node.name.clone(), leaves_load_balancers: true };
+            let close =
+                Action::TaintLeaving { node: self.node.name.clone(), leaves_load_balancers: true };
             Err(step.act(close).into())
         } else if waits_for_late_pods && self.still_waits(LATE_BINDINGS, self.closed) {
             Err(step.wait(WaitingOn::LatePods).into())
@@ -139,25 +141,28 @@ impl Drain<'_> {
         }
     }
 
-    fn is(&self, order: &Order) -> bool {
-        self.order.is_some_and(|(given, _)| given == order)
+    fn is(&self, command: &Command) -> bool {
+        self.command.is_some_and(|(given, _)| given == command)
     }
 
     fn can_be_called_off(&self) -> bool {
-        self.is(&Order::Proceed) || self.is(&Order::Bake)
+        self.is(&Command::Continue) || self.is(&Command::Bake)
     }
 
     fn keep(&self) -> Outcome {
-        let keep = Action::Keep { claim: self.machine.name(), departure: self.departure.clone() };
-        Err(Step::at(Phase::Draining).act(keep).into())
+        let keep = Action::CancelDisruption {
+            claim: self.state_node.name(),
+            departure: self.departure.clone(),
+        };
+        Err(NextStep::at(Phase::Draining).act(keep).into())
     }
 
-    fn vacated(&self, how: Vacancy) -> Vacated {
-        Vacated { node: self.node.name.clone(), how }
+    fn expect_empty(&self, how: Vacancy) -> ExpectEmpty {
+        ExpectEmpty { node: self.node.name.clone(), how }
     }
 
     fn holders(&self, vacancy: Vacancy) -> impl Iterator<Item = &Pod> {
-        self.machine.pods.iter().copied().filter(move |pod| vacancy.is_barred_by(pod, self.now))
+        self.state_node.pods.iter().copied().filter(move |pod| vacancy.is_barred_by(pod, self.now))
     }
 
     fn first_holder(&self, vacancy: Vacancy) -> Option<&Pod> {
@@ -167,7 +172,7 @@ impl Drain<'_> {
     /// A wait that has ended does not begin again, as after a failed call or under a slower clock:
     /// the node's place in its pool's budget may have gone to another.
     fn still_waits(&self, wait: Duration, since: Timestamp) -> bool {
-        self.machine.claim.state().phase != Phase::Terminating && self.now < wait.after(since)
+        self.state_node.claim.state().phase != Phase::Terminating && self.now < wait.after(since)
     }
 
     /// Never before the node was closed, so that every pod that it had then is evicted.
@@ -183,7 +188,7 @@ impl Drain<'_> {
     }
 
     fn stranded(&self) -> Option<WaitingOn> {
-        self.room.stranded.get(&self.node.name).cloned().map(WaitingOn::NoRoom)
+        self.inputs.stranded.get(&self.node.name).cloned().map(WaitingOn::NoRoom)
     }
 
     /// Why the pods could not really go elsewhere. What EC2 lacks now, it may soon have.
@@ -194,17 +199,17 @@ impl Drain<'_> {
         let returned = self.holders(Vacancy::Drained).filter(|pod| self.has_returned(pod));
         let is_lasting = self.terms.waits_for_room
             && self.snapshot.outages.is_empty()
-            && (self.machine.claim.state().stranded_since.as_ref()).is_some_and(|since| {
+            && (self.state_node.claim.state().stranded_since.as_ref()).is_some_and(|since| {
                 self.now >= self.snapshot.observer.after(STRANDED_FOR, since.0)
             });
         (first_by_name(returned).map(|pod| WaitingOn::Returned(full_name(pod))))
             .or_else(|| self.stranded().filter(|_| is_lasting))
     }
 
-    /// The gate reads the record, and the next round keeps the node.
-    fn call_off(&self, cause: WaitingOn) -> Step {
-        let pool = self.snapshot.pool(&self.machine.claim.spec.node_pool);
-        let before = self.machine.claim.state().called_off.as_ref().map_or(0, |it| it.times);
+    /// The disruption check reads the record, and the next round keeps the node.
+    fn call_off(&self, cause: WaitingOn) -> NextStep {
+        let pool = self.snapshot.pool(&self.state_node.claim.spec.node_pool);
+        let before = self.state_node.claim.state().called_off.as_ref().map_or(0, |it| it.times);
         let wait = Duration::from_secs(FIRST_RETRY.as_secs() << before.min(5)).min(LONGEST_RETRY);
         let called_off = Some(CalledOff {
             message: cause.to_string(),
@@ -212,15 +217,16 @@ impl Drain<'_> {
             times: before.saturating_add(1),
             pool_generation: pool.and_then(|it| it.metadata.generation),
         });
-        Step { called_off, ..Step::at(Phase::Draining).wait(cause) }
+        NextStep { called_off, ..NextStep::at(Phase::Draining).wait(cause) }
     }
 
     /// Why no pod may be evicted yet.
     fn not_yet(&self) -> Option<WaitingOn> {
-        // Pods that serve nothing lose nothing, and a roll's canary must exist before it is judged.
-        let has_much_to_lose = self.order.is_some()
+        // Pods that serve nothing lose nothing, and a rollout's canary must exist before it is
+        // judged.
+        let has_much_to_lose = self.command.is_some()
             || (self.node.ready && self.holders(Vacancy::Drained).any(|pod| pod.ready));
-        let awaits_room = self.room.awaiting_room.contains(self.node.name.as_str());
+        let awaits_room = self.inputs.awaiting_room.contains(self.node.name.as_str());
         (self.terms.waits_for_room && has_much_to_lose && awaits_room)
             .then(|| self.stranded().unwrap_or(WaitingOn::Replacement))
     }
@@ -231,7 +237,7 @@ impl Drain<'_> {
         if last_call.is_some_and(|at| pod.created < Some(at) && self.now >= at) {
             return None;
         }
-        if pod.irreplaceable && self.order.is_some() {
+        if pod.irreplaceable && self.command.is_some() {
             return Some(WaitingOn::Irreplaceable(full_name(pod)));
         }
         // Each successor gets as long as the drain had lasted, so that evictions grow ever rarer.
@@ -242,7 +248,7 @@ impl Drain<'_> {
         (self.now < wait.after(created)).then(|| WaitingOn::Returned(full_name(pod)))
     }
 
-    fn evict(&self, step: Step, first: &Pod) -> Step {
+    fn evict(&self, step: NextStep, first: &Pod) -> NextStep {
         let node = self.node.name.clone();
         if self.is_left_to_agent() {
             return step.wait(WaitingOn::Pods { drainer: "its agent", pod: full_name(first) });
@@ -254,10 +260,10 @@ impl Drain<'_> {
                 deployment: pod.workload.clone(),
                 node: node.clone(),
             };
-            let step = surging.iter().map(surge).fold(step, Step::act);
+            let step = surging.iter().map(surge).fold(step, NextStep::act);
             return step.wait(WaitingOn::Surge(full_name(first)));
         }
-        let first_to_go = self.room.first_to_go.get(self.machine.claim.name());
+        let first_to_go = self.inputs.first_to_go.get(self.state_node.claim.name());
         let (spared, due): (Vec<_>, Vec<_>) = self.holders(Vacancy::Drained).partition(|pod| {
             let waits_its_turn = first_to_go.is_some_and(|uids| !uids.contains(&pod.uid));
             pod.deleting.is_none() && (waits_its_turn || self.reason_to_spare(pod).is_some())
@@ -270,7 +276,7 @@ impl Drain<'_> {
         step.wait(waiting).act(Action::Drain {
             node,
             deadline: self.terms.deadline,
-            force: self.order.map(|(_, force)| *force).unwrap_or_default(),
+            overrides: self.command.map(|(_, overrides)| *overrides).unwrap_or_default(),
             can_be_called_off: self.can_be_called_off(),
             spared: spared.iter().map(|pod| pod.uid.clone()).collect::<BTreeSet<_>>(),
         })
@@ -279,20 +285,21 @@ impl Drain<'_> {
     /// An agent that is connected may still have missed the notice, or be unable to act on it. Its
     /// first step is a cordon, which shows that it has begun.
     fn is_left_to_agent(&self) -> bool {
-        let instance = self.machine.claim.state().instance_id.as_deref().unwrap_or_default();
+        let instance = self.state_node.claim.state().instance_id.as_deref().unwrap_or_default();
         let is_on_time = self.terms.is_forced
             && (self.node.cordoned || self.now < AGENT_START.after(self.departure.since.0))
             && self.terms.deadline.is_none_or(|deadline| AGENT_MARGIN.after(self.now) < deadline);
         self.departure.agent_drains
             && self.snapshot.agents.get(instance).is_some_and(|agent| {
-                is_on_time || notices::are_all_waived(self.machine, &agent.keeps_pods_for)
+                is_on_time || notices::are_all_waived(self.state_node, &agent.keeps_pods_for)
             })
     }
 
     /// The pods that asked for their successor first, and are the only pod of their ReplicaSet.
     fn surging(&self) -> Vec<&Pod> {
-        let began = self.machine.claim.state().draining_since.as_ref().map_or(self.now, |it| it.0);
-        if self.order.is_none() || self.now >= SURGE_TIMEOUT.after(began) {
+        let began =
+            self.state_node.claim.state().draining_since.as_ref().map_or(self.now, |it| it.0);
+        if self.command.is_none() || self.now >= SURGE_TIMEOUT.after(began) {
             return Vec::new();
         }
         let is_alone = |pod: &Pod| {
@@ -301,22 +308,22 @@ impl Drain<'_> {
         };
         let asks =
             |pod: &&Pod| pod.surges && pod.deleting.is_none() && pod.is_owned_by("ReplicaSet");
-        self.machine.pods.iter().copied().filter(asks).filter(|pod| is_alone(pod)).collect()
+        self.state_node.pods.iter().copied().filter(asks).filter(|pod| is_alone(pod)).collect()
     }
 
     /// For a node with no pods left. One that never took any, or is not Ready, serves nothing.
-    fn let_go(&self, step: Step, vacancy: Vacancy) -> Outcome {
+    fn let_go(&self, step: NextStep, vacancy: Vacancy) -> Outcome {
         let empty_since =
-            self.machine.claim.state().empty_since.as_ref().map_or(self.now, |it| it.0);
-        let is_serving = self.node.ready && self.machine.claim.is_initialized();
+            self.state_node.claim.state().empty_since.as_ref().map_or(self.now, |it| it.0);
+        let is_serving = self.node.ready && self.state_node.claim.is_initialized();
         let is_detaching = self.still_waits(DETACH_TIMEOUT, empty_since.max(self.closed))
-            && volumes::are_attached(self.machine, self.node, &self.snapshot.cluster);
+            && volumes::are_attached(self.state_node, self.node, &self.snapshot.cluster);
         let closed = self.node.closed_since.unwrap_or(self.closed);
         let cause = (is_detaching.then_some(WaitingOn::Volumes))
             .or(self.still_waits(DEREGISTRATION, closed).then_some(WaitingOn::LoadBalancers));
         match cause.filter(|_| is_serving) {
             Some(cause) => Err(step.empty_since(empty_since).wait(cause).into()),
-            None => Ok(Some(self.vacated(vacancy))),
+            None => Ok(Some(self.expect_empty(vacancy))),
         }
     }
 }

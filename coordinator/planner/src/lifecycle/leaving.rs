@@ -7,61 +7,72 @@ use drover_api::labels;
 use drover_api::nodeclaim::Phase;
 use jiff::Timestamp;
 
-use super::draining::vacate;
-use super::{Room, Step, repair};
-use crate::output::{Action, Vacancy, Vacated, WaitingOn};
-use crate::repair::Triage;
+use super::draining::next_drain_step;
+use super::{LifecycleInputs, NextStep, repair};
+use crate::output::{Action, ExpectEmpty, Vacancy, WaitingOn};
+use crate::repair::UnhealthyNodes;
 use crate::snapshot::{InstanceState, Snapshot};
-use crate::state::{Machine, Sighting, departure_of};
+use crate::state::{InstanceObservation, StateNode, departure_of};
 
 pub(super) fn step(
-    machine: &Machine,
-    triage: &Triage,
+    state_node: &StateNode,
+    unhealthy: &UnhealthyNodes,
     snapshot: &Snapshot,
-    room: &Room,
+    inputs: &LifecycleInputs,
     now: Timestamp,
-) -> Step {
-    let ending = Step::at(Phase::Terminating);
+) -> NextStep {
+    let ending = NextStep::at(Phase::Terminating);
     let (Some(instance), Some(departure)) =
-        (&machine.claim.state().instance_id, departure_of(machine.claim))
+        (&state_node.claim.state().instance_id, departure_of(state_node.claim))
     else {
-        return ending.act(Action::Release { claim: machine.name() });
+        return ending.act(Action::DeleteClaim { claim: state_node.name() });
     };
-    if machine.is_gone() {
-        return ending.act(match machine.node {
-            Some(node) => Action::RemoveNode { node: node.name.clone() },
-            None => Action::Release { claim: machine.name() },
+    if state_node.is_gone() {
+        return ending.act(match state_node.node {
+            Some(node) => Action::DeleteNode { node: node.name.clone() },
+            None => Action::DeleteClaim { claim: state_node.name() },
         });
     }
-    let terminate =
-        |vacated| Action::Terminate { claim: machine.name(), instance: instance.clone(), vacated };
-    let step = match (machine.instance, machine.node) {
-        (Sighting::Seen(InstanceState::ShuttingDown), _) => ending.wait(WaitingOn::Termination),
-        (Sighting::Seen(InstanceState::Stopped), _) | (_, None) => {
+    let terminate = |expect_empty| Action::Terminate {
+        claim: state_node.name(),
+        instance: instance.clone(),
+        expect_empty,
+    };
+    let step = match (state_node.instance, state_node.node) {
+        (InstanceObservation::Seen(InstanceState::ShuttingDown), _) => {
+            ending.wait(WaitingOn::Termination)
+        }
+        (InstanceObservation::Seen(InstanceState::Stopped), _) | (_, None) => {
             ending.act(terminate(None)).wait(WaitingOn::Termination)
         }
-        (_, Some(node)) if triage.is_written_off(machine.claim) => {
-            let dead = Vacated { node: node.name.clone(), how: Vacancy::Dead };
+        (_, Some(node)) if unhealthy.is_written_off(state_node.claim) => {
+            let dead = ExpectEmpty { node: node.name.clone(), how: Vacancy::Dead };
             ending.act(terminate(Some(dead))).wait(WaitingOn::Termination)
         }
-        (_, Some(node)) => match vacate(machine, node, &departure, snapshot, room, now) {
-            Ok(vacated) if repair::is_reboot(machine.claim) => {
-                repair::reboot(machine, instance, vacated, snapshot, now)
+        (_, Some(node)) => {
+            match next_drain_step(state_node, node, &departure, snapshot, inputs, now) {
+                Ok(expect_empty) if repair::is_reboot(state_node.claim) => {
+                    repair::reboot(state_node, instance, expect_empty, snapshot, now)
+                }
+                Ok(expect_empty) => {
+                    ending.act(terminate(expect_empty)).wait(WaitingOn::Termination)
+                }
+                Err(step) => *step,
             }
-            Ok(vacated) => ending.act(terminate(vacated)).wait(WaitingOn::Termination),
-            Err(step) => *step,
-        },
+        }
     };
-    match machine.node {
+    match state_node.node {
         Some(node) if !node.has_taint(labels::LEAVING_TAINT) && !is_kept_or_closed(&step) => {
             // Nothing is evicted or terminated while pods can still be sent here.
-            Step::at(Phase::Draining)
-                .act(Action::Close { node: node.name.clone(), leaves_load_balancers: false })
+            NextStep::at(Phase::Draining)
+                .act(Action::TaintLeaving { node: node.name.clone(), leaves_load_balancers: false })
         }
         _ => step,
     }
 }
 
-fn is_kept_or_closed(step: &Step) -> bool {
-    step.actions.iter().any(|action| matches!(action, Action::Keep { .. } | Action::Close { .. }))
+fn is_kept_or_closed(step: &NextStep) -> bool {
+    step.actions.iter().any(|action| {
+        matches!(action, Action::CancelDisruption { .. } | Action::TaintLeaving { .. })
+    })
 }

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 
 use crate::reason;
 use crate::snapshot::{InstanceState, Snapshot};
-use crate::state::{Machine, Sighting};
+use crate::state::{InstanceObservation, StateNode};
 
-impl Machine<'_> {
+impl StateNode<'_> {
     /// The departure that follows if something outside drover has ended the instance or its Node.
     pub(super) fn loss(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Departure> {
         let state = self.claim.state();
@@ -15,8 +15,8 @@ impl Machine<'_> {
             Some(Departure { replace_first: true, ..Departure::new(reason, why, now) })
         };
         let (reason, how) = match self.instance {
-            Sighting::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
-            Sighting::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
+            InstanceObservation::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
+            InstanceObservation::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
                 ("InstanceTerminated", "was terminated")
             }
             _ if self.is_gone() => ("InstanceTerminated", "vanished from EC2's listing"),

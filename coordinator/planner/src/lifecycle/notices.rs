@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::output::Action;
 use crate::reason;
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// A node with a routine reboot ahead is replaced this long before it. Until then AWS may move or
 /// cancel the event, and the node may go for some other reason.
@@ -18,12 +18,13 @@ const EARLY_ONE_IN: usize = 10;
 
 /// The departure that the claim's notices call for now, if it is more pressing than the one it has.
 pub(super) fn departure(
-    machine: &Machine,
+    state_node: &StateNode,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Option<Departure> {
-    let state = machine.claim.state();
-    let due = state.notices.iter().filter_map(|notice| called_for(notice, machine, snapshot, now));
+    let state = state_node.claim.state();
+    let due =
+        state.notices.iter().filter_map(|notice| called_for(notice, state_node, snapshot, now));
     let first = due.min_by_key(urgency)?;
     state.departure.as_ref().is_none_or(|stored| urgency(&first) < urgency(stored)).then_some(first)
 }
@@ -72,37 +73,38 @@ pub(super) fn forget_past(
 }
 
 /// Whether the maintenance that the node is leaving for has been cancelled or moved.
-pub(super) fn is_called_off(machine: &Machine, departure: &Departure) -> bool {
+pub(super) fn is_called_off(state_node: &StateNode, departure: &Departure) -> bool {
     let stands = |notice: &Notice| {
         notice.kind == NoticeKind::ScheduledMaintenance && notice.deadline == departure.deadline
     };
     departure.cause.reason == reason::MAINTENANCE
-        && !machine.claim.state().notices.iter().any(stands)
+        && !state_node.claim.state().notices.iter().any(stands)
 }
 
-/// Whether the node's owner has chosen to keep its pods in place for each notice that forces it out.
-pub(super) fn are_all_waived(machine: &Machine, waived: &[NoticeKind]) -> bool {
+/// Whether the node's owner has chosen to keep its pods in place for each notice that forces it
+/// out.
+pub(super) fn are_all_waived(state_node: &StateNode, waived: &[NoticeKind]) -> bool {
     let can_wait = [NoticeKind::RebalanceRecommendation, NoticeKind::ScheduledMaintenance];
-    let mut kinds = machine.claim.state().notices.iter().map(|notice| notice.kind);
+    let mut kinds = state_node.claim.state().notices.iter().map(|notice| notice.kind);
     !waived.is_empty() && kinds.all(|kind| waived.contains(&kind) || can_wait.contains(&kind))
 }
 
 /// Whether the node is to take no new pods, though it stays.
-pub(super) fn is_cordoned(machine: &Machine, snapshot: &Snapshot) -> bool {
+pub(super) fn is_cordoned(state_node: &StateNode, snapshot: &Snapshot) -> bool {
     let is_rebalance = |notice: &Notice| notice.kind == NoticeKind::RebalanceRecommendation;
-    machine.claim.state().notices.iter().any(is_rebalance)
-        && on_rebalance(machine, snapshot) == OnRebalance::Cordon
+    state_node.claim.state().notices.iter().any(is_rebalance)
+        && on_rebalance(state_node, snapshot) == OnRebalance::Cordon
 }
 
-fn on_rebalance(machine: &Machine, snapshot: &Snapshot) -> OnRebalance {
+fn on_rebalance(state_node: &StateNode, snapshot: &Snapshot) -> OnRebalance {
     let spot =
-        snapshot.pool(&machine.claim.spec.node_pool).and_then(|pool| pool.spec.spot.as_ref());
+        snapshot.pool(&state_node.claim.spec.node_pool).and_then(|pool| pool.spec.spot.as_ref());
     spot.and_then(|spot| spot.on_rebalance).unwrap_or_default()
 }
 
 fn called_for(
     notice: &Notice,
-    machine: &Machine,
+    state_node: &StateNode,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Option<Departure> {
@@ -125,19 +127,19 @@ fn called_for(
             "its capacity reservation is being taken back",
         ),
         // It is a failed launch, and only EC2's listing says why.
-        NoticeKind::StateChange if !machine.claim.is_initialized() => None,
+        NoticeKind::StateChange if !state_node.claim.is_initialized() => None,
         NoticeKind::StateChange => {
             forced("StateChange", &format!("the instance is {}", code.unwrap_or("going down")))
         }
         NoticeKind::RebalanceRecommendation
-            if on_rebalance(machine, snapshot) == OnRebalance::Replace =>
+            if on_rebalance(state_node, snapshot) == OnRebalance::Replace =>
         {
             planned(reason::REBALANCE, "EC2 expects to take the spot instance back".to_owned())
         }
         NoticeKind::RebalanceRecommendation => None,
         NoticeKind::ScheduledMaintenance
             if maintenance_starts(notice).is_some_and(|start| {
-                start <= now && !is_confirmed(machine.claim, start, snapshot, now)
+                start <= now && !is_confirmed(state_node.claim, start, snapshot, now)
             }) =>
         {
             None
@@ -145,7 +147,7 @@ fn called_for(
         NoticeKind::ScheduledMaintenance => {
             let is_near =
                 notice.deadline.as_ref().is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);
-            let is_due = is_near || (is_degraded(notice) && has_early_turn(machine, snapshot));
+            let is_due = is_near || (is_degraded(notice) && has_early_turn(state_node, snapshot));
             planned(
                 reason::MAINTENANCE,
                 format!("AWS has scheduled {}", code.unwrap_or("maintenance")),
@@ -160,8 +162,8 @@ fn is_degraded(notice: &Notice) -> bool {
 }
 
 /// Claims take turns in order of name, so that one round cannot start more than the limit.
-fn has_early_turn(machine: &Machine, snapshot: &Snapshot) -> bool {
-    let claim = machine.claim;
+fn has_early_turn(state_node: &StateNode, snapshot: &Snapshot) -> bool {
+    let claim = state_node.claim;
     let pool =
         || snapshot.claims.iter().filter(|other| other.spec.node_pool == claim.spec.node_pool);
     let ahead = pool().filter(|other| {
@@ -172,7 +174,8 @@ fn has_early_turn(machine: &Machine, snapshot: &Snapshot) -> bool {
 }
 
 impl Snapshot {
-    /// Those whose status a decision waits for: a silent Node's, and one's with maintenance at hand.
+    /// Those whose status a decision waits for: a silent Node's, and one's with maintenance at
+    /// hand.
     pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
         let nodes = self.nodes_by_instance();
         let in_doubt = self.claims.iter().filter_map(|claim| {

@@ -10,19 +10,24 @@ use drover_api::nodeclaim::{Departure, INITIALIZED, NodeClaimStatus};
 use drover_api::{Condition, Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
-use super::Room;
-use super::draining::vacate;
+use super::LifecycleInputs;
+use super::draining::next_drain_step;
 use crate::cluster::Node;
-use crate::output::{Action, Vacated};
+use crate::output::{Action, ExpectEmpty};
 use crate::snapshot::{InstanceState, Snapshot};
-use crate::state::{Fleet, Machine, Sighting};
+use crate::state::{ClusterState, InstanceObservation, StateNode};
 
 /// Of the cluster's instances, one in this many may be an orphan that is being drained.
 const DRAINED_ONE_IN: usize = 10;
 /// Leaves time for the write that gives a new instance to its claim to be observed.
 const GRACE: Duration = Duration::from_secs(30);
 
-pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timestamp) -> Vec<Action> {
+pub(super) fn plan(
+    snapshot: &Snapshot,
+    cluster: &ClusterState,
+    inputs: &LifecycleInputs,
+    now: Timestamp,
+) -> Vec<Action> {
     let Some(listing) = &snapshot.instances else {
         return Vec::new();
     };
@@ -43,37 +48,43 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timesta
         matches!(instance.state, InstanceState::Up | InstanceState::Stopped)
             && instance.launch_token.starts_with(&snapshot.observer.token_prefix)
             && !claimed.contains(id.as_str())
-            && (!listing.warm.contains_key(*id) || fleet.node_of(id).is_some())
+            && (!listing.warm.contains_key(*id) || cluster.node_of(id).is_some())
             && !may_have_a_claim(&instance.launch_token)
             && now >= GRACE.after(instance.launched_at)
     });
     let is_closed = |node: &Node| node.has_taint(labels::LEAVING_TAINT);
-    let is_busy = |node: &Node| fleet.pods_on(Some(node)).iter().any(|pod| pod.is_workload());
-    let nodes = orphans.clone().filter_map(|(id, _)| fleet.node_of(id));
+    let is_busy = |node: &Node| cluster.pods_on(Some(node)).iter().any(|pod| pod.is_workload());
+    let nodes = orphans.clone().filter_map(|(id, _)| cluster.node_of(id));
     let draining = nodes
-        .filter(|node| is_closed(node) && is_busy(node) && !room.stranded.contains_key(&node.name))
+        .filter(|node| {
+            is_closed(node) && is_busy(node) && !inputs.stranded.contains_key(&node.name)
+        })
         .count();
     let mut turns = listing.instances.len().div_ceil(DRAINED_ONE_IN).saturating_sub(draining);
     let mut actions = Vec::new();
     for (id, instance) in orphans {
-        let terminate = |vacated| Action::TerminateOrphan {
+        let terminate = |expect_empty| Action::TerminateOrphan {
             instance: id.clone(),
             token: instance.launch_token.clone(),
-            vacated,
+            expect_empty,
         };
-        let Some(node) = fleet.node_of(id).filter(|_| instance.state == InstanceState::Up) else {
+        let Some(node) = cluster.node_of(id).filter(|_| instance.state == InstanceState::Up) else {
             actions.push(terminate(None));
             continue;
         };
         let pool = node.labels.get(labels::NODE_POOL).map_or("", String::as_str);
         if is_busy(node) && (node.do_not_disrupt || snapshot.pause_of(pool, now).is_some()) {
-            actions.extend(is_closed(node).then(|| Action::Reopen { node: node.name.clone() }));
+            actions.extend(
+                is_closed(node).then(|| Action::UntaintLeaving { node: node.name.clone() }),
+            );
         } else if is_closed(node) {
-            let drained = drain(node, fleet, snapshot, room, now);
-            actions.extend(drained.map_or_else(|steps| steps, |vacated| vec![terminate(vacated)]));
+            let drained = drain(node, cluster, snapshot, inputs, now);
+            actions.extend(
+                drained.map_or_else(|steps| steps, |expect_empty| vec![terminate(expect_empty)]),
+            );
         } else if turns > 0 || !is_busy(node) {
             turns -= usize::from(is_busy(node));
-            actions.push(Action::Close {
+            actions.push(Action::TaintLeaving {
                 node: node.name.clone(),
                 leaves_load_balancers: !is_busy(node),
             });
@@ -84,26 +95,29 @@ pub(super) fn plan(snapshot: &Snapshot, fleet: &Fleet, room: &Room, now: Timesta
         let Some(id) = node.instance() else { return false };
         if claimed.contains(id) {
             // The stale one of two, which only its finalizer holds.
-            return node.deleting && fleet.node_of(id).is_some_and(|it| it.name != node.name);
+            return node.deleting && cluster.node_of(id).is_some_and(|it| it.name != node.name);
         }
-        match fleet.sighting(id, node.created.unwrap_or(now)) {
-            Sighting::Seen(state) => state == InstanceState::Terminated,
-            Sighting::Missing => node.labels.contains_key(labels::NODE_CLAIM) && !node.ready,
-            Sighting::Unknown => false,
+        match cluster.observe_instance(id, node.created.unwrap_or(now)) {
+            InstanceObservation::Seen(state) => state == InstanceState::Terminated,
+            InstanceObservation::Missing => {
+                node.labels.contains_key(labels::NODE_CLAIM) && !node.ready
+            }
+            InstanceObservation::Unknown => false,
         }
     });
-    actions.extend(nodes.map(|node| Action::RemoveNode { node: node.name.clone() }));
+    actions.extend(nodes.map(|node| Action::DeleteNode { node: node.name.clone() }));
     actions
 }
 
-/// It leaves as a claim's node would. With no claim to keep them in, its times are read off the Node.
+/// It leaves as a claim's node would. With no claim to keep them in, its times are read off the
+/// Node.
 fn drain(
     node: &Node,
-    fleet: &Fleet,
+    cluster: &ClusterState,
     snapshot: &Snapshot,
-    room: &Room,
+    inputs: &LifecycleInputs,
     now: Timestamp,
-) -> Result<Option<Vacated>, Vec<Action>> {
+) -> Result<Option<ExpectEmpty>, Vec<Action>> {
     let closed = node.closed_since.unwrap_or(snapshot.observer.since);
     let last_change = snapshot.last_pod_change.get(&node.name).copied();
     let mut status = NodeClaimStatus {
@@ -114,8 +128,10 @@ fn drain(
         status.conditions.set(Condition::met(INITIALIZED, closed));
     }
     let claim = NodeClaim { status: Some(status), ..NodeClaim::new("", Default::default()) };
-    let (instance, pods) = (Sighting::Seen(InstanceState::Up), fleet.pods_on(Some(node)));
-    let machine = Machine { claim: &claim, instance, node: Some(node), pods };
+    let (instance, pods) =
+        (InstanceObservation::Seen(InstanceState::Up), cluster.pods_on(Some(node)));
+    let state_node = StateNode { claim: &claim, instance, node: Some(node), pods };
     let departure = Departure { replace_first: true, ..Departure::new("Orphan", "", closed) };
-    vacate(&machine, node, &departure, snapshot, room, now).map_err(|step| step.actions)
+    next_drain_step(&state_node, node, &departure, snapshot, inputs, now)
+        .map_err(|step| step.actions)
 }

@@ -5,41 +5,46 @@ use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::repair::Reboot;
 use jiff::Timestamp;
 
-use super::{Room, Step};
-use crate::output::{Action, Vacated, WaitingOn};
+use super::{LifecycleInputs, NextStep};
+use crate::output::{Action, ExpectEmpty, WaitingOn};
 use crate::reason::{REBOOT, UNHEALTHY};
-use crate::repair::{Triage, is_under_repair};
+use crate::repair::{UnhealthyNodes, is_under_repair};
 use crate::snapshot::{InstanceState, Remedy, Snapshot, checked};
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// For a node in service, whose step would otherwise be `usual`.
-pub(crate) fn start(usual: Step, machine: &Machine, triage: &Triage, now: Timestamp) -> Step {
-    let Some(fault) = triage.fault(machine.claim) else {
+pub(crate) fn start(
+    usual: NextStep,
+    state_node: &StateNode,
+    unhealthy: &UnhealthyNodes,
+    now: Timestamp,
+) -> NextStep {
+    let Some(fault) = unhealthy.fault(state_node.claim) else {
         return usual;
     };
-    if let Some(stop) = triage.stop(machine.claim) {
+    if let Some(stop) = unhealthy.stop(state_node.claim) {
         return usual
             .wait(WaitingOn::Repair(format!("{fault}; it is not repaired, because {stop}")));
     }
     let reason = if fault.remedy == Some(Remedy::Reboot) { REBOOT } else { UNHEALTHY };
     let departure =
         Departure { replace_first: true, ..Departure::new(reason, fault.to_string(), now) };
-    Step::at(machine.claim.state().phase).retire(machine, departure)
+    NextStep::at(state_node.claim.state().phase).disrupt(state_node, departure)
 }
 
 /// For a node that is leaving: a change of plan, if one is called for.
 pub(crate) fn reconsider(
-    machine: &Machine,
-    triage: &Triage,
+    state_node: &StateNode,
+    unhealthy: &UnhealthyNodes,
     snapshot: &Snapshot,
-    room: &Room,
+    inputs: &LifecycleInputs,
     now: Timestamp,
-) -> Option<Step> {
-    let claim = machine.claim;
-    let is_due = triage.is_dead(claim) && triage.stop(claim).is_none();
+) -> Option<NextStep> {
+    let claim = state_node.claim;
+    let is_due = unhealthy.is_dead(claim) && unhealthy.stop(claim).is_none();
     let is_over = claim.state().phase == Phase::Terminating;
     if is_due && claim.is_leaving() && !is_under_repair(claim) && !is_over {
-        return Some(start(Step::default(), machine, triage, now));
+        return Some(start(NextStep::default(), state_node, unhealthy, now));
     }
     let departure = claim.state().departure.as_ref().filter(|_| is_under_repair(claim))?;
     let is_up = snapshot
@@ -48,17 +53,17 @@ pub(crate) fn reconsider(
     if !is_up || claim.metadata.deletion_timestamp.is_some() {
         return None;
     }
-    let step = Step::at(claim.state().phase);
-    let fault = triage.fault(claim);
+    let step = NextStep::at(claim.state().phase);
+    let fault = unhealthy.fault(claim);
     let awaits_room =
-        departure.replace_first && room.awaiting_room.contains(machine.node?.name.as_str());
+        departure.replace_first && inputs.awaiting_room.contains(state_node.node?.name.as_str());
     // Once pods have been evicted, a quiet machine may only be an idle one.
-    let recovered = awaits_room && fault.is_none() && is_well(machine, snapshot);
-    if recovered || (triage.stop(claim).is_some_and(|it| it.is_final()) && !is_over) {
-        return Some(keep(step, machine, departure));
+    let recovered = awaits_room && fault.is_none() && is_well(state_node, snapshot);
+    if recovered || (unhealthy.stop(claim).is_some_and(|it| it.is_final()) && !is_over) {
+        return Some(keep(step, state_node, departure));
     }
     let worse = fault.filter(|fault| is_reboot(claim) && fault.remedy == Some(Remedy::Replace));
-    worse.map(|fault| replace(step, machine, departure, fault.to_string()))
+    worse.map(|fault| replace(step, state_node, departure, fault.to_string()))
 }
 
 /// Whether the claim's departure ends with a reboot in place of termination.
@@ -69,15 +74,15 @@ pub fn is_reboot(claim: &NodeClaim) -> bool {
 
 /// For a node that is to be rebooted, once it has been drained.
 pub(crate) fn reboot(
-    machine: &Machine,
+    state_node: &StateNode,
     instance: &str,
-    vacated: Option<Vacated>,
+    expect_empty: Option<ExpectEmpty>,
     snapshot: &Snapshot,
     now: Timestamp,
-) -> Step {
-    let (state, health) = (machine.claim.state(), checked(machine.claim, snapshot));
+) -> NextStep {
+    let (state, health) = (state_node.claim.state(), checked(state_node.claim, snapshot));
     let empty_since = state.empty_since.as_ref().map_or(now, |time| time.0);
-    let step = Step::at(Phase::Rebooting).empty_since(empty_since);
+    let step = NextStep::at(Phase::Rebooting).empty_since(empty_since);
     let Some(departure) = &state.departure else {
         return step;
     };
@@ -90,37 +95,42 @@ pub(crate) fn reboot(
     let is_overdue = now >= snapshot.observer.after(timeout, began);
     // A fault after the reboot has already made this a replacement, in `reconsider`.
     if ordered.is_some_and(has_booted)
-        && is_ready(machine)
-        && (is_overdue || is_well(machine, snapshot))
+        && is_ready(state_node)
+        && (is_overdue || is_well(state_node, snapshot))
     {
-        return keep(step, machine, departure);
+        return keep(step, state_node, departure);
     }
     if is_overdue {
         let message = format!(
             "{}; a reboot did not bring the node back within {timeout}",
             departure.cause.message
         );
-        return replace(step, machine, departure, message);
+        return replace(step, state_node, departure, message);
     }
     let step = step.wait(WaitingOn::Reboot);
     match (ordered, health) {
         (None, Some(health)) => step.act(Action::Reboot {
-            claim: machine.name(),
+            claim: state_node.name(),
             instance: instance.to_owned(),
             boot_id: health.boot_id.clone(),
-            vacated,
+            expect_empty,
         }),
         _ => step,
     }
 }
 
-fn keep(step: Step, machine: &Machine, departure: &Departure) -> Step {
-    step.act(Action::Keep { claim: machine.name(), departure: departure.clone() })
+fn keep(step: NextStep, state_node: &StateNode, departure: &Departure) -> NextStep {
+    step.act(Action::CancelDisruption { claim: state_node.name(), departure: departure.clone() })
 }
 
-fn replace(step: Step, machine: &Machine, departure: &Departure, message: String) -> Step {
-    step.retire(
-        machine,
+fn replace(
+    step: NextStep,
+    state_node: &StateNode,
+    departure: &Departure,
+    message: String,
+) -> NextStep {
+    step.disrupt(
+        state_node,
         Departure {
             replace_first: departure.replace_first,
             ..Departure::new(UNHEALTHY, message, departure.since.0)
@@ -128,13 +138,13 @@ fn replace(step: Step, machine: &Machine, departure: &Departure, message: String
     )
 }
 
-fn is_ready(machine: &Machine) -> bool {
-    machine.node.is_some_and(|node| node.ready)
+fn is_ready(state_node: &StateNode) -> bool {
+    state_node.node.is_some_and(|node| node.ready)
 }
 
 /// Whether the node is Ready, and its agent, if it should have one, has a verdict on its devices.
-fn is_well(machine: &Machine, snapshot: &Snapshot) -> bool {
-    is_ready(machine)
-        && checked(machine.claim, snapshot)
-            .map_or(!machine.claim.spec.agent, |it| it.undecided.is_none())
+fn is_well(state_node: &StateNode, snapshot: &Snapshot) -> bool {
+    is_ready(state_node)
+        && checked(state_node.claim, snapshot)
+            .map_or(!state_node.claim.spec.agent, |it| it.undecided.is_none())
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use drover_api::{Duration, labels};
 use jiff::Timestamp;
 
-use super::Room;
+use super::LifecycleInputs;
 use crate::cluster::{Node, Pod};
 use crate::output::Action;
 use crate::snapshot::time_to_work_off;
@@ -26,13 +26,13 @@ pub(super) struct Reservation<'a> {
 }
 
 impl<'a> Reservation<'a> {
-    pub fn new(claim: &'a str, room: &'a Room) -> Self {
-        let awaited = room.awaited.get(claim).into_iter().flatten();
+    pub fn new(claim: &'a str, inputs: &'a LifecycleInputs) -> Self {
+        let awaited = inputs.awaited.get(claim).into_iter().flatten();
         let mut pods: Vec<_> = awaited.filter(|pod| pod.node.is_none()).collect();
-        if pods.len() >= room.pending_pods {
+        if pods.len() >= inputs.pending_pods {
             pods.clear();
         }
-        let longest = LONGEST.saturating_add(time_to_work_off(room.pending_pods));
+        let longest = LONGEST.saturating_add(time_to_work_off(inputs.pending_pods));
         Self { claim, pods, longest: Duration::from_secs(longest) }
     }
 
@@ -40,7 +40,7 @@ impl<'a> Reservation<'a> {
     pub fn admission(&self) -> Option<Action> {
         let lacking = self.pods.iter().filter(|pod| !pod.is_admitted_to(self.claim));
         let pods: Vec<_> = lacking.map(|pod| Arc::clone(pod)).collect();
-        (!pods.is_empty()).then(|| Action::Admit { claim: self.claim.to_owned(), pods })
+        (!pods.is_empty()).then(|| Action::AddTolerations { claim: self.claim.to_owned(), pods })
     }
 
     /// For a node that is fit for pods. `None` while it waits for its own.
@@ -52,7 +52,7 @@ impl<'a> Reservation<'a> {
                 Some(Action::Reserve { node: name, claim: self.claim.to_owned() })
             }
             Some(since) if is_awaited && now < self.longest.after(since) => None,
-            _ => Some(Action::Open { node: name }),
+            _ => Some(Action::RemoveStartupTaints { node: name }),
         }
     }
 }

@@ -4,51 +4,58 @@ use drover_api::nodeclaim::{Departure, Phase};
 use drover_api::{Duration, DurationOrNever, labels};
 use jiff::Timestamp;
 
-use super::{Room, Step, notices};
+use super::{LifecycleInputs, NextStep, notices};
 use crate::cluster::{Node, first_by_name, full_name};
-use crate::disruption::standstill;
-use crate::output::{Action, Order, WaitingOn};
+use crate::disruption::pool_blocker;
+use crate::output::{Action, Command, WaitingOn};
 use crate::reason;
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// Even with `consolidateAfter: 0s`. It covers the gap between a pod's end and the scheduler's
 /// verdict on its successor, which is after at most 10 s of back-off.
 const LEAST_TIME_EMPTY: Duration = Duration::from_secs(10);
 
-pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
-    let step = Step::at(Phase::Running);
-    let Some(node) = machine.node else {
+pub(super) fn step(
+    state_node: &StateNode,
+    snapshot: &Snapshot,
+    inputs: &LifecycleInputs,
+    now: Timestamp,
+) -> NextStep {
+    let step = NextStep::at(Phase::Running);
+    let Some(node) = state_node.node else {
         return step;
     };
-    match (node.has_taint(labels::LEAVING_TAINT), notices::is_cordoned(machine, snapshot)) {
+    match (node.has_taint(labels::LEAVING_TAINT), notices::is_cordoned(state_node, snapshot)) {
         (true, false) => {
-            return step.act(Action::Reopen { node: node.name.clone() });
+            return step.act(Action::UntaintLeaving { node: node.name.clone() });
         }
         (false, true) => {
-            return step
-                .act(Action::Close { node: node.name.clone(), leaves_load_balancers: false });
+            return step.act(Action::TaintLeaving {
+                node: node.name.clone(),
+                leaves_load_balancers: false,
+            });
         }
         _ => {}
     }
-    if room.surplus.contains(machine.claim.name()) {
+    if inputs.surplus.contains(state_node.claim.name()) {
         let departure =
             Departure::new(reason::SURPLUS, "the pool has more nodes than its replicas", now);
         let departure = Departure { replace_first: true, ..departure };
-        return match reason_to_keep(machine, node, snapshot, room, now) {
+        return match reason_to_keep(state_node, node, snapshot, inputs, now) {
             Some(reason) => step.wait(reason),
-            None => step.retire(machine, departure),
+            None => step.disrupt(state_node, departure),
         };
     }
-    if machine.pods.iter().any(|pod| pod.is_workload()) {
-        return match room.orders.get(machine.claim.name()) {
-            Some((Order::Wait(cause), _)) => step.wait(cause.clone()),
+    if state_node.pods.iter().any(|pod| pod.is_workload()) {
+        return match inputs.commands.get(state_node.claim.name()) {
+            Some((Command::Wait(cause), _)) => step.wait(cause.clone()),
             _ => step,
         };
     }
-    let empty_since = machine.claim.state().empty_since.as_ref().map_or(now, |time| time.0);
-    let step = Step { empty_since: Some(empty_since), ..step };
-    let pool = snapshot.pool(&machine.claim.spec.node_pool);
+    let empty_since = state_node.claim.state().empty_since.as_ref().map_or(now, |time| time.0);
+    let step = NextStep { empty_since: Some(empty_since), ..step };
+    let pool = snapshot.pool(&state_node.claim.spec.node_pool);
     let due = match pool.and_then(|pool| pool.spec.disruption.consolidate_after) {
         Some(DurationOrNever::Never) => return step.wait(WaitingOn::ConsolidationOff),
         Some(DurationOrNever::After(quiet)) => quiet.after(empty_since),
@@ -58,34 +65,36 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
     // is not needed for their successors.
     let least = snapshot.observer.after(LEAST_TIME_EMPTY, empty_since);
     let due = if node.has_taint(labels::NEXT_TAINT) { due } else { due.max(least) };
-    let awaits_pods = snapshot.trends.awaits_pods(machine.claim.name(), now);
-    match reason_to_keep(machine, node, snapshot, room, now) {
+    let awaits_pods = snapshot.trends.awaits_pods(state_node.claim.name(), now);
+    match reason_to_keep(state_node, node, snapshot, inputs, now) {
         Some(reason) => step.wait(reason),
         None if awaits_pods => step.wait(WaitingOn::RecurringPods),
         None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
-        None => step.retire(machine, Departure::new(reason::EMPTY, "the node runs no pods", now)),
+        None => {
+            step.disrupt(state_node, Departure::new(reason::EMPTY, "the node runs no pods", now))
+        }
     }
 }
 
 /// What keeps drover from removing a node of its own accord.
 pub(super) fn reason_to_keep(
-    machine: &Machine,
+    state_node: &StateNode,
     node: &Node,
     snapshot: &Snapshot,
-    room: &Room,
+    inputs: &LifecycleInputs,
     now: Timestamp,
 ) -> Option<WaitingOn> {
-    if let Some(blocker) = standstill(&machine.claim.spec.node_pool, snapshot, now) {
+    if let Some(blocker) = pool_blocker(&state_node.claim.spec.node_pool, snapshot, now) {
         return Some(WaitingOn::Standstill(blocker));
     }
     if node.do_not_disrupt {
         return Some(WaitingOn::DoNotDisrupt("the node".to_owned()));
     }
-    let pods = machine.pods.iter().copied();
+    let pods = state_node.pods.iter().copied();
     if let Some(pod) =
         first_by_name(pods.filter(|pod| !pod.is_finished() && pod.do_not_disrupt.holds(now)))
     {
         return Some(WaitingOn::DoNotDisrupt(format!("pod {}", full_name(pod))));
     }
-    room.needed.contains(machine.claim.name()).then_some(WaitingOn::Needed)
+    inputs.needed.contains(state_node.claim.name()).then_some(WaitingOn::Needed)
 }

@@ -12,14 +12,14 @@ use drover_api::{Condition, Duration, TaintEffect, labels};
 use jiff::Timestamp;
 
 use super::reservation::Reservation;
-use super::{Room, Step, daemons};
+use super::{LifecycleInputs, NextStep, daemons};
 use crate::cluster::{EBS_DRIVER, Node, Pod, Resources, full_name};
 use crate::output::{Action, WaitingOn};
 use crate::reason;
-use crate::repair::{Gate, gate};
+use crate::repair::{Preflight, preflight};
 use crate::scheduling::{needs_ebs, offering_labels};
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// How long a CreateFleet call with no definite answer is repeated. Should it have launched
 /// something after all, that instance is terminated as an orphan.
@@ -31,7 +31,7 @@ const DRIVER_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A node that has joined and is not yet open.
 struct Joined<'a> {
-    machine: &'a Machine<'a>,
+    state_node: &'a StateNode<'a>,
     node: &'a Node,
     snapshot: &'a Snapshot,
     awaited: &'a [Arc<Pod>],
@@ -39,16 +39,27 @@ struct Joined<'a> {
     now: Timestamp,
 }
 
-pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Timestamp) -> Step {
-    let Some(launched_at) = machine.claim.state().conditions.true_since(LAUNCHED) else {
-        return launching(machine, snapshot, now);
+pub(super) fn step(
+    state_node: &StateNode,
+    snapshot: &Snapshot,
+    inputs: &LifecycleInputs,
+    now: Timestamp,
+) -> NextStep {
+    let Some(launched_at) = state_node.claim.state().conditions.true_since(LAUNCHED) else {
+        return launching(state_node, snapshot, now);
     };
-    let awaited = room.awaited.get(machine.claim.name()).map_or(&[][..], Vec::as_slice);
-    let reservation = &Reservation::new(machine.claim.name(), room);
-    let joined =
-        machine.node.map(|node| Joined { machine, node, snapshot, awaited, reservation, now });
+    let awaited = inputs.awaited.get(state_node.claim.name()).map_or(&[][..], Vec::as_slice);
+    let reservation = &Reservation::new(state_node.claim.name(), inputs);
+    let joined = state_node.node.map(|node| Joined {
+        state_node,
+        node,
+        snapshot,
+        awaited,
+        reservation,
+        now,
+    });
     let mut step =
-        joined.as_ref().map_or(Step::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
+        joined.as_ref().map_or(NextStep::at(Phase::Booting).wait(WaitingOn::Join), Joined::step);
     let timeout = snapshot.observer.start_timeout;
     step.actions.extend(reservation.admission().filter(|_| step.phase != Phase::Running));
     match step.waiting_on.as_ref().filter(|it| **it != WaitingOn::PlannedPods) {
@@ -57,57 +68,59 @@ pub(super) fn step(machine: &Machine, snapshot: &Snapshot, room: &Room, now: Tim
                 return joined.open();
             }
             let message = format!("not fit for pods after {timeout}: {cause}");
-            give_up(step.phase, machine, Departure::new(reason::NEVER_STARTED, message, now))
+            give_up(step.phase, state_node, Departure::new(reason::NEVER_STARTED, message, now))
         }
         _ => step,
     }
 }
 
 /// A pod that tolerates every taint can be running on a node that never opened.
-fn give_up(phase: Phase, machine: &Machine, departure: Departure) -> Step {
-    Step::at(phase).retire(machine, Departure { replace_first: true, ..departure })
+fn give_up(phase: Phase, state_node: &StateNode, departure: Departure) -> NextStep {
+    NextStep::at(phase).disrupt(state_node, Departure { replace_first: true, ..departure })
 }
 
-fn launching(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Step {
-    let step = Step::at(Phase::Launching);
-    let created = machine.claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
+fn launching(state_node: &StateNode, snapshot: &Snapshot, now: Timestamp) -> NextStep {
+    let step = NextStep::at(Phase::Launching);
+    let created = state_node.claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
     if now >= snapshot.observer.after(LAUNCH_TIMEOUT, created) {
         let message =
             format!("not launched after {LAUNCH_TIMEOUT}; the coordinator's log has EC2's errors");
-        return step.retire(machine, Departure::new(reason::LAUNCH_FAILED, message, now));
+        return step.disrupt(state_node, Departure::new(reason::LAUNCH_FAILED, message, now));
     }
-    step.act(Action::CallFleet { token: machine.claim.spec.launch_token.clone() })
+    step.act(Action::Launch { token: state_node.claim.spec.launch_token.clone() })
         .wait(WaitingOn::Fleet)
 }
 
 impl Joined<'_> {
-    fn step(&self) -> Step {
-        let Self { machine, node, snapshot, now, .. } = *self;
-        let mut step = Step::at(Phase::Starting);
-        let conditions = &machine.claim.state().conditions;
+    fn step(&self) -> NextStep {
+        let Self { state_node, node, snapshot, now, .. } = *self;
+        let mut step = NextStep::at(Phase::Starting);
+        let conditions = &state_node.claim.state().conditions;
         // The label shows that this view of the Node is from after its registration.
         if !conditions.is_true(REGISTERED) || !node.labels.contains_key(labels::NODE_CLAIM) {
-            return step.act(register(machine, node, snapshot));
+            return step.act(register(state_node, node, snapshot));
         }
         if node.has_taint(labels::RESERVED_TAINT) {
             return self.open();
         }
-        let missing = daemons::missing(machine, node, snapshot);
+        let missing = daemons::missing(state_node, node, snapshot);
         let is_closed = node.has_taint(labels::STARTING_TAINT);
         step.actions.extend(daemons::admission(node, &missing).filter(|_| is_closed));
-        let verdict = if is_closed { gate(machine.claim, snapshot, now) } else { Gate::Passed };
+        let verdict =
+            if is_closed { preflight(state_node.claim, snapshot, now) } else { Preflight::Passed };
         let unchecked = match verdict {
-            Gate::Failed(why) => {
+            Preflight::Failed(why) => {
                 let departure = Departure::new(reason::FAILED_HARDWARE_CHECK, why, now);
-                return give_up(Phase::Starting, machine, departure);
+                return give_up(Phase::Starting, state_node, departure);
             }
-            Gate::Waiting(why) => Some(WaitingOn::HardwareCheck(why)),
-            Gate::Passed => None,
+            Preflight::Waiting(why) => Some(WaitingOn::HardwareCheck(why)),
+            Preflight::Passed => None,
         };
         if let Some(cause) = self.not_ready().or(unchecked) {
             return step.wait(cause);
         }
-        // Some DaemonSets come only once the start-up taints have gone, so their time counts from here.
+        // Some DaemonSets come only once the start-up taints have gone, so their time counts from
+        // here.
         let admitted = conditions.true_since(DAEMONS_ADMITTED);
         step.reached = admitted.is_none().then(|| Condition::met(DAEMONS_ADMITTED, now));
         let is_within =
@@ -124,7 +137,7 @@ impl Joined<'_> {
     }
 
     fn not_ready(&self) -> Option<WaitingOn> {
-        let spec = &self.machine.claim.spec;
+        let spec = &self.state_node.claim.spec;
         let mut passing = self.node.passing_taints(&spec.startup_taints).filter(|taint| {
             taint.effect != TaintEffect::PreferNoSchedule && !spec.taints.contains(taint)
         });
@@ -144,7 +157,7 @@ impl Joined<'_> {
     }
 
     fn missing_device(&self) -> Option<WaitingOn> {
-        let bought_for = self.machine.claim.spec.devices.iter().map(String::as_str);
+        let bought_for = self.state_node.claim.spec.devices.iter().map(String::as_str);
         let mut wanted = bought_for.chain(self.awaited.iter().flat_map(|pod| devices_of(pod)));
         wanted.find(|it| self.lacks(it)).map(|it| WaitingOn::Device(it.to_owned()))
     }
@@ -156,18 +169,18 @@ impl Joined<'_> {
     /// Whether a node that has run out of time is worth keeping for what it does have.
     fn is_of_use(&self, cause: &WaitingOn) -> bool {
         let can_run = |pod: &Arc<Pod>| !devices_of(pod).any(|it| self.lacks(it));
-        self.machine.pods.iter().any(|pod| pod.is_workload())
+        self.state_node.pods.iter().any(|pod| pod.is_workload())
             || (matches!(cause, WaitingOn::Device(_)) && self.awaited.iter().any(can_run))
     }
 
-    fn open(&self) -> Step {
+    fn open(&self) -> NextStep {
         if !self.node.is_starting() {
             let reached = Some(Condition::met(INITIALIZED, self.now));
-            return Step { reached, ..Step::at(Phase::Running) };
+            return NextStep { reached, ..NextStep::at(Phase::Running) };
         }
         match self.reservation.opening(self.node, self.now) {
-            Some(action) => Step::at(Phase::Starting).act(action),
-            None => Step::at(Phase::Starting).wait(WaitingOn::PlannedPods),
+            Some(action) => NextStep::at(Phase::Starting).act(action),
+            None => NextStep::at(Phase::Starting).wait(WaitingOn::PlannedPods),
         }
     }
 }
@@ -177,9 +190,9 @@ fn devices_of(pod: &Pod) -> impl Iterator<Item = &str> {
     requests.filter(|(name, amount)| *amount > 0 && Resources::is_extended(name)).map(|it| it.0)
 }
 
-fn register(machine: &Machine, node: &Node, snapshot: &Snapshot) -> Action {
-    let spec = &machine.claim.spec;
-    let state = machine.claim.state();
+fn register(state_node: &StateNode, node: &Node, snapshot: &Snapshot) -> Action {
+    let spec = &state_node.claim.spec;
+    let state = state_node.claim.state();
     let offering = Offering {
         instance_type: state.instance_type.clone().unwrap_or_default(),
         zone: state.zone.clone().unwrap_or_default(),
@@ -192,11 +205,11 @@ fn register(machine: &Machine, node: &Node, snapshot: &Snapshot) -> Action {
         spec.capacity_type,
     );
     labels.extend(spec.labels.clone());
-    labels.insert(labels::NODE_CLAIM.to_owned(), machine.name());
+    labels.insert(labels::NODE_CLAIM.to_owned(), state_node.name());
     // Start-up taints are left to the kubelet: their owner may already have lifted them.
     let taints = spec.taints.clone();
     Action::Register {
-        claim: machine.name(),
+        claim: state_node.name(),
         node: node.name.clone(),
         labels,
         annotations: spec.annotations.clone(),

@@ -12,7 +12,7 @@ use crate::snapshot::Snapshot;
 use crate::state::teardown;
 
 /// With a deadline this near, pods are evicted whether or not they have room elsewhere.
-const LAST_CHANCE: Duration = Duration::from_secs(15 * 60);
+const FORCE_DRAIN_LEAD: Duration = Duration::from_secs(15 * 60);
 /// What AWS gives for a spot instance, and what a teardown gives.
 const SHORT_NOTICE: Duration = Duration::from_secs(2 * 60);
 /// An instance that still runs this long after AWS was to take it shows that the notice was stale.
@@ -30,11 +30,11 @@ pub(super) struct Terms {
 /// How a departure stands to the pool's terminationGracePeriod.
 #[derive(Clone, Copy)]
 pub(super) enum Grace {
-    /// It does not apply, as a departure that is held up is called off.
+    /// It does not apply, as a departure that is held up is cancelled.
     Unused,
     /// It counts from the first eviction.
     FromDrain,
-    /// The same, and it also bounds the wait for room, as nothing will call the departure off.
+    /// The same, and it also bounds the wait for room, as nothing will cancel the departure.
     FromDrainAndForRoom,
     FromDeparture,
 }
@@ -64,11 +64,11 @@ impl Terms {
         });
         // The budgets get at least the second half of the period, or its last chance.
         let has_waited = period.is_some_and(|period| {
-            let wait = period.as_secs() - LAST_CHANCE.as_secs().min(period.as_secs() / 2);
+            let wait = period.as_secs() - FORCE_DRAIN_LEAD.as_secs().min(period.as_secs() / 2);
             matches!(grace, Grace::FromDrainAndForRoom | Grace::FromDeparture)
                 && now >= Duration::from_secs(wait).after(since)
         });
-        let has_time = !has_waited && of_aws.is_none_or(|at| LAST_CHANCE.after(now) < at);
+        let has_time = !has_waited && of_aws.is_none_or(|at| FORCE_DRAIN_LEAD.after(now) < at);
         let wants_room = departure.replace_first || (departure.agent_drains && !is_forced);
         Self {
             waits_for_room: wants_room && has_time,

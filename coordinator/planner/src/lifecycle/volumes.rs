@@ -1,11 +1,11 @@
 //! Whether a drained node still has volumes that other nodes may be waiting for.
 
 use crate::cluster::{Cluster, Node};
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// Those of the pods that end with the node, such as a DaemonSet's, are never detached.
-pub(super) fn are_attached(machine: &Machine, node: &Node, cluster: &Cluster) -> bool {
-    let staying = machine.pods.iter().filter(|pod| !pod.is_finished());
+pub(super) fn are_attached(state_node: &StateNode, node: &Node, cluster: &Cluster) -> bool {
+    let staying = state_node.pods.iter().filter(|pod| !pod.is_finished());
     let claims: Vec<_> =
         staying.flat_map(|pod| pod.volume_claims.iter().map(|it| (&pod.namespace, it))).collect();
     let kept =

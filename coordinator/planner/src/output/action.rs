@@ -20,7 +20,7 @@ use crate::cluster::{Labels, Pod};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Make the CreateFleet call that the claims with this token wait for, or repeat it.
-    CallFleet {
+    Launch {
         token: String,
     },
     /// Give a Node that has just joined what its claim promised.
@@ -41,48 +41,49 @@ pub enum Action {
         node: String,
     },
     /// Give pending pods the toleration of the claim's reserved taint.
-    Admit {
+    AddTolerations {
         claim: String,
         pods: Vec<Arc<Pod>>,
     },
-    /// As [`Action::Open`], but put the claim's reserved taint in the place of the starting one.
+    /// As [`Action::RemoveStartupTaints`], but put the claim's reserved taint in the place of the
+    /// starting one.
     Reserve {
         node: String,
         claim: String,
     },
     /// Lift a node's starting and reserved taints, and that cordon.
-    Open {
+    RemoveStartupTaints {
         node: String,
     },
     /// Set the `pod-deletion-cost` of pods, or remove drover's, unless a user has set one.
-    Rank {
+    SetDeletionCosts {
         costs: Vec<(Arc<Pod>, Option<i32>)>,
     },
     /// Decide that a claim's node goes, provided that its departure so far is `instead_of`.
-    Retire {
+    Disrupt {
         claim: String,
         departure: Departure,
         instead_of: Option<Departure>,
     },
     /// Take that decision back, provided that it is still this one.
-    Keep {
+    CancelDisruption {
         claim: String,
         departure: Departure,
     },
     /// Put the leaving taint on a node. Its time is set anew when the node leaves load balancers.
-    Close {
+    TaintLeaving {
         node: String,
         leaves_load_balancers: bool,
     },
-    /// Undo [`Action::Close`].
-    Reopen {
+    /// Undo [`Action::TaintLeaving`].
+    UntaintLeaving {
         node: String,
     },
     /// Evict what can be evicted now. With a deadline, delete the rest in time for it.
     Drain {
         node: String,
         deadline: Option<Timestamp>,
-        force: Force,
+        overrides: DrainOverrides,
         /// If so, nothing is evicted when a fresh look finds a pod that has to be respected.
         can_be_called_off: bool,
         /// The uids of the pods that stay for now.
@@ -99,7 +100,7 @@ pub enum Action {
         notice: Notice,
     },
     /// Remove a claim's owner reference to its pool, with which Kubernetes would delete it.
-    Disown {
+    RemoveOwner {
         claim: String,
     },
     /// Restart a Deployment, so that it makes a new pod before it ends the one on this node.
@@ -124,35 +125,36 @@ pub enum Action {
     DeleteRollout {
         name: String,
     },
-    /// Terminate a claim's instance, unless a fresh look at the `vacated` node finds pods.
+    /// Terminate a claim's instance, unless a fresh look at the `expect_empty` node finds pods.
     Terminate {
         claim: String,
         instance: String,
-        vacated: Option<Vacated>,
+        expect_empty: Option<ExpectEmpty>,
     },
-    /// Reboot a claim's instance and record it, unless a fresh look at the `vacated` node finds pods.
+    /// Reboot a claim's instance and record it, unless a fresh look at the `expect_empty` node
+    /// finds pods.
     Reboot {
         claim: String,
         instance: String,
         boot_id: String,
-        vacated: Option<Vacated>,
+        expect_empty: Option<ExpectEmpty>,
     },
     /// Delete a claim that has no instance any more.
-    Release {
+    DeleteClaim {
         claim: String,
     },
     /// Terminate an instance, unless a fresh look finds a claim for it or pods on its node.
     TerminateOrphan {
         instance: String,
         token: String,
-        vacated: Option<Vacated>,
+        expect_empty: Option<ExpectEmpty>,
     },
     /// Delete a Node whose instance is gone.
-    RemoveNode {
+    DeleteNode {
         node: String,
     },
     /// Bring a claim's status up to date.
-    Record {
+    SetClaimStatus {
         claim: String,
         progress: Box<Progress>,
     },
@@ -165,7 +167,7 @@ pub enum Action {
 
 /// A node that is believed to hold no pod that must first move.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Vacated {
+pub struct ExpectEmpty {
     pub node: String,
     pub how: Vacancy,
 }
@@ -238,7 +240,7 @@ impl Progress {
 
 /// What a drain may override.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Force {
+pub struct DrainOverrides {
     pub pod_budgets: bool,
     pub do_not_disrupt: bool,
     /// Both, but only once the pool's terminationGracePeriod is running out.
@@ -247,13 +249,13 @@ pub struct Force {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WarmAction {
-    Fill(Fill),
+    Refill(Refill),
     /// Start the instances that claims have been given.
     Start {
         instances: Vec<String>,
     },
     /// Tag instances that have joined as ordinary ones.
-    Enlist {
+    Promote {
         instances: Vec<String>,
     },
     /// Terminate an instance, unless a fresh look finds that a claim has been given it.
@@ -266,9 +268,9 @@ pub enum WarmAction {
 
 /// One launch of on-demand instances into a warm pool.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fill {
+pub struct Refill {
     pub pool: String,
-    /// The class that the pool launches from, which during a roll is not the one written.
+    /// The class that the pool launches from, which during a rollout is not the one written.
     pub class: Arc<EC2NodeClass>,
     pub labels: Labels,
     pub taints: Vec<Taint>,

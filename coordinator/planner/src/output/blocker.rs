@@ -7,7 +7,7 @@ use drover_api::disruption::Reason;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blocker {
     #[error("the pool's windows and budgets allow no {reason} node to go{}", until(.opens))]
-    Closed { reason: Reason, opens: Option<Timestamp> },
+    OutsideWindow { reason: Reason, opens: Option<Timestamp> },
     #[error("a schedule of the pool cannot be read; see its ValidationSucceeded condition")]
     Unreadable,
     #[error("the pool's budget of {0} is taken up by nodes that are leaving or not ready")]

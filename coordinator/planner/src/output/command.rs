@@ -6,15 +6,15 @@ use super::waiting::WaitingOn;
 
 /// What is to become of one claim.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Order {
-    Retire(Departure),
+pub(crate) enum Command {
+    Disrupt(Departure),
     /// It is due to leave, but may not yet.
     Wait(WaitingOn),
     /// Drain it, and keep it until its batch has passed.
     Bake,
-    Proceed,
-    /// As `Proceed`, but nothing that its pods do calls it off.
-    Insist,
-    /// Call its departure off.
-    Keep,
+    Continue,
+    /// As `Continue`, but nothing that its pods do cancels it.
+    Force,
+    /// Cancel its departure.
+    Cancel,
 }

@@ -9,13 +9,13 @@ mod waiting;
 
 use drover_api::nodeclaim::NodeClaimSpec;
 
-pub use action::{Action, Fill, Force, Progress, Vacancy, Vacated, WarmAction};
+pub use action::{Action, DrainOverrides, ExpectEmpty, Progress, Refill, Vacancy, WarmAction};
 pub use blocker::Blocker;
-pub(crate) use command::Order;
+pub(crate) use command::Command;
 pub use provisioning::{
     Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable,
 };
-pub use unschedulable::{Obstacle, Reason};
+pub use unschedulable::{PoolMismatch, UnschedulableReason};
 pub use waiting::WaitingOn;
 
 /// Everything that is to be done now. For a settled cluster there are no claims and no actions.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_api::CapacityType;
 use drover_api::nodeclaim::Offering;
 
-use super::Reason;
+use super::UnschedulableReason;
 use crate::catalog::NodeSize;
 use crate::cluster::{Labels, Pod, Resources};
 
@@ -24,7 +24,7 @@ pub struct Provisioning {
     pub needed: BTreeMap<String, Purpose>,
     /// The claims that pools with `replicas` have too many of, least used first.
     pub surplus: Vec<String>,
-    /// Set by `provision_without`: the scheduler would leave an evicted pod pending.
+    /// Set by `schedule_without`: the scheduler would leave an evicted pod pending.
     pub would_strand_pods: bool,
 }
 
@@ -83,7 +83,7 @@ pub struct Placement {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unschedulable {
     pub pods: PodSet,
-    pub reason: Reason,
+    pub reason: UnschedulableReason,
 }
 
 /// Spare capacity that a pool asks for and cannot have.
@@ -93,7 +93,7 @@ pub struct Shortfall {
     pub purpose: Purpose,
     /// Units of headroom, or nodes.
     pub missing: u32,
-    pub reason: Reason,
+    pub reason: UnschedulableReason,
 }
 
 impl Provisioning {

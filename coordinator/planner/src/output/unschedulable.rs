@@ -10,7 +10,7 @@ use crate::snapshot::Refusal;
 /// Why no node can be had for a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Reason {
+pub enum UnschedulableReason {
     /// The pod uses this, and drover does not know its rules.
     Unmodelled(String),
     /// One of its volumes could not be mounted on any node.
@@ -20,13 +20,13 @@ pub enum Reason {
     /// The scheduler would not use the room that it had, and its next try is not yet due.
     Refused(Refusal),
     /// What rules out each pool, by name.
-    Pools(Vec<(String, Obstacle)>),
+    Pools(Vec<(String, PoolMismatch)>),
 }
 
 /// What keeps a pod out of one pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Obstacle {
+pub enum PoolMismatch {
     /// The pool can launch nothing, for this cause.
     Unusable(String),
     /// It has `replicas`, so pods cause no launch.
@@ -64,7 +64,7 @@ pub enum Obstacle {
     Limit(String),
 }
 
-impl Reason {
+impl UnschedulableReason {
     /// One word in CamelCase, for Events and metrics.
     pub fn code(&self) -> &'static str {
         match self {
@@ -77,7 +77,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for UnschedulableReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unmodelled(what) => write!(f, "drover does not model {what}"),
@@ -94,7 +94,7 @@ impl fmt::Display for Reason {
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for PoolMismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unusable(why) => f.write_str(why),

@@ -16,14 +16,15 @@ use drover_api::{NodeClaim, NodePool};
 
 use crate::cluster::Node;
 use crate::disruption::{Context, Decisions};
-use crate::output::{Launch, Order, Provisioning, Purpose};
-use crate::revisions::{Blueprint, Lineage};
-use crate::scheduling::{provision, provision_without};
+use crate::output::{Command, Launch, Provisioning, Purpose};
+use crate::revisions::{DesiredTemplate, RevisionHistory};
+use crate::scheduling::{schedule, schedule_without};
 use crate::snapshot::Snapshot;
-use crate::state::{reason_of, stands_in_for, step_of};
+use crate::state::{is_replacement_for, reason_of, step_of};
 
-pub(crate) struct Housing {
-    /// The snapshot, with each pool on the class that serves its demand. `None` if that is as written.
+pub(crate) struct Provisioned {
+    /// The snapshot, with each pool on the class that serves its demand. `None` if that is as
+    /// written.
     view: Option<Snapshot>,
     pub provisioning: Provisioning,
     /// The claim to store for each launch, still without its token.
@@ -34,82 +35,87 @@ pub(crate) struct Housing {
     pub stranded: BTreeMap<String, String>,
 }
 
-impl Housing {
+impl Provisioned {
     pub fn view<'a>(&'a self, snapshot: &'a Snapshot) -> &'a Snapshot {
         self.view.as_ref().unwrap_or(snapshot)
     }
 }
 
 /// By node name, the claims that are leaving voluntarily and are not being called back.
-type Movers<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
+type Disrupting<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
 
-pub(crate) fn house<'a>(
+pub(crate) fn provision<'a>(
     context: &Context<'a>,
-    lineages: &[Lineage<'a>],
+    histories: &[RevisionHistory<'a>],
     decisions: &mut Decisions<'a>,
-) -> Housing {
-    let (view, mut provisioning) = for_demand(context, lineages);
+) -> Provisioned {
+    let (view, mut provisioning) = for_demand(context, histories);
     let mut stranded = provisioning.stranded();
     let mut awaiting_room: BTreeSet<_> =
         provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
     let voluntary =
         context.snapshot.claims.iter().filter(|claim| claim.state().phase != Phase::Terminating);
-    let voluntary: Movers = voluntary
+    let voluntary: Disrupting = voluntary
         .filter_map(|it| {
-            Some((context.fleet.machine(it).node?.name.as_str(), (it.as_ref(), reason_of(it)?)))
+            Some((
+                context.cluster.node_of_claim(it).node?.name.as_str(),
+                (it.as_ref(), reason_of(it)?),
+            ))
         })
         .collect();
     let is_ordered = |claim: &NodeClaim| {
         matches!(
-            decisions.orders.get(claim.name()),
-            Some(Order::Bake | Order::Proceed | Order::Insist)
+            decisions.commands.get(claim.name()),
+            Some(Command::Bake | Command::Continue | Command::Force)
         )
     };
-    let (movers, recalled): (Movers, Movers) =
+    let (disrupting, cancelled): (Disrupting, Disrupting) =
         voluntary.into_iter().partition(|(_, (claim, _))| is_ordered(claim));
-    if !recalled.is_empty() {
+    if !cancelled.is_empty() {
         // They are about to be reopened, and whatever is planned for their pods would go unused.
         let spared: BTreeSet<_> =
-            recalled.values().map(|(claim, _)| &claim.spec.node_pool).collect();
+            cancelled.values().map(|(claim, _)| &claim.spec.node_pool).collect();
         provisioning
             .launches
-            .retain(|it| !spared.contains(&it.pool) && sources(it, &recalled).is_empty());
+            .retain(|it| !spared.contains(&it.pool) && sources(it, &cancelled).is_empty());
     }
     // A node from the last good template would take a batch's pods, and prove nothing.
-    let held = lineages
+    let held = histories
         .iter()
         .filter(|it| decisions.batching.contains(it.name) && it.pool_for_demand().is_some());
     let held: Vec<_> = held.map(|it| it.name).collect();
-    let mut on_trial = movers.clone();
+    let mut on_trial = disrupting.clone();
     on_trial.retain(|_, (claim, _)| held.contains(&claim.spec.node_pool.as_str()));
     provisioning.launches.retain(|it| sources(it, &on_trial).is_empty());
-    let mut claims = specs(&provisioning.launches, &view, &movers);
-    if !movers.is_empty() {
+    let mut claims = specs(&provisioning.launches, &view, &disrupting);
+    if !disrupting.is_empty() {
         let (planned, moving_view, mut moving) =
-            plan_moves(context, &view, lineages, &movers, decisions);
+            plan_moves(context, &view, histories, &disrupting, decisions);
         awaiting_room.extend(
-            movers.keys().filter(|it| !planned.contains_key(*it)).map(|it| (*it).to_owned()),
+            disrupting.keys().filter(|it| !planned.contains_key(*it)).map(|it| (*it).to_owned()),
         );
-        let movers = planned;
+        let disrupting = planned;
         awaiting_room.extend(moving.nodes_awaiting_room().into_iter().map(str::to_owned));
         // That view knows best of its own pods: it has the class on trial, and no other demand.
-        stranded.retain(|node, _| !movers.contains_key(node.as_str()));
+        stranded.retain(|node, _| !disrupting.contains_key(node.as_str()));
         stranded.extend(moving.stranded());
-        awaiting_room.extend(awaiting_spares(context, &moving, &movers));
+        awaiting_room.extend(awaiting_spares(context, &moving, &disrupting));
         // A step's nodes start together, so that its pods can go from the largest down.
         let step = |it: &(&'a NodeClaim, Reason)| Some((&it.0.spec.node_pool, step_of(it.0)?));
-        let waiting = movers.iter().filter(|(node, _)| awaiting_room.contains(**node));
+        let waiting = disrupting.iter().filter(|(node, _)| awaiting_room.contains(**node));
         let waiting: BTreeSet<_> = waiting.filter_map(|(_, it)| step(it)).collect();
-        let held = movers.iter().filter(|(_, it)| step(it).is_some_and(|it| waiting.contains(&it)));
+        let held =
+            disrupting.iter().filter(|(_, it)| step(it).is_some_and(|it| waiting.contains(&it)));
         awaiting_room.extend(held.map(|(node, _)| (*node).to_owned()));
-        if !price_ceiling::within_ceiling(context, &mut moving, &movers, decisions) {
-            provisioning.launches.retain(|it| sources(it, &movers).is_empty());
-            claims = specs(&provisioning.launches, &view, &movers);
+        if !price_ceiling::within_ceiling(context, &mut moving, &disrupting, decisions) {
+            provisioning.launches.retain(|it| sources(it, &disrupting).is_empty());
+            claims = specs(&provisioning.launches, &view, &disrupting);
         }
         provisioning.needed.extend(moving.needed);
         if !moving.launches.is_empty() {
-            // Other demand waits for the next round, so that the two cannot overshoot a limit together.
-            claims = specs(&moving.launches, &moving_view, &movers);
+            // Other demand waits for the next round, so that the two cannot overshoot a limit
+            // together.
+            claims = specs(&moving.launches, &moving_view, &disrupting);
             provisioning.launches = moving.launches;
         }
     }
@@ -117,33 +123,33 @@ pub(crate) fn house<'a>(
         Cow::Owned(view) => Some(view),
         Cow::Borrowed(_) => None,
     };
-    Housing { view, provisioning, claims, awaiting_room, stranded }
+    Provisioned { view, provisioning, claims, awaiting_room, stranded }
 }
 
 /// Plans from what is known to work. Pods that only a changed template suits get that.
 fn for_demand<'a>(
     context: &Context<'a>,
-    lineages: &[Lineage],
+    histories: &[RevisionHistory],
 ) -> (Cow<'a, Snapshot>, Provisioning) {
     let snapshot = context.snapshot;
     let mut view = Cow::Borrowed(snapshot);
     let mut is_held = false;
-    // There is one lineage for each pool, in order.
-    for (index, lineage) in lineages.iter().enumerate() {
+    // There is one history for each pool, in order.
+    for (index, history) in histories.iter().enumerate() {
         let is_written =
             |class: &Arc<_>| snapshot.classes.iter().any(|written| Arc::ptr_eq(written, class));
-        let class = lineage.for_demand(snapshot, context.gate.is_last_good_broken(lineage.name));
+        let class = history.for_demand(snapshot, context.budgets.is_last_good_broken(history.name));
         if let Some(class) = class.filter(|class| !is_written(class)) {
-            view.to_mut().pool_classes.insert(lineage.name.to_owned(), class);
+            view.to_mut().pool_classes.insert(history.name.to_owned(), class);
         }
-        if let Some(pool) = lineage.pool_for_demand() {
+        if let Some(pool) = history.pool_for_demand() {
             (view.to_mut().pools[index], is_held) = (pool, true);
         }
     }
-    let provisioning = provision(&view, context.now);
+    let provisioning = schedule(&view, context.now);
     if is_held && provisioning.launches.is_empty() && !provisioning.unschedulable.is_empty() {
         let written = Snapshot { pools: snapshot.pools.clone(), ..Snapshot::clone(&view) };
-        let mut second = provision(&written, context.now);
+        let mut second = schedule(&written, context.now);
         second.launches.retain(|it| it.purpose == Purpose::Pods);
         if !second.launches.is_empty() {
             return (Cow::Owned(written), second);
@@ -153,29 +159,30 @@ fn for_demand<'a>(
 }
 
 /// A batch's replacements belong in its own pool, so launches are made for one batch at a time,
-/// from the oldest. Returns the movers that the plan covers, and the view that it was made in.
+/// from the oldest. Returns the disrupting nodes that the plan covers, and the view that it was
+/// made in.
 fn plan_moves<'a>(
     context: &Context,
     view: &Snapshot,
-    lineages: &[Lineage],
-    movers: &Movers<'a>,
+    histories: &[RevisionHistory],
+    disrupting: &Disrupting<'a>,
     decisions: &Decisions,
-) -> (Movers<'a>, Snapshot, Provisioning) {
+) -> (Disrupting<'a>, Snapshot, Provisioning) {
     let batch_of = |claim: &'a NodeClaim| {
         Some(&claim.spec.node_pool).filter(|pool| decisions.batching.contains(pool.as_str()))
     };
-    let mut by_age: Vec<_> = movers.values().map(|(claim, _)| *claim).collect();
+    let mut by_age: Vec<_> = disrupting.values().map(|(claim, _)| *claim).collect();
     by_age.sort_by_key(|it| (it.state().departure.as_ref().map(|it| it.since.0), it.name()));
     let mut seen = BTreeSet::new();
     let batches: Vec<_> = by_age.into_iter().map(batch_of).filter(|it| seen.insert(*it)).collect();
     let plan = |count: usize| {
-        let mut some = movers.clone();
+        let mut some = disrupting.clone();
         some.retain(|_, (claim, _)| batches[..count].contains(&batch_of(claim)));
-        let mut view = moving_view(context, view, lineages, &some, decisions);
+        let mut view = moving_view(context, view, histories, &some, decisions);
         view.preferred_pool = batches[..count].last().copied().flatten().cloned();
         let mut moving = match some.values().any(|(_, reason)| *reason == Reason::Underutilized) {
-            true => provision_without(&view, context.now, &[]),
-            false => provision(&view, context.now),
+            true => schedule_without(&view, context.now, &[]),
+            false => schedule(&view, context.now),
         };
         moving.launches.retain(|it| !replaced_by(it, &some).is_empty());
         (some, view, moving)
@@ -188,21 +195,22 @@ fn plan_moves<'a>(
 fn moving_view(
     context: &Context,
     view: &Snapshot,
-    lineages: &[Lineage],
-    movers: &Movers,
+    histories: &[RevisionHistory],
+    disrupting: &Disrupting,
     decisions: &Decisions,
 ) -> Snapshot {
-    let rolling: BTreeSet<_> = movers
+    let rolling: BTreeSet<_> = disrupting
         .values()
         .filter(|(_, reason)| *reason != Reason::Underutilized)
         .map(|(claim, _)| claim.spec.node_pool.as_str())
         .collect();
     // A replacement can be outdated from the start. Were it closed, another would follow, for ever.
     let is_replacement = |claim: &NodeClaim| {
-        !claim.spec.replaces.is_empty() && movers.values().any(|(old, _)| stands_in_for(claim, old))
+        !claim.spec.replaces.is_empty()
+            && disrupting.values().any(|(old, _)| is_replacement_for(claim, old))
     };
     let claims = context.snapshot.claims.iter();
-    let is_due = |claim: &NodeClaim| decisions.next.get(claim.name()) == Some(&Reason::Drifted);
+    let is_due = |claim: &NodeClaim| decisions.queued.get(claim.name()) == Some(&Reason::Drifted);
     let next = claims.filter(|it| is_due(it) && !is_replacement(it));
     let mut view = for_moving_pods(context, view, &next.map(|it| it.name()).collect(), &rolling);
     let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
@@ -214,13 +222,15 @@ fn moving_view(
         .filter_map(|it| it.state().node_name.as_deref())
         .collect();
     view.cluster.pods.retain(|pod| {
-        pod.node.as_deref().is_some_and(|node| movers.contains_key(node) || !others.contains(node))
+        pod.node
+            .as_deref()
+            .is_some_and(|node| disrupting.contains_key(node) || !others.contains(node))
     });
-    let pools = lineages.iter().zip(&mut view.pools);
-    for (lineage, pool) in pools.filter(|(lineage, _)| decisions.batching.contains(lineage.name)) {
-        Arc::make_mut(pool).spec.template.clone_from(&lineage.target_pool.spec.template);
+    let pools = histories.iter().zip(&mut view.pools);
+    for (history, pool) in pools.filter(|(history, _)| decisions.batching.contains(history.name)) {
+        Arc::make_mut(pool).spec.template.clone_from(&history.target_pool.spec.template);
         view.pool_classes
-            .extend(lineage.target.clone().map(|class| (lineage.name.to_owned(), class)));
+            .extend(history.target.clone().map(|class| (history.name.to_owned(), class)));
     }
     view
 }
@@ -251,24 +261,28 @@ fn for_moving_pods(
 }
 
 /// The claims whose pods this launch takes.
-fn sources<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeMap<&'a str, Reason> {
+fn sources<'a>(launch: &Launch, disrupting: &Disrupting<'a>) -> BTreeMap<&'a str, Reason> {
     let pods = launch.pods.iter().flat_map(|set| &set.pods);
-    pods.filter_map(|pod| movers.get(pod.node.as_deref()?))
+    pods.filter_map(|pod| disrupting.get(pod.node.as_deref()?))
         .map(|(claim, reason)| (claim.name(), *reason))
         .collect()
 }
 
 /// A node that holds no pod stands in for the spare capacity of the nodes that its pool is rolling.
-fn replaced_by<'a>(launch: &Launch, movers: &Movers<'a>) -> BTreeSet<&'a str> {
-    let rolled = movers.values().filter(|(claim, reason)| {
+fn replaced_by<'a>(launch: &Launch, disrupting: &Disrupting<'a>) -> BTreeSet<&'a str> {
+    let rolled = disrupting.values().filter(|(claim, reason)| {
         claim.spec.node_pool == launch.pool && *reason != Reason::Underutilized
     });
     let spares = rolled.filter(|_| launch.purpose != Purpose::Pods).map(|(claim, _)| claim.name());
-    sources(launch, movers).into_keys().chain(spares).collect()
+    sources(launch, disrupting).into_keys().chain(spares).collect()
 }
 
 /// The nodes that wait for a replacement that no pod waits for: one for headroom or a least size.
-fn awaiting_spares(context: &Context, moving: &Provisioning, movers: &Movers) -> Vec<String> {
+fn awaiting_spares(
+    context: &Context,
+    moving: &Provisioning,
+    disrupting: &Disrupting,
+) -> Vec<String> {
     let starting = context
         .snapshot
         .claims
@@ -276,24 +290,24 @@ fn awaiting_spares(context: &Context, moving: &Provisioning, movers: &Movers) ->
         .filter(|claim| !claim.is_initialized() && !claim.is_leaving());
     let mut waiting: BTreeSet<&str> =
         starting.flat_map(|claim| &claim.spec.replaces).map(String::as_str).collect();
-    waiting.extend(moving.launches.iter().flat_map(|launch| replaced_by(launch, movers)));
+    waiting.extend(moving.launches.iter().flat_map(|launch| replaced_by(launch, disrupting)));
     let is_short = |pool: &String| {
         moving.shortfalls.iter().any(|it| it.pool == *pool && it.purpose != Purpose::Headroom)
     };
-    let held = movers.iter().filter(|(_, (claim, _))| {
+    let held = disrupting.iter().filter(|(_, (claim, _))| {
         waiting.contains(claim.name()) || is_short(&claim.spec.node_pool)
     });
     held.map(|(node, _)| (*node).to_owned()).collect()
 }
 
-fn specs(launches: &[Launch], view: &Snapshot, movers: &Movers) -> Vec<NodeClaimSpec> {
-    let mut blueprints = HashMap::new();
+fn specs(launches: &[Launch], view: &Snapshot, disrupting: &Disrupting) -> Vec<NodeClaimSpec> {
+    let mut by_pool = HashMap::new();
     let spec = |launch: &Launch| {
         let pool = view.pool(&launch.pool)?;
         let class = view.class_of(pool)?;
-        let origin = &blueprints
+        let origin = &by_pool
             .entry(launch.pool.clone())
-            .or_insert_with(|| Blueprint::new(pool, class))
+            .or_insert_with(|| DesiredTemplate::new(pool, class))
             .origin;
         let template = &pool.spec.template;
         Some(NodeClaimSpec {
@@ -312,7 +326,7 @@ fn specs(launches: &[Launch], view: &Snapshot, movers: &Movers) -> Vec<NodeClaim
             termination_grace_period: template.spec.termination_grace_period,
             expire_after: template.spec.expire_after,
             built_from: Some(origin.clone()),
-            replaces: replaced_by(launch, movers).into_iter().map(str::to_owned).collect(),
+            replaces: replaced_by(launch, disrupting).into_iter().map(str::to_owned).collect(),
         })
     };
     launches.iter().filter_map(spec).collect()

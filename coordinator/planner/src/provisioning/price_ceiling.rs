@@ -8,21 +8,21 @@ use drover_api::nodeclaim::Offering;
 
 use crate::catalog::canonical_key;
 use crate::disruption::{Context, Decisions};
-use crate::output::{Launch, Order, PodSet, Provisioning};
+use crate::output::{Command, Launch, PodSet, Provisioning};
 use crate::scheduling::offering_labels;
 use crate::snapshot::Snapshot;
-use crate::state::{price, stands_in_for, step_of};
+use crate::state::{is_replacement_for, price, step_of};
 
-/// Takes the offerings that are too dear out of the launches. If even the cheapest are, or a pod has
-/// nowhere to go, it calls off the steps concerned, drops their launches, and returns false.
+/// Takes the offerings that are too expensive out of the launches. If even the cheapest are, or a
+/// pod has nowhere to go, it cancels the steps concerned, drops their launches, and returns false.
 pub(crate) fn within_ceiling<'a>(
     context: &Context<'a>,
     moving: &mut Provisioning,
-    movers: &HashMap<&'a str, (&'a NodeClaim, Reason)>,
+    disrupting: &HashMap<&'a str, (&'a NodeClaim, Reason)>,
     decisions: &mut Decisions<'a>,
 ) -> bool {
     let step_on = |node: &str| {
-        let (claim, _) = movers.get(node)?;
+        let (claim, _) = disrupting.get(node)?;
         Some((&claim.spec.node_pool, step_of(claim)?))
     };
     let steps_in = |set: &PodSet| -> Vec<_> {
@@ -30,16 +30,21 @@ pub(crate) fn within_ceiling<'a>(
     };
     let stranded: BTreeSet<_> =
         moving.unschedulable.iter().flat_map(|it| steps_in(&it.pods)).collect();
-    // With no node to be had for a pod that the scheduler would leave over, any step may be the cause.
+    // With no node to be had for a pod that the scheduler would leave over, any step may be the
+    // cause.
     let is_hopeless =
         moving.would_strand_pods && moving.launches.is_empty() && moving.unschedulable.is_empty();
-    let stranded =
-        if is_hopeless { movers.keys().filter_map(|it| step_on(it)).collect() } else { stranded };
+    let stranded = if is_hopeless {
+        disrupting.keys().filter_map(|it| step_on(it)).collect()
+    } else {
+        stranded
+    };
     let is_stranded = !stranded.is_empty();
     let launching = moving.launches.iter().flat_map(|it| &it.pods).flat_map(steps_in);
     let concerned = if is_stranded { stranded } else { launching.collect() };
-    let step =
-        movers.iter().filter(|(node, _)| step_on(node).is_some_and(|it| concerned.contains(&it)));
+    let step = disrupting
+        .iter()
+        .filter(|(node, _)| step_on(node).is_some_and(|it| concerned.contains(&it)));
     let step: Vec<_> = step.map(|(_, (claim, _))| *claim).collect();
     if step.is_empty() {
         return true;
@@ -56,7 +61,9 @@ pub(crate) fn within_ceiling<'a>(
         .snapshot
         .claims
         .iter()
-        .filter(|claim| !claim.is_leaving() && step.iter().any(|old| stands_in_for(claim, old)))
+        .filter(|claim| {
+            !claim.is_leaving() && step.iter().any(|old| is_replacement_for(claim, old))
+        })
         .map(|claim| price(claim, &context.snapshot.catalog))
         .sum();
     let ceiling: f64 =
@@ -64,7 +71,7 @@ pub(crate) fn within_ceiling<'a>(
     if is_stranded || spent + planned > ceiling {
         moving.launches.retain(|launch| !is_for_step(launch));
         for claim in step {
-            decisions.orders.insert(claim.name(), Order::Keep);
+            decisions.commands.insert(claim.name(), Command::Cancel);
         }
         return false;
     }

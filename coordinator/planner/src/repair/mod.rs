@@ -15,6 +15,6 @@ mod silence;
 mod unhealthy;
 
 pub(crate) use devices::{mark_device_fault, missing_device};
-pub use preflight::{Gate, gate};
+pub use preflight::{Preflight, preflight};
 pub(crate) use silence::death;
-pub(crate) use unhealthy::{Triage, is_under_repair};
+pub(crate) use unhealthy::{UnhealthyNodes, is_under_repair};

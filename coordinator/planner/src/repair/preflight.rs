@@ -14,21 +14,21 @@ use crate::snapshot::{Snapshot, checked};
 const VERDICT_WAIT: SignedDuration = SignedDuration::from_mins(8);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum Preflight {
     Passed,
     Waiting(String),
     /// The machine is broken. It has no pods, so another is quicker than any repair.
     Failed(String),
 }
 
-pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
+pub fn preflight(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Preflight {
     if !claim.spec.agent {
-        return Gate::Passed;
+        return Preflight::Passed;
     }
     let Some(health) = checked(claim, snapshot) else {
         let connected =
             claim.state().instance_id.as_ref().is_some_and(|id| snapshot.agents.contains_key(id));
-        return Gate::Waiting(if connected {
+        return Preflight::Waiting(if connected {
             "the agent is checking the hardware".to_owned()
         } else {
             "the agent has not connected; see `journalctl -u drover-agent` on the instance"
@@ -37,15 +37,15 @@ pub fn gate(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Gate {
     };
     let kind = claim.state().instance_type.as_ref().and_then(|name| snapshot.catalog.get(name));
     if let Some(fault) = health.worst_fault(kind) {
-        return Gate::Failed(fault.to_string());
+        return Preflight::Failed(fault.to_string());
     }
     if let Some(fault) = health.faults.iter().find(|fault| fault.in_device) {
-        return Gate::Waiting(fault.to_string());
+        return Preflight::Waiting(fault.to_string());
     }
     let launched = claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
     let needs_driver = claim.spec.devices.iter().any(|it| Resources::is_accelerator(it));
     match health.undecided.as_ref().or(health.no_driver.as_ref().filter(|_| needs_driver)) {
-        Some(why) if now.duration_since(launched) < VERDICT_WAIT => Gate::Waiting(why.clone()),
-        _ => Gate::Passed,
+        Some(why) if now.duration_since(launched) < VERDICT_WAIT => Preflight::Waiting(why.clone()),
+        _ => Preflight::Passed,
     }
 }

@@ -4,22 +4,22 @@ use drover_api::Duration;
 use jiff::Timestamp;
 
 use crate::snapshot::{Fault, Remedy, Snapshot};
-use crate::state::Machine;
+use crate::state::StateNode;
 
 /// With EC2 as a second witness. A reboot fails its checks too, and is mostly over by then.
 const IMPAIRED_FOR: Duration = Duration::from_secs(2 * 60);
 /// With none.
 const SILENT_FOR: Duration = Duration::from_secs(30 * 60);
 
-pub(crate) fn death(machine: &Machine, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
+pub(crate) fn death(state_node: &StateNode, snapshot: &Snapshot, now: Timestamp) -> Option<Fault> {
     let (since, instance) =
-        (machine.node?.silent_since()?, machine.claim.state().instance_id.as_ref()?);
+        (state_node.node?.silent_since()?, state_node.claim.state().instance_id.as_ref()?);
     if snapshot.agents.contains_key(instance) {
         return None;
     }
     let since = snapshot.agents_last_heard.get(instance).map_or(since, |heard| since.max(*heard));
     let has_lasted = |wait| now >= snapshot.observer.after(wait, since);
-    let is_impaired = snapshot.status_of(machine.claim, now).is_some_and(|it| it.is_impaired);
+    let is_impaired = snapshot.status_of(state_node.claim, now).is_some_and(|it| it.is_impaired);
     let (reason, message) = if is_impaired && has_lasted(IMPAIRED_FOR) {
         ("InstanceImpaired", "the node is silent, and fails EC2's status checks".to_owned())
     } else if has_lasted(SILENT_FOR) {

@@ -9,11 +9,11 @@ use drover_api::{Condition, Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::{death, devices};
-use crate::budget_schedule::{Allowance, Timetable};
+use crate::budget_schedule::{AllowedDisruptions, BudgetSchedule};
 use crate::cluster::Node;
 use crate::reason::{REBOOT, UNHEALTHY};
 use crate::snapshot::{Fault, Remedy, Snapshot, checked};
-use crate::state::Fleet;
+use crate::state::ClusterState;
 
 const DEFAULT_MAX_UNHEALTHY: NodeCount = NodeCount::Percent(20);
 /// Far longer than a restart of the kubelet, the runtime or the network plugin takes.
@@ -22,20 +22,20 @@ const NOT_READY_FOR: Duration = Duration::from_secs(30 * 60);
 const REBOOT_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Debug, Default)]
-pub(crate) struct Triage<'a> {
+pub(crate) struct UnhealthyNodes<'a> {
     /// By claim.
     faults: HashMap<&'a str, Fault>,
     /// By claim, for machines that are taken for dead: when they fell silent.
     dead: HashMap<&'a str, Timestamp>,
     /// By pool.
-    stops: BTreeMap<&'a str, Stop>,
+    stops: BTreeMap<&'a str, RepairBlocked>,
     /// By claim, where the cause is the node's own or its turn has not come.
-    holds: HashMap<&'a str, Stop>,
+    holds: HashMap<&'a str, RepairBlocked>,
 }
 
 /// Why a repair does not start. The messages hold no counts, because each change is a write.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Stop {
+pub(crate) enum RepairBlocked {
     #[error("the pool's repair.enabled is false")]
     Disabled,
     #[error(
@@ -51,8 +51,8 @@ pub(crate) enum Stop {
     Unreadable,
 }
 
-impl Stop {
-    /// Whether it also calls off a repair that is under way.
+impl RepairBlocked {
+    /// Whether it also cancels a repair that is under way.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Disabled | Self::DoNotRepair)
     }
@@ -60,7 +60,7 @@ impl Stop {
 
 /// The nodes in service of one pool.
 #[derive(Default)]
-struct Tally<'a> {
+struct PoolHealth<'a> {
     nodes: usize,
     bad: usize,
     under_repair: usize,
@@ -68,77 +68,89 @@ struct Tally<'a> {
     waiting: Vec<&'a str>,
 }
 
-impl<'a> Triage<'a> {
-    pub fn new(snapshot: &'a Snapshot, fleet: &Fleet, now: Timestamp) -> Self {
+impl<'a> UnhealthyNodes<'a> {
+    pub fn new(snapshot: &'a Snapshot, cluster: &ClusterState, now: Timestamp) -> Self {
         let accelerated =
             snapshot.catalog.instance_types.iter().filter(|kind| kind.has_accelerator());
         let kinds: HashMap<_, _> = accelerated.map(|kind| (&kind.name, kind)).collect();
-        let mut triage = Self::default();
+        let mut unhealthy = Self::default();
         let pools = snapshot.pools.iter().filter_map(|it| it.metadata.name.as_deref());
-        let mut tallies: HashMap<&str, Tally> = pools.map(|it| (it, Tally::default())).collect();
+        let mut pools: HashMap<&str, PoolHealth> =
+            pools.map(|it| (it, PoolHealth::default())).collect();
         for claim in snapshot.claims.iter().filter(|claim| claim.is_initialized()) {
-            let (name, machine) = (claim.name(), fleet.machine(claim));
+            let (name, state_node) = (claim.name(), cluster.node_of_claim(claim));
             // A reboot that drover has ordered has a time limit of its own.
-            let death =
-                death(&machine, snapshot, now).filter(|_| claim.state().phase != Phase::Rebooting);
+            let death = death(&state_node, snapshot, now)
+                .filter(|_| claim.state().phase != Phase::Rebooting);
             // A node that leaves for another reason is bound to look bad on its way out.
             if claim.is_leaving() && !is_under_repair(claim) && death.is_none() {
                 continue;
             }
-            triage
-                .dead
-                .extend(death.as_ref().and_then(|_| Some((name, machine.node?.silent_since()?))));
+            unhealthy.dead.extend(
+                death.as_ref().and_then(|_| Some((name, state_node.node?.silent_since()?))),
+            );
             let kind = claim.state().instance_type.as_ref().and_then(|it| kinds.get(it)).copied();
             let reported = checked(claim, snapshot).and_then(|health| health.worst_fault(kind));
             let fault = death
                 .or(reported.map(|fault| escalate(fault, claim, snapshot, now)))
-                .or_else(|| not_ready(machine.node?, snapshot, now))
-                .or_else(|| devices::withdrawn(&machine, snapshot, now));
-            let tally = tallies.entry(&claim.spec.node_pool).or_default();
-            let is_ready = machine.node.is_some_and(|node| node.ready);
-            tally.nodes += 1;
-            tally.bad += usize::from(fault.is_some() || is_under_repair(claim) || !is_ready);
-            if machine.node.is_some_and(|node| node.do_not_repair) {
-                triage.holds.insert(name, Stop::DoNotRepair);
+                .or_else(|| not_ready(state_node.node?, snapshot, now))
+                .or_else(|| devices::withdrawn(&state_node, snapshot, now));
+            let health_of_pool = pools.entry(&claim.spec.node_pool).or_default();
+            let is_ready = state_node.node.is_some_and(|node| node.ready);
+            health_of_pool.nodes += 1;
+            health_of_pool.bad +=
+                usize::from(fault.is_some() || is_under_repair(claim) || !is_ready);
+            if state_node.node.is_some_and(|node| node.do_not_repair) {
+                unhealthy.holds.insert(name, RepairBlocked::DoNotRepair);
             } else if is_under_repair(claim) {
-                tally.under_repair += 1;
+                health_of_pool.under_repair += 1;
             } else if fault.is_some() {
-                tally.waiting.push(name);
+                health_of_pool.waiting.push(name);
             }
-            triage.faults.extend(fault.map(|fault| (name, fault)));
+            unhealthy.faults.extend(fault.map(|fault| (name, fault)));
         }
-        for (pool, tally) in tallies {
-            triage.limit(pool, &tally, snapshot, now);
+        for (pool, health_of_pool) in pools {
+            unhealthy.limit(pool, &health_of_pool, snapshot, now);
         }
-        triage
+        unhealthy
     }
 
-    fn limit(&mut self, name: &'a str, tally: &Tally<'a>, snapshot: &Snapshot, now: Timestamp) {
+    fn limit(
+        &mut self,
+        name: &'a str,
+        health_of_pool: &PoolHealth<'a>,
+        snapshot: &Snapshot,
+        now: Timestamp,
+    ) {
         let pool = snapshot.pool(name).map(|it| &it.spec);
         let policy = pool.and_then(|it| it.repair.clone()).unwrap_or_default();
         let limit = policy.max_unhealthy.unwrap_or(DEFAULT_MAX_UNHEALTHY);
         if policy.enabled == Some(false) {
-            self.stops.insert(name, Stop::Disabled);
+            self.stops.insert(name, RepairBlocked::Disabled);
         } else if snapshot.unreadable("NodePool", name).is_some() {
-            self.stops.insert(name, Stop::Unreadable);
-        } else if tally.bad > limit.of(tally.nodes) {
-            self.stops.insert(name, Stop::TooManyUnhealthy(limit));
-        } else if let Some(pool) = pool.filter(|_| !tally.waiting.is_empty()) {
-            let allowed = match Timetable::new(&pool.disruption).allowance(
+            self.stops.insert(name, RepairBlocked::Unreadable);
+        } else if health_of_pool.bad > limit.of(health_of_pool.nodes) {
+            self.stops.insert(name, RepairBlocked::TooManyUnhealthy(limit));
+        } else if let Some(pool) = pool.filter(|_| !health_of_pool.waiting.is_empty()) {
+            let allowed = match BudgetSchedule::new(&pool.disruption).allowance(
                 Reason::Unhealthy,
-                tally.nodes,
+                health_of_pool.nodes,
                 now,
             ) {
-                // A mistake in a schedule for rolls must not keep a dead node.
-                Allowance::Unreadable => tally.nodes,
+                // A mistake in a schedule for rollouts must not keep a dead node.
+                AllowedDisruptions::Unreadable => health_of_pool.nodes,
                 allowance => allowance.nodes(),
             };
-            let later = tally.waiting.iter().skip(allowed.saturating_sub(tally.under_repair));
-            self.holds.extend(later.map(|claim| (*claim, Stop::Budget)));
+            let later = health_of_pool
+                .waiting
+                .iter()
+                .skip(allowed.saturating_sub(health_of_pool.under_repair));
+            self.holds.extend(later.map(|claim| (*claim, RepairBlocked::Budget)));
         }
     }
 
-    /// Whether the machine is dead and its replacement has been decided, so that no drain could help.
+    /// Whether the machine is dead and its replacement has been decided, so that no drain could
+    /// help.
     pub fn is_written_off(&self, claim: &NodeClaim) -> bool {
         let departure = claim.state().departure.as_ref().filter(|it| it.cause.reason == UNHEALTHY);
         // A repair from before the silence has not been weighed against a partition.
@@ -154,10 +166,10 @@ impl<'a> Triage<'a> {
     pub fn condition(&self, pool: &str, now: Timestamp) -> Condition {
         match self.stops.get(pool) {
             None => Condition::met(REPAIR_ALLOWED, now),
-            Some(stop @ Stop::Disabled) => {
+            Some(stop @ RepairBlocked::Disabled) => {
                 Condition::unmet(REPAIR_ALLOWED, "Disabled", stop.to_string(), now)
             }
-            Some(stop @ Stop::Unreadable) => {
+            Some(stop @ RepairBlocked::Unreadable) => {
                 Condition::unmet(REPAIR_ALLOWED, "Unreadable", stop.to_string(), now)
             }
             Some(stop) => {
@@ -170,7 +182,7 @@ impl<'a> Triage<'a> {
         self.faults.get(claim.name())
     }
 
-    pub(crate) fn stop(&self, claim: &NodeClaim) -> Option<&Stop> {
+    pub(crate) fn stop(&self, claim: &NodeClaim) -> Option<&RepairBlocked> {
         self.holds.get(claim.name()).or(self.stops.get(claim.spec.node_pool.as_str()))
     }
 }

@@ -1,7 +1,8 @@
 //! Whether a node differs, in a way that matters to it, from what its pool would launch now.
 //!
 //! Digests leave out what is unset or empty, so adding a field to the API changes none of them. If
-//! the method ever has to change, so does its version, and nodes with older digests count as current.
+//! the method ever has to change, so does its version, and nodes with older digests count as
+//! current.
 
 use drover_api::nodeclaim::{Offering, Origin};
 use drover_api::nodepool::NodeTemplate;
@@ -50,7 +51,7 @@ impl Drift {
 
 /// What a claim that is launched now records of its pool and class.
 pub fn origin(pool: &NodePool, class: &EC2NodeClass) -> Origin {
-    Blueprint::new(pool, class).origin
+    DesiredTemplate::new(pool, class).origin
 }
 
 /// Of its labels, annotations and taints, and of its requirements.
@@ -61,13 +62,13 @@ pub(crate) fn template_digests(template: &NodeTemplate) -> [String; 2] {
 }
 
 /// What a pool launches from a class.
-pub(crate) struct Blueprint<'a> {
+pub(crate) struct DesiredTemplate<'a> {
     pub pool: &'a NodePool,
     pub class: &'a EC2NodeClass,
     pub origin: Origin,
 }
 
-impl<'a> Blueprint<'a> {
+impl<'a> DesiredTemplate<'a> {
     pub fn new(pool: &'a NodePool, class: &'a EC2NodeClass) -> Self {
         let [template, requirements] = template_digests(&pool.spec.template);
         let mut settings = json!(class.spec);
@@ -99,8 +100,8 @@ impl<'a> Blueprint<'a> {
         self.class.status.iter().flat_map(|status| &status.subnets).map(|subnet| &subnet.id)
     }
 
-    /// A node never drifts from the blueprint that built it, whatever it looks like: it would be
-    /// replaced by its like, for ever.
+    /// A node never drifts from the desired template that built it, whatever it looks like: it
+    /// would be replaced by its like, for ever.
     pub fn drift(&self, claim: &NodeClaim, catalog: &Catalog) -> Option<Drift> {
         let (have, want, state) = (claim.spec.built_from.as_ref()?, &self.origin, claim.state());
         let offering = Offering {

@@ -1,7 +1,8 @@
 //! Which revision of its class a pool rolls to, and which one it serves new demand from.
 //!
 //! They differ while a changed class is unproven: the canary is built from the new one, and every
-//! other node from the last that worked. What is proven or rejected is read off the pool's rollouts.
+//! other node from the last that worked. What is proven or rejected is read off the pool's
+//! rollouts.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use drover_api::rollout::{DesiredState, ProvenClass, RolloutPhase};
 use drover_api::{Duration, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use jiff::Timestamp;
 
-use super::drift::{Blueprint, Drift};
+use super::drift::{DesiredTemplate, Drift};
 use super::template::with_template;
 use crate::outage::Scope;
 use crate::snapshot::Snapshot;
-use crate::state::{Machine, reason_of};
+use crate::state::{StateNode, reason_of};
 
-pub(crate) struct Lineage<'a> {
+pub(crate) struct RevisionHistory<'a> {
     pub pool: &'a NodePool,
     pub name: &'a str,
     pub claims: Vec<&'a NodeClaim>,
@@ -35,7 +36,7 @@ pub(crate) struct Lineage<'a> {
     pub outdated: Vec<(&'a NodeClaim, Drift)>,
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> RevisionHistory<'a> {
     pub fn of_each_pool(snapshot: &'a Snapshot) -> Vec<Self> {
         let claims_of = |pool: &NodePool| {
             let claims = snapshot.claims.iter().map(Arc::as_ref);
@@ -58,8 +59,9 @@ impl<'a> Lineage<'a> {
         let written = written_class(pool, snapshot);
         let ready =
             written.filter(|class| class.status.as_ref().is_some_and(|status| status.is_ready()));
-        let current = ready
-            .map(|class| (Arc::clone(class), Blueprint::new(pool, class).origin.class_revision));
+        let current = ready.map(|class| {
+            (Arc::clone(class), DesiredTemplate::new(pool, class).origin.class_revision)
+        });
         let mut this = Self {
             pool,
             name,
@@ -83,7 +85,7 @@ impl<'a> Lineage<'a> {
         this.fallback = usable.next().filter(|_| written.is_some());
         this.target = match (&this.current, this.fallback) {
             (Some((class, revision)), Some(fallback)) if this.is_rejected(revision) => {
-                Some(revive(fallback, Some(class)))
+                Some(restore(fallback, Some(class)))
             }
             (current, _) => current.as_ref().map(|(class, _)| Arc::clone(class)),
         };
@@ -91,13 +93,13 @@ impl<'a> Lineage<'a> {
             this.target_pool = with_template(pool, good);
         }
         if let Some(target) = &this.target {
-            let blueprint = Blueprint::new(&this.target_pool, target);
+            let desired = DesiredTemplate::new(&this.target_pool, target);
             let staying = this
                 .claims
                 .iter()
                 .filter(|claim| !claim.is_leaving() || reason_of(claim).is_some());
             this.outdated = staying
-                .filter_map(|claim| Some((*claim, blueprint.drift(claim, &snapshot.catalog)?)))
+                .filter_map(|claim| Some((*claim, desired.drift(claim, &snapshot.catalog)?)))
                 .collect();
         }
         this
@@ -134,7 +136,8 @@ impl<'a> Lineage<'a> {
         let mut forward = self.rollouts.iter().rev().filter(|it| !it.spec.rollback);
         let last = forward
             .find(|it| it.state().class_revision == revision || (is_written && self.is_retry(it)));
-        // If it failed together with a template that has since been changed, that may have been why.
+        // If it failed together with a template that has since been changed, that may have been
+        // why.
         let is_as_tried = |tried: &String| {
             tried.is_empty() || !is_written || Some(tried) == self.changed_template().as_ref()
         };
@@ -163,7 +166,7 @@ impl<'a> Lineage<'a> {
                 self.last_good().filter(|good| !self.is_rejected(&good.revision)).or(self.fallback);
             return good
                 .filter(|_| written_class(self.pool, snapshot).is_some())
-                .map(|good| revive(good, None));
+                .map(|good| restore(good, None));
         };
         let tested = self
             .rollouts
@@ -181,7 +184,7 @@ impl<'a> Lineage<'a> {
         let is_trusted = is_trusted || (is_last_good_broken && verdict.is_none());
         match self.fallback {
             Some(fallback) if self.has_changed() && !is_trusted && !self.is_on_trial() => {
-                Some(revive(fallback, Some(class)))
+                Some(restore(fallback, Some(class)))
             }
             _ => self.target.clone(),
         }
@@ -270,9 +273,13 @@ pub(crate) fn has_failed(rollout: &NodeRollout) -> bool {
 }
 
 /// Whether nodes of this revision run pods, none of which is ready, and not for want of time.
-pub(crate) fn is_last_good_broken(revision: &str, machines: &[Machine], now: Timestamp) -> bool {
+pub(crate) fn is_last_good_broken(
+    revision: &str,
+    state_nodes: &[StateNode],
+    now: Timestamp,
+) -> bool {
     const TIME_TO_GET_READY: Duration = Duration::from_secs(10 * 60);
-    let built = machines.iter().filter(|it| {
+    let built = state_nodes.iter().filter(|it| {
         it.claim.spec.built_from.as_ref().is_some_and(|it| it.class_revision == revision)
     });
     let pods = built.clone().flat_map(|it| it.pods);
@@ -298,7 +305,7 @@ pub fn class_to_launch(
 ) -> Option<Arc<EC2NodeClass>> {
     let Some(origin) = &claim.spec.built_from else { return written };
     if written.as_ref().is_some_and(|class| {
-        Blueprint::new(pool, class).origin.class_revision == origin.class_revision
+        DesiredTemplate::new(pool, class).origin.class_revision == origin.class_revision
     }) {
         return written;
     }
@@ -306,11 +313,11 @@ pub fn class_to_launch(
         pool.status.iter().flat_map(|status| [&status.last_good, &status.previous_good]).flatten();
     copies
         .find(|copy| copy.revision == origin.class_revision)
-        .map(|copy| revive(copy, written.as_ref()))
+        .map(|copy| restore(copy, written.as_ref()))
 }
 
 /// A stored class as an object. The room in reservations is only known for the present.
-fn revive(proven: &ProvenClass, current: Option<&Arc<EC2NodeClass>>) -> Arc<EC2NodeClass> {
+fn restore(proven: &ProvenClass, current: Option<&Arc<EC2NodeClass>>) -> Arc<EC2NodeClass> {
     let mut status = proven.status.clone();
     let same_terms = current.filter(|it| {
         it.spec.capacity_reservation_selector_terms

@@ -1,4 +1,5 @@
-//! Holds a change to a pool's template at the canary, as [`Lineage`] does a change to its class.
+//! Holds a change to a pool's template at the canary, as [`RevisionHistory`] does a change to its
+//! class.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use drover_api::nodepool::{NodePoolStatus, NodeTemplate};
 use drover_api::{NodeClaim, NodePool, NodeRollout};
 
 use super::drift::{Drift, template_digests};
-use super::history::{Lineage, has_failed};
+use super::history::{RevisionHistory, has_failed};
 
 /// The pool with another template's labels, annotations, taints and requirements.
 pub(crate) fn with_template(pool: &NodePool, other: &NodeTemplate) -> Arc<NodePool> {
@@ -23,7 +24,7 @@ fn revision(template: &NodeTemplate) -> String {
     template_digests(template).join(",")
 }
 
-impl<'a> Lineage<'a> {
+impl<'a> RevisionHistory<'a> {
     pub(crate) fn good_template(&self) -> Option<&'a NodeTemplate> {
         self.pool.status.as_ref()?.last_good_template.as_ref()
     }

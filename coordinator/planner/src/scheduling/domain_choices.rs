@@ -1,7 +1,8 @@
 //! Where new nodes could take a group's pods.
 //!
-//! A berth fixes the value of each label that a rule of the group, or a rule about it, looks at:
-//! usually just the zone. Once a pod has a berth, any node of it keeps every such rule.
+//! A domain choice fixes the value of each label that a rule of the group, or a rule about it,
+//! looks at: usually just the zone. Once a pod has a domain choice, any node of it keeps every such
+//! rule.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -9,94 +10,108 @@ use std::rc::Rc;
 
 use drover_api::{Operator, Requirement, TaintEffect};
 
-use super::capacity::Shop;
-use super::demand::Group;
-use super::limits::Ledger;
-use super::offerings::{Filter, Market};
+use super::capacity::CapacityPlanner;
+use super::limits::RemainingLimits;
+use super::offerings::{OfferingIndex, OfferingSet};
+use super::pod_groups::EquivalentPods;
 use super::pools::Pool;
-use super::resource_vec::Vector;
-use super::topology::{HOST, Rule, Test, Topology};
-use crate::bitset::Bits;
+use super::resource_vec::ResourceVec;
+use super::topology::{HOST, Rule, RuleKind, Topology};
+use crate::bitset::BitSet;
 
-/// The domain in each of a group's wide keys, or none where nodes lack the label.
+/// The domain in each of a group's keys other than the hostname, or none where nodes lack the
+/// label.
 pub(super) type Domains = Vec<Option<usize>>;
 
 #[derive(Clone)]
-pub(super) struct Berth {
+pub(super) struct DomainChoice {
     pub domains: Domains,
-    pub filter: Filter,
+    pub filter: OfferingSet,
     /// The part of the filter that meets as many of the pod's node preferences as any can.
-    pub preferred: Filter,
+    pub preferred: OfferingSet,
     /// The weight of the preferences that it cannot meet.
     pub missed: i32,
-    /// The cheapest offer of the heaviest pool, which tells how good a berth it is.
+    /// The cheapest offer of the heaviest pool, which tells how good a domain choice it is.
     pub best: usize,
-    /// Each counter over a wide key that counts a pod here, and the domain.
+    /// Each counter over a key other than the hostname that counts a pod here, and the domain.
     pub counted: Vec<(usize, usize)>,
 }
 
-/// The berths of each group. Their domains become known to the group's rules.
+/// The domain choices of each group. Their domains become known to the group's rules.
 pub(super) fn find(
-    shop: &Shop,
-    ledger: &Ledger,
-    groups: &[Group],
-    requests: &[Vector],
+    capacity: &CapacityPlanner,
+    remaining: &RemainingLimits,
+    groups: &[EquivalentPods],
+    requests: &[ResourceVec],
     topology: &mut Topology,
-) -> Vec<Vec<Berth>> {
-    let growing = shop.market.of_pools(&shop.pools, |pool| pool.spec.replicas.is_none());
-    let usable = shop.usable(&growing, ledger);
+) -> Vec<Vec<DomainChoice>> {
+    let growing = capacity.offerings.of_pools(&capacity.pools, |pool| pool.spec.replicas.is_none());
+    let usable = capacity.usable(&growing, remaining);
     let mut known = HashMap::new();
     let mut all = Vec::new();
     for (index, (group, request)) in groups.iter().zip(requests).enumerate() {
-        if group.untried || group.blocked().is_some() {
+        if group.awaits_scheduler || group.blocked().is_some() {
             all.push(Vec::new());
             continue;
         }
-        let keys = topology.wide_keys(index);
-        let allowed = shop
-            .market
-            .intern(allowed(shop, group, &topology.roles[index].rules, topology).and(&growing));
+        let keys = topology.domain_keys(index);
+        let allowed = capacity.offerings.intern(
+            allowed(capacity, group, &topology.constraints[index].rules, topology).and(&growing),
+        );
         let likeness = (Rc::as_ptr(&allowed), request, keys.clone());
         let plain = known
             .entry(likeness)
-            .or_insert_with(|| divide(shop, &allowed, &usable, request, &keys, topology));
-        let mut berths: Vec<Berth> = plain.clone();
-        for berth in &mut berths {
-            prefer(berth, shop, group, &usable, request);
-            count(berth, &shop.market, index, &keys, topology);
-            for rule in &topology.roles[index].rules {
+            .or_insert_with(|| divide(capacity, &allowed, &usable, request, &keys, topology));
+        let mut choices: Vec<DomainChoice> = plain.clone();
+        for choice in &mut choices {
+            prefer(choice, capacity, group, &usable, request);
+            count(choice, &capacity.offerings, index, &keys, topology);
+            for rule in &topology.constraints[index].rules {
                 let at = keys.iter().position(|key| *key == topology.counters[rule.counter].key);
-                if let Some(domain) = at.and_then(|at| berth.domains[at]) {
+                if let Some(domain) = at.and_then(|at| choice.domains[at]) {
                     topology.counts.include(rule.counter, domain);
                 }
             }
         }
-        all.push(berths);
+        all.push(choices);
     }
     all
 }
 
 /// The offers that a group's pods could run on, whatever else is there.
-fn allowed(shop: &Shop, group: &Group, rules: &[Rule], topology: &Topology) -> Bits {
-    let market = &shop.market;
-    let suiting = market.as_asked(market.suiting(group.needs(), &shop.pools), group.needs());
-    let offers = group.mounts.reach.iter().fold(suiting, |offers, it| market.matching(&offers, it));
-    rules.iter().fold(offers, |offers, rule| by_rule(&offers, rule, market, topology))
+fn allowed(
+    capacity: &CapacityPlanner,
+    group: &EquivalentPods,
+    rules: &[Rule],
+    topology: &Topology,
+) -> BitSet {
+    let offerings = &capacity.offerings;
+    let suiting =
+        offerings.as_asked(offerings.suiting(group.needs(), &capacity.pools), group.needs());
+    let offers =
+        group.mounts.reach.iter().fold(suiting, |offers, it| offerings.matching(&offers, it));
+    rules.iter().fold(offers, |offers, rule| by_rule(&offers, rule, offerings, topology))
 }
 
 /// Those of some offers that a rule does not rule out from the start.
-pub(super) fn by_rule(offers: &Bits, rule: &Rule, market: &Market, topology: &Topology) -> Bits {
+pub(super) fn by_rule(
+    offers: &BitSet,
+    rule: &Rule,
+    offerings: &OfferingIndex,
+    topology: &Topology,
+) -> BitSet {
     let counter = &topology.counters[rule.counter];
-    let with_daemons =
-        || counter.daemons.iter().fold(market.none(), |all, it| all.or(&market.of_daemon[*it]));
+    let with_daemons = || {
+        counter.daemons.iter().fold(offerings.none(), |all, it| all.or(&offerings.of_daemon[*it]))
+    };
     match rule.test {
         _ if rule.weight.is_some() => offers.clone(),
-        Test::Apart if counter.key == HOST => offers.minus(&with_daemons()),
-        Test::Near if counter.key == HOST && !counter.daemons.is_empty() => {
+        RuleKind::AntiAffinity if counter.key == HOST => offers.minus(&with_daemons()),
+        RuleKind::Affinity if counter.key == HOST && !counter.daemons.is_empty() => {
             offers.and(&with_daemons())
         }
-        Test::Apart => offers.clone(),
-        _ => offers.and(&market.meeting(&Requirement::new(
+        RuleKind::AntiAffinity => offers.clone(),
+        _ => offers.and(&offerings.meeting(&Requirement::new(
             &topology.keys[counter.key].name,
             Operator::Exists,
             &[],
@@ -105,17 +120,17 @@ pub(super) fn by_rule(offers: &Bits, rule: &Rule, market: &Market, topology: &To
 }
 
 fn divide(
-    shop: &Shop,
-    allowed: &Filter,
-    usable: &Bits,
+    capacity: &CapacityPlanner,
+    allowed: &OfferingSet,
+    usable: &BitSet,
     request: &[i64],
     keys: &[usize],
     topology: &Topology,
-) -> Vec<Berth> {
-    let market = &shop.market;
-    let mut parts: BTreeMap<Domains, Bits> = BTreeMap::new();
+) -> Vec<DomainChoice> {
+    let offerings = &capacity.offerings;
+    let mut parts: BTreeMap<Domains, BitSet> = BTreeMap::new();
     if keys.is_empty() {
-        parts.insert(Domains::new(), Bits::clone(allowed));
+        parts.insert(Domains::new(), BitSet::clone(allowed));
     } else {
         let mut domains = Domains::new();
         for offer in allowed.iter() {
@@ -123,14 +138,16 @@ fn divide(
             domains.extend(keys.iter().map(|key| topology.keys[*key].of_offer[offer]));
             match parts.get_mut(&domains) {
                 Some(part) => part.insert(offer),
-                None => drop(parts.insert(domains.clone(), Bits::of(market.offers.len(), [offer]))),
+                None => {
+                    drop(parts.insert(domains.clone(), BitSet::of(offerings.offers.len(), [offer])))
+                }
             }
         }
     }
-    let berth = |(domains, part): (Domains, Bits)| {
-        let best = best(shop, &part.and(usable), request)?;
-        let filter = market.intern(part);
-        Some(Berth {
+    let choice = |(domains, part): (Domains, BitSet)| {
+        let best = best(capacity, &part.and(usable), request)?;
+        let filter = offerings.intern(part);
+        Some(DomainChoice {
             domains,
             preferred: Rc::clone(&filter),
             filter,
@@ -139,51 +156,70 @@ fn divide(
             counted: Vec::new(),
         })
     };
-    parts.into_iter().filter_map(berth).collect()
+    parts.into_iter().filter_map(choice).collect()
 }
 
-fn best(shop: &Shop, offers: &Bits, request: &[i64]) -> Option<usize> {
-    let of_pool = |(pool, own): (&Pool, &Bits)| {
-        Some((Reverse(pool.weight()), shop.market.cheapest(&offers.and(own), request)?))
+fn best(capacity: &CapacityPlanner, offers: &BitSet, request: &[i64]) -> Option<usize> {
+    let of_pool = |(pool, own): (&Pool, &BitSet)| {
+        Some((Reverse(pool.weight()), capacity.offerings.cheapest(&offers.and(own), request)?))
     };
-    shop.pools.iter().zip(&shop.market.of_pool).filter_map(of_pool).min().map(|(_, offer)| offer)
+    capacity
+        .pools
+        .iter()
+        .zip(&capacity.offerings.of_pool)
+        .filter_map(of_pool)
+        .min()
+        .map(|(_, offer)| offer)
 }
 
-/// Narrows a berth by each preference that some node could meet, from the heaviest.
-fn prefer(berth: &mut Berth, shop: &Shop, group: &Group, usable: &Bits, request: &[i64]) {
-    let (market, needs) = (&shop.market, group.needs());
-    let shies = |pool: &Pool| {
+/// Narrows a domain choice by each preference that some node could meet, from the heaviest.
+fn prefer(
+    choice: &mut DomainChoice,
+    capacity: &CapacityPlanner,
+    group: &EquivalentPods,
+    usable: &BitSet,
+    request: &[i64],
+) {
+    let (offerings, needs) = (&capacity.offerings, group.needs());
+    let repels = |pool: &Pool| {
         let taints = &pool.spec.template.spec.taints;
         taints.iter().any(|it| it.effect == TaintEffect::PreferNoSchedule && !needs.tolerates(it))
     };
     let mut preferences: Vec<_> = (needs.node_preferences.iter())
         .map(|(weight, selector)| {
-            (*weight, market.matching(&berth.filter, std::slice::from_ref(selector)))
+            (*weight, offerings.matching(&choice.filter, std::slice::from_ref(selector)))
         })
         .collect();
     preferences.sort_by_key(|(weight, _)| Reverse(*weight));
     preferences.extend(
-        shop.pools
+        capacity
+            .pools
             .iter()
-            .any(shies)
-            .then(|| (1, market.of_pools(&shop.pools, |pool| !shies(pool)))),
+            .any(repels)
+            .then(|| (1, offerings.of_pools(&capacity.pools, |pool| !repels(pool)))),
     );
     for (weight, offers) in preferences {
-        let narrowed = berth.preferred.and(&offers);
-        match best(shop, &narrowed.and(usable), request) {
-            Some(offer) => (berth.preferred, berth.best) = (market.intern(narrowed), offer),
-            None => berth.missed = berth.missed.saturating_add(weight),
+        let narrowed = choice.preferred.and(&offers);
+        match best(capacity, &narrowed.and(usable), request) {
+            Some(offer) => (choice.preferred, choice.best) = (offerings.intern(narrowed), offer),
+            None => choice.missed = choice.missed.saturating_add(weight),
         }
     }
 }
 
-/// Notes which counters count a pod in this berth. Where a spread looks at only some of its nodes,
-/// the berth is narrowed to one side, so that the count is certain.
-fn count(berth: &mut Berth, market: &Market, group: usize, keys: &[usize], topology: &Topology) {
-    for &index in &topology.roles[group].counted_by {
+/// Notes which counters count a pod in this domain choice. Where a spread looks at only some of its
+/// nodes, the domain choice is narrowed to one side, so that the count is certain.
+fn count(
+    choice: &mut DomainChoice,
+    offerings: &OfferingIndex,
+    group: usize,
+    keys: &[usize],
+    topology: &Topology,
+) {
+    for &index in &topology.constraints[group].counted_by {
         let counter = &topology.counters[index];
         let Some(domain) =
-            keys.iter().position(|key| *key == counter.key).and_then(|at| berth.domains[at])
+            keys.iter().position(|key| *key == counter.key).and_then(|at| choice.domains[at])
         else {
             continue;
         };
@@ -191,19 +227,19 @@ fn count(berth: &mut Berth, market: &Market, group: usize, keys: &[usize], topol
             .scope
             .as_ref()
             .map(|it| &it.offers)
-            .filter(|scope| !scope.includes(&berth.filter));
+            .filter(|scope| !scope.includes(&choice.filter));
         if let Some(scope) = scope {
-            let side = |offers: &Bits| {
-                market.intern(if scope.has(berth.best) {
+            let side = |offers: &BitSet| {
+                offerings.intern(if scope.has(choice.best) {
                     offers.and(scope)
                 } else {
                     offers.minus(scope)
                 })
             };
-            (berth.filter, berth.preferred) = (side(&berth.filter), side(&berth.preferred));
+            (choice.filter, choice.preferred) = (side(&choice.filter), side(&choice.preferred));
         }
-        if scope.is_none_or(|scope| scope.has(berth.best)) {
-            berth.counted.push((index, domain));
+        if scope.is_none_or(|scope| scope.has(choice.best)) {
+            choice.counted.push((index, domain));
         }
     }
 }

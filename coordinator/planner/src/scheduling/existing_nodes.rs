@@ -14,45 +14,45 @@ use drover_api::{NodeClaim, Taint};
 use jiff::Timestamp;
 
 use super::daemons::Daemon;
-use super::demand::{own_selectors, with_attachments};
+use super::pod_groups::{own_selectors, with_attachments};
 use super::pools::Pool;
-use super::resource_vec::{self, Dims, UNLIMITED, Vector};
+use super::resource_vec::{self, ResourceIndex, ResourceVec, UNLIMITED};
 use super::volumes::Volumes;
 use super::{EFA, offering_labels};
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{
-    EBS_DRIVER, Labels, Needs, Node, Pod, PodLookup, Resources, Selector, attachments_of,
+    EBS_DRIVER, Labels, Node, Pod, PodLookup, PodRequirements, Resources, Selector, attachments_of,
 };
 use crate::snapshot::Snapshot;
 use crate::state::departure_of;
 
-pub(super) struct Host<'a> {
+pub(super) struct ExistingNode<'a> {
     pub claim: Option<&'a NodeClaim>,
     pub node: Option<&'a Node>,
-    /// For a node of a fixed-size pool that this plan launches, its place among the purchases.
-    pub purchase: Option<usize>,
+    /// For a node of a fixed-size pool that this plan launches, its place among the new nodes.
+    pub new_node: Option<usize>,
     pub pool: Option<usize>,
     pub labels: Cow<'a, Labels>,
     pub taints: Vec<Taint>,
     pub stage: Stage,
     /// The pods that it has, and the daemons that it will get.
-    pub residents: Vec<&'a Pod>,
-    pub free: Vector,
-    pub allocatable: Vector,
+    pub pods: Vec<&'a Pod>,
+    pub free: ResourceVec,
+    pub allocatable: ResourceVec,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
-    Open,
-    Booting,
+    Schedulable,
+    InFlight,
     /// It keeps its pods and takes no more.
-    Closed,
-    Leaving,
+    Unschedulable,
+    MarkedForDeletion,
 }
 
-impl Host<'_> {
+impl ExistingNode<'_> {
     pub fn takes_pods(&self) -> bool {
-        self.stage <= Stage::Booting
+        self.stage <= Stage::InFlight
     }
 
     pub fn name(&self) -> &str {
@@ -65,16 +65,16 @@ impl Host<'_> {
             Some(claim) => claim.state().conditions.true_since(INITIALIZED),
             None => self.node.and_then(|node| node.created),
         };
-        self.stage == Stage::Open && opened <= Some(at)
+        self.stage == Stage::Schedulable && opened <= Some(at)
     }
 
     /// Whether it leaves only once its pods run elsewhere, so that the scheduler sees both at once.
-    pub fn lingers(&self) -> bool {
+    pub fn waits_for_replacement(&self) -> bool {
         let waits = |claim: &NodeClaim| {
             claim.state().phase != Phase::Terminating
                 && departure_of(claim).is_none_or(|it| it.replace_first)
         };
-        self.stage == Stage::Leaving
+        self.stage == Stage::MarkedForDeletion
             && self.node.is_some_and(|it| it.ready)
             && self.claim.is_none_or(waits)
     }
@@ -89,7 +89,7 @@ impl Host<'_> {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.residents.iter().any(|pod| pod.is_workload())
+        !self.pods.iter().any(|pod| pod.is_workload())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -102,7 +102,7 @@ impl Host<'_> {
         selectors.iter().any(|selector| selector.0.iter().all(|it| it.admits(self.label(&it.key))))
     }
 
-    pub fn suits(&self, needs: &Needs) -> bool {
+    pub fn suits(&self, needs: &PodRequirements) -> bool {
         needs.barred_by(&self.taints).is_none()
             && own_selectors(needs).all(|it| self.matches_one(it))
     }
@@ -120,7 +120,11 @@ impl Host<'_> {
 }
 
 /// The hosts with no room worked out yet: open ones first, each kind from the oldest.
-pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]) -> Vec<Host<'a>> {
+pub(super) fn hosts<'a>(
+    snapshot: &'a Snapshot,
+    pools: &[Pool],
+    emptied: &[&str],
+) -> Vec<ExistingNode<'a>> {
     let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
     let by_instance = snapshot.nodes_by_instance();
     let node_of =
@@ -132,17 +136,20 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
         // Only an orphan has the taint and no claim.
         let is_orphan = node.has_taint(labels::LEAVING_TAINT);
         let host = of_node(node);
-        Host { stage: if is_orphan { Stage::Leaving } else { host.stage }, ..host }
+        ExistingNode {
+            stage: if is_orphan { Stage::MarkedForDeletion } else { host.stage },
+            ..host
+        }
     }));
     for host in &mut hosts {
         if host.claim.is_some_and(|claim| emptied.contains(&claim.name())) {
-            host.stage = Stage::Leaving;
+            host.stage = Stage::MarkedForDeletion;
         }
         let name =
             host.claim.map(|it| it.spec.node_pool.as_str()).or(host.label(labels::NODE_POOL));
         host.pool = pools.iter().position(|pool| Some(pool.name) == name);
     }
-    let created = |host: &Host| match host.claim {
+    let created = |host: &ExistingNode| match host.claim {
         Some(claim) => claim.metadata.creation_timestamp.as_ref().map(|it| it.0),
         None => host.node.and_then(|it| it.created),
     };
@@ -150,29 +157,33 @@ pub(super) fn hosts<'a>(snapshot: &'a Snapshot, pools: &[Pool], emptied: &[&str]
     hosts
 }
 
-fn of_node(node: &Node) -> Host<'_> {
-    let open = node.ready && !is_shut(node) && !node.is_starting();
-    Host {
+fn of_node(node: &Node) -> ExistingNode<'_> {
+    let open = node.ready && !is_unschedulable(node) && !node.is_starting();
+    ExistingNode {
         claim: None,
         node: Some(node),
-        purchase: None,
+        new_node: None,
         pool: None,
         labels: Cow::Borrowed(&node.labels),
         taints: node.taints_of_others(),
-        stage: if open { Stage::Open } else { Stage::Closed },
-        residents: Vec::new(),
-        free: Vector::new(),
-        allocatable: Vector::new(),
+        stage: if open { Stage::Schedulable } else { Stage::Unschedulable },
+        pods: Vec::new(),
+        free: ResourceVec::new(),
+        allocatable: ResourceVec::new(),
     }
 }
 
-fn is_shut(node: &Node) -> bool {
+fn is_unschedulable(node: &Node) -> bool {
     (node.cordoned && !node.admits_only_daemons())
         || node.deleting
         || node.has_taint(labels::LEAVING_TAINT)
 }
 
-fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapshot) -> Host<'a> {
+fn of_claim<'a>(
+    claim: &'a NodeClaim,
+    node: Option<&'a Node>,
+    snapshot: &Snapshot,
+) -> ExistingNode<'a> {
     // The claim and the Node are watched apart, so either may be the first to show it open.
     let mut host = match node.filter(|node| claim.is_initialized() && !node.is_starting()) {
         Some(node) => of_node(node),
@@ -182,43 +193,50 @@ fn of_claim<'a>(claim: &'a NodeClaim, node: Option<&'a Node>, snapshot: &Snapsho
             labels.extend(offering_labels(
                 &snapshot.catalog,
                 class,
-                &Host::offering(claim),
+                &ExistingNode::offering(claim),
                 spec.capacity_type,
             ));
             labels.extend(spec.labels.clone());
-            let stage = if node.is_some_and(is_shut) { Stage::Closed } else { Stage::Booting };
+            let stage = if node.is_some_and(is_unschedulable) {
+                Stage::Unschedulable
+            } else {
+                Stage::InFlight
+            };
             let (labels, taints) = (Cow::Owned(labels), spec.taints.clone());
-            Host {
+            ExistingNode {
                 claim: None,
                 node,
-                purchase: None,
+                new_node: None,
                 pool: None,
                 labels,
                 taints,
                 stage,
-                residents: Vec::new(),
-                free: Vector::new(),
-                allocatable: Vector::new(),
+                pods: Vec::new(),
+                free: ResourceVec::new(),
+                allocatable: ResourceVec::new(),
             }
         }
     };
     host.claim = Some(claim);
     if claim.is_leaving() {
-        host.stage = Stage::Leaving;
+        host.stage = Stage::MarkedForDeletion;
     }
     host
 }
 
 /// Puts each bound pod on its host. Returns the pods that wait for their victims to end, which
 /// count as bound to their nominated nodes.
-pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashSet<*const Pod> {
+pub(super) fn add_bound_pods<'a>(
+    hosts: &mut [ExistingNode<'a>],
+    pods: &'a [Arc<Pod>],
+) -> HashSet<*const Pod> {
     let by_node: PodLookup<&str, usize> = (hosts.iter().enumerate())
         .filter_map(|(index, host)| Some((host.node?.name.as_str(), index)))
         .collect();
     let live = pods.iter().filter(|pod| !pod.is_finished());
     for pod in live.clone() {
         if let Some(host) = pod.node.as_deref().and_then(|node| by_node.get(node)) {
-            hosts[*host].residents.push(pod);
+            hosts[*host].pods.push(pod);
         }
     }
     let mut preempting = HashSet::new();
@@ -228,8 +246,8 @@ pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashS
         };
         let host = &mut hosts[*host];
         let is_victim = |it: &&Pod| it.deleting.is_some() && it.needs.priority < pod.needs.priority;
-        if host.stage == Stage::Open && host.residents.iter().any(is_victim) {
-            host.residents.push(pod);
+        if host.stage == Stage::Schedulable && host.pods.iter().any(is_victim) {
+            host.pods.push(pod);
             preempting.insert(Arc::as_ptr(pod));
         }
     }
@@ -237,17 +255,17 @@ pub(super) fn move_in<'a>(hosts: &mut [Host<'a>], pods: &'a [Arc<Pod>]) -> HashS
 }
 
 /// What is needed to work out the room on a host.
-pub(super) struct Survey<'s, 'a> {
+pub(super) struct AvailableResources<'s, 'a> {
     pub snapshot: &'a Snapshot,
     pub types: &'s HashMap<&'a str, &'a InstanceType>,
     pub pools: &'s [Pool<'a>],
     pub daemons: &'s [Daemon<'a>],
     pub volumes: &'s Volumes<'a>,
-    pub dims: &'s Dims,
+    pub dims: &'s ResourceIndex,
 }
 
-impl<'a> Survey<'_, 'a> {
-    pub fn measure(&self, hosts: &mut [Host<'a>]) {
+impl<'a> AvailableResources<'_, 'a> {
+    pub fn measure(&self, hosts: &mut [ExistingNode<'a>]) {
         let attachments = attachments_of("");
         let counts_volumes = self.dims.names().any(|name| name.starts_with(&attachments));
         let csi: HashMap<_, _> = self
@@ -257,7 +275,7 @@ impl<'a> Survey<'_, 'a> {
             .iter()
             .map(|it| (it.name.as_str(), &it.limits))
             .collect();
-        let mut requests: PodLookup<*const Needs, Vector> = PodLookup::default();
+        let mut requests: PodLookup<*const PodRequirements, ResourceVec> = PodLookup::default();
         for host in hosts.iter_mut().filter(|host| host.takes_pods()) {
             let limits = csi.get(host.name());
             let amount = |name: &str| match name.strip_prefix(&attachments) {
@@ -270,19 +288,17 @@ impl<'a> Survey<'_, 'a> {
                 }
                 None => self.allocatable(host, name),
             };
-            let mut free: Vector = self.dims.names().map(amount).collect();
+            let mut free: ResourceVec = self.dims.names().map(amount).collect();
             host.allocatable = free.clone();
-            for pod in &host.residents {
+            for pod in &host.pods {
                 let request = requests
                     .entry(Arc::as_ptr(&pod.needs))
                     .or_insert_with(|| self.dims.vector(&pod.needs.requests));
                 resource_vec::add(&mut free, request, -1);
             }
             if counts_volumes {
-                let attached = with_attachments(
-                    &Resources::default(),
-                    &self.volumes.attached(&host.residents),
-                );
+                let attached =
+                    with_attachments(&Resources::default(), &self.volumes.attached(&host.pods));
                 resource_vec::add(&mut free, &self.dims.vector(&attached), -1);
             }
             for daemon in self.daemons {
@@ -291,24 +307,24 @@ impl<'a> Survey<'_, 'a> {
                         && pod.workload == daemon.pod.workload
                         && pod.namespace == daemon.pod.namespace
                 };
-                if !host.residents.iter().any(is_its) && host.suits(&daemon.pod.needs) {
+                if !host.pods.iter().any(is_its) && host.suits(&daemon.pod.needs) {
                     resource_vec::add(&mut free, &self.dims.vector(&daemon.requests), -1);
-                    host.residents.push(daemon.pod);
+                    host.pods.push(daemon.pod);
                 }
             }
             host.free = free;
         }
     }
 
-    fn allocatable(&self, host: &Host, resource: &str) -> i64 {
+    fn allocatable(&self, host: &ExistingNode, resource: &str) -> i64 {
         match host.node.map_or(0, |node| node.allocatable.get(resource)) {
             // A device plugin lists its resource some time after the node joins, and at first as 0.
-            0 if host.stage == Stage::Booting => self.predicted(host, resource).unwrap_or(0),
+            0 if host.stage == Stage::InFlight => self.predicted(host, resource).unwrap_or(0),
             reported => reported,
         }
     }
 
-    fn predicted(&self, host: &Host, resource: &str) -> Option<i64> {
+    fn predicted(&self, host: &ExistingNode, resource: &str) -> Option<i64> {
         let (claim, pool) = (host.claim?, &self.pools[host.pool?]);
         if resource == EFA && pool.class.is_none_or(|it| it.spec.efa_interfaces(None) == 0) {
             return host.label(labels::EFA_INTERFACES)?.parse().ok();

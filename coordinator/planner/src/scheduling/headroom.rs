@@ -5,31 +5,32 @@
 
 use std::collections::BTreeMap;
 
-use super::capacity::Lot;
-use super::existing_nodes::{Host, Stage};
-use super::explain::Stall;
+use super::capacity::Demand;
+use super::existing_nodes::{ExistingNode, Stage};
+use super::explain::PoolDiagnoser;
 use super::growth::as_units;
 use super::model::Model;
-use super::pods::Arrangement;
 use super::pools::Pool;
-use super::resource_vec::{self, Vector};
+use super::resource_vec::{self, ResourceVec};
+use super::solve::Results;
 use crate::cluster::Resources;
 use crate::fingerprint::fingerprint;
 use crate::output::{Purpose, Shortfall};
 
-/// Names the room for the next pods of a load that is climbing, which nobody misses if it cannot be had.
+/// Names the room for the next pods of a load that is climbing, which nobody misses if it cannot be
+/// had.
 const IMMINENT: &str = "headroom/growth";
 
 /// Some units of one size.
-struct Spare {
+struct HeadroomUnits {
     /// Names them in `plannedPods`. No workload's key has a single slash.
     key: String,
-    request: Vector,
+    request: ResourceVec,
     left: u32,
 }
 
 /// The resources that headroom may ask for.
-pub(super) fn resources(pools: &[Pool], hosts: &[Host]) -> Vec<Resources> {
+pub(super) fn resources(pools: &[Pool], hosts: &[ExistingNode]) -> Vec<Resources> {
     let units =
         pools.iter().flat_map(|pool| &pool.spec.headroom).map(|it| Resources::from(&it.requests));
     let by_percentage =
@@ -37,54 +38,60 @@ pub(super) fn resources(pools: &[Pool], hosts: &[Host]) -> Vec<Resources> {
     let pods = hosts
         .iter()
         .filter(|host| host.pool.is_some_and(by_percentage))
-        .flat_map(|host| &host.residents);
+        .flat_map(|host| &host.pods);
     let mut requested = Resources::default();
     pods.for_each(|pod| requested.raise_to(&pod.needs.requests));
     units.chain([requested]).collect()
 }
 
 /// Places each pool's headroom. Marks in `used` the hosts that hold any.
-pub(super) fn place(model: &Model, plan: &mut Arrangement, used: &mut [bool]) -> Vec<Shortfall> {
-    let Model { shop, snapshot, now, .. } = model;
+pub(super) fn place(model: &Model, plan: &mut Results, used: &mut [bool]) -> Vec<Shortfall> {
+    let Model { capacity, snapshot, now, .. } = model;
     let mut shortfalls = Vec::new();
-    for pool in (0..shop.pools.len()).filter(|it| {
-        !shop.pools[*it].spec.headroom.is_empty()
-            || snapshot.trends.imminent.contains_key(shop.pools[*it].name)
+    for pool in (0..capacity.pools.len()).filter(|it| {
+        !capacity.pools[*it].spec.headroom.is_empty()
+            || snapshot.trends.imminent.contains_key(capacity.pools[*it].name)
     }) {
-        let mut spares = spares(model, plan, pool);
+        let mut wanted = wanted(model, plan, pool);
         let hosts = (0..model.hosts.len())
             .filter(|it| model.hosts[*it].pool == Some(pool) && model.hosts[*it].takes_pods());
         let (busy, empty): (Vec<_>, Vec<_>) =
-            hosts.partition(|it| !model.hosts[*it].is_empty() || !plan.seated[*it].is_empty());
-        on_hosts(model, &busy, &mut spares, &mut plan.free, used);
-        on_hosts(model, &empty, &mut spares, &mut plan.free, used);
-        on_purchases(model, plan, pool, &mut spares);
-        let filter = shop.market.intern(shop.market.volunteered(pool));
-        let lots: Vec<_> =
-            spares.iter().map(|it| Lot::new(it.left, it.request.clone(), filter.clone())).collect();
-        let before = plan.basket.purchases.len();
-        let left = shop.buy(&lots, Purpose::Headroom, &mut plan.basket);
-        for purchase in &mut plan.basket.purchases[before..] {
-            purchase.spare = purchase
+            hosts.partition(|it| !model.hosts[*it].is_empty() || !plan.assigned[*it].is_empty());
+        on_hosts(model, &busy, &mut wanted, &mut plan.free, used);
+        on_hosts(model, &empty, &mut wanted, &mut plan.free, used);
+        on_new_nodes(model, plan, pool, &mut wanted);
+        let filter = capacity.offerings.intern(capacity.offerings.default_offers(pool));
+        let demands: Vec<_> = wanted
+            .iter()
+            .map(|it| Demand::new(it.left, it.request.clone(), filter.clone()))
+            .collect();
+        let before = plan.launches.new_nodes.len();
+        let left = capacity.plan_nodes(&demands, Purpose::Headroom, &mut plan.launches);
+        for new_node in &mut plan.launches.new_nodes[before..] {
+            new_node.spare = new_node
                 .contents
                 .iter()
-                .map(|(lot, count)| (spares[*lot].key.clone(), *count))
+                .map(|(demand, count)| (wanted[*demand].key.clone(), *count))
                 .collect();
         }
-        let stall = Stall { shop, snapshot, now: *now, ledger: &plan.basket.ledger, pool };
-        shortfalls.extend(
-            left.iter()
-                .filter(|(lot, _)| spares[*lot].key != IMMINENT)
-                .map(|(lot, missing)| stall.shortfall(&lots[*lot], Purpose::Headroom, *missing)),
-        );
+        let diagnoser = PoolDiagnoser {
+            capacity,
+            snapshot,
+            now: *now,
+            remaining: &plan.launches.remaining,
+            pool,
+        };
+        shortfalls.extend(left.iter().filter(|(demand, _)| wanted[*demand].key != IMMINENT).map(
+            |(demand, missing)| diagnoser.shortfall(&demands[*demand], Purpose::Headroom, *missing),
+        ));
     }
     shortfalls
 }
 
 /// The units that a pool asks for, from the largest.
-fn spares(model: &Model, plan: &Arrangement, pool: usize) -> Vec<Spare> {
-    let (dims, entries) = (&model.shop.dims, &model.shop.pools[pool].spec.headroom);
-    let mut by_key: BTreeMap<String, (Vector, u32)> = BTreeMap::new();
+fn wanted(model: &Model, plan: &Results, pool: usize) -> Vec<HeadroomUnits> {
+    let (dims, entries) = (&model.capacity.dims, &model.capacity.pools[pool].spec.headroom);
+    let mut by_key: BTreeMap<String, (ResourceVec, u32)> = BTreeMap::new();
     for (entry, units) in entries.iter().filter_map(|it| Some((it, it.units?))) {
         let mut requests = Resources::from(&entry.requests);
         requests.set(Resources::PODS, 1);
@@ -99,36 +106,40 @@ fn spares(model: &Model, plan: &Arrangement, pool: usize) -> Vec<Spare> {
         let units = (pods as u64 * percentage).div_ceil(100).try_into().unwrap_or(u32::MAX);
         by_key.insert(format!("headroom/{:08x}", fingerprint(&devices) >> 32), (average, units));
     }
-    let imminent = model.snapshot.trends.imminent.get(model.shop.pools[pool].name);
+    let imminent = model.snapshot.trends.imminent.get(model.capacity.pools[pool].name);
     by_key.extend(imminent.and_then(|it| as_units(model, it)).map(|it| (IMMINENT.to_owned(), it)));
-    let mut spares: Vec<_> =
-        by_key.into_iter().map(|(key, (request, left))| Spare { key, request, left }).collect();
-    spares.sort_by(|a, b| b.request.cmp(&a.request));
-    spares
+    let mut wanted: Vec<_> = by_key
+        .into_iter()
+        .map(|(key, (request, left))| HeadroomUnits { key, request, left })
+        .collect();
+    wanted.sort_by(|a, b| b.request.cmp(&a.request));
+    wanted
 }
 
 /// What a pool's pods request, apart for each set of devices, so that one pod with a GPU does not
 /// put a GPU into every unit.
 fn requested<'m>(
     model: &'m Model,
-    plan: &Arrangement,
+    plan: &Results,
     pool: usize,
-) -> BTreeMap<Vec<&'m str>, Vector> {
+) -> BTreeMap<Vec<&'m str>, ResourceVec> {
     let hosts = model
         .hosts
         .iter()
-        .zip(&plan.seated)
-        .filter(|(host, _)| host.pool == Some(pool) && host.stage != Stage::Leaving);
-    let bound =
-        hosts.clone().flat_map(|(host, _)| &host.residents).filter(|pod| pod.is_live_workload());
-    let bought =
-        plan.basket.purchases.iter().filter(|it| model.shop.market.site(it.offer).pool == pool);
-    let planned = hosts.flat_map(|(_, seated)| seated).chain(bought.flat_map(|it| &it.pods));
+        .zip(&plan.assigned)
+        .filter(|(host, _)| host.pool == Some(pool) && host.stage != Stage::MarkedForDeletion);
+    let bound = hosts.clone().flat_map(|(host, _)| &host.pods).filter(|pod| pod.is_live_workload());
+    let launched = plan
+        .launches
+        .new_nodes
+        .iter()
+        .filter(|it| model.capacity.offerings.template(it.offer).pool == pool);
+    let planned = hosts.flat_map(|(_, assigned)| assigned).chain(launched.flat_map(|it| &it.pods));
     let pods = bound
         .map(|pod| (*pod, 1))
         .chain(planned.map(|(group, count)| (model.groups[*group].pod, *count)));
     let common = [Resources::CPU, Resources::MEMORY, Resources::PODS, Resources::STORAGE];
-    let dims = &model.shop.dims;
+    let dims = &model.capacity.dims;
     let mut totals = BTreeMap::new();
     for (pod, count) in pods {
         let requests = &pod.needs.requests;
@@ -147,47 +158,48 @@ fn requested<'m>(
 fn on_hosts(
     model: &Model,
     hosts: &[usize],
-    spares: &mut [Spare],
-    free: &mut [Vector],
+    wanted: &mut [HeadroomUnits],
+    free: &mut [ResourceVec],
     used: &mut [bool],
 ) {
     for as_planned in [true, false] {
-        for spare in spares.iter_mut() {
+        for units in wanted.iter_mut() {
             for &host in hosts {
                 let planned = model.hosts[host]
                     .claim
-                    .and_then(|claim| claim.spec.planned_pods.get(&spare.key));
+                    .and_then(|claim| claim.spec.planned_pods.get(&units.key));
                 let most = if as_planned { planned.copied().unwrap_or(0) } else { u32::MAX };
                 let count =
-                    resource_vec::times(&spare.request, &free[host]).min(spare.left).min(most);
-                resource_vec::add(&mut free[host], &spare.request, -i64::from(count));
-                spare.left -= count;
+                    resource_vec::times(&units.request, &free[host]).min(units.left).min(most);
+                resource_vec::add(&mut free[host], &units.request, -i64::from(count));
+                units.left -= count;
                 used[host] |= count > 0;
             }
         }
     }
 }
 
-fn on_purchases(model: &Model, plan: &mut Arrangement, pool: usize, spares: &mut [Spare]) {
-    let market = &model.shop.market;
-    for purchase in plan.basket.purchases.iter_mut().filter(|it| market.site(it.offer).pool == pool)
+fn on_new_nodes(model: &Model, plan: &mut Results, pool: usize, wanted: &mut [HeadroomUnits]) {
+    let offerings = &model.capacity.offerings;
+    for new_node in
+        plan.launches.new_nodes.iter_mut().filter(|it| offerings.template(it.offer).pool == pool)
     {
-        for spare in spares.iter_mut() {
+        for units in wanted.iter_mut() {
             let on = |offer: &usize| {
-                let mut free = market.room(*offer).to_vec();
-                resource_vec::add(&mut free, &purchase.load, -1);
-                resource_vec::times(&spare.request, &free)
+                let mut free = offerings.room(*offer).to_vec();
+                resource_vec::add(&mut free, &new_node.load, -1);
+                resource_vec::times(&units.request, &free)
             };
-            let count = purchase
-                .witnesses
+            let count = new_node
+                .alternatives
                 .iter()
-                .chain([&purchase.offer])
+                .chain([&new_node.offer])
                 .map(on)
-                .fold(spare.left, u32::min);
+                .fold(units.left, u32::min);
             if count > 0 {
-                resource_vec::add(&mut purchase.load, &spare.request, count.into());
-                purchase.spare.insert(spare.key.clone(), count);
-                spare.left -= count;
+                resource_vec::add(&mut new_node.load, &units.request, count.into());
+                new_node.spare.insert(units.key.clone(), count);
+                units.left -= count;
             }
         }
     }

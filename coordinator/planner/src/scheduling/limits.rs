@@ -1,4 +1,4 @@
-//! What each pool has and may still buy: the state behind limits, shares and the spot mix.
+//! What each pool has and may still launch: the state behind limits, shares and the spot mix.
 //!
 //! A claim counts against limits from when it is recorded until it is gone, and while EC2 has yet
 //! to choose, as the largest of its offerings. So no burst and no choice of EC2's can overshoot.
@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, HashMap};
 use drover_api::CapacityType;
 use drover_api::labels::{CAPACITY_TYPE, INSTANCE_TYPE, ZONE};
 
-use super::existing_nodes::{Host, Stage};
-use super::offerings::Market;
+use super::existing_nodes::{ExistingNode, Stage};
+use super::offerings::OfferingIndex;
 use super::pools::{Pool, RESERVATION_ID};
 use crate::catalog::InstanceType;
 use crate::cluster::Resources;
@@ -18,25 +18,25 @@ use crate::cluster::Resources;
 /// The key of `limits` that caps the number of nodes.
 const NODES: &str = "nodes";
 
-/// What one node takes from each budget.
-pub(super) type Draws = Vec<(usize, i64)>;
+/// What one node takes from each limit.
+pub(super) type Usage = Vec<(usize, i64)>;
 
 /// Something that launches use up.
-pub(super) enum Budget<'a> {
-    Limit { pool: usize, resource: &'a str },
+pub(super) enum Limit<'a> {
+    OfPool { pool: usize, resource: &'a str },
     Reservation(String),
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Ledger {
-    /// By budget.
+pub(super) struct RemainingLimits {
+    /// By limit.
     pub left: Vec<i64>,
     /// By pool: its nodes that are not leaving.
-    pub fleets: Vec<Fleet>,
+    pub pools: Vec<PoolUsage>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Fleet {
+pub(super) struct PoolUsage {
     pub nodes: u32,
     /// The vCPUs of each node that is not spot, from the oldest.
     pub on_demand: Vec<f64>,
@@ -46,7 +46,7 @@ pub(super) struct Fleet {
     pub zones: BTreeMap<(CapacityType, String), f64>,
 }
 
-impl Fleet {
+impl PoolUsage {
     pub fn spot_vcpus(&self) -> f64 {
         self.spot.values().sum()
     }
@@ -65,97 +65,108 @@ impl Fleet {
     }
 }
 
-pub(super) struct Budgets<'a>(pub Vec<Budget<'a>>);
+pub(super) struct Limits<'a>(pub Vec<Limit<'a>>);
 
-impl<'a> Budgets<'a> {
-    /// The budgets of the pools, and the ledger as the hosts leave it.
+impl<'a> Limits<'a> {
+    /// The limits of the pools, and the remaining limits as the hosts leave it.
     pub fn open(
         pools: &[Pool<'a>],
-        market: &Market,
-        hosts: &[Host],
+        offerings: &OfferingIndex,
+        hosts: &[ExistingNode],
         types: &HashMap<&str, &InstanceType>,
-    ) -> (Self, Ledger) {
-        let mut budgets = Vec::new();
-        let mut ledger = Ledger { left: Vec::new(), fleets: vec![Fleet::default(); pools.len()] };
+    ) -> (Self, RemainingLimits) {
+        let mut limits = Vec::new();
+        let mut remaining =
+            RemainingLimits { left: Vec::new(), pools: vec![PoolUsage::default(); pools.len()] };
         for (index, pool) in pools.iter().enumerate() {
             let own = || hosts.iter().filter(|host| host.pool == Some(index));
             let replaced = own().filter(|_| !pool.spec.limits.is_empty());
             let replaced = replaced.filter_map(|it| Some((it.replaced_since()?, it.name()))).min();
-            for (resource, limit) in &pool.spec.limits {
+            for (resource, amount_allowed) in &pool.spec.limits {
                 let counted =
                     own().filter(|host| replaced.is_none_or(|(_, name)| name != host.name()));
                 let used: i64 = counted.map(|host| used_by(host, resource, pool, types)).sum();
-                budgets.push(Budget::Limit { pool: index, resource });
-                ledger.left.push(Resources::amount(resource, limit) - used);
+                limits.push(Limit::OfPool { pool: index, resource });
+                remaining.left.push(Resources::amount(resource, amount_allowed) - used);
             }
-            for host in own().filter(|host| host.stage != Stage::Leaving) {
+            for host in own().filter(|host| host.stage != Stage::MarkedForDeletion) {
                 let spot = host.label(CAPACITY_TYPE) == Some(CapacityType::Spot.as_str());
                 let kind = if spot { CapacityType::Spot } else { CapacityType::OnDemand };
                 let [name, zone] =
                     [INSTANCE_TYPE, ZONE].map(|key| host.label(key).unwrap_or_default());
                 let reported = host.node.map_or(0, |it| it.capacity.get(Resources::CPU) / 1000);
                 let vcpus = types.get(name).map_or(reported as f64, |it| it.vcpus.into());
-                ledger.fleets[index].add(kind, name, zone, vcpus);
+                remaining.pools[index].add(kind, name, zone, vcpus);
             }
         }
-        let reservations = market
-            .sites
+        let reservations = offerings
+            .templates
             .iter()
             .filter_map(|it| Some((it.labels.get(RESERVATION_ID)?, it.reservation.as_ref()?.1)));
         for (id, available) in reservations.collect::<BTreeMap<_, _>>() {
             // The count is from the last look at EC2, which may not have seen the newest claims.
             let newest = hosts
                 .iter()
-                .filter(|it| it.stage == Stage::Booting && it.label(RESERVATION_ID) == Some(id));
-            budgets.push(Budget::Reservation(id.clone()));
-            ledger.left.push(i64::from(available) - newest.count() as i64);
+                .filter(|it| it.stage == Stage::InFlight && it.label(RESERVATION_ID) == Some(id));
+            limits.push(Limit::Reservation(id.clone()));
+            remaining.left.push(i64::from(available) - newest.count() as i64);
         }
-        (Self(budgets), ledger)
+        (Self(limits), remaining)
     }
 
-    pub fn draws(&self, offer: usize, market: &Market, pools: &[Pool]) -> Draws {
-        let (site, it) = (market.site(offer), market.instance_type(offer));
-        let amount = |budget: &Budget| match budget {
-            Budget::Limit { pool, resource } if *pool == site.pool => {
+    pub fn usage(&self, offer: usize, offerings: &OfferingIndex, pools: &[Pool]) -> Usage {
+        let (template, it) = (offerings.template(offer), offerings.instance_type(offer));
+        let amount = |limit: &Limit| match limit {
+            Limit::OfPool { pool, resource } if *pool == template.pool => {
                 Some(capacity(&pools[*pool], it, resource))
             }
-            Budget::Reservation(id) if site.labels.get(RESERVATION_ID) == Some(id) => Some(1),
+            Limit::Reservation(id) if template.labels.get(RESERVATION_ID) == Some(id) => Some(1),
             _ => None,
         };
         self.0
             .iter()
             .enumerate()
-            .filter_map(|(index, budget)| Some((index, amount(budget)?)))
+            .filter_map(|(index, limit)| Some((index, amount(limit)?)))
             .collect()
     }
 }
 
-impl Ledger {
-    /// The first budget that cannot bear some draws.
-    pub fn short_of(&self, draws: &Draws) -> Option<usize> {
-        draws
+impl RemainingLimits {
+    /// The first limit that cannot bear some usage.
+    pub fn short_of(&self, usage: &Usage) -> Option<usize> {
+        usage
             .iter()
-            .find(|(budget, amount)| *amount > 0 && self.left[*budget] < *amount)
+            .find(|(limit, amount)| *amount > 0 && self.left[*limit] < *amount)
             .map(|it| it.0)
     }
 
-    pub fn record(&mut self, offer: usize, draws: &Draws, market: &Market) {
-        let (site, it) = (market.site(offer), market.instance_type(offer));
-        draws.iter().for_each(|(budget, amount)| self.left[*budget] -= amount);
-        self.fleets[site.pool].add(site.capacity_type, &it.name, &site.zone, it.vcpus.into());
+    pub fn record(&mut self, offer: usize, usage: &Usage, offerings: &OfferingIndex) {
+        let (template, it) = (offerings.template(offer), offerings.instance_type(offer));
+        usage.iter().for_each(|(limit, amount)| self.left[*limit] -= amount);
+        self.pools[template.pool].add(
+            template.capacity_type,
+            &it.name,
+            &template.zone,
+            it.vcpus.into(),
+        );
     }
 }
 
-/// Raises draws to cover those of another offer of the same site.
-pub(super) fn raise(draws: &mut Draws, other: &Draws) {
-    draws.iter_mut().zip(other).for_each(|(ours, theirs)| ours.1 = ours.1.max(theirs.1));
+/// Raises usage to cover those of another offer of the same template.
+pub(super) fn raise(usage: &mut Usage, other: &Usage) {
+    usage.iter_mut().zip(other).for_each(|(ours, theirs)| ours.1 = ours.1.max(theirs.1));
 }
 
 fn capacity(pool: &Pool, it: &InstanceType, resource: &str) -> i64 {
     if resource == NODES { 1 } else { pool.sizes.capacity(it, resource) }
 }
 
-fn used_by(host: &Host, resource: &str, pool: &Pool, types: &HashMap<&str, &InstanceType>) -> i64 {
+fn used_by(
+    host: &ExistingNode,
+    resource: &str,
+    pool: &Pool,
+    types: &HashMap<&str, &InstanceType>,
+) -> i64 {
     let reported = host.node.map_or(0, |node| node.capacity.get(resource));
     let of_type = |name: &str| types.get(name).map_or(0, |it| capacity(pool, it, resource));
     match host.claim {

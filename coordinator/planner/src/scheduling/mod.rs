@@ -2,20 +2,17 @@
 //!
 //! | Step | Modules |
 //! |---|---|
-//! | Read the snapshot into groups of pods, hosts, offers and rules | `model`, and what it calls |
-//! | Seat pods on hosts, or give them a berth, such as a zone, for a new node | `seating` |
-//! | Choose the pool and capacity type by policy | `shop` |
-//! | Choose the nodes and what each holds, by price | `pack` |
-//! | Leave room for growth, and for the scheduler's own choices | `growth`, `landing` |
-//! | Add headroom and minimum numbers of nodes | `headroom`, `fixed` |
-//! | Name the pods, list other offerings, say why not | `roster`, `launch`, `explain` |
+//! | Read the cluster into groups of pods, existing nodes, offerings and rules | `model` |
+//! | Assign pods to existing nodes, or choose a domain, such as a zone, for a new one | `scheduler` |
+//! | Choose the pool and capacity type by policy, and pack by price | `capacity` |
+//! | Allow for growth, and for kube-scheduler's own choices | `growth`, `evicted_pods` |
+//! | Add headroom and minimum numbers of nodes | `headroom`, `static_capacity` |
+//! | Name the pods, list other offerings, say why not | `pod_assigner`, `launch`, `explain` |
 //!
 //! The same snapshot gives the same plan, and once its launches are claims, the next has none.
 
 mod capacity;
-mod choices;
 mod daemons;
-mod demand;
 mod domain_choices;
 mod evicted_pods;
 mod existing_nodes;
@@ -27,12 +24,14 @@ mod launch;
 mod limits;
 mod model;
 mod offerings;
+mod on_demand;
 mod pod_assigner;
-mod pods;
+mod pod_groups;
 mod pools;
 mod resource_vec;
 mod scheduler;
 mod sizes;
+mod solve;
 mod static_capacity;
 #[cfg(test)]
 mod tests;
@@ -54,46 +53,47 @@ use crate::snapshot::Snapshot;
 use existing_nodes::Stage;
 use launch::Launcher;
 use model::Model;
-use pod_assigner::Roster;
-use pods::Arrangement;
-use scheduler::Lessons;
+use pod_assigner::PodAssigner;
+use scheduler::Relaxations;
+use solve::Results;
 
-pub(crate) use choices::on_demand_offerings;
-pub(crate) use demand::{is_key_of, workload_in};
 pub use faults::{PoolFault, pool_faults};
+pub(crate) use on_demand::on_demand_offerings;
+pub(crate) use pod_groups::{is_key_of, workload_in};
 pub use sizes::build_of;
 pub(crate) use volumes::needs_ebs;
 
 const EFA: &str = "vpc.amazonaws.com/efa";
 
 /// Plans for the pods that are pending or on leaving nodes, and for the pools' spare capacity.
-pub fn provision(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
+pub fn schedule(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
     if is_idle(snapshot) {
         return Provisioning::default();
     }
     let model = Model::new(snapshot, now, &[]);
-    let mut plan = pods::arrange(&model, Lessons::none(&model));
+    let mut plan = solve::solve(&model, Relaxations::none(&model));
     growth::enlarge(&model, &mut plan);
     complete(&model, plan)
 }
 
 /// Plans as if the named claims were leaving too, for where kube-scheduler will put the pods that
 /// are evicted.
-pub fn provision_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
+pub fn schedule_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
     let mut model = Model::new(snapshot, now, claims);
-    let (plan, lands) = evicted_pods::arrange_for_scheduler(&mut model);
-    Provisioning { would_strand_pods: !lands, ..complete(&model, plan) }
+    let (plan, all_placed) = evicted_pods::solve_for_evicted_pods(&mut model);
+    Provisioning { would_strand_pods: !all_placed, ..complete(&model, plan) }
 }
 
-fn complete(model: &Model, mut plan: Arrangement) -> Provisioning {
+fn complete(model: &Model, mut plan: Results) -> Provisioning {
     let mut holds_headroom = vec![false; model.hosts.len()];
     let mut outcome =
         Provisioning { shortfalls: model.shortfalls.clone(), ..Provisioning::default() };
     outcome.shortfalls.extend(headroom::place(model, &mut plan, &mut holds_headroom));
-    outcome.shortfalls.extend(static_capacity::buy_min_nodes(model, &mut plan.basket));
-    for ((host, seated), holds_headroom) in model.hosts.iter().zip(&plan.seated).zip(holds_headroom)
+    outcome.shortfalls.extend(static_capacity::plan_min_nodes(model, &mut plan.launches));
+    for ((host, assigned), holds_headroom) in
+        model.hosts.iter().zip(&plan.assigned).zip(holds_headroom)
     {
-        let purpose = if seated.is_empty() {
+        let purpose = if assigned.is_empty() {
             holds_headroom.then_some(Purpose::Headroom)
         } else {
             Some(Purpose::Pods)
@@ -102,7 +102,7 @@ fn complete(model: &Model, mut plan: Arrangement) -> Provisioning {
             host.claim.zip(purpose).map(|(claim, purpose)| (claim.name().to_owned(), purpose)),
         );
     }
-    outcome.surplus = static_capacity::keep(model, &plan.basket, &mut outcome.needed);
+    outcome.surplus = static_capacity::keep(model, &plan.launches, &mut outcome.needed);
     name_the_pods(model, plan, &mut outcome);
     outcome
 }
@@ -127,32 +127,32 @@ fn is_idle(snapshot: &Snapshot) -> bool {
         && snapshot.cluster.replicas.is_empty()
 }
 
-fn name_the_pods(model: &Model, mut plan: Arrangement, outcome: &mut Provisioning) {
-    let mut roster = Roster::new(model, &plan.seated);
-    let mut launcher = Launcher::new(model, &plan.basket);
-    for (index, (host, seated)) in
-        model.hosts.iter().zip(&plan.seated).enumerate().filter(|(_, it)| !it.1.is_empty())
+fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
+    let mut assigner = PodAssigner::new(model, &plan.assigned);
+    let mut launcher = Launcher::new(model, &plan.launches);
+    for (index, (host, assigned)) in
+        model.hosts.iter().zip(&plan.assigned).enumerate().filter(|(_, it)| !it.1.is_empty())
     {
-        match host.purchase {
-            Some(purchase) => {
-                static_capacity::seat(model, &mut plan.basket.purchases[purchase], seated)
+        match host.new_node {
+            Some(new_node) => {
+                static_capacity::assign(model, &mut plan.launches.new_nodes[new_node], assigned)
             }
             None => outcome.placements.push(Placement {
                 claim: host.claim.map(|it| it.name().to_owned()),
                 node: host.node.map(|it| it.name.clone()),
-                open: host.stage == Stage::Open,
-                pods: roster.take(seated, Some(index)),
+                open: host.stage == Stage::Schedulable,
+                pods: assigner.take(assigned, Some(index)),
             }),
         }
     }
     outcome.launches = plan
-        .basket
-        .purchases
+        .launches
+        .new_nodes
         .iter()
-        .map(|it| launcher.launch(it, roster.take(&it.pods, None)))
+        .map(|it| launcher.launch(it, assigner.take(&it.pods, None)))
         .collect();
-    for (group, count, reason) in plan.homeless {
-        let sets = roster.take(&[(group, count)], None);
+    for (group, count, reason) in plan.unschedulable {
+        let sets = assigner.take(&[(group, count)], None);
         outcome
             .unschedulable
             .extend(sets.into_iter().map(|pods| Unschedulable { pods, reason: reason.clone() }));

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use drover_api::NodeClaim;
 use jiff::Timestamp;
 
-use super::capacity::{Basket, Shop};
+use super::capacity::{CapacityPlanner, LaunchPlan};
 use super::daemons::{Daemon, daemons};
-use super::demand::{self, Eviction, Group, Keys};
-use super::domain_choices::{self, Berth};
-use super::existing_nodes::{self, Host, Stage, Survey};
-use super::limits::Budgets;
-use super::offerings::Market;
-use super::pools::{Mentions, Pool};
-use super::resource_vec::{Dims, Vector};
+use super::domain_choices::{self, DomainChoice};
+use super::existing_nodes::{self, AvailableResources, ExistingNode, Stage};
+use super::limits::Limits;
+use super::offerings::OfferingIndex;
+use super::pod_groups::{self, EquivalentPods, Eviction, Keys};
+use super::pools::{Pool, ReferencedLabels};
+use super::resource_vec::{ResourceIndex, ResourceVec};
 use super::topology::{self, Topology};
 use super::volumes::Volumes;
 use super::{headroom, static_capacity};
@@ -24,19 +24,19 @@ use crate::state::overrides_protection;
 pub(super) struct Model<'a> {
     pub snapshot: &'a Snapshot,
     pub now: Timestamp,
-    pub shop: Shop<'a>,
+    pub capacity: CapacityPlanner<'a>,
     pub daemons: Vec<Daemon<'a>>,
-    pub hosts: Vec<Host<'a>>,
-    pub groups: Vec<Group<'a>>,
+    pub hosts: Vec<ExistingNode<'a>>,
+    pub groups: Vec<EquivalentPods<'a>>,
     pub topology: Topology,
     /// By group: the request of one pod.
-    pub requests: Vec<Vector>,
+    pub requests: Vec<ResourceVec>,
     /// By group: where new nodes could take its pods.
-    pub berths: Vec<Vec<Berth>>,
+    pub choices: Vec<Vec<DomainChoice>>,
     /// By group: the hosts that were launched for its pods, and how many each still awaits.
     pub planned: Vec<Vec<(usize, u32)>>,
     /// The nodes that pools of a fixed size lack. They are among the hosts too.
-    pub basket: Basket,
+    pub launches: LaunchPlan,
     pub shortfalls: Vec<Shortfall>,
 }
 
@@ -49,34 +49,37 @@ impl<'a> Model<'a> {
             snapshot.pools.iter().map(|pool| Pool::new(pool, snapshot, &observed)).collect();
         pools.sort_by_key(|pool| pool.name);
         let mut hosts = existing_nodes::hosts(snapshot, &pools, emptied);
-        let preempting = existing_nodes::move_in(&mut hosts, &cluster.pods);
-        let leaving = hosts.iter().filter(|it| it.stage == Stage::Leaving).filter_map(|it| {
-            let is_forced =
-                |claim: &NodeClaim| !claim.is_leaving() || overrides_protection(claim, snapshot);
-            let is_consolidated = |claim: &NodeClaim| {
-                claim
-                    .state()
-                    .departure
-                    .as_ref()
-                    .map_or(!claim.is_leaving(), |it| it.price_ceiling.is_some())
-            };
-            let eviction = Eviction {
-                takes_protected_pods: it.claim.is_some_and(is_forced),
-                is_consolidation: it.claim.is_some_and(is_consolidated),
-            };
-            Some((it.node?.name.as_str(), eviction))
-        });
+        let preempting = existing_nodes::add_bound_pods(&mut hosts, &cluster.pods);
+        let leaving =
+            hosts.iter().filter(|it| it.stage == Stage::MarkedForDeletion).filter_map(|it| {
+                let is_forced = |claim: &NodeClaim| {
+                    !claim.is_leaving() || overrides_protection(claim, snapshot)
+                };
+                let is_consolidated = |claim: &NodeClaim| {
+                    claim
+                        .state()
+                        .departure
+                        .as_ref()
+                        .map_or(!claim.is_leaving(), |it| it.price_ceiling.is_some())
+                };
+                let eviction = Eviction {
+                    takes_protected_pods: it.claim.is_some_and(is_forced),
+                    is_consolidation: it.claim.is_some_and(is_consolidated),
+                };
+                Some((it.node?.name.as_str(), eviction))
+            });
         let volumes = Volumes::new(cluster);
         let leaving: HashMap<_, _> = leaving.collect();
-        let groups = demand::groups(snapshot, &volumes, &leaving, &preempting, now);
+        let groups = pod_groups::groups(snapshot, &volumes, &leaving, &preempting, now);
         let daemons = daemons(cluster);
         let spare = headroom::resources(&pools, &hosts);
-        let dims = Dims::new(groups.iter().map(|it| &it.requests).chain(&spare));
+        let dims = ResourceIndex::new(groups.iter().map(|it| &it.requests).chain(&spare));
 
-        let mut market = Market::new(snapshot, &mut pools, &mentions(&groups), now);
-        market.measure(&pools, &daemons, &dims);
-        let types: HashMap<_, _> = market.types.iter().map(|it| (it.name.as_str(), it)).collect();
-        Survey {
+        let mut offerings = OfferingIndex::new(snapshot, &mut pools, &referenced(&groups), now);
+        offerings.measure(&pools, &daemons, &dims);
+        let types: HashMap<_, _> =
+            offerings.types.iter().map(|it| (it.name.as_str(), it)).collect();
+        AvailableResources {
             snapshot,
             types: &types,
             pools: &pools,
@@ -85,54 +88,61 @@ impl<'a> Model<'a> {
             dims: &dims,
         }
         .measure(&mut hosts);
-        let (budgets, ledger) = Budgets::open(&pools, &market, &hosts, &types);
-        let shop = Shop { pools, market, budgets, dims };
+        let (limits, remaining) = Limits::open(&pools, &offerings, &hosts, &types);
+        let capacity = CapacityPlanner { pools, offerings, limits, dims };
 
-        let mut basket = Basket { ledger, purchases: Vec::new() };
-        let shortfalls = static_capacity::buy_replicas(&shop, &mut basket, snapshot, now);
-        hosts.extend(static_capacity::as_hosts(&shop, &basket, &daemons, snapshot));
-        let mut topology =
-            topology::build(cluster, &groups, &hosts, &daemons, &shop.market, &shop.pools);
-        let requests: Vec<_> = groups.iter().map(|it| shop.dims.vector(&it.requests)).collect();
-        let berths = domain_choices::find(&shop, &basket.ledger, &groups, &requests, &mut topology);
+        let mut launches = LaunchPlan { remaining, new_nodes: Vec::new() };
+        let shortfalls = static_capacity::plan_replicas(&capacity, &mut launches, snapshot, now);
+        hosts.extend(static_capacity::as_hosts(&capacity, &launches, &daemons, snapshot));
+        let mut topology = topology::build(
+            cluster,
+            &groups,
+            &hosts,
+            &daemons,
+            &capacity.offerings,
+            &capacity.pools,
+        );
+        let requests: Vec<_> = groups.iter().map(|it| capacity.dims.vector(&it.requests)).collect();
+        let choices =
+            domain_choices::find(&capacity, &launches.remaining, &groups, &requests, &mut topology);
         let planned = planned(&groups, &hosts, &volumes);
         Self {
             snapshot,
             now,
-            shop,
+            capacity,
             daemons,
             hosts,
             groups,
             topology,
             requests,
-            berths,
+            choices,
             planned,
-            basket,
+            launches,
             shortfalls,
         }
     }
 }
 
-fn mentions<'a>(groups: &[Group<'a>]) -> Mentions<'a> {
-    let mut mentions = Mentions::new();
+fn referenced<'a>(groups: &[EquivalentPods<'a>]) -> ReferencedLabels<'a> {
+    let mut referenced = ReferencedLabels::new();
     for group in groups {
         let needs = group.needs();
         let selectors = needs.node_selectors().chain(group.mounts.reach.iter().copied().flatten());
         for it in selectors.flat_map(|selector| &selector.0) {
-            mentions.entry(&it.key).or_default().extend(it.values.iter().map(String::as_str));
+            referenced.entry(&it.key).or_default().extend(it.values.iter().map(String::as_str));
         }
         let terms = needs.affinity.iter().chain(&needs.anti_affinity).map(|it| &it.topology_key);
         for key in terms.chain(needs.spreads.iter().map(|it| &it.topology_key)) {
-            mentions.entry(key).or_default();
+            referenced.entry(key).or_default();
         }
     }
-    mentions
+    referenced
 }
 
 /// Reads the claims' `plannedPods`, less the pods that have arrived.
 fn planned<'a>(
-    groups: &[Group<'a>],
-    hosts: &[Host<'a>],
+    groups: &[EquivalentPods<'a>],
+    hosts: &[ExistingNode<'a>],
     volumes: &Volumes<'a>,
 ) -> Vec<Vec<(usize, u32)>> {
     let mut by_key: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -146,7 +156,7 @@ fn planned<'a>(
         let wanted = all.filter(|(key, _)| by_key.contains_key(key.as_str()));
         let mut awaited: BTreeMap<&str, u32> =
             wanted.map(|(key, count)| (key.as_str(), *count)).collect();
-        for pod in host.residents.iter().filter(|pod| pod.is_workload()) {
+        for pod in host.pods.iter().filter(|pod| pod.is_workload()) {
             if awaited.is_empty() {
                 break;
             }

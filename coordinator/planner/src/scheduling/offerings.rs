@@ -10,17 +10,17 @@ use drover_api::{CapacityType, Requirement};
 use jiff::Timestamp;
 
 use super::daemons::Daemon;
-use super::demand::own_selectors;
-use super::pools::{Mentions, Pool, Site, names};
-use super::resource_vec::{self, Dims, UNLIMITED};
-use crate::bitset::Bits;
+use super::pod_groups::own_selectors;
+use super::pools::{Pool, ReferencedLabels, ZonalTemplate, names};
+use super::resource_vec::{self, ResourceIndex, UNLIMITED};
+use crate::bitset::BitSet;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
-use crate::cluster::{EBS_DRIVER, Needs, Resources, Selector, attachments_of};
+use crate::cluster::{EBS_DRIVER, PodRequirements, Resources, Selector, attachments_of};
 use crate::outage::{Outage, Scope, Target};
 use crate::snapshot::Snapshot;
 
-/// A set of offers. Equal filters from [`Market::intern`] are one allocation.
-pub(super) type Filter = Rc<Bits>;
+/// A set of offers. Equal filters from [`OfferingIndex::intern`] are one allocation.
+pub(super) type OfferingSet = Rc<BitSet>;
 
 /// Each step up in the interruption rate (about 5% of nodes a month) weighs as 5% on the price.
 const RISK_PER_BAND: f64 = 0.05;
@@ -32,9 +32,9 @@ const METAL_SURCHARGE: f64 = 0.02;
 /// Added to each node's cost, so that of two plans at one price the one with fewer nodes wins.
 const FEWER_NODES: f64 = 1e-6;
 
-/// An instance type at a site.
+/// An instance type at a template.
 pub(super) struct Offer {
-    pub site: usize,
+    pub template: usize,
     /// An index into the catalog.
     pub instance_type: usize,
     /// US dollars an hour.
@@ -43,80 +43,82 @@ pub(super) struct Offer {
     pub cost: f64,
 }
 
-pub(super) struct Market<'a> {
+pub(super) struct OfferingIndex<'a> {
     pub types: &'a [InstanceType],
-    pub sites: Vec<Site>,
+    pub templates: Vec<ZonalTemplate>,
     /// From the lowest cost.
     pub offers: Vec<Offer>,
     /// The offers that no outage covers.
-    pub available: Bits,
+    pub available: BitSet,
     /// The burstable offers, which are only for pods that ask for them.
-    on_request: Bits,
+    on_request: BitSet,
     /// By pool.
-    pub of_pool: Vec<Bits>,
+    pub of_pool: Vec<BitSet>,
     /// By daemon: the offers whose nodes would run it.
-    pub of_daemon: Vec<Bits>,
-    /// For each site in turn, the offer of each instance type.
-    of_site: Vec<Option<u32>>,
+    pub of_daemon: Vec<BitSet>,
+    /// For each template in turn, the offer of each instance type.
+    of_template: Vec<Option<u32>>,
     /// The daemons, as `NAMESPACE/NAME` from the largest, each with its place in `of_daemon`.
     daemons_by_size: Vec<(String, usize)>,
     /// For each offer in turn, the room that its daemons leave.
     rooms: Vec<i64>,
     dims: usize,
-    matches: RefCell<HashMap<Requirement, Filter>>,
-    interned: RefCell<HashSet<Filter>>,
+    matches: RefCell<HashMap<Requirement, OfferingSet>>,
+    interned: RefCell<HashSet<OfferingSet>>,
 }
 
-impl<'a> Market<'a> {
+impl<'a> OfferingIndex<'a> {
     /// Lists the offers of the pools, and marks a pool that has none as unusable.
     pub fn new(
         snapshot: &'a Snapshot,
         pools: &mut [Pool],
-        mentions: &Mentions,
+        referenced: &ReferencedLabels,
         now: Timestamp,
     ) -> Self {
-        let mut market = Self::empty(snapshot, pools.len());
+        let mut offerings = Self::empty(snapshot, pools.len());
         for (index, pool) in
             pools.iter_mut().enumerate().filter(|(_, pool)| pool.unusable.is_none())
         {
-            let listed = pool.types(market.types).and_then(|types| {
-                let sites = pool.sites(index, snapshot, mentions, now)?;
-                market.list(&types, sites)
+            let listed = pool.types(offerings.types).and_then(|types| {
+                let templates = pool.templates(index, snapshot, referenced, now)?;
+                offerings.list(&types, templates)
             });
             pool.unusable = listed.err();
         }
-        market.offers.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-        market.of_pool = (0..pools.len())
-            .map(|pool| market.select(|offer| market.site(offer).pool == pool))
+        offerings.offers.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+        offerings.of_pool = (0..pools.len())
+            .map(|pool| offerings.select(|offer| offerings.template(offer).pool == pool))
             .collect();
-        market.on_request = market.select(|offer| {
-            let site = market.site(offer);
-            site.reservation.is_none() && !pools[site.pool].volunteers(market.instance_type(offer))
+        offerings.on_request = offerings.select(|offer| {
+            let template = offerings.template(offer);
+            template.reservation.is_none()
+                && !pools[template.pool].allows_by_default(offerings.instance_type(offer))
         });
-        market.of_site = vec![None; market.sites.len() * market.types.len()];
-        for (offer, number) in market.offers.iter().zip(0..) {
-            market.of_site[offer.site * market.types.len() + offer.instance_type] = Some(number);
+        offerings.of_template = vec![None; offerings.templates.len() * offerings.types.len()];
+        for (offer, number) in offerings.offers.iter().zip(0..) {
+            offerings.of_template[offer.template * offerings.types.len() + offer.instance_type] =
+                Some(number);
         }
         let outages = snapshot.outages.iter().filter(|it| now < it.until);
         let (of_types, others): (Vec<_>, Vec<_>) =
             outages.partition(|it| matches!(it.scope, Scope::InstanceType { .. }));
-        market.available = market.without(&others, pools);
+        offerings.available = offerings.without(&others, pools);
         if !of_types.is_empty() {
-            market.set_aside(&of_types, pools);
+            offerings.set_aside(&of_types, pools);
         }
-        market
+        offerings
     }
 
     fn empty(snapshot: &'a Snapshot, pools: usize) -> Self {
         Self {
             types: &snapshot.catalog.instance_types,
-            sites: Vec::new(),
+            templates: Vec::new(),
             offers: Vec::new(),
-            available: Bits::default(),
-            on_request: Bits::default(),
-            of_pool: vec![Bits::default(); pools],
+            available: BitSet::default(),
+            on_request: BitSet::default(),
+            of_pool: vec![BitSet::default(); pools],
             of_daemon: Vec::new(),
-            of_site: Vec::new(),
+            of_template: Vec::new(),
             daemons_by_size: Vec::new(),
             rooms: Vec::new(),
             dims: 0,
@@ -125,16 +127,16 @@ impl<'a> Market<'a> {
         }
     }
 
-    fn list(&mut self, types: &[usize], sites: Vec<Site>) -> Result<(), String> {
+    fn list(&mut self, types: &[usize], templates: Vec<ZonalTemplate>) -> Result<(), String> {
         let before = self.offers.len();
-        for site in sites {
+        for template in templates {
             let offer = |index: &usize| {
-                let (price, cost) = price_and_cost(&self.types[*index], &site)?;
-                Some(Offer { site: self.sites.len(), instance_type: *index, price, cost })
+                let (price, cost) = price_and_cost(&self.types[*index], &template)?;
+                Some(Offer { template: self.templates.len(), instance_type: *index, price, cost })
             };
             let offers: Vec<_> = types.iter().filter_map(offer).collect();
             self.offers.extend(offers);
-            self.sites.push(site);
+            self.templates.push(template);
         }
         if self.offers.len() == before {
             return Err(
@@ -148,19 +150,19 @@ impl<'a> Market<'a> {
     fn set_aside(&mut self, outages: &[&Outage], pools: &[Pool]) {
         let trusted = self.without(outages, pools);
         for pool in 0..pools.len() {
-            if !self.volunteered(pool).and(&self.available).and(&trusted).is_empty() {
+            if !self.default_offers(pool).and(&self.available).and(&trusted).is_empty() {
                 self.available = self.available.minus(&self.of_pool[pool].minus(&trusted));
             }
         }
     }
 
     /// The offers of a pool that nobody has to ask for.
-    pub fn volunteered(&self, pool: usize) -> Bits {
+    pub fn default_offers(&self, pool: usize) -> BitSet {
         self.of_pool[pool].minus(&self.on_request)
     }
 
     /// Without the burstable types that the pod does not ask for.
-    pub fn as_asked(&self, offers: Bits, needs: &Needs) -> Bits {
+    pub fn as_asked(&self, offers: BitSet, needs: &PodRequirements) -> BitSet {
         let selectors = || needs.node_selectors().flat_map(|it| &it.0);
         if !selectors().any(|it| describes_type(canonical_key(&it.key))) {
             return offers.minus(&self.on_request);
@@ -169,7 +171,7 @@ impl<'a> Market<'a> {
         offers.minus(&self.on_request.filter(|offer| !is_asked(offer)))
     }
 
-    fn without(&self, outages: &[&Outage], pools: &[Pool]) -> Bits {
+    fn without(&self, outages: &[&Outage], pools: &[Pool]) -> BitSet {
         // There can be thousands of single offerings, but only a few wider outages.
         let (mut single, mut wide) = (HashSet::new(), Vec::new());
         for outage in outages {
@@ -188,18 +190,18 @@ impl<'a> Market<'a> {
     }
 
     pub fn target<'s>(&'s self, offer: usize, pools: &'s [Pool]) -> Target<'s> {
-        let site = self.site(offer);
+        let template = self.template(offer);
         Target {
-            pool: pools[site.pool].name,
-            class: pools[site.pool].class_name(),
+            pool: pools[template.pool].name,
+            class: pools[template.pool].class_name(),
             instance_type: &self.instance_type(offer).name,
-            zone: &site.zone,
-            capacity_type: site.capacity_type,
+            zone: &template.zone,
+            capacity_type: template.capacity_type,
         }
     }
 
     /// Works out the room of each offer: what its node would have, less what its daemons take.
-    pub fn measure(&mut self, pools: &[Pool], daemons: &[Daemon], dims: &Dims) {
+    pub fn measure(&mut self, pools: &[Pool], daemons: &[Daemon], dims: &ResourceIndex) {
         self.dims = dims.len();
         self.of_daemon = daemons.iter().map(|it| self.suiting(&it.pod.needs, pools)).collect();
         let requests: Vec<_> = daemons.iter().map(|it| dims.vector(&it.requests)).collect();
@@ -216,7 +218,8 @@ impl<'a> Market<'a> {
         let mut allocatable = vec![None; pools.len() * self.types.len()];
         let mut rooms = Vec::with_capacity(self.offers.len() * self.dims);
         for (index, offer) in self.offers.iter().enumerate() {
-            let (pool, it) = (self.sites[offer.site].pool, &self.types[offer.instance_type]);
+            let (pool, it) =
+                (self.templates[offer.template].pool, &self.types[offer.instance_type]);
             let size: &Vec<i64> = allocatable[pool * self.types.len() + offer.instance_type]
                 .get_or_insert_with(|| {
                     let amount = |(name, unlimited)| {
@@ -240,15 +243,15 @@ impl<'a> Market<'a> {
     }
 
     /// The largest DaemonSet of these offers, if their daemons leave room for nothing on any.
-    pub fn crowded_out_by(&self, offers: &Bits) -> Option<&str> {
+    pub fn crowded_out_by(&self, offers: &BitSet) -> Option<&str> {
         let first = offers.iter().next()?;
         let is_full = |offer| self.room(offer).iter().all(|amount| *amount == 0);
         let largest = self.daemons_by_size.iter().find(|(_, it)| self.of_daemon[*it].has(first));
         largest.filter(|_| offers.iter().all(is_full)).map(|(name, _)| name.as_str())
     }
 
-    pub fn site(&self, offer: usize) -> &Site {
-        &self.sites[self.offers[offer].site]
+    pub fn template(&self, offer: usize) -> &ZonalTemplate {
+        &self.templates[self.offers[offer].template]
     }
 
     pub fn instance_type(&self, offer: usize) -> &'a InstanceType {
@@ -257,16 +260,17 @@ impl<'a> Market<'a> {
 
     /// The offers that differ from this one in their zone at most.
     pub fn in_each_zone(&self, offer: usize) -> impl Iterator<Item = usize> + '_ {
-        let Offer { site, instance_type, .. } = self.offers[offer];
-        // The sites of a variant are listed together.
-        let first = self.sites[..site]
+        let Offer { template, instance_type, .. } = self.offers[offer];
+        // The templates of a variant are listed together.
+        let first = self.templates[..template]
             .iter()
-            .rposition(|it| !it.shares_launch_with(&self.sites[site]))
+            .rposition(|it| !it.shares_launch_with(&self.templates[template]))
             .map_or(0, |it| it + 1);
-        let alike = (first..self.sites.len())
-            .take_while(move |it| self.sites[*it].shares_launch_with(&self.sites[site]));
-        alike.filter_map(move |site| {
-            Some(self.of_site[site * self.types.len() + instance_type]? as usize)
+        let alike = (first..self.templates.len()).take_while(move |it| {
+            self.templates[*it].shares_launch_with(&self.templates[template])
+        });
+        alike.filter_map(move |template| {
+            Some(self.of_template[template * self.types.len() + instance_type]? as usize)
         })
     }
 
@@ -279,7 +283,7 @@ impl<'a> Market<'a> {
     }
 
     /// The cheapest of some offers that holds a request.
-    pub fn cheapest(&self, among: &Bits, request: &[i64]) -> Option<usize> {
+    pub fn cheapest(&self, among: &BitSet, request: &[i64]) -> Option<usize> {
         among.iter().find(|offer| self.holds(*offer, request))
     }
 
@@ -288,11 +292,12 @@ impl<'a> Market<'a> {
         if describes_type(key) {
             self.instance_type(offer).label(key)
         } else {
-            site_label(self.site(offer), key).map(Cow::Borrowed)
+            template_label(self.template(offer), key).map(Cow::Borrowed)
         }
     }
 
-    /// A label's value for each type or each site, whichever decides it, and an offer's place there.
+    /// A label's value for each type or each template, whichever decides it, and an offer's place
+    /// there.
     pub fn labels(
         &self,
         key: &str,
@@ -302,31 +307,31 @@ impl<'a> Market<'a> {
         let values = if by_type {
             self.types.iter().map(|it| it.label(key)).collect()
         } else {
-            self.sites.iter().map(|it| site_label(it, key).map(Cow::Borrowed)).collect()
+            self.templates.iter().map(|it| template_label(it, key).map(Cow::Borrowed)).collect()
         };
         let place = move |offer: usize| {
-            let Offer { instance_type, site, .. } = self.offers[offer];
-            if by_type { instance_type } else { site }
+            let Offer { instance_type, template, .. } = self.offers[offer];
+            if by_type { instance_type } else { template }
         };
         (values, place)
     }
 
-    pub fn select(&self, wanted: impl Fn(usize) -> bool) -> Bits {
-        Bits::of(self.offers.len(), (0..self.offers.len()).filter(|offer| wanted(*offer)))
+    pub fn select(&self, wanted: impl Fn(usize) -> bool) -> BitSet {
+        BitSet::of(self.offers.len(), (0..self.offers.len()).filter(|offer| wanted(*offer)))
     }
 
-    pub fn none(&self) -> Bits {
-        Bits::none(self.offers.len())
+    pub fn none(&self) -> BitSet {
+        BitSet::none(self.offers.len())
     }
 
-    pub fn bought_as(&self, capacity_type: CapacityType) -> Filter {
+    pub fn of_capacity_type(&self, capacity_type: CapacityType) -> OfferingSet {
         self.meeting(&crate::cluster::equals(
             drover_api::labels::CAPACITY_TYPE,
             capacity_type.as_str(),
         ))
     }
 
-    pub fn meeting(&self, requirement: &Requirement) -> Filter {
+    pub fn meeting(&self, requirement: &Requirement) -> OfferingSet {
         if let Some(known) = self.matches.borrow().get(requirement) {
             return Rc::clone(known);
         }
@@ -338,7 +343,7 @@ impl<'a> Market<'a> {
     }
 
     /// Those of some offers that match one of the selectors.
-    pub fn matching(&self, among: &Bits, selectors: &[Selector]) -> Bits {
+    pub fn matching(&self, among: &BitSet, selectors: &[Selector]) -> BitSet {
         let of = |selector: &Selector| {
             selector.0.iter().fold(among.clone(), |all, it| all.and(&self.meeting(it)))
         };
@@ -346,19 +351,19 @@ impl<'a> Market<'a> {
     }
 
     /// The offers of the pools that `wanted` accepts.
-    pub fn of_pools(&self, pools: &[Pool], wanted: impl Fn(&Pool) -> bool) -> Bits {
+    pub fn of_pools(&self, pools: &[Pool], wanted: impl Fn(&Pool) -> bool) -> BitSet {
         let offers = pools.iter().zip(&self.of_pool).filter(|(pool, _)| wanted(pool));
         offers.fold(self.none(), |all, (_, offers)| all.or(offers))
     }
 
     /// The offers whose taints and labels suit a pod.
-    pub fn suiting(&self, needs: &Needs, pools: &[Pool]) -> Bits {
+    pub fn suiting(&self, needs: &PodRequirements, pools: &[Pool]) -> BitSet {
         let tolerated =
             self.of_pools(pools, |pool| needs.barred_by(&pool.spec.template.spec.taints).is_none());
         own_selectors(needs).fold(tolerated, |offers, selectors| self.matching(&offers, selectors))
     }
 
-    pub fn intern(&self, offers: Bits) -> Filter {
+    pub fn intern(&self, offers: BitSet) -> OfferingSet {
         let mut interned = self.interned.borrow_mut();
         if let Some(known) = interned.get(&offers) {
             return Rc::clone(known);
@@ -369,23 +374,23 @@ impl<'a> Market<'a> {
     }
 }
 
-fn site_label<'s>(site: &'s Site, key: &str) -> Option<&'s str> {
+fn template_label<'s>(template: &'s ZonalTemplate, key: &str) -> Option<&'s str> {
     match key {
         // A new node has a name, and it is none that a selector could list.
         HOSTNAME | Selector::NODE_NAME => Some("(new node)"),
-        _ => site.labels.get(key).map(String::as_str),
+        _ => template.labels.get(key).map(String::as_str),
     }
 }
 
-fn price_and_cost(it: &InstanceType, site: &Site) -> Option<(f64, f64)> {
-    let offered = || it.zones.contains(&site.zone);
-    let (price, risk) = match (site.capacity_type, &site.reservation) {
+fn price_and_cost(it: &InstanceType, template: &ZonalTemplate) -> Option<(f64, f64)> {
+    let offered = || it.zones.contains(&template.zone);
+    let (price, risk) = match (template.capacity_type, &template.reservation) {
         // It is paid for whether or not it is used. A token cost still fills few nodes, not many.
         (_, Some((reserved, _))) => {
             return (*reserved == it.name).then_some((0.0, f64::from(it.vcpus.max(1)) * 1e-4));
         }
         (CapacityType::Spot, _) => {
-            (*it.spot.get(&site.zone)?, it.interruption_band.unwrap_or(USUAL_BAND))
+            (*it.spot.get(&template.zone)?, it.interruption_band.unwrap_or(USUAL_BAND))
         }
         _ => (it.on_demand, 0),
     };

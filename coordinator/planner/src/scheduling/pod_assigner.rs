@@ -7,16 +7,16 @@ use super::model::Model;
 use crate::cluster::Pod;
 use crate::output::PodSet;
 
-pub(super) struct Roster<'m, 'a> {
+pub(super) struct PodAssigner<'m, 'a> {
     model: &'m Model<'a>,
-    /// By group and host: the pods that have been admitted to it and have a seat there.
+    /// By group and host: the pods that have been admitted to it and have a slot there.
     admitted: HashMap<(usize, usize), Vec<Arc<Pod>>>,
     /// By group: the other pods that have not been handed out.
     waiting: Vec<VecDeque<&'a Arc<Pod>>>,
 }
 
-impl<'m, 'a> Roster<'m, 'a> {
-    pub fn new(model: &'m Model<'a>, seated: &[Vec<(usize, u32)>]) -> Self {
+impl<'m, 'a> PodAssigner<'m, 'a> {
+    pub fn new(model: &'m Model<'a>, assigned: &[Vec<(usize, u32)>]) -> Self {
         let mut by_claim: HashMap<(usize, &str), Vec<&Arc<Pod>>> = HashMap::new();
         for (index, group) in model.groups.iter().enumerate() {
             for (pod, claim) in
@@ -26,8 +26,8 @@ impl<'m, 'a> Roster<'m, 'a> {
             }
         }
         let mut admitted = HashMap::new();
-        for (host, seats) in seated.iter().enumerate() {
-            for &(group, count) in seats {
+        for (host, slots) in assigned.iter().enumerate() {
+            for &(group, count) in slots {
                 if let Some(pods) =
                     model.hosts[host].claim.and_then(|it| by_claim.get(&(group, it.name())))
                 {

@@ -46,7 +46,7 @@ pub(super) fn is_well_known(key: &str) -> bool {
 }
 
 /// The node labels that pending pods care about, each with the values that they name.
-pub(super) type Mentions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+pub(super) type ReferencedLabels<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 type TypeTest<'a> = Box<dyn Fn(&InstanceType) -> bool + 'a>;
 
@@ -71,18 +71,18 @@ pub(super) struct Pool<'a> {
 }
 
 /// Everything about a new node but its instance type.
-pub(super) struct Site {
+pub(super) struct ZonalTemplate {
     pub pool: usize,
     pub zone: String,
     pub capacity_type: CapacityType,
     /// For reserved capacity, the instance type and how many are left.
     pub reservation: Option<(String, u32)>,
-    /// Sites of one variant differ only in their zone, so one launch can offer them all.
+    /// Templates of one variant differ only in their zone, so one launch can offer them all.
     pub variant: usize,
     pub labels: Labels,
 }
 
-impl Site {
+impl ZonalTemplate {
     pub fn shares_launch_with(&self, other: &Self) -> bool {
         (self.pool, self.variant) == (other.pool, other.variant)
     }
@@ -207,18 +207,18 @@ impl<'a> Pool<'a> {
     }
 
     /// Whether it launches this type for pods that do not ask for it.
-    pub fn volunteers(&self, it: &InstanceType) -> bool {
+    pub fn allows_by_default(&self, it: &InstanceType) -> bool {
         !it.is_burstable() || self.requirements.iter().any(|need| names(need, it))
     }
 
     /// Where and how its nodes can be launched, or why nowhere.
-    pub fn sites(
+    pub fn templates(
         &self,
         index: usize,
         snapshot: &Snapshot,
-        mentions: &Mentions,
+        referenced: &ReferencedLabels,
         now: Timestamp,
-    ) -> Result<Vec<Site>, String> {
+    ) -> Result<Vec<ZonalTemplate>, String> {
         let status = self.class.and_then(|it| it.status.as_ref());
         let zones: BTreeMap<&str, Option<&str>> = match status {
             Some(status) => status
@@ -237,8 +237,8 @@ impl<'a> Pool<'a> {
         let ways = [(CapacityType::Spot, None), (CapacityType::OnDemand, None)].into_iter();
         let ways: Vec<_> =
             ways.chain(reservations.map(|it| (CapacityType::Reserved, Some(it)))).collect();
-        let mut sites = Vec::new();
-        let variants = self.variants(self.fixed_labels(snapshot), mentions);
+        let mut templates = Vec::new();
+        let variants = self.variants(self.fixed_labels(snapshot), referenced);
         let kinds = variants.iter().flat_map(|labels| ways.iter().map(move |way| (labels, way)));
         for (variant, (labels, &(capacity_type, reservation))) in kinds.enumerate() {
             for (zone, id) in zones
@@ -255,7 +255,7 @@ impl<'a> Pool<'a> {
                 set(&mut labels, RESERVATION_TYPE, kind);
                 let reservation =
                     reservation.map(|it| (it.instance_type.clone(), it.available_instance_count));
-                sites.push(Site {
+                templates.push(ZonalTemplate {
                     pool: index,
                     zone: (*zone).to_owned(),
                     capacity_type,
@@ -268,10 +268,12 @@ impl<'a> Pool<'a> {
         for requirement in self.requirements.iter().filter(|it| !describes_type(&it.key)) {
             let key = &requirement.key;
             let offered: BTreeSet<_> =
-                sites.iter().filter_map(|it| it.labels.get(key).cloned()).collect();
-            sites.retain(|site| requirement.admits(site.labels.get(key).map(String::as_str)));
-            let kept: BTreeSet<_> = sites.iter().filter_map(|it| it.labels.get(key)).collect();
-            if sites.is_empty()
+                templates.iter().filter_map(|it| it.labels.get(key).cloned()).collect();
+            templates.retain(|template| {
+                requirement.admits(template.labels.get(key).map(String::as_str))
+            });
+            let kept: BTreeSet<_> = templates.iter().filter_map(|it| it.labels.get(key)).collect();
+            if templates.is_empty()
                 || requirement.min_values.is_some_and(|least| kept.len() < least as usize)
             {
                 let offered = offered.into_iter().collect::<Vec<_>>().join(", ");
@@ -286,7 +288,7 @@ impl<'a> Pool<'a> {
                 ));
             }
         }
-        Ok(sites)
+        Ok(templates)
     }
 
     fn fixed_labels(&self, snapshot: &Snapshot) -> Labels {
@@ -310,7 +312,7 @@ impl<'a> Pool<'a> {
     }
 
     /// Adds each combination of the pool's own labels. One that no pod mentions takes one value.
-    fn variants(&self, fixed: Labels, mentions: &Mentions) -> Vec<Labels> {
+    fn variants(&self, fixed: Labels, referenced: &ReferencedLabels) -> Vec<Labels> {
         let keys: BTreeSet<_> = self
             .requirements
             .iter()
@@ -319,14 +321,15 @@ impl<'a> Pool<'a> {
             .collect();
         let mut variants = vec![fixed];
         for key in keys {
-            let mut values = self.values_for(key, mentions.get(key));
-            values.truncate(if mentions.contains_key(key) { MOST_VARIANTS } else { 1 });
+            let mut values = self.values_for(key, referenced.get(key));
+            values.truncate(if referenced.contains_key(key) { MOST_VARIANTS } else { 1 });
             let with = |labels: &Labels, value: &Option<String>| {
                 let mut labels = labels.clone();
                 set(&mut labels, key, value.as_deref());
                 labels
             };
-            // With no value that suits, the label is left out and `sites` names the requirement.
+            // With no value that suits, the label is left out and `templates` names the
+            // requirement.
             if !values.is_empty() {
                 let all = variants
                     .iter()

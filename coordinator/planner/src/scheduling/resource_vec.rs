@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::cluster::Resources;
 
-/// An amount of each of the [`Dims`].
-pub(super) type Vector = Vec<i64>;
+/// An amount of each of the [`ResourceIndex`].
+pub(super) type ResourceVec = Vec<i64>;
 
 pub(super) const CPU: usize = 0;
 pub(super) const MEMORY: usize = 1;
@@ -15,9 +15,9 @@ pub(super) const PODS: usize = 2;
 /// The room for something that a node does not limit.
 pub(super) const UNLIMITED: i64 = 1 << 40;
 
-pub(super) struct Dims(Vec<String>);
+pub(super) struct ResourceIndex(Vec<String>);
 
-impl Dims {
+impl ResourceIndex {
     pub fn new<'a>(requests: impl Iterator<Item = &'a Resources>) -> Self {
         let always = [Resources::CPU, Resources::MEMORY, Resources::PODS];
         let names = requests.flat_map(Resources::iter).map(|(name, _)| name);
@@ -37,7 +37,7 @@ impl Dims {
         self.0.iter().position(|it| it == name)
     }
 
-    pub fn vector(&self, resources: &Resources) -> Vector {
+    pub fn vector(&self, resources: &Resources) -> ResourceVec {
         self.names().map(|name| resources.get(name)).collect()
     }
 }

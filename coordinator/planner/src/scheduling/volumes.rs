@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::cluster::{
     Cluster, EBS_DRIVER, PersistentVolume, PersistentVolumeClaim, Pod, Selector, StorageClass,
 };
-use crate::output::Reason;
+use crate::output::UnschedulableReason;
 
 pub(super) struct Volumes<'a> {
     claims: HashMap<(&'a str, &'a str), &'a PersistentVolumeClaim>,
@@ -34,8 +34,8 @@ pub(crate) fn needs_ebs(cluster: &Cluster, pods: &[Arc<Pod>]) -> bool {
 }
 
 impl Mounts<'_> {
-    pub fn reason(&self) -> Option<Reason> {
-        self.fault.clone().map(Reason::Volume)
+    pub fn reason(&self) -> Option<UnschedulableReason> {
+        self.fault.clone().map(UnschedulableReason::Volume)
     }
 }
 

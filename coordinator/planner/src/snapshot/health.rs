@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::InstanceType;
 use crate::snapshot::Snapshot;
 
-/// The Neuron families that agents know on the bus. Of a later one they see only what its driver shows.
+/// The Neuron families that agents know on the bus. Of a later one they see only what its driver
+/// shows.
 const NEURON_FAMILIES: [&str; 4] = ["inf1", "inf2", "trn1", "trn2"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

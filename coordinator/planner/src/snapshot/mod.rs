@@ -80,9 +80,9 @@ pub struct Snapshot {
     pub agents: BTreeMap<String, Arc<AgentHealth>>,
     pub observer: Observer,
     /// Pods are still arriving, so choosing new nodes for them would be work in vain. The plan then
-    /// seats what it can on the nodes that there are, and its launches must not be made.
+    /// assigns what it can on the nodes that there are, and its launches must not be made.
     #[serde(skip)]
-    pub is_gathering: bool,
+    pub is_batching: bool,
 }
 
 impl Snapshot {

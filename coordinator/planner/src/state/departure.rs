@@ -53,8 +53,8 @@ pub(crate) fn step_of(claim: &NodeClaim) -> Option<jiff::Timestamp> {
     (reason_of(claim) == Some(Reason::Underutilized)).then_some(departure.since.0)
 }
 
-/// Whether `new` was launched for this departure of `old`, and not for one that was called off.
-pub(crate) fn stands_in_for(new: &NodeClaim, old: &NodeClaim) -> bool {
+/// Whether `new` was launched for this departure of `old`, and not for one that was cancelled.
+pub(crate) fn is_replacement_for(new: &NodeClaim, old: &NodeClaim) -> bool {
     let launched = new.state().conditions.true_since(LAUNCHED);
     let since = old.state().departure.as_ref().map(|it| it.since.0);
     new.spec.replaces.iter().any(|name| name == old.name())

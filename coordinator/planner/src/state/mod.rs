@@ -15,29 +15,29 @@ use crate::snapshot::{InstanceState, Snapshot};
 use drover_api::disruption::Reason;
 
 pub(crate) use departure::{
-    departure_of, is_going_for_good, overrides_protection, reason_of, stands_in_for, step_of,
+    departure_of, is_going_for_good, is_replacement_for, overrides_protection, reason_of, step_of,
     teardown,
 };
 
 /// How long AWS says that a new instance can be missing from its listings.
 const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
 
-pub(crate) struct Fleet<'a> {
+pub(crate) struct ClusterState<'a> {
     snapshot: &'a Snapshot,
     nodes: HashMap<&'a str, &'a Node>,
     pods: PodLookup<&'a str, Vec<&'a Pod>>,
 }
 
-pub(crate) struct Machine<'a> {
+pub(crate) struct StateNode<'a> {
     pub claim: &'a NodeClaim,
-    pub instance: Sighting,
+    pub instance: InstanceObservation,
     pub node: Option<&'a Node>,
     pub pods: &'a [&'a Pod],
 }
 
 /// What EC2's listing says of an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
+pub(crate) enum InstanceObservation {
     Seen(InstanceState),
     /// There is no listing, or it may be lagging.
     Unknown,
@@ -45,7 +45,7 @@ pub(crate) enum Sighting {
     Missing,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> ClusterState<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let nodes = snapshot.nodes_by_instance();
         let mut pods: PodLookup<&str, Vec<&Pod>> = PodLookup::default();
@@ -73,28 +73,29 @@ impl<'a> Fleet<'a> {
         node.and_then(|node| self.pods.get(node.name.as_str())).map_or(&[], Vec::as_slice)
     }
 
-    pub fn machine<'m>(&'m self, claim: &'m NodeClaim) -> Machine<'m> {
+    pub fn node_of_claim<'m>(&'m self, claim: &'m NodeClaim) -> StateNode<'m> {
         let state = claim.state();
         let id = state.instance_id.as_deref();
         let node = id.and_then(|id| self.node_of(id));
         let launched = state.conditions.true_since(LAUNCHED);
         // One from a warm pool can be started long after its claim was given it.
         let started_by = launched.max(state.conditions.true_since(REGISTERED));
-        let instance =
-            id.zip(started_by).map_or(Sighting::Unknown, |(id, at)| self.sighting(id, at));
-        Machine { claim, instance, node, pods: self.pods_on(node) }
+        let instance = id
+            .zip(started_by)
+            .map_or(InstanceObservation::Unknown, |(id, at)| self.observe_instance(id, at));
+        StateNode { claim, instance, node, pods: self.pods_on(node) }
     }
 
-    pub fn sighting(&self, instance: &str, launched_by: Timestamp) -> Sighting {
+    pub fn observe_instance(&self, instance: &str, launched_by: Timestamp) -> InstanceObservation {
         let Some(listing) = &self.snapshot.instances else {
-            return Sighting::Unknown;
+            return InstanceObservation::Unknown;
         };
         match listing.instances.get(instance) {
             // It comes from a warm pool, and is being started.
             Some(it)
                 if it.state == InstanceState::Stopped && listing.warm.contains_key(instance) =>
             {
-                Sighting::Unknown
+                InstanceObservation::Unknown
             }
             // It has left its warm pool, and the listing has its new tags before its new state.
             Some(it)
@@ -102,16 +103,18 @@ impl<'a> Fleet<'a> {
                     && listing.asked_at < LISTING_LAG.after(launched_by)
                     && self.node_of(instance).is_some_and(|node| node.ready) =>
             {
-                Sighting::Unknown
+                InstanceObservation::Unknown
             }
-            Some(instance) => Sighting::Seen(instance.state),
-            None if listing.asked_at >= LISTING_LAG.after(launched_by) => Sighting::Missing,
-            None => Sighting::Unknown,
+            Some(instance) => InstanceObservation::Seen(instance.state),
+            None if listing.asked_at >= LISTING_LAG.after(launched_by) => {
+                InstanceObservation::Missing
+            }
+            None => InstanceObservation::Unknown,
         }
     }
 }
 
-impl Machine<'_> {
+impl StateNode<'_> {
     pub fn name(&self) -> String {
         self.claim.name().to_owned()
     }
@@ -124,20 +127,20 @@ impl Machine<'_> {
     /// A Ready node outvotes a listing that lacks its instance.
     pub fn is_gone(&self) -> bool {
         match self.instance {
-            Sighting::Seen(state) => state == InstanceState::Terminated,
-            Sighting::Missing => !self.node.is_some_and(|node| node.ready),
-            Sighting::Unknown => false,
+            InstanceObservation::Seen(state) => state == InstanceState::Terminated,
+            InstanceObservation::Missing => !self.node.is_some_and(|node| node.ready),
+            InstanceObservation::Unknown => false,
         }
     }
 }
 
-pub(crate) fn has_pods_to_evict(machine: &Machine) -> bool {
-    machine.pods.iter().any(|pod| pod.is_live_workload())
+pub(crate) fn has_pods_to_evict(state_node: &StateNode) -> bool {
+    state_node.pods.iter().any(|pod| pod.is_live_workload())
 }
 
 /// The reason that the node is marked as next for.
-pub(crate) fn mark_of(machine: &Machine) -> Option<Reason> {
-    let taint = machine.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
+pub(crate) fn mark_of(state_node: &StateNode) -> Option<Reason> {
+    let taint = state_node.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
     Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::pool_of;
 use super::sim::Sim;
-use crate::forecast::outlook;
+use crate::forecast::forecast;
 use crate::revisions::{Drift, origin};
 
 fn drift_after(change: impl FnOnce(&mut Sim)) -> Option<Drift> {
@@ -13,7 +13,7 @@ fn drift_after(change: impl FnOnce(&mut Sim)) -> Option<Drift> {
     Arc::make_mut(&mut sim.snapshot.claims[0]).status.as_mut().unwrap().subnet_id =
         Some("subnet-a".into());
     change(&mut sim);
-    outlook(&sim.snapshot, sim.now).remove(0).drift
+    forecast(&sim.snapshot, sim.now).remove(0).drift
 }
 
 fn requiring(sim: &mut Sim, family: &str) {

@@ -423,7 +423,7 @@ impl Sim {
 
     fn apply(&mut self, action: Action) {
         match action {
-            Action::Record { claim, progress } => progress.apply(self.status(&claim)),
+            Action::SetClaimStatus { claim, progress } => progress.apply(self.status(&claim)),
             Action::Register { claim, node, labels, taints, .. } => {
                 self.node(&node).taints.extend(taints);
                 self.node(&node).labels = labels;
@@ -431,10 +431,10 @@ impl Sim {
                 self.status(&claim).conditions.set(registered);
                 self.status(&claim).node_name = Some(node);
             }
-            Action::Admit { claim, pods } => {
+            Action::AddTolerations { claim, pods } => {
                 pods.iter().for_each(|it| self.pod(&it.uid).reservations.push(claim.clone()));
             }
-            Action::Rank { costs } => {
+            Action::SetDeletionCosts { costs } => {
                 for (pod, cost) in costs {
                     self.pod(&pod.uid).deletion_cost =
                         cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
@@ -444,27 +444,27 @@ impl Sim {
                 self.node(&node).reserved_since = Some(self.now);
                 self.set_taint(&node, labels::STARTING_TAINT, Some(Taint::reserved(&claim)));
             }
-            Action::Open { node } => {
+            Action::RemoveStartupTaints { node } => {
                 self.set_taint(&node, labels::STARTING_TAINT, None);
                 self.set_taint(&node, labels::RESERVED_TAINT, None);
             }
-            Action::Retire { claim, departure, .. } => {
+            Action::Disrupt { claim, departure, .. } => {
                 self.status(&claim).departure = Some(departure);
                 self.backoff
                     .depart(self.snapshot.claims.iter().find(|it| it.name() == claim).unwrap());
             }
-            Action::Keep { claim, .. } => {
+            Action::CancelDisruption { claim, .. } => {
                 let status = self.status(&claim);
                 (status.departure, status.draining_since) = (None, None);
             }
-            Action::Close { node, leaves_load_balancers } => {
+            Action::TaintLeaving { node, leaves_load_balancers } => {
                 let label = (labels::EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), String::new());
                 self.node(&node).labels.extend(leaves_load_balancers.then_some(label));
                 self.node(&node).closed_since = Some(self.now);
                 let taint = Taint::no_schedule(labels::LEAVING_TAINT);
                 self.set_taint(&node, labels::LEAVING_TAINT, Some(taint));
             }
-            Action::Reopen { node } => {
+            Action::UntaintLeaving { node } => {
                 self.node(&node).labels.remove(labels::EXCLUDE_FROM_LOAD_BALANCERS);
                 self.set_taint(&node, labels::LEAVING_TAINT, None);
             }
@@ -476,12 +476,12 @@ impl Sim {
                 });
                 self.set_taint(&node, labels::NEXT_TAINT, taint);
             }
-            Action::Drain { node, spared, force, .. } => {
+            Action::Drain { node, spared, overrides, .. } => {
                 let now = self.now;
                 self.evict(|pod| {
                     pod.node.as_ref() == Some(&node)
                         && !spared.contains(&pod.uid)
-                        && (force.do_not_disrupt || !pod.is_protected(now))
+                        && (overrides.do_not_disrupt || !pod.is_protected(now))
                 })
             }
             Action::Surge { deployment, .. } => {
@@ -490,8 +490,8 @@ impl Sim {
             Action::Terminate { instance, .. } => {
                 self.instances().get_mut(&instance).unwrap().state = InstanceState::Terminated
             }
-            Action::RemoveNode { node } => self.snapshot.cluster.nodes.retain(|it| it.name != node),
-            Action::Release { claim } => self.snapshot.claims.retain(|it| it.name() != claim),
+            Action::DeleteNode { node } => self.snapshot.cluster.nodes.retain(|it| it.name != node),
+            Action::DeleteClaim { claim } => self.snapshot.claims.retain(|it| it.name() != claim),
             Action::SetPoolStatus { pool, status } => {
                 let mut pools = self.snapshot.pools.iter_mut();
                 let pool = pools.find(|it| it.metadata.name.as_ref() == Some(&pool)).unwrap();

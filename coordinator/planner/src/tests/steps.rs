@@ -79,7 +79,7 @@ fn only_the_budget_limits_the_size_of_a_step() {
     set_price(&mut sim, "m5a.large", 0.01);
     (sim.snapshot.observer.seeks_savings, sim.snapshot.trends) = (true, Default::default());
     let actions = plan(&sim.snapshot, sim.now).actions;
-    assert_eq!(actions.iter().filter(|it| matches!(it, Action::Retire { .. })).count(), 40);
+    assert_eq!(actions.iter().filter(|it| matches!(it, Action::Disrupt { .. })).count(), 40);
 }
 
 /// The pods of the first of three nodes would fit on the others. With gaps of 3.1 and 4.5 vCPUs, the

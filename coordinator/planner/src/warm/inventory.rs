@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::{fingerprint_of, unclaimed};
 use crate::fingerprint::fingerprint;
 use crate::outage::Target;
-use crate::output::Fill;
+use crate::output::Refill;
 use crate::revisions::origin;
 use crate::scheduling::on_demand_offerings;
 use crate::snapshot::{InstanceState, Snapshot, WarmInstance};
@@ -31,7 +31,7 @@ const MOST_OFFERINGS: usize = 60;
 
 type Entry<'a> = (&'a str, &'a WarmInstance);
 
-pub(super) struct Stock<'a> {
+pub(super) struct WarmInventory<'a> {
     snapshot: &'a Snapshot,
     name: &'a str,
     pool: &'a NodePool,
@@ -53,10 +53,10 @@ pub(super) enum Blocked {
     Unsuitable(String),
 }
 
-impl<'a> Stock<'a> {
+impl<'a> WarmInventory<'a> {
     pub fn new(
         pool: &'a NodePool,
-        wish: &WarmPool,
+        wanted: &WarmPool,
         snapshot: &'a Snapshot,
         now: Timestamp,
     ) -> Result<Self, Blocked> {
@@ -80,19 +80,20 @@ impl<'a> Stock<'a> {
                 && claim.state().instance_id.is_some()
                 && !claim.is_leaving()
         });
-        let mut stock = Self {
+        let mut inventory = Self {
             snapshot,
             name,
             pool,
             class,
-            offerings: wanted_offerings(pool, wish, snapshot, now).map_err(Blocked::Unsuitable)?,
+            offerings: wanted_offerings(pool, wanted, snapshot, now)
+                .map_err(Blocked::Unsuitable)?,
             fingerprint: fingerprint_of(&origin(pool, class)),
-            size: wish.size(nodes.count()),
+            size: wanted.size(nodes.count()),
             kept: Vec::new(),
             unfit: Vec::new(),
         };
-        stock.sort_instances(status, now);
-        Ok(stock)
+        inventory.sort_instances(status, now);
+        Ok(inventory)
     }
 
     fn sort_instances(&mut self, status: &EC2NodeClassStatus, now: Timestamp) {
@@ -137,7 +138,7 @@ impl<'a> Stock<'a> {
     }
 
     /// The next launch, into the zone that has fewest; or why there can be none now.
-    pub fn fill(&self, now: Timestamp) -> Result<Option<Fill>, String> {
+    pub fn fill(&self, now: Timestamp) -> Result<Option<Refill>, String> {
         let missing = self.size.saturating_sub(self.kept.len());
         if missing == 0 {
             return Ok(None);
@@ -175,7 +176,7 @@ impl<'a> Stock<'a> {
             &self.fingerprint,
             now.as_second() / TOKEN_LIFE_SECONDS,
         ));
-        Ok(Some(Fill {
+        Ok(Some(Refill {
             pool: self.name.to_owned(),
             class: Arc::new(self.class.clone()),
             labels: self.pool.spec.template.metadata.labels.clone(),
@@ -223,7 +224,7 @@ impl<'a> Stock<'a> {
 
 fn wanted_offerings(
     pool: &NodePool,
-    wish: &WarmPool,
+    wanted: &WarmPool,
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Result<Vec<Offering>, String> {
@@ -231,17 +232,17 @@ fn wanted_offerings(
     if offerings.is_empty() {
         return Err("only on-demand instances can be stopped, and the pool allows none; add on-demand to its capacity types".to_owned());
     }
-    if wish.instance_types.is_empty() {
+    if wanted.instance_types.is_empty() {
         return Ok(offerings);
     }
     let allowed: HashSet<&String> = offerings.iter().map(|it| &it.instance_type).collect();
-    if let Some(name) = wish.instance_types.iter().find(|name| !allowed.contains(name)) {
+    if let Some(name) = wanted.instance_types.iter().find(|name| !allowed.contains(name)) {
         return Err(format!(
             "the pool cannot launch {name}; correct warmPool.instanceTypes, or the requirements"
         ));
     }
     let rank =
-        |it: &Offering| wish.instance_types.iter().position(|name| *name == it.instance_type);
+        |it: &Offering| wanted.instance_types.iter().position(|name| *name == it.instance_type);
     offerings.retain(|it| rank(it).is_some());
     offerings.sort_by_key(rank);
     Ok(offerings)

@@ -23,8 +23,8 @@ use jiff::Timestamp;
 
 use crate::output::{Action, WarmAction};
 use crate::snapshot::{InstanceState, Snapshot, WarmInstance};
-use crate::state::Fleet;
-use inventory::{Blocked, Stock};
+use crate::state::ClusterState;
+use inventory::{Blocked, WarmInventory};
 
 impl WarmInstance {
     fn is(&self, offering: &Offering) -> bool {
@@ -55,7 +55,7 @@ fn unclaimed(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &WarmInstance)>
 }
 
 pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
-    let wishes: Vec<_> = snapshot
+    let warm_pools: Vec<_> = snapshot
         .pools
         .iter()
         .filter_map(|pool| Some((pool, pool.spec.warm_pool.as_ref()?)))
@@ -63,20 +63,20 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
     if snapshot
         .instances
         .as_ref()
-        .is_none_or(|listing| listing.warm.is_empty() && wishes.is_empty())
+        .is_none_or(|listing| listing.warm.is_empty() && warm_pools.is_empty())
     {
         return Vec::new();
     }
-    let fleet = Fleet::new(snapshot);
-    let mut actions = hand_over(snapshot, &fleet);
+    let cluster = ClusterState::new(snapshot);
+    let mut actions = hand_over(snapshot, &cluster);
     let mut unfit = Vec::new();
     let unreadable = snapshot.unreadable.iter().filter(|it| it.kind == "NodePool");
     let mut provided_for: HashSet<_> = unreadable.map(|it| it.name.as_str()).collect();
-    for (pool, wish) in wishes {
-        match Stock::new(pool, wish, snapshot, now) {
-            Ok(stock) => {
-                actions.extend(stock.fill(now).ok().flatten().map(WarmAction::Fill));
-                unfit.extend(stock.unfit);
+    for (pool, wanted) in warm_pools {
+        match WarmInventory::new(pool, wanted, snapshot, now) {
+            Ok(inventory) => {
+                actions.extend(inventory.fill(now).ok().flatten().map(WarmAction::Refill));
+                unfit.extend(inventory.unfit);
             }
             Err(Blocked::ClassNotReady) => {}
             Err(Blocked::Unsuitable(_)) => continue,
@@ -84,7 +84,7 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
         provided_for.extend(pool.metadata.name.as_deref());
     }
     // One that has joined by mistake may hold pods, and is drained as an orphan instead.
-    for (id, it) in unclaimed(snapshot).filter(|(id, _)| fleet.node_of(id).is_none()) {
+    for (id, it) in unclaimed(snapshot).filter(|(id, _)| cluster.node_of(id).is_none()) {
         let why = match provided_for.contains(it.pool.as_str()) {
             true => unfit.iter().find(|(unfit, _)| *unfit == id).map(|(_, why)| why.clone()),
             false => Some("its pool keeps no warm instances".to_owned()),
@@ -100,14 +100,14 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
 
 /// Moves on the instances that claims have been given. Each kind of step is one call for them all,
 /// since EC2 allows very few calls to start instances.
-fn hand_over(snapshot: &Snapshot, fleet: &Fleet) -> Vec<WarmAction> {
+fn hand_over(snapshot: &Snapshot, cluster: &ClusterState) -> Vec<WarmAction> {
     let staying = snapshot.claims.iter().filter(|claim| !claim.is_leaving());
     let claimed: HashSet<&str> =
         staying.filter_map(|claim| claim.state().instance_id.as_deref()).collect();
-    let (mut start, mut enlist) = (Vec::new(), Vec::new());
+    let (mut start, mut promote) = (Vec::new(), Vec::new());
     for (id, it) in live(snapshot).filter(|(id, _)| claimed.contains(id)) {
-        if fleet.node_of(id).is_some() {
-            enlist.push(id.to_owned());
+        if cluster.node_of(id).is_some() {
+            promote.push(id.to_owned());
         } else if it.stopped {
             start.push(id.to_owned());
         }
@@ -115,7 +115,7 @@ fn hand_over(snapshot: &Snapshot, fleet: &Fleet) -> Vec<WarmAction> {
     let start = (!start.is_empty()).then_some(WarmAction::Start { instances: start });
     start
         .into_iter()
-        .chain((!enlist.is_empty()).then_some(WarmAction::Enlist { instances: enlist }))
+        .chain((!promote.is_empty()).then_some(WarmAction::Promote { instances: promote }))
         .collect()
 }
 
@@ -145,18 +145,18 @@ pub fn candidates<'a>(
 pub(crate) fn condition(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Option<Condition> {
     let unmet =
         |reason, message: String| Some(Condition::unmet(WARM_POOL_READY, reason, message, now));
-    let stock = match Stock::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now) {
-        Ok(stock) => stock,
+    let inventory = match WarmInventory::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now) {
+        Ok(inventory) => inventory,
         Err(Blocked::ClassNotReady) => {
             return unmet("NodeClassNotReady", "its class is not ready".to_owned());
         }
         Err(Blocked::Unsuitable(why)) => return unmet("Unsuitable", why),
     };
-    let stopped = stock.kept.iter().filter(|(_, it)| it.stopped).count();
-    let count = format!("{stopped} of {} warm instances are ready", stock.size);
-    match stock.fill(now) {
+    let stopped = inventory.kept.iter().filter(|(_, it)| it.stopped).count();
+    let count = format!("{stopped} of {} warm instances are ready", inventory.size);
+    match inventory.fill(now) {
         Err(why) => unmet("RefillFailing", format!("{count}; {why}")),
-        Ok(_) if stopped < stock.size => unmet("Warming", count),
+        Ok(_) if stopped < inventory.size => unmet("Warming", count),
         Ok(_) => Some(Condition { message: count, ..Condition::met(WARM_POOL_READY, now) }),
     }
 }

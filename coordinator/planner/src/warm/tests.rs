@@ -9,7 +9,7 @@ use super::*;
 use crate::catalog::Catalog;
 use crate::cluster::Node;
 use crate::outage::{Outage, Scope};
-use crate::output::Fill;
+use crate::output::Refill;
 use crate::snapshot::{Instance, InstanceListing};
 
 struct World {
@@ -19,11 +19,11 @@ struct World {
 
 impl World {
     /// A pool of c5.large and m5.large in two zones.
-    fn new(wish: Value) -> Self {
+    fn new(wanted: Value) -> Self {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let types = json!({"key": labels::INSTANCE_TYPE, "operator": "In", "values": ["c5.large", "m5.large"]});
         let class = json!({"group": "drover.dev", "kind": "EC2NodeClass", "name": "class"});
-        let pool = json!({"warmPool": wish, "template": {"spec": {"nodeClassRef": class, "requirements": [types]}}});
+        let pool = json!({"warmPool": wanted, "template": {"spec": {"nodeClassRef": class, "requirements": [types]}}});
         let spec =
             json!({"subnetSelectorTerms": [], "amiSelectorTerms": [{"alias": "al2023@latest"}]});
         let subnets = ["us-east-1a", "us-east-1b"].map(|zone| json!({"id": zone, "zone": zone}));
@@ -43,8 +43,8 @@ impl World {
     }
 
     /// With its warm pool full and stopped.
-    fn filled(wish: Value) -> Self {
-        let mut world = Self::new(wish);
+    fn filled(wanted: Value) -> Self {
+        let mut world = Self::new(wanted);
         while world.fill() {}
         let listing = world.listing();
         listing.warm.values_mut().for_each(|it| it.stopped = true);
@@ -68,16 +68,16 @@ impl World {
     fn plan(&self) -> Vec<WarmAction> {
         let warm = |action| match action {
             Action::Warm(action) => Some(action),
-            Action::TerminateOrphan { .. } | Action::Retire { .. } => panic!("{action:?}"),
+            Action::TerminateOrphan { .. } | Action::Disrupt { .. } => panic!("{action:?}"),
             _ => None,
         };
         crate::plan(&self.snapshot, self.now).actions.into_iter().filter_map(warm).collect()
     }
 
-    fn next_fill(&self) -> Option<Fill> {
-        self.plan()
-            .into_iter()
-            .find_map(|action| if let WarmAction::Fill(fill) = action { Some(fill) } else { None })
+    fn next_fill(&self) -> Option<Refill> {
+        self.plan().into_iter().find_map(|action| {
+            if let WarmAction::Refill(fill) = action { Some(fill) } else { None }
+        })
     }
 
     /// Carries out the next refill, if there is one. Instances are named i-0, i-1 and so on.
@@ -217,7 +217,7 @@ fn an_instance_given_to_a_claim_is_started_until_it_runs_and_enlisted_once_it_jo
         .cluster
         .nodes
         .push(Arc::new(Node { provider_id: Some("aws:///zone/i-0".into()), ..Node::default() }));
-    assert_eq!(world.plan(), [WarmAction::Enlist { instances: vec!["i-0".into()] }]);
+    assert_eq!(world.plan(), [WarmAction::Promote { instances: vec!["i-0".into()] }]);
 }
 
 #[test]

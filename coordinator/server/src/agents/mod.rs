@@ -14,7 +14,7 @@ use drover_protocol::{Disposition, InstanceId, Notice, NoticeKind};
 use kube::Resource;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 /// More than an instance can rightly have. An agent cannot make its claim grow past it.
 const NOTICES_PER_CLAIM: usize = 16;
@@ -26,7 +26,7 @@ pub struct Agents(pub Arc<Coordinator>);
 
 impl Agents {
     fn claim_of(&self, instance: &InstanceId) -> Result<Option<Arc<NodeClaim>>, Reason> {
-        let state = self.0.store.read();
+        let state = self.0.cache.read();
         if !state.claims.is_current() {
             return Err("the coordinator is still listing its claims".to_owned());
         }
@@ -93,9 +93,10 @@ impl drover_endpoint::Coordinator for Agents {
         if let Some(claim) =
             self.0.update_status(claim.name(), merge).await.map_err(|error| format!("{error:#}"))?
         {
-            self.0
-                .events
-                .announce(claim.object_ref(&()), Note::warning("Notice", notice.to_string()));
+            self.0.events.publish_and_log(
+                claim.object_ref(&()),
+                EventInfo::warning("Notice", notice.to_string()),
+            );
         }
         Ok(())
     }

@@ -18,34 +18,34 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 pub use lean_pod::LeanPod;
-pub use store::Table;
+pub use store::Store;
 
 #[derive(Default)]
-pub struct Store {
+pub struct Cache {
     state: Mutex<State>,
     pub changed: Notify,
-    pub nudged: Notify,
+    pub debounced: Notify,
 }
 
 #[derive(Default)]
 pub struct State {
-    pub pools: Table<NodePool>,
-    pub classes: Table<EC2NodeClass>,
-    pub claims: Table<NodeClaim>,
-    pub rollouts: Table<NodeRollout>,
-    pub pauses: Table<DisruptionPause>,
-    /// By kind and name. A table keeps the last version of such an object that could be read.
+    pub pools: Store<NodePool>,
+    pub classes: Store<EC2NodeClass>,
+    pub claims: Store<NodeClaim>,
+    pub rollouts: Store<NodeRollout>,
+    pub pauses: Store<DisruptionPause>,
+    /// By kind and name. A store keeps the last version of such an object that could be read.
     pub unreadable: BTreeMap<(String, String), Unreadable>,
-    pub nodes: Table<cluster::Node>,
-    pub pods: Table<cluster::Pod>,
-    pub daemon_sets: Table<cluster::DaemonSet>,
-    pub namespaces: Table<cluster::Namespace>,
-    pub volume_claims: Table<cluster::PersistentVolumeClaim>,
-    pub volumes: Table<cluster::PersistentVolume>,
-    pub storage_classes: Table<cluster::StorageClass>,
-    pub csi_nodes: Table<cluster::CsiNode>,
-    pub pod_budgets: Table<cluster::PodBudget>,
-    pub volume_attachments: Table<cluster::VolumeAttachment>,
+    pub nodes: Store<cluster::Node>,
+    pub pods: Store<cluster::Pod>,
+    pub daemon_sets: Store<cluster::DaemonSet>,
+    pub namespaces: Store<cluster::Namespace>,
+    pub volume_claims: Store<cluster::PersistentVolumeClaim>,
+    pub volumes: Store<cluster::PersistentVolume>,
+    pub storage_classes: Store<cluster::StorageClass>,
+    pub csi_nodes: Store<cluster::CsiNode>,
+    pub pod_budgets: Store<cluster::PodBudget>,
+    pub volume_attachments: Store<cluster::VolumeAttachment>,
     pub interner: cluster::Interner,
     /// By instance: the name of its claim, which may be gone.
     pub claim_names: HashMap<String, String>,
@@ -62,10 +62,10 @@ pub struct State {
     /// When a pod was last created, found unschedulable, or placed after that.
     pub last_arrival: Timestamp,
     /// Until when a watch that has just failed is presumed to be failing.
-    pub blind_until: Timestamp,
+    pub stale_until: Timestamp,
 }
 
-impl Store {
+impl Cache {
     pub fn read(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -87,20 +87,20 @@ impl Store {
     }
 
     /// For pods and agents, which change far more often than all else, and seldom call for haste.
-    pub fn nudge(&self) {
-        self.nudged.notify_one();
+    pub fn wake_debounced(&self) {
+        self.debounced.notify_one();
     }
 
-    pub async fn nudged(&self) {
-        self.nudged.notified().await;
+    pub async fn debounced(&self) {
+        self.debounced.notified().await;
     }
 }
 
 impl State {
     /// What is missing for a snapshot that can be acted on.
-    pub fn lacking(&self, now: Timestamp) -> Option<&'static str> {
+    pub fn unsynced(&self, now: Timestamp) -> Option<&'static str> {
         let parts = [
-            ("a working connection to the API server", now >= self.blind_until),
+            ("a working connection to the API server", now >= self.stale_until),
             ("the list of NodePools", self.pools.is_current()),
             ("the list of EC2NodeClasses", self.classes.is_current()),
             ("the list of NodeClaims", self.claims.is_current()),

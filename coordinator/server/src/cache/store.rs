@@ -1,6 +1,6 @@
 //! The cached objects of one kind.
 //!
-//! Both the watch and the coordinator's own writes feed a table, so a round always sees what the
+//! Both the watch and the coordinator's own writes feed a store, so a round always sees what the
 //! last one did, however far the watch lags. Resource versions decide which of two is the newer.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 /// Namespace and name.
 pub type Key = (String, String);
 
-pub struct Table<V> {
+pub struct Store<V> {
     rows: BTreeMap<Key, Row<V>>,
     /// The newest version that the watch has delivered.
     watched: u64,
@@ -33,13 +33,13 @@ fn version(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-impl<V> Default for Table<V> {
+impl<V> Default for Store<V> {
     fn default() -> Self {
         Self { rows: BTreeMap::new(), watched: 0, listing: None, listed: false }
     }
 }
 
-impl<V: PartialEq> Table<V> {
+impl<V: PartialEq> Store<V> {
     /// Whether it holds a whole listing, kept up by the watch since.
     pub fn is_current(&self) -> bool {
         self.listed && self.listing.is_none()
@@ -140,37 +140,37 @@ mod tests {
         }
     }
 
-    fn value(table: &Table<&'static str>) -> Option<&'static str> {
-        table.named("a").map(|view| **view)
+    fn value(store_of: &Store<&'static str>) -> Option<&'static str> {
+        store_of.named("a").map(|view| **view)
     }
 
     #[test]
     fn a_lagging_watch_does_not_undo_a_write() {
-        let mut table = Table::default();
-        table.wrote(&at(10), "written");
-        assert!(!table.observe(&at(9), "older"));
-        table.observe_deletion(&at(8));
-        assert_eq!(value(&table), Some("written"));
+        let mut store_of = Store::default();
+        store_of.wrote(&at(10), "written");
+        assert!(!store_of.observe(&at(9), "older"));
+        store_of.observe_deletion(&at(8));
+        assert_eq!(value(&store_of), Some("written"));
     }
 
     #[test]
     fn a_late_reply_does_not_bring_a_deleted_object_back() {
-        let mut table = Table::default();
-        table.observe(&at(10), "written");
-        table.observe_deletion(&at(11));
-        table.wrote(&at(10), "written");
-        assert_eq!(value(&table), None);
+        let mut store_of = Store::default();
+        store_of.observe(&at(10), "written");
+        store_of.observe_deletion(&at(11));
+        store_of.wrote(&at(10), "written");
+        assert_eq!(value(&store_of), None);
     }
 
     #[test]
     fn a_new_listing_drops_what_is_gone_and_keeps_what_was_written_meanwhile() {
-        let mut table = Table::default();
-        table.observe(&ObjectMeta { name: Some("gone".into()), ..at(1) }, "old");
-        table.begin_listing();
-        table.wrote(&at(20), "written");
-        assert!(!table.is_current());
-        table.end_listing();
-        assert!(table.is_current());
-        assert_eq!(table.to_vec(), [Arc::new("written")]);
+        let mut store_of = Store::default();
+        store_of.observe(&ObjectMeta { name: Some("gone".into()), ..at(1) }, "old");
+        store_of.begin_listing();
+        store_of.wrote(&at(20), "written");
+        assert!(!store_of.is_current());
+        store_of.end_listing();
+        assert!(store_of.is_current());
+        assert_eq!(store_of.to_vec(), [Arc::new("written")]);
     }
 }

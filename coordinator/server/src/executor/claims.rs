@@ -1,4 +1,4 @@
-//! Writes to claims and pools. Each reply goes straight into the store.
+//! Writes to claims and pools. Each reply goes straight into the cache.
 
 use anyhow::{Context, Result};
 use drover_api::nodeclaim::{Departure, NodeClaimStatus};
@@ -9,7 +9,7 @@ use kube::{Api, Resource};
 use serde_json::json;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 use crate::reply::{Reply, classify};
 
 impl Coordinator {
@@ -22,7 +22,7 @@ impl Coordinator {
         Ok(claims)
     }
 
-    pub(super) async fn retire(
+    pub(super) async fn disrupt(
         &self,
         name: &str,
         departure: &Departure,
@@ -34,16 +34,16 @@ impl Coordinator {
             }
         };
         if let Some(claim) = self.update_status(name, set).await? {
-            let note = Note::normal(
+            let info = EventInfo::normal(
                 &departure.cause.reason,
                 format!("leaving: {}", departure.cause.message),
             );
-            self.events.announce(claim.object_ref(&()), note);
+            self.events.publish_and_log(claim.object_ref(&()), info);
         }
         Ok(())
     }
 
-    pub(super) async fn keep(&self, name: &str, departure: &Departure) -> Result<()> {
+    pub(super) async fn cancel_disruption(&self, name: &str, departure: &Departure) -> Result<()> {
         let clear = |status: &mut NodeClaimStatus| {
             if status.departure.take_if(|stored| stored == departure).is_some() {
                 status.draining_since = None;
@@ -51,25 +51,25 @@ impl Coordinator {
         };
         if let Some(claim) = self.update_status(name, clear).await? {
             let message = format!("no longer leaving as {}", departure.cause.reason);
-            self.events.announce(claim.object_ref(&()), Note::normal("Kept", message));
+            self.events.publish_and_log(claim.object_ref(&()), EventInfo::normal("Kept", message));
         }
         Ok(())
     }
 
-    pub(super) async fn disown(&self, name: &str) -> Result<()> {
-        let Some(claim) = self.store.read().claims.named(name).cloned() else { return Ok(()) };
+    pub(super) async fn remove_owner(&self, name: &str) -> Result<()> {
+        let Some(claim) = self.cache.read().claims.named(name).cloned() else { return Ok(()) };
         let owners = claim.metadata.owner_references.iter().flatten();
         let others: Vec<_> = owners.filter(|it| it.kind != "NodePool").collect();
         let metadata =
             json!({"resourceVersion": claim.metadata.resource_version, "ownerReferences": others});
         let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"metadata": metadata})));
         if let Reply::Done(claim) = classify(self.claims().patch(name, &params, &patch).await)? {
-            self.store.update(|state| state.wrote_claim(&claim));
+            self.cache.update(|state| state.wrote_claim(&claim));
         }
         Ok(())
     }
 
-    pub(super) async fn release(&self, name: &str) -> Result<()> {
+    pub(super) async fn delete_claim(&self, name: &str) -> Result<()> {
         // Deleted first: were the finalizer to go first, a crash would leave a claim without one.
         classify(self.claims().delete(name, &DeleteParams::default()).await)?;
         if let Some(claim) = self.claims().get_opt(name).await? {
@@ -88,12 +88,12 @@ impl Coordinator {
             }
             tracing::info!("NodeClaim {name}: deleted");
         }
-        self.store.update(|state| state.claims.forget(name));
+        self.cache.update(|state| state.claims.forget(name));
         Ok(())
     }
 
     pub(super) async fn set_pool_status(&self, name: &str, status: NodePoolStatus) -> Result<()> {
-        let Some(mut pool) = self.store.read().pools.named(name).map(|pool| NodePool::clone(pool))
+        let Some(mut pool) = self.cache.read().pools.named(name).map(|pool| NodePool::clone(pool))
         else {
             return Ok(());
         };
@@ -102,7 +102,7 @@ impl Coordinator {
         if let Reply::Done(pool) =
             classify(pools.replace_status(name, &PostParams::default(), &pool).await)?
         {
-            self.store.update(|state| state.pools.wrote(&pool.metadata, pool.clone()));
+            self.cache.update(|state| state.pools.wrote(&pool.metadata, pool.clone()));
         }
         Ok(())
     }

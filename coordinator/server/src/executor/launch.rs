@@ -24,24 +24,24 @@ use jiff::Timestamp;
 use kube::Resource;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 const WRITES_AT_ONCE: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 impl Coordinator {
-    pub(super) async fn call_fleet(&self, token: &str) -> Result<()> {
+    pub(super) async fn launch(&self, token: &str) -> Result<()> {
         let (open, settled): (Vec<_>, Vec<_>) =
-            self.claims_to_settle(token).await?.into_iter().partition(is_open);
+            self.claims_to_launch(token).await?.into_iter().partition(is_open);
         let mut open = self.serve_warm(open).await?;
         open.sort_by_key(|claim| claim.state().fleet.is_none());
-        let Some(bearer) = open.first() else {
+        let Some(primary) = open.first() else {
             return Ok(());
         };
-        let mut fleet = match &bearer.state().fleet {
+        let mut fleet = match &primary.state().fleet {
             Some(request) => self.repeat(request).await?,
-            None => match self.prepare(bearer, open.len()).await {
-                Ok(request) => self.send(bearer, request).await?,
+            None => match self.prepare(primary, open.len()).await {
+                Ok(request) => self.send(primary, request).await?,
                 Err(failure) => Fleet { instances: Vec::new(), failures: vec![failure] },
             },
         };
@@ -57,21 +57,22 @@ impl Coordinator {
             tokio::time::sleep(asked.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
         }
 
-        let settle =
-            |index: usize| self.settle(&open[index], fleet.instances.get(index), &fleet.failures);
+        let record_launch = |index: usize| {
+            self.record_launch(&open[index], fleet.instances.get(index), &fleet.failures)
+        };
         stream::iter(1..open.len())
-            .map(settle)
+            .map(record_launch)
             .buffer_unordered(WRITES_AT_ONCE)
             .try_collect::<()>()
             .await?;
-        settle(0).await
+        record_launch(0).await
     }
 
     /// Listing claims costs the API server a pass over all of them, so it is done only before a
-    /// repeat, when the store may lack a result whose write was never answered.
-    async fn claims_to_settle(&self, token: &str) -> Result<Vec<NodeClaim>> {
+    /// repeat, when the cache may lack a result whose write was never answered.
+    async fn claims_to_launch(&self, token: &str) -> Result<Vec<NodeClaim>> {
         let stored: Vec<_> = {
-            let state = self.store.read();
+            let state = self.cache.read();
             state
                 .claims
                 .iter()
@@ -89,7 +90,7 @@ impl Coordinator {
     async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<FleetRequest, Failure> {
         let spec = &claim.spec;
         let (pool, written) = {
-            let state = self.store.read();
+            let state = self.cache.read();
             (
                 state.pools.named(&spec.node_pool).cloned(),
                 state.classes.named(&spec.node_class).cloned(),
@@ -127,11 +128,11 @@ impl Coordinator {
         self.cloud.prepare_launch(&launch).await
     }
 
-    async fn send(&self, bearer: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
-        let store = |status: &mut NodeClaimStatus| {
+    async fn send(&self, primary: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
+        let cache = |status: &mut NodeClaimStatus| {
             status.fleet.get_or_insert_with(|| request.clone());
         };
-        self.update_status(bearer.name(), store)
+        self.update_status(primary.name(), cache)
             .await?
             .context("its claim changed before the request could be stored")?;
         Ok(self.cloud.create_fleet(&request).await?)
@@ -161,7 +162,7 @@ impl Coordinator {
 
     pub(super) fn note_outages(&self, failures: &[Failure]) {
         let now = self.now();
-        self.store.update(|state| {
+        self.cache.update(|state| {
             for failure in failures {
                 if let Some(scope) = &failure.outage {
                     let wait = drover_api::Duration::from_secs(
@@ -173,7 +174,7 @@ impl Coordinator {
         });
     }
 
-    pub(super) async fn settle(
+    pub(super) async fn record_launch(
         &self,
         claim: &NodeClaim,
         instance: Option<&Launched>,
@@ -202,19 +203,20 @@ impl Coordinator {
                     "launched {id}, {} {instance_type} in {zone}",
                     claim.spec.capacity_type
                 );
-                self.events.announce(claim.object_ref(&()), Note::normal("Launched", message));
+                self.events
+                    .publish_and_log(claim.object_ref(&()), EventInfo::normal("Launched", message));
             }
             // On the pool, because the claim is about to be deleted.
             None => {
                 let pool = self
-                    .store
+                    .cache
                     .read()
                     .pools
                     .named(&claim.spec.node_pool)
                     .map(|pool| pool.object_ref(&()));
-                self.events.announce(
+                self.events.publish_and_log(
                     pool.unwrap_or_else(|| claim.object_ref(&())),
-                    Note::warning(reason::LAUNCH_FAILED, why),
+                    EventInfo::warning(reason::LAUNCH_FAILED, why),
                 );
             }
         }

@@ -42,36 +42,36 @@ pub struct Executor {
     coordinator: Arc<Coordinator>,
     tasks: JoinSet<Result<()>>,
     running: HashMap<tokio::task::Id, Key>,
-    history: HashMap<Key, Turn>,
+    history: HashMap<Key, ActionState>,
 }
 
-enum Turn {
+enum ActionState {
     Running { failures: u32 },
-    Resting { until: Instant, failures: u32 },
+    BackingOff { until: Instant, failures: u32 },
 }
 
 fn key(action: &Action) -> Key {
     let (verb, subject) = match action {
-        Action::CallFleet { token } => ("complete launch", token),
+        Action::Launch { token } => ("complete launch", token),
         Action::Register { node, .. } => ("label node", node),
         Action::AdmitDaemons { node } => ("admit daemons to node", node),
         Action::RestoreStartingTaint { node } => ("restore the starting taint of node", node),
-        Action::Admit { claim, .. } => ("give pods the toleration of claim", claim),
+        Action::AddTolerations { claim, .. } => ("give pods the toleration of claim", claim),
         Action::Reserve { node, .. } => ("reserve node", node),
-        Action::Open { node } => ("open node", node),
-        Action::Rank { .. } => return ("set the deletion costs of", "pods".to_owned()),
-        Action::Retire { claim, .. } => (RETIRE, claim),
-        Action::Keep { claim, .. } => ("keep claim", claim),
-        Action::Close { node, leaves_load_balancers: false } => ("close node", node),
-        Action::Close { node, .. } => ("close and deregister node", node),
-        Action::Reopen { node } => ("reopen node", node),
+        Action::RemoveStartupTaints { node } => ("open node", node),
+        Action::SetDeletionCosts { .. } => return ("set the deletion costs of", "pods".to_owned()),
+        Action::Disrupt { claim, .. } => (DISRUPT, claim),
+        Action::CancelDisruption { claim, .. } => ("keep claim", claim),
+        Action::TaintLeaving { node, leaves_load_balancers: false } => ("close node", node),
+        Action::TaintLeaving { node, .. } => ("close and deregister node", node),
+        Action::UntaintLeaving { node } => ("reopen node", node),
         Action::Drain { node, .. } => ("drain node", node),
         Action::MarkDeviceFault { node, .. } => ("mark the device fault of node", node),
         Action::ForgetNotice { claim, .. } => ("drop a notice from claim", claim),
-        Action::Disown { claim } => ("remove the owner of claim", claim),
+        Action::RemoveOwner { claim } => ("remove the owner of claim", claim),
         Action::Terminate { instance, .. } => (TERMINATE, instance),
         Action::Reboot { instance, .. } => ("reboot instance", instance),
-        Action::Release { claim } => ("delete claim", claim),
+        Action::DeleteClaim { claim } => ("delete claim", claim),
         Action::Surge { namespace, deployment, .. } => {
             return ("restart deployment", format!("{namespace}/{deployment}"));
         }
@@ -80,8 +80,8 @@ fn key(action: &Action) -> Key {
         Action::SetRolloutStatus { rollout } => return (RECORD_ROLLOUT, rollout.name().to_owned()),
         Action::DeleteRollout { name } => ("delete rollout", name),
         Action::TerminateOrphan { instance, .. } => ("terminate orphan", instance),
-        Action::RemoveNode { node } => ("delete node", node),
-        Action::Record { claim, .. } => (RECORD, claim),
+        Action::DeleteNode { node } => ("delete node", node),
+        Action::SetClaimStatus { claim, .. } => (RECORD, claim),
         Action::SetPoolStatus { pool, .. } => ("update the status of pool", pool),
         Action::Warm(action) => return warm::key(action),
     };
@@ -91,7 +91,7 @@ fn key(action: &Action) -> Key {
 /// These two are rightly needed several times in quick succession.
 const RECORD: &str = "update the status of claim";
 const RECORD_ROLLOUT: &str = "update the status of rollout";
-const RETIRE: &str = "retire claim";
+const DISRUPT: &str = "retire claim";
 const TERMINATE: &str = "terminate instance";
 
 impl Executor {
@@ -115,7 +115,7 @@ impl Executor {
             };
             crate::metrics::action_finished(key.0, outcome.is_ok());
             let (failures, rest) = match (outcome, self.history.get(&key)) {
-                (Err(error), Some(Turn::Running { failures })) => {
+                (Err(error), Some(ActionState::Running { failures })) => {
                     let rest = REPEAT_AFTER
                         .saturating_mul(2u32.saturating_pow(*failures))
                         .min(LONGEST_RETRY);
@@ -125,19 +125,19 @@ impl Executor {
                 _ if [RECORD, RECORD_ROLLOUT].contains(&key.0) => (0, Duration::ZERO),
                 _ => (0, REPEAT_AFTER),
             };
-            self.history.insert(key, Turn::Resting { until: now + rest, failures });
+            self.history.insert(key, ActionState::BackingOff { until: now + rest, failures });
         }
         self.history.retain(
-            |_, turn| !matches!(turn, Turn::Resting { until, .. } if now > *until + LONGEST_RETRY),
+            |_, turn| !matches!(turn, ActionState::BackingOff { until, .. } if now > *until + LONGEST_RETRY),
         );
     }
 
     /// A termination that has passed its checks cannot be called back, so its node must not reopen.
     fn is_terminating(&self, claim: &str) -> bool {
-        let state = self.coordinator.store.read();
+        let state = self.coordinator.cache.read();
         let instance = state.claims.named(claim).and_then(|it| it.state().instance_id.clone());
         let turn = instance.and_then(|it| self.history.get(&(TERMINATE, it)));
-        matches!(turn, Some(Turn::Running { .. }))
+        matches!(turn, Some(ActionState::Running { .. }))
     }
 
     pub fn start(&mut self, actions: Vec<Action>) {
@@ -145,36 +145,37 @@ impl Executor {
         let mut busy: HashMap<&str, usize> = HashMap::new();
         self.running.values().for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
         // The plan may not have counted a departure that is still being stored against its budget.
-        let is_retiring = busy.contains_key(RETIRE);
+        let is_disrupting = busy.contains_key(DISRUPT);
         for action in actions {
             let key = key(&action);
-            if is_retiring
-                && matches!(&action, Action::Retire { departure, .. } if is_voluntary(departure))
+            if is_disrupting
+                && matches!(&action, Action::Disrupt { departure, .. } if is_voluntary(departure))
             {
                 continue;
             }
-            if matches!(&action, Action::Keep { claim, .. } if self.is_terminating(claim)) {
+            if matches!(&action, Action::CancelDisruption { claim, .. } if self.is_terminating(claim))
+            {
                 continue;
             }
             let failures = match self.history.get(&key) {
                 None => 0,
-                Some(Turn::Resting { until, failures }) if now >= *until => *failures,
+                Some(ActionState::BackingOff { until, failures }) if now >= *until => *failures,
                 Some(_) => continue,
             };
             let busy = busy.entry(key.0).or_default();
             // The departures of a step are planned only once, and were judged together.
-            if *busy >= if key.0 == RETIRE { LARGEST_STEP } else { AT_ONCE } {
+            if *busy >= if key.0 == DISRUPT { LARGEST_STEP } else { AT_ONCE } {
                 continue;
             }
             *busy += 1;
             let coordinator = Arc::clone(&self.coordinator);
             let task = self.tasks.spawn(async move {
                 let outcome = timeout(ACTION_TIMEOUT, carry_out(&coordinator, action)).await;
-                coordinator.store.wake();
+                coordinator.cache.wake();
                 outcome.context("it took too long")?
             });
             self.running.insert(task.id(), key.clone());
-            self.history.insert(key, Turn::Running { failures });
+            self.history.insert(key, ActionState::Running { failures });
         }
     }
 }
@@ -186,32 +187,34 @@ fn is_voluntary(departure: &Departure) -> bool {
 async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
     let c = coordinator;
     match action {
-        Action::CallFleet { token } => c.call_fleet(&token).await,
+        Action::Launch { token } => c.launch(&token).await,
         Action::Register { claim, node, labels, annotations, taints } => {
             c.register(&claim, &node, &labels, &annotations, &taints).await
         }
         Action::AdmitDaemons { node } => c.admit_daemons(&node).await,
         Action::RestoreStartingTaint { node } => c.restore_starting_taint(&node).await,
-        Action::Admit { claim, pods } => c.admit(&claim, &pods).await,
+        Action::AddTolerations { claim, pods } => c.add_tolerations(&claim, &pods).await,
         Action::Reserve { node, claim } => c.reserve(&node, &claim).await,
-        Action::Open { node } => c.open(&node).await,
-        Action::Rank { costs } => c.rank(&costs).await,
-        Action::Retire { claim, departure, instead_of } => {
-            c.retire(&claim, &departure, instead_of.as_ref()).await
+        Action::RemoveStartupTaints { node } => c.open(&node).await,
+        Action::SetDeletionCosts { costs } => c.set_deletion_costs(&costs).await,
+        Action::Disrupt { claim, departure, instead_of } => {
+            c.disrupt(&claim, &departure, instead_of.as_ref()).await
         }
-        Action::Keep { claim, departure } => c.keep(&claim, &departure).await,
-        Action::Close { node, leaves_load_balancers } => {
-            c.close(&node, leaves_load_balancers).await
+        Action::CancelDisruption { claim, departure } => {
+            c.cancel_disruption(&claim, &departure).await
         }
-        Action::Reopen { node } => c.reopen(&node).await,
-        Action::Drain { node, deadline, force, can_be_called_off, spared } => {
-            c.drain(&node, deadline, force, can_be_called_off, &spared).await
+        Action::TaintLeaving { node, leaves_load_balancers } => {
+            c.taint_leaving(&node, leaves_load_balancers).await
+        }
+        Action::UntaintLeaving { node } => c.untaint_leaving(&node).await,
+        Action::Drain { node, deadline, overrides, can_be_called_off, spared } => {
+            c.drain(&node, deadline, overrides, can_be_called_off, &spared).await
         }
         Action::MarkDeviceFault { node, is_faulty } => c.mark_device_fault(&node, is_faulty).await,
         Action::ForgetNotice { claim, notice } => {
             c.update_status(&claim, |it| it.notices.retain(|it| *it != notice)).await.map(drop)
         }
-        Action::Disown { claim } => c.disown(&claim).await,
+        Action::RemoveOwner { claim } => c.remove_owner(&claim).await,
         Action::Surge { namespace, deployment, node } => {
             c.surge(&namespace, &deployment, &node).await
         }
@@ -219,21 +222,21 @@ async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
         Action::CreateRollout { name, spec } => c.create_rollout(&name, spec).await,
         Action::SetRolloutStatus { rollout } => c.set_rollout_status(&rollout).await,
         Action::DeleteRollout { name } => c.delete_rollout(&name).await,
-        Action::Terminate { claim, instance, vacated } => {
-            c.terminate(&claim, &instance, vacated.as_ref()).await
+        Action::Terminate { claim, instance, expect_empty } => {
+            c.terminate(&claim, &instance, expect_empty.as_ref()).await
         }
-        Action::Reboot { claim, instance, boot_id, vacated } => {
-            c.reboot(&claim, &instance, &boot_id, vacated.as_ref()).await
+        Action::Reboot { claim, instance, boot_id, expect_empty } => {
+            c.reboot(&claim, &instance, &boot_id, expect_empty.as_ref()).await
         }
-        Action::Release { claim } => c.release(&claim).await,
-        Action::TerminateOrphan { instance, token, vacated } => {
-            c.terminate_orphan(&instance, &token, vacated.as_ref()).await
+        Action::DeleteClaim { claim } => c.delete_claim(&claim).await,
+        Action::TerminateOrphan { instance, token, expect_empty } => {
+            c.terminate_orphan(&instance, &token, expect_empty.as_ref()).await
         }
-        Action::RemoveNode { node } => c.remove_node(&node).await,
-        Action::Record { claim, progress } => {
+        Action::DeleteNode { node } => c.delete_node(&node).await,
+        Action::SetClaimStatus { claim, progress } => {
             c.update_status(&claim, |status| progress.apply(status)).await.map(drop)
         }
         Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, *status).await,
-        Action::Warm(action) => c.tend_warm_pool(action).await,
+        Action::Warm(action) => c.run_warm_action(action).await,
     }
 }

@@ -12,7 +12,7 @@ use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 const WRITES_AT_ONCE: usize = 16;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ impl Coordinator {
     async fn create_claim(&self, claim: NodeClaim) {
         let pool = &claim.spec.node_pool;
         // An earlier write for this pool has failed, and the rest would wait just as long.
-        if self.store.read().backoff.holds(&Scope::Pool(pool.clone()), self.now()) {
+        if self.cache.read().backoff.holds(&Scope::Pool(pool.clone()), self.now()) {
             return;
         }
         let reply = tokio::time::timeout(
@@ -64,7 +64,7 @@ impl Coordinator {
         .await;
         match reply.map_err(anyhow::Error::from).and_then(|reply| Ok(reply?)) {
             Ok(claim) => {
-                self.store.update(|state| state.wrote_claim(&claim));
+                self.cache.update(|state| state.wrote_claim(&claim));
                 let pods: u32 = claim.spec.planned_pods.values().sum();
                 let room = match pods {
                     0 => String::new(),
@@ -73,12 +73,13 @@ impl Coordinator {
                 };
                 let message =
                     format!("pool {pool} needs a new {} node{room}", claim.spec.capacity_type);
-                self.events.announce(claim.object_ref(&()), Note::normal("Planned", message));
+                self.events
+                    .publish_and_log(claim.object_ref(&()), EventInfo::normal("Planned", message));
             }
             Err(error) => {
                 let cause = format!("cannot store a NodeClaim: {error:#}");
                 tracing::warn!("NodePool {pool}: {cause}");
-                self.store.update(|state| {
+                self.cache.update(|state| {
                     state.backoff.fail(
                         Scope::Pool(pool.clone()),
                         cause,

@@ -17,7 +17,7 @@ use serde_json::json;
 use tracing::info;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 use crate::reply::{ATTEMPTS, Reply, classify};
 
 /// The value of [`EXCLUDE_FROM_LOAD_BALANCERS`] by which drover knows its own.
@@ -43,7 +43,8 @@ fn is_cordoned(node: &Node) -> Option<bool> {
     node.spec.as_ref()?.unschedulable
 }
 
-/// A node that someone else has cordoned lets only daemons in already, and that cordon stays theirs.
+/// A node that someone else has cordoned lets only daemons in already, and that cordon stays
+/// theirs.
 fn admit_daemons(node: &mut Node) {
     let Some(starting) = taints(node).iter_mut().find(|it| it.key == labels::STARTING_TAINT) else {
         return;
@@ -82,7 +83,8 @@ fn lift_own_cordon(node: &mut Node) {
     }
     if !is_cordoned_by_others(node) {
         node.spec.get_or_insert_default().unschedulable = None;
-        // Kubernetes would lift it a moment later, and the scheduler would try the pods in vain meanwhile.
+        // Kubernetes would lift it a moment later, and the scheduler would try the pods in vain
+        // meanwhile.
         lift_taint(node, labels::UNSCHEDULABLE_TAINT);
     }
     node.annotations_mut().remove(CORDONED_BY);
@@ -114,7 +116,7 @@ impl Coordinator {
         let nodes = Api::<Node>::all(self.kube.clone());
         for _ in 0..ATTEMPTS {
             let Some(old) = nodes.get_opt(name).await? else {
-                self.store.update(|state| state.nodes.forget(name));
+                self.cache.update(|state| state.nodes.forget(name));
                 return Ok(false);
             };
             let mut new = old.clone();
@@ -123,7 +125,7 @@ impl Coordinator {
             if let Reply::Done(node) =
                 classify(nodes.patch(name, &PatchParams::default(), &patch).await)?
             {
-                self.store.update(|state| state.nodes.wrote(&node.metadata, (&node).into()));
+                self.cache.update(|state| state.nodes.wrote(&node.metadata, (&node).into()));
                 return Ok(true);
             }
         }
@@ -154,9 +156,9 @@ impl Coordinator {
                 status.conditions.set(Condition::met(REGISTERED, self.now()));
             });
             if let Some(claim) = registered.await? {
-                self.events.announce(
+                self.events.publish_and_log(
                     claim.object_ref(&()),
-                    Note::normal("Registered", format!("joined as node {name}")),
+                    EventInfo::normal("Registered", format!("joined as node {name}")),
                 );
             }
         }
@@ -188,8 +190,12 @@ impl Coordinator {
         Ok(())
     }
 
-    pub(super) async fn close(&self, name: &str, leaves_load_balancers: bool) -> Result<()> {
-        let close = |node: &mut Node| {
+    pub(super) async fn taint_leaving(
+        &self,
+        name: &str,
+        leaves_load_balancers: bool,
+    ) -> Result<()> {
+        let taint_leaving = |node: &mut Node| {
             if leaves_load_balancers && !node.labels().contains_key(EXCLUDE_FROM_LOAD_BALANCERS) {
                 node.labels_mut()
                     .insert(EXCLUDE_FROM_LOAD_BALANCERS.to_owned(), BY_DROVER.to_owned());
@@ -197,16 +203,16 @@ impl Coordinator {
             }
             add_dated_taint(node, &Taint::no_schedule(labels::LEAVING_TAINT), self.now());
         };
-        self.update_node(name, close).await.map(drop)
+        self.update_node(name, taint_leaving).await.map(drop)
     }
 
-    pub(super) async fn reopen(&self, name: &str) -> Result<()> {
-        let reopen = |node: &mut Node| {
+    pub(super) async fn untaint_leaving(&self, name: &str) -> Result<()> {
+        let untaint_leaving = |node: &mut Node| {
             lift_taint(node, labels::LEAVING_TAINT);
             node.labels_mut()
                 .retain(|key, value| key != EXCLUDE_FROM_LOAD_BALANCERS || value != BY_DROVER);
         };
-        self.update_node(name, reopen).await.map(drop)
+        self.update_node(name, untaint_leaving).await.map(drop)
     }
 
     pub(super) async fn mark_next(&self, name: &str, reason: Option<Reason>) -> Result<()> {
@@ -234,11 +240,11 @@ impl Coordinator {
         self.update_node(name, mark).await.map(drop)
     }
 
-    pub(super) async fn remove_node(&self, name: &str) -> Result<()> {
+    pub(super) async fn delete_node(&self, name: &str) -> Result<()> {
         self.update_node(name, |node| node.finalizers_mut().retain(|it| it != labels::FINALIZER))
             .await?;
         classify(Api::<Node>::all(self.kube.clone()).delete(name, &DeleteParams::default()).await)?;
-        self.store.update(|state| state.nodes.forget(name));
+        self.cache.update(|state| state.nodes.forget(name));
         info!("Node {name}: deleted, as its instance is gone");
         Ok(())
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use drover_drain::{Hold, Policy};
+use drover_drain::{BlockedBy, Policy};
 use drover_planner::cluster::{self, Interner};
-use drover_planner::output::{Force, Vacancy, Vacated};
+use drover_planner::output::{DrainOverrides, ExpectEmpty, Vacancy};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, Node};
@@ -16,7 +16,7 @@ use tracing::info;
 
 use crate::cache::LeanPod;
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 const MOVED_FROM: &str = "drover.dev/moved-from";
 
@@ -35,21 +35,21 @@ impl Coordinator {
         &self,
         name: &str,
         deadline: Option<Timestamp>,
-        force: Force,
+        overrides: DrainOverrides,
         can_be_called_off: bool,
         spared: &BTreeSet<String>,
     ) -> Result<()> {
-        let is_bound_to_respect = can_be_called_off && !force.after_grace;
+        let is_bound_to_respect = can_be_called_off && !overrides.after_grace;
         let stops_it = |pod: &cluster::Pod| {
-            (pod.is_protected(self.now()) && !force.do_not_disrupt) || pod.would_be_lost()
+            (pod.is_protected(self.now()) && !overrides.do_not_disrupt) || pod.would_be_lost()
         };
         if is_bound_to_respect && self.pods_on(name).await?.iter().any(stops_it) {
             return Ok(());
         }
         let policy = &Policy {
             deadline,
-            respect_budgets: !force.pod_budgets,
-            respect_do_not_disrupt: !force.do_not_disrupt,
+            respect_budgets: !overrides.pod_budgets,
+            respect_do_not_disrupt: !overrides.do_not_disrupt,
             ..Policy::default()
         };
         let progress = self.drainer.partial_pass(name, spared, policy, self.now()).await?;
@@ -61,15 +61,15 @@ impl Coordinator {
         let held = progress
             .remaining
             .first()
-            .filter(|(_, hold)| !matches!(hold, Hold::Terminating | Hold::OthersFirst));
+            .filter(|(_, hold)| !matches!(hold, BlockedBy::Terminating | BlockedBy::OthersFirst));
         if let Some(((pod, hold), node)) = held.zip(self.node_reference(name)) {
-            self.events.tell(node, Note::warning("DrainHeld", format!("pod {pod} {hold}")));
+            self.events.publish(node, EventInfo::warning("DrainHeld", format!("pod {pod} {hold}")));
         }
         Ok(())
     }
 
     pub(crate) fn node_reference(&self, name: &str) -> Option<core::ObjectReference> {
-        let uid = Some(self.store.read().nodes.named(name)?.uid.clone());
+        let uid = Some(self.cache.read().nodes.named(name)?.uid.clone());
         let metadata =
             kube::api::ObjectMeta { name: Some(name.to_owned()), uid, ..Default::default() };
         Some(Node { metadata, ..Node::default() }.object_ref(&()))
@@ -83,12 +83,12 @@ impl Coordinator {
         Ok(pods.iter().map(|pod| interner.pod(&pod.0)).collect())
     }
 
-    pub(super) async fn is_vacant(&self, vacated: &Vacated) -> Result<bool> {
-        if vacated.how == Vacancy::Dead {
-            let node = Api::<Node>::all(self.kube.clone()).get_opt(&vacated.node).await?;
+    pub(super) async fn is_vacant(&self, expect_empty: &ExpectEmpty) -> Result<bool> {
+        if expect_empty.how == Vacancy::Dead {
+            let node = Api::<Node>::all(self.kube.clone()).get_opt(&expect_empty.node).await?;
             return Ok(node.is_none_or(|it| cluster::Node::from(&it).silent_since().is_some()));
         }
-        let pods = self.pods_on(&vacated.node).await?;
-        Ok(!pods.iter().any(|pod| vacated.how.is_barred_by(pod, self.now())))
+        let pods = self.pods_on(&expect_empty.node).await?;
+        Ok(!pods.iter().any(|pod| expect_empty.how.is_barred_by(pod, self.now())))
     }
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use drover_api::condition::stored_time;
 use drover_api::repair::Reboot;
 use drover_planner::is_reboot;
-use drover_planner::output::Vacated;
+use drover_planner::output::ExpectEmpty;
 use kube::Resource;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 impl Coordinator {
     /// The call comes before its record. A crash between the two costs a second reboot of an empty
@@ -18,7 +18,7 @@ impl Coordinator {
         name: &str,
         instance: &str,
         boot_id: &str,
-        vacated: Option<&Vacated>,
+        expect_empty: Option<&ExpectEmpty>,
     ) -> Result<()> {
         let Some(claim) = self.claims().get_opt(name).await?.filter(is_reboot) else {
             return Ok(());
@@ -32,21 +32,23 @@ impl Coordinator {
         {
             return Ok(());
         }
-        if let Some(vacated) = vacated
-            && !self.is_vacant(vacated).await?
+        if let Some(expect_empty) = expect_empty
+            && !self.is_vacant(expect_empty).await?
         {
             return Ok(());
         }
         if let Some((_, Err(error))) = self.cloud.reboot(&[instance.to_owned()]).await.pop() {
-            self.events
-                .tell(claim.object_ref(&()), Note::warning("RebootFailed", error.to_string()));
+            self.events.publish(
+                claim.object_ref(&()),
+                EventInfo::warning("RebootFailed", error.to_string()),
+            );
             return Err(error.into());
         }
         let reboot = Reboot { at: stored_time(self.now()), boot_id: boot_id.to_owned() };
         self.update_status(name, |status| status.last_reboot = Some(reboot.clone())).await?;
-        self.events.announce(
+        self.events.publish_and_log(
             claim.object_ref(&()),
-            Note::normal("Rebooting", format!("rebooted instance {instance}")),
+            EventInfo::normal("Rebooting", format!("rebooted instance {instance}")),
         );
         Ok(())
     }

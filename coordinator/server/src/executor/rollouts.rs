@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Resource};
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 use crate::reply::{Reply, classify};
 
 impl Coordinator {
@@ -17,38 +17,40 @@ impl Coordinator {
 
     pub(super) async fn create_rollout(&self, name: &str, spec: NodeRolloutSpec) -> Result<()> {
         let owner =
-            self.store.read().pools.named(&spec.node_pool).and_then(|pool| pool.owner_ref(&()));
+            self.cache.read().pools.named(&spec.node_pool).and_then(|pool| pool.owner_ref(&()));
         let mut rollout = NodeRollout::new(name, spec);
         rollout.metadata.owner_references = owner.map(|owner| vec![owner]);
         if let Reply::Done(rollout) =
             classify(self.rollouts().create(&PostParams::default(), &rollout).await)?
         {
-            self.store.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
-            self.events
-                .announce(rollout.object_ref(&()), Note::normal("Started", &rollout.spec.comment));
+            self.cache.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
+            self.events.publish_and_log(
+                rollout.object_ref(&()),
+                EventInfo::normal("Started", &rollout.spec.comment),
+            );
         }
         Ok(())
     }
 
     pub(super) async fn set_rollout_status(&self, rollout: &NodeRollout) -> Result<()> {
-        let before = self.store.read().rollouts.named(rollout.name()).map(|old| old.state().phase);
+        let before = self.cache.read().rollouts.named(rollout.name()).map(|old| old.state().phase);
         let Reply::Done(rollout) = classify(
             self.rollouts().replace_status(rollout.name(), &PostParams::default(), rollout).await,
         )?
         else {
             return Ok(());
         };
-        self.store.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
+        self.cache.update(|state| state.rollouts.wrote(&rollout.metadata, rollout.clone()));
         let status = rollout.state();
         if before != Some(status.phase) {
             let (reason, message) =
                 (status.phase.to_string(), format!("{}: {}", status.phase, status.message));
-            let note = if status.failure.is_some() {
-                Note::warning(&reason, message)
+            let info = if status.failure.is_some() {
+                EventInfo::warning(&reason, message)
             } else {
-                Note::normal(&reason, message)
+                EventInfo::normal(&reason, message)
             };
-            self.events.announce(rollout.object_ref(&()), note);
+            self.events.publish_and_log(rollout.object_ref(&()), info);
         }
         Ok(())
     }

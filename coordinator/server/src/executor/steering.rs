@@ -1,5 +1,5 @@
-//! The two writes to pods: a toleration for the node that was launched for one, and its deletion cost.
-//! Both only save money, so a cluster may refuse them.
+//! The two writes to pods: a toleration for the node that was launched for one, and its deletion
+//! cost. Both only save money, so a cluster may refuse them.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ async fn write_all(writes: Vec<impl Future<Output = Result<()>>>) -> Result<()> 
 }
 
 impl Coordinator {
-    pub(super) async fn admit(&self, claim: &str, pods: &[Arc<Pod>]) -> Result<()> {
+    pub(super) async fn add_tolerations(&self, claim: &str, pods: &[Arc<Pod>]) -> Result<()> {
         let Taint { key, value, effect } = Taint::reserved(claim);
         let toleration = json!({"key": key, "operator": "Equal", "value": value, "effect": effect});
         let write = async |pod: &Arc<Pod>| {
@@ -45,7 +45,7 @@ impl Coordinator {
     }
 
     /// The version makes sure that no cost is overwritten that a user has just set.
-    pub(super) async fn rank(&self, costs: &[(Arc<Pod>, Option<i32>)]) -> Result<()> {
+    pub(super) async fn set_deletion_costs(&self, costs: &[(Arc<Pod>, Option<i32>)]) -> Result<()> {
         let write = async |(pod, cost): &(Arc<Pod>, Option<i32>)| {
             let current = self.current(pod).filter(|it| it.0.deletion_cost != DeletionCost::User);
             let Some((_, version)) = current else { return Ok(()) };
@@ -62,7 +62,7 @@ impl Coordinator {
 
     /// The pod as it was last seen, and its resource version.
     fn current(&self, pod: &Pod) -> Option<(Arc<Pod>, u64)> {
-        let current = self.store.read().pods.versioned(&pod.namespace, &pod.name)?;
+        let current = self.cache.read().pods.versioned(&pod.namespace, &pod.name)?;
         (current.0.uid == pod.uid).then_some(current)
     }
 

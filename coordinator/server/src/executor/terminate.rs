@@ -4,35 +4,35 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use drover_api::NodeClaim;
-use drover_planner::output::Vacated;
+use drover_planner::output::ExpectEmpty;
 use drover_planner::snapshot::InstanceState;
 use kube::Resource;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 impl Coordinator {
     pub(super) async fn terminate(
         &self,
         claim: &str,
         instance: &str,
-        vacated: Option<&Vacated>,
+        expect_empty: Option<&ExpectEmpty>,
     ) -> Result<()> {
         let Some(claim) = self.claims().get_opt(claim).await?.filter(NodeClaim::is_leaving) else {
             return Ok(());
         };
-        let note = match self.terminate_if_vacant(instance, vacated).await {
+        let info = match self.terminate_if_vacant(instance, expect_empty).await {
             Ok(false) => return Ok(()),
-            Ok(true) => Note::normal("Terminating", format!("terminated instance {instance}")),
+            Ok(true) => EventInfo::normal("Terminating", format!("terminated instance {instance}")),
             Err(error) => {
-                self.events.tell(
+                self.events.publish(
                     claim.object_ref(&()),
-                    Note::warning("TerminationFailed", format!("{error:#}")),
+                    EventInfo::warning("TerminationFailed", format!("{error:#}")),
                 );
                 return Err(error);
             }
         };
-        self.events.announce(claim.object_ref(&()), note);
+        self.events.publish_and_log(claim.object_ref(&()), info);
         Ok(())
     }
 
@@ -40,13 +40,13 @@ impl Coordinator {
         &self,
         instance: &str,
         token: &str,
-        vacated: Option<&Vacated>,
+        expect_empty: Option<&ExpectEmpty>,
     ) -> Result<()> {
         let claims = self.claims_of_launch(token).await?;
         let may_own = |claim: &NodeClaim| {
             claim.state().instance_id.as_deref().is_none_or(|id| id == instance)
         };
-        if !claims.iter().any(may_own) && self.terminate_if_vacant(instance, vacated).await? {
+        if !claims.iter().any(may_own) && self.terminate_if_vacant(instance, expect_empty).await? {
             tracing::warn!(
                 "terminated instance {instance}, which drover launched and no NodeClaim accounts for"
             );
@@ -57,15 +57,15 @@ impl Coordinator {
     pub(super) async fn terminate_if_vacant(
         &self,
         instance: &str,
-        vacated: Option<&Vacated>,
+        expect_empty: Option<&ExpectEmpty>,
     ) -> Result<bool> {
-        if let Some(vacated) = vacated
-            && !self.is_vacant(vacated).await?
+        if let Some(expect_empty) = expect_empty
+            && !self.is_vacant(expect_empty).await?
         {
             return Ok(false);
         }
         self.terminator.terminate(instance).await?;
-        self.store.update(|state| {
+        self.cache.update(|state| {
             let listed = state
                 .instances
                 .as_mut()

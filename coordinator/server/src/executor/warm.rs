@@ -10,7 +10,7 @@ use drover_api::nodeclaim::Departure;
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use drover_aws::{Error, Launch, Launched, Outcomes};
 use drover_planner::outage::Scope;
-use drover_planner::output::{Fill, WarmAction};
+use drover_planner::output::{Refill, WarmAction};
 use drover_planner::snapshot::{Instance, InstanceState, WarmInstance};
 use drover_planner::warm::candidates;
 use drover_planner::{Snapshot, reason};
@@ -18,7 +18,7 @@ use kube::Resource;
 use kube::api::ListParams;
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 /// As long as after a cold launch that finds no capacity.
 const AFTER_NO_CAPACITY: Duration = Duration::from_secs(3 * 60);
@@ -26,19 +26,19 @@ const AFTER_NO_CAPACITY: Duration = Duration::from_secs(3 * 60);
 /// What is done, and to what.
 pub(super) fn key(action: &WarmAction) -> (&'static str, String) {
     match action {
-        WarmAction::Fill(fill) => ("refill the warm pool of", fill.pool.clone()),
+        WarmAction::Refill(fill) => ("refill the warm pool of", fill.pool.clone()),
         WarmAction::Start { .. } => ("start", "warm instances".to_owned()),
-        WarmAction::Enlist { .. } => ("tag", "warm instances as nodes".to_owned()),
+        WarmAction::Promote { .. } => ("tag", "warm instances as nodes".to_owned()),
         WarmAction::Discard { instance, .. } => ("terminate warm instance", instance.clone()),
     }
 }
 
 impl Coordinator {
-    pub(super) async fn tend_warm_pool(&self, action: WarmAction) -> Result<()> {
+    pub(super) async fn run_warm_action(&self, action: WarmAction) -> Result<()> {
         match action {
-            WarmAction::Fill(fill) => self.fill(&fill).await,
+            WarmAction::Refill(fill) => self.fill(&fill).await,
             WarmAction::Start { instances } => self.start_warm(&instances).await,
-            WarmAction::Enlist { instances } => {
+            WarmAction::Promote { instances } => {
                 self.record_warm(self.cloud.leave_warm_pool(&instances).await, |_| false)
             }
             WarmAction::Discard { instance, pool, why } => {
@@ -60,7 +60,7 @@ impl Coordinator {
         };
         let _only_one = self.warm_lock.lock().await;
         let claims = self.claims_of_pool(&pool).await?;
-        let snapshot = Snapshot { claims, ..self.store.read().snapshot(self.now()) };
+        let snapshot = Snapshot { claims, ..self.cache.read().snapshot(self.now()) };
         // The claims of one launch have the same offerings.
         let warm = open.first().map(|claim| candidates(claim, &snapshot)).unwrap_or_default();
         let cold = open.split_off(warm.len().min(open.len()));
@@ -75,17 +75,17 @@ impl Coordinator {
                 capacity_type: CapacityType::OnDemand,
                 capacity_reservation_id: None,
             };
-            self.settle(claim, Some(&instance), &[]).await?;
-            self.events.announce(
+            self.record_launch(claim, Some(&instance), &[]).await?;
+            self.events.publish_and_log(
                 claim.object_ref(&()),
-                Note::normal("WarmStart", format!("{id} comes from the warm pool")),
+                EventInfo::normal("WarmStart", format!("{id} comes from the warm pool")),
             );
         }
         Ok(cold)
     }
 
     fn has_warm(&self, pool: &str) -> bool {
-        let state = self.store.read();
+        let state = self.cache.read();
         state
             .instances
             .iter()
@@ -100,7 +100,7 @@ impl Coordinator {
         Ok(claims.into_iter().map(Arc::new).collect())
     }
 
-    async fn fill(&self, fill: &Fill) -> Result<()> {
+    async fn fill(&self, fill: &Refill) -> Result<()> {
         let launch = Launch {
             class: &fill.class,
             pool: &fill.pool,
@@ -115,7 +115,10 @@ impl Coordinator {
         };
         // Not recorded as an outage: what stops only warm instances must not stop cold launches.
         let request = self.cloud.prepare_launch(&launch).await.inspect_err(|failure| {
-            self.tell_pool(&fill.pool, Note::warning("RefillFailed", failure.to_string()))
+            self.publish_on_pool(
+                &fill.pool,
+                EventInfo::warning("RefillFailed", failure.to_string()),
+            )
         })?;
         let fleet = self.cloud.create_fleet(&request).await?;
         self.note_outages(&fleet.failures);
@@ -123,9 +126,12 @@ impl Coordinator {
             bail!("{failure}");
         }
         for instance in fleet.instances {
-            self.tell_pool(
+            self.publish_on_pool(
                 &fill.pool,
-                Note::normal("Warming", format!("launched {} into the warm pool", instance.id)),
+                EventInfo::normal(
+                    "Warming",
+                    format!("launched {} into the warm pool", instance.id),
+                ),
             );
             self.list_warm(fill, instance);
         }
@@ -135,10 +141,10 @@ impl Coordinator {
     /// Counts a new instance at once, without waiting for EC2 to list it.
     fn list_warm(
         &self,
-        fill: &Fill,
+        fill: &Refill,
         Launched { id, instance_type, zone, subnet_id, image_id, .. }: Launched,
     ) {
-        self.store.update(|state| {
+        self.cache.update(|state| {
             let listing = state.instances.as_mut().map(Arc::make_mut);
             let Some(listing) = listing.filter(|listing| !listing.instances.contains_key(&id))
             else {
@@ -187,14 +193,14 @@ impl Coordinator {
     }
 
     async fn give_up_on(&self, instance: &str, code: &str, error: &Error) -> Result<()> {
-        let Some(claim) = self.store.read().claim_of(instance).cloned() else { return Ok(()) };
+        let Some(claim) = self.cache.read().claim_of(instance).cloned() else { return Ok(()) };
         let (status, now) = (claim.state().clone(), self.now());
         if let ("InsufficientInstanceCapacity", Some(instance_type), Some(zone)) =
             (code, status.instance_type, status.zone)
         {
             let scope =
                 Scope::Offering { instance_type, zone, capacity_type: CapacityType::OnDemand };
-            self.store.update(|state| {
+            self.cache.update(|state| {
                 state.backoff.fail(scope, error.to_string(), AFTER_NO_CAPACITY, now)
             });
         }
@@ -203,7 +209,7 @@ impl Coordinator {
             format!("warm instance {instance} did not start: {error}"),
             now,
         );
-        self.retire(claim.name(), &departure, None).await
+        self.disrupt(claim.name(), &departure, None).await
     }
 
     /// Brings the listing up to date with the calls that succeeded, and fails if any did not.
@@ -213,7 +219,7 @@ impl Coordinator {
         outcomes: Outcomes,
         change: impl Fn(&mut WarmInstance) -> bool,
     ) -> Result<()> {
-        self.store.update(|state| {
+        self.cache.update(|state| {
             let Some(listing) = state.instances.as_mut().map(Arc::make_mut) else { return };
             for (id, _) in outcomes.iter().filter(|(_, outcome)| outcome.is_ok()) {
                 if let Some(listed) =
@@ -234,18 +240,18 @@ impl Coordinator {
         let claims = self.claims_of_pool(pool).await?;
         if claims.iter().all(|claim| claim.state().instance_id.as_deref() != Some(instance)) {
             self.terminate_if_vacant(instance, None).await?;
-            self.tell_pool(
+            self.publish_on_pool(
                 pool,
-                Note::normal("WarmInstanceDiscarded", format!("terminated {instance}: {why}")),
+                EventInfo::normal("WarmInstanceDiscarded", format!("terminated {instance}: {why}")),
             );
         }
         Ok(())
     }
 
-    fn tell_pool(&self, name: &str, note: Note) {
-        let pool = self.store.read().pools.named(name).map(|pool| pool.object_ref(&()));
+    fn publish_on_pool(&self, name: &str, info: EventInfo) {
+        let pool = self.cache.read().pools.named(name).map(|pool| pool.object_ref(&()));
         if let Some(pool) = pool {
-            self.events.announce(pool, note);
+            self.events.publish_and_log(pool, info);
         }
     }
 }

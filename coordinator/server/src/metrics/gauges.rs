@@ -11,9 +11,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, Real, Words};
-use crate::cache::Store;
+use crate::cache::Cache;
 
-pub(super) struct Fleet {
+pub(super) struct Gauges {
     pools: Vec<Arc<NodePool>>,
     claims: Vec<Arc<NodeClaim>>,
     outages: Vec<Outage>,
@@ -21,9 +21,9 @@ pub(super) struct Fleet {
     unreadable: usize,
 }
 
-impl Fleet {
-    pub(super) fn of(store: &Store, now: Timestamp) -> Self {
-        let state = store.read();
+impl Gauges {
+    pub(super) fn of(cache: &Cache, now: Timestamp) -> Self {
+        let state = cache.read();
         Self {
             pools: state.pools.to_vec(),
             claims: state.claims.to_vec(),
@@ -141,7 +141,7 @@ mod tests {
                 ..NodeClaim::new(&format!("claim-{index}"), spec)
             })
         };
-        let fleet = Fleet {
+        let gauges = Gauges {
             pools: Vec::new(),
             claims: (0..nodes).map(claim).collect(),
             outages: Vec::new(),
@@ -149,7 +149,7 @@ mod tests {
             unreadable: 0,
         };
         let (mut registry, mut text) = (Registry::default(), String::new());
-        fleet.register(&mut registry, at(9000));
+        gauges.register(&mut registry, at(9000));
         prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
         text
     }

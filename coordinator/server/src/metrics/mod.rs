@@ -2,7 +2,7 @@
 //!
 //! A label's value is a word from drover's source or the name of a pool, never that of a node, a
 //! pod or an instance type, so the number of series does not grow with the cluster. What has
-//! happened is counted here; what is so now is read from the store at each scrape, in `gauges`.
+//! happened is counted here; what is so now is read from the cache at each scrape, in `gauges`.
 
 mod gauges;
 
@@ -23,7 +23,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::cache::Store;
+use crate::cache::Cache;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -116,8 +116,8 @@ fn set(family: &Family<Words<1>, Gauge>, state: &'static str, count: usize) {
     family.get_or_create(&[("state", state)]).set(count.try_into().unwrap_or(i64::MAX));
 }
 
-/// `store` is the leader's. A standby says only that it is one.
-pub fn encode(store: Option<&Store>, now: Timestamp) -> Result<String, std::fmt::Error> {
+/// `cache` is the leader's. A standby says only that it is one.
+pub fn encode(cache: Option<&Cache>, now: Timestamp) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("drover");
     registry.register(
         "build",
@@ -127,9 +127,9 @@ pub fn encode(store: Option<&Store>, now: Timestamp) -> Result<String, std::fmt:
     registry.register(
         "leader",
         "Whether this coordinator holds the Lease",
-        ConstGauge::new(i64::from(store.is_some())),
+        ConstGauge::new(i64::from(cache.is_some())),
     );
-    if let Some(store) = store {
+    if let Some(cache) = cache {
         let it = &*RECORDED;
         registry.register("actions", "Actions carried out or tried", it.actions.clone());
         registry.register("launches", "Instances launched", it.launches.clone());
@@ -151,7 +151,7 @@ pub fn encode(store: Option<&Store>, now: Timestamp) -> Result<String, std::fmt:
             "From a claim until its node takes pods",
             it.start_seconds.clone(),
         );
-        gauges::Fleet::of(store, now).register(&mut registry, now);
+        gauges::Gauges::of(cache, now).register(&mut registry, now);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;

@@ -1,6 +1,6 @@
 //! The loop: snapshot, plan, act.
 
-mod pace;
+mod rate_limiter;
 mod searches;
 pub mod start;
 
@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_api::nodeclaim::Phase;
-use drover_planner::batcher::Gathering;
+use drover_planner::batcher::Batcher;
 use drover_planner::cluster::Pod;
 use drover_planner::feedback::{History, Refusals};
-use drover_planner::output::{Action, Provisioning, Purpose, Reason, Unschedulable};
+use drover_planner::output::{Action, Provisioning, Purpose, Unschedulable, UnschedulableReason};
 use drover_planner::snapshot::Refusal;
 use drover_planner::{Plan, Snapshot, WaitingOn};
 use jiff::Timestamp;
@@ -20,14 +20,14 @@ use kube::Resource;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 use crate::executor::Executor;
-use pace::{LEAST_GAP, Pace};
+use rate_limiter::{LEAST_GAP, RateLimiter};
 use searches::Searches;
 
 /// How long a change to pods or agents waits for others. A lone pod's launch is held back for
 /// nearly as long anyway, so it needs only the one round.
-const NUDGED_GAP: Duration = Duration::from_millis(700);
+const DEBOUNCE: Duration = Duration::from_millis(700);
 /// Deadlines are noticed by planning again: soon while anything is under way, else seldom.
 const BUSY_GAP: Duration = Duration::from_secs(1);
 const SETTLED_GAP: Duration = Duration::from_secs(10);
@@ -41,7 +41,7 @@ impl Coordinator {
         decide: impl Fn(Snapshot, Timestamp) -> F,
     ) -> anyhow::Result<()> {
         let mut executor = Executor::new(Arc::clone(&self));
-        let (mut gathering, mut pace) = (Gathering::default(), Pace::new());
+        let (mut batcher, mut rate_limiter) = (Batcher::default(), RateLimiter::new());
         let (mut searches, mut history) = (Searches::new(), History::default());
         let mut refusals = Refusals::default();
         loop {
@@ -52,38 +52,38 @@ impl Coordinator {
                 continue;
             };
             (snapshot.refusals, snapshot.trends) = (refusals.all(), history.trends());
-            let held_until = gathering.held_until(last_arrival, now);
+            let held_until = batcher.held_until(last_arrival, now);
             // The pods of a node that is leaving do not wait for others.
-            snapshot.is_gathering =
+            snapshot.is_batching =
                 held_until.is_some() && !snapshot.claims.iter().any(|claim| claim.is_leaving());
-            let seeks_savings = searches.is_due() && !snapshot.is_gathering;
+            let seeks_savings = searches.is_due() && !snapshot.is_batching;
             snapshot.observer.seeks_savings = seeks_savings;
             let (mut plan, snapshot) = decide(snapshot, now).await?;
             let took = began.elapsed();
-            self.store.read().note_agents(&snapshot, now);
+            self.cache.read().note_agents(&snapshot, now);
             refusals.observe(&snapshot, &mut plan, now);
             history.observe(&snapshot, &plan, now);
             tracing::debug!(?took, seeks_savings, actions = plan.actions.len(), "planned a round");
-            let mut rested = pace.next();
+            let mut rested = rate_limiter.next();
             if seeks_savings {
                 searches.made(took);
             } else {
                 rested = rested.max(Instant::now() + took * REST_FACTOR);
             }
             let is_settled = is_settled(&plan, &snapshot);
-            searches.note(is_settled, snapshot.last_pod_change.values().max().copied());
+            searches.info(is_settled, snapshot.last_pod_change.values().max().copied());
             let mut gap = if is_settled { SETTLED_GAP } else { BUSY_GAP };
 
             let Plan { provisioning, claims, actions } = plan;
             executor.start(actions);
-            let held_until = if snapshot.is_gathering {
+            let held_until = if snapshot.is_batching {
                 held_until
             } else {
-                let held_until = gathering.hold(&provisioning.launches, last_arrival, now);
+                let held_until = batcher.hold(&provisioning.launches, last_arrival, now);
                 if held_until.is_none() {
                     // Awaited, because the pods look unprovided for until their claims are stored.
                     let tokens = self.create_claims(claims, &snapshot).await;
-                    let calls = tokens.into_iter().map(|token| Action::CallFleet { token });
+                    let calls = tokens.into_iter().map(|token| Action::Launch { token });
                     executor.start(calls.collect());
                 }
                 crate::metrics::round_planned(&snapshot, &provisioning, took, now);
@@ -97,14 +97,14 @@ impl Coordinator {
                 rested = rested.min(began + held_for.max(LEAST_GAP));
             }
 
-            let nudged = async {
-                self.store.nudged().await;
-                sleep(NUDGED_GAP).await;
+            let debounced = async {
+                self.cache.debounced().await;
+                sleep(DEBOUNCE).await;
             };
             tokio::select! {
                 biased;
-                () = self.store.changed() => {}
-                () = nudged => {}
+                () = self.cache.changed() => {}
+                () = debounced => {}
                 () = sleep_until(began + gap) => {}
             }
             sleep_until(rested).await;
@@ -112,8 +112,8 @@ impl Coordinator {
     }
 
     fn observe(&self, now: Timestamp) -> Option<(Snapshot, Timestamp)> {
-        let state = self.store.read();
-        state.lacking(now).is_none().then(|| (state.snapshot(now), state.last_arrival))
+        let state = self.cache.read();
+        state.unsynced(now).is_none().then(|| (state.snapshot(now), state.last_arrival))
     }
 }
 
@@ -134,13 +134,13 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
     let events = &coordinator.events;
     for shortfall in &provisioning.shortfalls {
         if let Some(pool) = snapshot.pool(&shortfall.pool) {
-            let (reason, lacking) = match shortfall.purpose {
+            let (reason, unsynced) = match shortfall.purpose {
                 Purpose::Headroom => ("HeadroomShort", "units of headroom"),
                 Purpose::Pods | Purpose::Replicas | Purpose::MinNodes => ("NodesShort", "nodes"),
             };
             let message =
-                format!("the pool lacks {} {lacking}: {}", shortfall.missing, shortfall.reason);
-            events.tell(pool.object_ref(&()), Note::warning(reason, message));
+                format!("the pool lacks {} {unsynced}: {}", shortfall.missing, shortfall.reason);
+            events.publish(pool.object_ref(&()), EventInfo::warning(reason, message));
         }
     }
     for claim in &snapshot.claims {
@@ -149,27 +149,27 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
             state.waiting_on.as_ref().filter(|it| WaitingOn::HELD.contains(&it.reason.as_str()));
         let node = held.and(state.node_name.as_ref()).and_then(|it| coordinator.node_reference(it));
         if let Some((held, node)) = held.zip(node) {
-            events.tell(node, Note::warning("DrainHeld", held.message.clone()));
+            events.publish(node, EventInfo::warning("DrainHeld", held.message.clone()));
         }
     }
     let has_claim = |node: &str| snapshot.claims.iter().any(|it| it.answers_to(node));
     for (orphan, why) in provisioning.stranded().into_iter().filter(|(node, _)| !has_claim(node)) {
         if let Some(node) = coordinator.node_reference(&orphan) {
-            events.tell(node, Note::warning("DrainHeld", why));
+            events.publish(node, EventInfo::warning("DrainHeld", why));
         }
     }
-    // Those have been told already, under a reason of their own.
-    let is_news = |it: &&Unschedulable| !matches!(it.reason, Reason::Refused(_));
+    // Those have been published already, under a reason of their own.
+    let is_news = |it: &&Unschedulable| !matches!(it.reason, UnschedulableReason::Refused(_));
     for unschedulable in provisioning.unschedulable.iter().filter(is_news) {
-        let note = Note::warning("NoNodePossible", unschedulable.reason.to_string());
+        let info = EventInfo::warning("NoNodePossible", unschedulable.reason.to_string());
         for pod in unschedulable.pods.pods.iter().take_while(|_| !events.is_busy()) {
-            events.tell(reference_to(pod), note.clone());
+            events.publish(reference_to(pod), info.clone());
         }
     }
     let pending = snapshot.cluster.pods.iter().filter(|pod| pod.node.is_none());
     let refused = pending.filter_map(|pod| Some((pod, snapshot.refusals.get(&pod.uid)?)));
     for (pod, refusal) in refused.take_while(|_| !events.is_busy()) {
-        events.tell(reference_to(pod), Note::warning(Refusal::EVENT, refusal.to_string()));
+        events.publish(reference_to(pod), EventInfo::warning(Refusal::EVENT, refusal.to_string()));
     }
 }
 

@@ -34,8 +34,8 @@ impl Searches {
         self.in_vain = self.in_vain.saturating_add(1);
     }
 
-    /// To be told of every round.
-    pub fn note(&mut self, is_settled: bool, last_pod_change: Option<Timestamp>) {
+    /// To be published of every round.
+    pub fn info(&mut self, is_settled: bool, last_pod_change: Option<Timestamp>) {
         if !is_settled || last_pod_change != self.last_pod_change {
             (self.in_vain, self.last_pod_change) = (0, last_pod_change);
         }
@@ -52,7 +52,7 @@ mod tests {
             tokio::time::advance(Duration::from_secs(1)).await;
         }
         searches.made(Duration::ZERO);
-        searches.note(true, searches.last_pod_change);
+        searches.info(true, searches.last_pod_change);
         began.elapsed().as_secs()
     }
 
@@ -62,11 +62,11 @@ mod tests {
         for gap in [0, 10, 20, 40, 80, 80] {
             assert_eq!(seconds_until_due(&mut searches).await, gap);
         }
-        searches.note(true, Some(Timestamp::UNIX_EPOCH));
+        searches.info(true, Some(Timestamp::UNIX_EPOCH));
         for gap in [10, 10, 20] {
             assert_eq!(seconds_until_due(&mut searches).await, gap);
         }
-        searches.note(false, Some(Timestamp::UNIX_EPOCH));
+        searches.info(false, Some(Timestamp::UNIX_EPOCH));
         assert_eq!(seconds_until_due(&mut searches).await, 10);
     }
 }

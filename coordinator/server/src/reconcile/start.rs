@@ -8,19 +8,19 @@ use drover_drain::Drainer;
 use drover_planner::snapshot::Observer;
 use tokio::task::JoinSet;
 
-use crate::cache::Store;
+use crate::cache::Cache;
 use crate::cloud::Cloud;
 use crate::context::{Clock, Coordinator};
 use crate::events::Events;
 use crate::terminator::Terminator;
 use crate::watch::{watch_aws, watch_cluster};
 
-pub struct Surroundings {
+pub struct Dependencies {
     pub kube: kube::Client,
     pub drainer: Drainer,
     pub cloud: Arc<dyn Cloud>,
     pub clock: Clock,
-    pub store: Arc<Store>,
+    pub cache: Arc<Cache>,
     pub dashboard: Dashboard,
     pub agent_settings: AgentSettings,
 }
@@ -30,11 +30,11 @@ impl Coordinator {
     pub fn start(
         identity: &str,
         observer: Observer,
-        surroundings: Surroundings,
+        dependencies: Dependencies,
     ) -> (Arc<Self>, JoinSet<()>) {
-        let Surroundings { kube, drainer, cloud, clock, store, dashboard, agent_settings } =
-            surroundings;
-        store.update(|state| state.observer = observer);
+        let Dependencies { kube, drainer, cloud, clock, cache, dashboard, agent_settings } =
+            dependencies;
+        cache.update(|state| state.observer = observer);
         let (events, write_events) = Events::new(kube.clone(), identity, dashboard.clone());
         let (terminator, make_terminations) = Terminator::new(Arc::clone(&cloud));
         let this = Arc::new(Self {
@@ -42,7 +42,7 @@ impl Coordinator {
             drainer,
             cloud,
             clock,
-            store,
+            cache,
             events,
             dashboard,
             terminator,

@@ -12,7 +12,7 @@ use axum::routing::get;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 
-use crate::cache::Store;
+use crate::cache::Cache;
 use crate::metrics;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -27,7 +27,7 @@ pub enum Role {
 
 #[derive(Default)]
 pub struct Status {
-    pub store: Arc<Store>,
+    pub cache: Arc<Cache>,
     role: AtomicU8,
 }
 
@@ -51,22 +51,22 @@ pub async fn serve(listener: TcpListener, status: Arc<Status>) -> std::io::Resul
 
 /// A standby is ready too, or no rollout of two replicas would ever finish.
 async fn ready(State(status): State<Arc<Status>>) -> (StatusCode, String) {
-    let lacking = if status.is(Role::Starting) {
+    let unsynced = if status.is(Role::Starting) {
         Some("AWS, the API server or the Lease")
     } else if status.is(Role::Standby) {
         return (StatusCode::OK, "standing by\n".to_owned());
     } else {
-        status.store.read().lacking(Timestamp::now())
+        status.cache.read().unsynced(Timestamp::now())
     };
-    match lacking {
+    match unsynced {
         None => (StatusCode::OK, "leading\n".to_owned()),
         Some(part) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {part}\n")),
     }
 }
 
 async fn scrape(State(status): State<Arc<Status>>) -> Result<impl IntoResponse, StatusCode> {
-    let store = status.is(Role::Leader).then_some(&*status.store);
+    let cache = status.is(Role::Leader).then_some(&*status.cache);
     let text =
-        metrics::encode(store, Timestamp::now()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        metrics::encode(cache, Timestamp::now()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
 }

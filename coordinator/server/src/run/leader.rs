@@ -26,9 +26,9 @@ use super::service;
 use crate::agents::authority;
 use crate::agents::health::agent_health;
 use crate::agents::{Agents, QueueReader};
-use crate::cache::Store;
+use crate::cache::Cache;
 use crate::context::Coordinator;
-use crate::reconcile::start::Surroundings;
+use crate::reconcile::start::Dependencies;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a quiet watch lasts.
@@ -83,7 +83,7 @@ pub async fn lead(
     flags: &Run,
     identity: &str,
     clients: Clients,
-    store: Arc<Store>,
+    cache: Arc<Cache>,
     dashboard: Dashboard,
 ) -> Result<()> {
     let Clients { kube, drainer, aws, cloud, token_prefix, agent_address } = clients;
@@ -101,13 +101,13 @@ pub async fn lead(
         queue_url: flags.queue_url.clone(),
     };
     let (cloud, clock) = (Arc::new(cloud), Arc::new(Timestamp::now));
-    let surroundings =
-        Surroundings { kube, drainer, cloud, clock, store, dashboard, agent_settings };
-    let (coordinator, mut tasks) = Coordinator::start(identity, observer, surroundings);
+    let dependencies =
+        Dependencies { kube, drainer, cloud, clock, cache, dashboard, agent_settings };
+    let (coordinator, mut tasks) = Coordinator::start(identity, observer, dependencies);
 
     // No agent can be admitted before this, and a fleet's refused handshakes would only delay it.
     let listed = async {
-        while !coordinator.store.read().claims.is_current() {
+        while !coordinator.cache.read().claims.is_current() {
             sleep(Duration::from_millis(50)).await;
         }
     };
@@ -123,17 +123,17 @@ pub async fn lead(
     };
 
     if let Some(pod) = flags.pod.clone() {
-        tasks.spawn(service::attract_agents(
+        tasks.spawn(service::label_leader_pod(
             coordinator.kube.clone(),
             flags.namespace.clone(),
             pod,
         ));
     }
-    let store = Arc::clone(&coordinator.store);
+    let cache = Arc::clone(&coordinator.cache);
     let mut changes = endpoint.changes();
     tasks.spawn(async move {
         while changes.changed().await.is_ok() {
-            store.nudge();
+            cache.wake_debounced();
         }
     });
     if let Some(url) = flags.queue_url.clone().filter(|url| !url.contains("{instance_id}")) {

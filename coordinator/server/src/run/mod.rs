@@ -60,7 +60,7 @@ async fn run(flags: &Run) -> Result<()> {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     });
     let status = Arc::new(http::Status::default());
-    let store = Arc::clone(&status.store);
+    let cache = Arc::clone(&status.cache);
     let listener = TcpListener::bind(flags.http_listen).await;
     let listener = listener.with_context(|| {
         format!("cannot listen on {}; choose another --http-listen", flags.http_listen)
@@ -93,7 +93,7 @@ async fn run(flags: &Run) -> Result<()> {
         // After a pause of the whole process, the Lease is looked at before anything is decided.
         biased;
         lost = leadership.hold() => return Err(lost),
-        outcome = leader::lead(flags, &identity, clients, store, dashboard) => outcome,
+        outcome = leader::lead(flags, &identity, clients, cache, dashboard) => outcome,
         () = stop => Ok(()),
     };
     if let Err(error) = leadership.release().await {

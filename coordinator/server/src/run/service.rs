@@ -61,7 +61,7 @@ fn address_of(service: &Service) -> Result<Option<String>> {
 }
 
 /// Keeps the label on `own`, and off every other pod.
-pub async fn attract_agents(client: Client, namespace: String, own: String) {
+pub async fn label_leader_pod(client: Client, namespace: String, own: String) {
     let pods = Api::<Pod>::namespaced(client, &namespace);
     loop {
         let outcome = timeout(REQUEST_TIMEOUT, move_label(&pods, &own)).await;

@@ -46,7 +46,7 @@ async fn keep_catalog(clients: &Clients, status: &Status) -> Infallible {
     loop {
         match clients.cloud.catalog().await {
             Ok(catalog) => {
-                status.store.update(|state| state.catalog = Some(Arc::new(catalog)));
+                status.cache.update(|state| state.catalog = Some(Arc::new(catalog)));
                 sleep(CATALOG_EVERY).await;
             }
             Err(error) => {

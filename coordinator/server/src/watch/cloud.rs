@@ -1,4 +1,4 @@
-//! Keeps the store up to date with AWS, which can only be polled.
+//! Keeps the cache up to date with AWS, which can only be polled.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::cache::is_resolved;
 use crate::context::Coordinator;
 use crate::reply::{Reply, classify};
 
-/// How often the store is checked for something that wants looking up early.
-const GLANCE: Duration = Duration::from_millis(250);
+/// How often the cache is checked for something that wants looking up early.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
 const CLUSTER_EVERY: Duration = Duration::from_secs(5 * 60);
@@ -34,11 +34,11 @@ const INSTANCES_SOON: Duration = Duration::from_secs(2);
 const STATUSES_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn watch_aws(coordinator: &Coordinator) {
-    let Coordinator { cloud, store, .. } = coordinator;
+    let Coordinator { cloud, cache, .. } = coordinator;
     tokio::join!(
         repeat("read the instance types and their prices", CATALOG_EVERY, || async {
             let catalog = Arc::new(cloud.catalog().await?);
-            store.update(|state| state.catalog = Some(catalog));
+            cache.update(|state| state.catalog = Some(catalog));
             Ok(())
         }),
         repeat("read the cluster's settings", CLUSTER_EVERY, || async {
@@ -64,13 +64,13 @@ async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run
 
 async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
     let claims = loop {
-        if let Some(claims) = Some(coordinator.store.read())
+        if let Some(claims) = Some(coordinator.cache.read())
             .filter(|state| state.claims.is_current())
             .map(|state| state.claims.to_vec())
         {
             break claims;
         }
-        sleep(GLANCE).await;
+        sleep(POLL_INTERVAL).await;
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
     coordinator.cloud.sweep_launch_templates(&in_use, coordinator.now()).await?;
@@ -79,16 +79,16 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
 
 async fn read_statuses(coordinator: &Coordinator) -> Result<()> {
     let asked_at = coordinator.now();
-    let ids = coordinator.store.read().instances_in_doubt(asked_at);
+    let ids = coordinator.cache.read().instances_in_doubt(asked_at);
     if ids.is_empty() {
-        coordinator.store.read().statuses.clear();
+        coordinator.cache.read().statuses.clear();
         return Ok(());
     }
     let statuses = coordinator.cloud.statuses(&ids).await?.into_iter().map(|it| {
         let events = it.scheduled.iter().filter_map(|event| event.not_before).collect();
         (it.id, InstanceStatus { asked_at, is_impaired: it.is_impaired, events })
     });
-    coordinator.store.update(|state| state.statuses = statuses.collect());
+    coordinator.cache.update(|state| state.statuses = statuses.collect());
     Ok(())
 }
 
@@ -103,7 +103,7 @@ async fn follow_instances(coordinator: &Coordinator) {
             Ok(instances) => {
                 let warm = instances.iter().filter_map(listed_as_warm).collect();
                 let instances = instances.into_iter().filter_map(listed).collect();
-                coordinator.store.update(|state| {
+                coordinator.cache.update(|state| {
                     state.instances = Some(Arc::new(InstanceListing { asked_at, instances, warm }))
                 });
             }
@@ -115,17 +115,17 @@ async fn follow_instances(coordinator: &Coordinator) {
         }
         sleep(INSTANCES_SOON).await;
         while asked.elapsed() < INSTANCES_EVERY
-            && !coordinator.store.read().claims.iter().any(is_ending)
+            && !coordinator.cache.read().claims.iter().any(is_ending)
             && !is_warming(coordinator)
         {
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
 /// Whether a warm instance is on its way into or out of its warm pool.
 fn is_warming(coordinator: &Coordinator) -> bool {
-    let state = coordinator.store.read();
+    let state = coordinator.cache.read();
     let mut warm = state.instances.iter().flat_map(|listing| listing.warm.values());
     warm.any(|it| !it.stopped)
 }
@@ -160,8 +160,8 @@ async fn follow_classes(coordinator: &Coordinator) {
     // By uid: the generation that was last looked up, and when.
     let mut looked_up: HashMap<Option<String>, (Option<i64>, Instant)> = HashMap::new();
     loop {
-        sleep(GLANCE).await;
-        let mut classes = coordinator.store.read().classes.to_vec();
+        sleep(POLL_INTERVAL).await;
+        let mut classes = coordinator.cache.read().classes.to_vec();
         looked_up.retain(|uid, _| classes.iter().any(|class| class.uid() == *uid));
         classes.retain(|class| {
             let ready =
@@ -197,7 +197,7 @@ async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> 
     let reply =
         tokio::time::timeout(RETRY_AFTER, classes.replace_status(&name, &params, &class)).await?;
     if let Reply::Done(class) = classify(reply)? {
-        coordinator.store.update(|state| state.classes.wrote(&class.metadata, class.clone()));
+        coordinator.cache.update(|state| state.classes.wrote(&class.metadata, class.clone()));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Keeps the store up to date with the API server.
+//! Keeps the cache up to date with the API server.
 
 use std::fmt::Debug;
 use std::pin::pin;
@@ -24,15 +24,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use crate::cache::Table;
+use crate::cache::Store;
 use crate::cache::{LeanPod, State};
 use crate::context::Coordinator;
-use crate::events::Note;
+use crate::events::EventInfo;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A watch that recovers says nothing, so it is trusted again once a retry has passed quietly. This
 /// outlasts an attempt to connect.
-const DISTRUST_FOR: drover_api::Duration = drover_api::Duration::from_secs(7);
+const RESYNC_GRACE: drover_api::Duration = drover_api::Duration::from_secs(7);
 /// A watch is renewed this often, which bounds how long one can be dead without a word.
 const WATCH_SECONDS: u32 = 60;
 
@@ -82,16 +82,16 @@ fn all() -> watcher::Config {
 fn follow<K: Watched, V: PartialEq + for<'a> From<&'a K> + 'static>(
     coordinator: &Coordinator,
     need: Need,
-    table: fn(&mut State) -> &mut Table<V>,
+    store_of: fn(&mut State) -> &mut Store<V>,
 ) -> BoxFuture<'_, ()> {
-    let (view, changed) = (|_: &mut State, it: &K| Some(it.into()), &coordinator.store.changed);
-    follow_with(coordinator, (all(), need), table, view, |_, _| {}, changed).boxed()
+    let (view, changed) = (|_: &mut State, it: &K| Some(it.into()), &coordinator.cache.changed);
+    follow_with(coordinator, (all(), need), store_of, view, |_, _| {}, changed).boxed()
 }
 
 /// One object that cannot be read must neither hide the others of its kind nor pass for absent.
 fn follow_own<K: Watched + PartialEq>(
     coordinator: &Coordinator,
-    table: fn(&mut State) -> &mut Table<K>,
+    store_of: fn(&mut State) -> &mut Store<K>,
     take: fn(&mut State, &K) -> K,
 ) -> BoxFuture<'_, ()> {
     let key = |object: &DeserializeGuard<K>| (K::kind(&()).into_owned(), object.name_any());
@@ -102,8 +102,8 @@ fn follow_own<K: Watched + PartialEq>(
         }
         Err(invalid) => {
             let unreadable = Unreadable::new(&K::kind(&()), &invalid.metadata, &invalid.error);
-            let note = Note::warning("Unreadable", unreadable.to_string());
-            coordinator.events.tell(object.object_ref(&()), note);
+            let info = EventInfo::warning("Unreadable", unreadable.to_string());
+            coordinator.events.publish(object.object_ref(&()), info);
             // To act on an old version of a claim could undo what a newer one says.
             if unreadable.kind == NodeClaim::kind(&()) {
                 state.claims.forget(&unreadable.name);
@@ -113,45 +113,45 @@ fn follow_own<K: Watched + PartialEq>(
         }
     };
     let forget = move |state: &mut State, it: &_| drop(state.unreadable.remove(&key(it)));
-    follow_with(coordinator, (all(), Vital), table, convert, forget, &coordinator.store.changed)
+    follow_with(coordinator, (all(), Vital), store_of, convert, forget, &coordinator.cache.changed)
         .boxed()
 }
 
 fn follow_pods(coordinator: &Coordinator, config: watcher::Config) -> BoxFuture<'_, ()> {
     let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
     let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
-    let changed = &coordinator.store.nudged;
+    let changed = &coordinator.cache.debounced;
     follow_with(coordinator, (config, Vital), |state| &mut state.pods, take, lose, changed).boxed()
 }
 
 async fn follow_with<K: Watched, V: PartialEq>(
     coordinator: &Coordinator,
     (config, need): (watcher::Config, Need),
-    table: fn(&mut State) -> &mut Table<V>,
+    store_of: fn(&mut State) -> &mut Store<V>,
     convert: impl Fn(&mut State, &K) -> Option<V>,
     before_deletion: impl Fn(&mut State, &K),
     changed: &Notify,
 ) {
-    let store = &coordinator.store;
+    let cache = &coordinator.cache;
     let mut events = pin!(watcher(Api::<K>::all(coordinator.kube.clone()), config));
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => {
-                let state = &mut store.read();
+                let state = &mut cache.read();
                 state.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
-                table(state).begin_listing();
+                store_of(state).begin_listing();
             }
-            Ok(Event::InitDone) => store.update(|state| table(state).end_listing()),
+            Ok(Event::InitDone) => cache.update(|state| store_of(state).end_listing()),
             Ok(Event::Delete(object)) => {
-                let state = &mut store.read();
+                let state = &mut cache.read();
                 before_deletion(state, &object);
-                table(state).observe_deletion(object.meta());
+                store_of(state).observe_deletion(object.meta());
                 changed.notify_one();
             }
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                let state = &mut store.read();
+                let state = &mut cache.read();
                 if convert(state, &object)
-                    .is_some_and(|view| table(state).observe(object.meta(), view))
+                    .is_some_and(|view| store_of(state).observe(object.meta(), view))
                 {
                     changed.notify_one();
                 }
@@ -162,9 +162,9 @@ async fn follow_with<K: Watched, V: PartialEq>(
                 let (kind, now) = (K::plural(&()), coordinator.now());
                 if need == Vital {
                     warn!("cannot watch {kind}, so nothing is decided until that works: {error}");
-                    store.update(|state| {
-                        state.blind_until = DISTRUST_FOR.after(now);
-                        state.observer.note_gap(now, state.blind_until);
+                    cache.update(|state| {
+                        state.stale_until = RESYNC_GRACE.after(now);
+                        state.observer.note_gap(now, state.stale_until);
                     });
                 } else {
                     warn!(
@@ -179,7 +179,7 @@ async fn follow_with<K: Watched, V: PartialEq>(
 
 fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
     if state.pools.get(&pool.metadata).is_some_and(|old| old.spec != pool.spec) {
-        state.backoff.forgive(|scope| *scope == Scope::Pool(pool.name_any()));
+        state.backoff.reset(|scope| *scope == Scope::Pool(pool.name_any()));
     }
     pool.clone()
 }
@@ -193,7 +193,7 @@ fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
                 .named(pool)
                 .is_some_and(|it| it.spec.template.spec.node_class_ref.name == name)
         };
-        state.backoff.forgive(|scope| match scope {
+        state.backoff.reset(|scope| match scope {
             Scope::Pool(pool) => uses_it(pool),
             Scope::Class(class) | Scope::InstanceType { class, .. } => *class == name,
             _ => false,

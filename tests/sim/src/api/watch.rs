@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use crate::faults::Spell;
+use crate::faults::Injected;
 use crate::world::World;
 
 const HISTORY: usize = 64;
@@ -40,8 +40,8 @@ impl World {
     }
 
     fn delivery(&mut self, kind: &str) -> Instant {
-        let is_stale = |it: &Spell| matches!(it, Spell::StaleWatch(stale) if *stale == kind);
-        let lag = if self.faults.spells.keys().any(is_stale) { LAG } else { 0 };
+        let is_stale = |it: &Injected| matches!(it, Injected::StaleWatch(stale) if *stale == kind);
+        let lag = if self.faults.active.keys().any(is_stale) { LAG } else { 0 };
         self.alarm = self.alarm.min(self.now() + lag);
         self.stirred = self.stirred.max(self.now() + lag);
         Instant::now() + Duration::from_secs(lag.unsigned_abs())

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::CATALOG;
 use crate::api::{CSI_NODES, NODES, items};
-use crate::faults::Spell;
+use crate::faults::Injected;
 use crate::scenario::{GPU, STARTUP_TAINT, one_of};
 use crate::world::{Seconds, World};
 
@@ -43,7 +43,7 @@ impl World {
             let can_start = match add_on {
                 AddOn::CloudController => true,
                 AddOn::Network => self.has_daemon(id, NETWORK),
-                AddOn::Devices if has_gpu && self.faults.has(&Spell::NoDevices) => false,
+                AddOn::Devices if has_gpu && self.faults.has(&Injected::NoDevices) => false,
                 _ => machine.has(AddOn::Network),
             };
             if !can_start || !self.is_due(at) {

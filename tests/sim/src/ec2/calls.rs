@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{CATALOG, Machine, Template};
-use crate::faults::{Caller, Server, Spell};
+use crate::faults::{Caller, Injected, Server};
 use crate::scenario::{BROKEN_CLASS, ZONES};
 use crate::world::{MINUTE, Seconds, Shared, World, timestamp};
 
@@ -34,7 +34,7 @@ impl Account {
         effect: impl FnOnce(&mut World) -> T + Send + 'static,
     ) -> Result<T, Error> {
         let admit = move |world: &mut World| {
-            if world.faults.has(&Spell::Throttling) && world.rng.bool() {
+            if world.faults.has(&Injected::Throttling) && world.rng.bool() {
                 return Err(Error::Throttled { action: ACTION });
             }
             Ok(effect(world))
@@ -289,10 +289,12 @@ impl World {
             zone: zone.to_owned(),
             capacity_type,
         };
-        let scope = self.faults.spells.keys().find_map(|spell| match spell {
-            Spell::SoldOut { instance_type } if *instance_type == wanted => Some(offering.clone()),
-            Spell::NoSpot if capacity_type == CapacityType::Spot => Some(offering.clone()),
-            Spell::Quota(most) if running >= *most => {
+        let scope = self.faults.active.keys().find_map(|fault| match fault {
+            Injected::SoldOut { instance_type } if *instance_type == wanted => {
+                Some(offering.clone())
+            }
+            Injected::NoSpot if capacity_type == CapacityType::Spot => Some(offering.clone()),
+            Injected::Quota(most) if running >= *most => {
                 Some(Scope::Quota { capacity_type, group: None })
             }
             _ => None,

@@ -15,7 +15,7 @@ use drover_protocol::{Notice, NoticeKind};
 use serde_json::{Value, json};
 
 use crate::api::{NODES, is_ready, items};
-use crate::faults::Spell;
+use crate::faults::Injected;
 use crate::scenario::{GPU, TYPES};
 use crate::world::{HOUR, Seconds, World, timestamp};
 
@@ -145,7 +145,7 @@ impl World {
     }
 
     fn listing_lag(&mut self) -> Seconds {
-        if self.faults.has(&Spell::LateConsistency) { self.rng.i64(5..200) } else { 0 }
+        if self.faults.has(&Injected::LateConsistency) { self.rng.i64(5..200) } else { 0 }
     }
 
     pub fn set_state(&mut self, id: &str, state: InstanceState) {
@@ -203,8 +203,8 @@ impl World {
 
     pub fn is_in_touch(&self, machine: &Machine) -> bool {
         let id = &machine.launched.id;
-        let mut spells = self.faults.spells.keys();
-        self.is_up(machine) && !spells.any(|it| matches!(it, Spell::CutOff(cut) if cut == id))
+        let mut active = self.faults.active.keys();
+        self.is_up(machine) && !active.any(|it| matches!(it, Injected::CutOff(cut) if cut == id))
     }
 
     pub fn run_machines(&mut self) {
@@ -226,7 +226,7 @@ impl World {
         let (state, is_warming) =
             (machine.state, machine.template.warm.is_some() && machine.boots == 0);
         let is_silent = self.objects.get(NODES, id).is_some_and(|node| !is_ready(node));
-        let is_ended = !machine.has_joined && self.faults.has(&Spell::EndsLaunches);
+        let is_ended = !machine.has_joined && self.faults.has(&Injected::EndsLaunches);
         match state {
             InstanceState::Running if is_ended => self.set_state(id, InstanceState::ShuttingDown),
             InstanceState::ShuttingDown if self.is_due(since + 5) => {
@@ -284,7 +284,7 @@ impl World {
         let Some(kind) = CATALOG.get(&machine.launched.instance_type) else { return };
         let size = Sizing::new(&Default::default()).of(kind);
         machine.add_ons = add_ons;
-        let foreign = self.faults.has(&Spell::TaintsNewNodes).then_some(FOREIGN_TAINT);
+        let foreign = self.faults.has(&Injected::TaintsNewNodes).then_some(FOREIGN_TAINT);
         let added = [CLOUD_TAINT]
             .into_iter()
             .chain(foreign)

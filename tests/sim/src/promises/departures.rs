@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{CLAIMS, LAG, NODES, ROLLOUTS, is_deleting, is_ready, items, name, text};
 use crate::controllers::app;
-use crate::faults::{Caller, Spell};
+use crate::faults::{Caller, Injected};
 use crate::leader::SKEW;
 use crate::scenario::{EDITION, GPU};
 use crate::world::{HOUR, MINUTE, Seconds, World, second};
@@ -26,7 +26,7 @@ pub(super) fn has_opened(claim: &Value) -> bool {
 
 impl World {
     fn is_paused(&self) -> bool {
-        self.faults.has(&Spell::Paused) && self.now() > self.evidence.paused_since + SLACK
+        self.faults.has(&Injected::Paused) && self.now() > self.evidence.paused_since + SLACK
     }
 
     /// Passing expireAfter is the pool's own word that the node goes regardless.

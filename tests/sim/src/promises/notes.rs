@@ -6,7 +6,7 @@ use drover_api::labels;
 
 use super::departures::SLACK;
 use crate::api::{NODES, items, name};
-use crate::faults::{Server, Spell};
+use crate::faults::{Injected, Server};
 use crate::world::{MINUTE, Seconds, World};
 
 /// No deadline that is further off excuses anything.
@@ -24,9 +24,9 @@ impl World {
             let notes = [
                 (
                     &mut evidence.without_api,
-                    !is_in_touch || self.faults.has(&Spell::Down(Server::Kubernetes)),
+                    !is_in_touch || self.faults.has(&Injected::Down(Server::Kubernetes)),
                 ),
-                (&mut evidence.without_link, !is_in_touch || self.faults.has(&Spell::NoLinks)),
+                (&mut evidence.without_link, !is_in_touch || self.faults.has(&Injected::NoLinks)),
                 (&mut evidence.without_add_on, !machine.add_ons.is_empty()),
                 (&mut evidence.doomed, machine.doom().is_some_and(|(at, _)| at < now + AT_HAND)),
                 (
@@ -44,13 +44,13 @@ impl World {
         let since = |node: &str| self.evidence.excluded.get(node).copied().unwrap_or(now);
         self.evidence.excluded =
             excluded.map(|it| (name(it).to_owned(), since(name(it)))).collect();
-        if !self.faults.has(&Spell::NoMetadata) {
+        if !self.faults.has(&Injected::NoMetadata) {
             self.evidence.with_metadata = now;
         }
-        if self.faults.spells.keys().any(|it| matches!(it, Spell::PoolDeleted(_))) {
+        if self.faults.active.keys().any(|it| matches!(it, Injected::PoolDeleted(_))) {
             self.evidence.without_pool = now;
         }
-        if !self.faults.spells.is_empty() || self.faults.coordinator.is_none() {
+        if !self.faults.active.is_empty() || self.faults.coordinator.is_none() {
             self.evidence.last_fault = now;
         }
     }
@@ -70,6 +70,6 @@ impl World {
 
     /// Whether drover has had a true view of the cluster for this long.
     pub(super) fn is_calm_for(&self, period: Seconds) -> bool {
-        self.faults.spells.is_empty() && self.now() > self.evidence.last_fault + period
+        self.faults.active.is_empty() && self.now() > self.evidence.last_fault + period
     }
 }

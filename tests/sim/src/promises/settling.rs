@@ -25,7 +25,7 @@ impl World {
         self.take_notes();
         self.check_dead_machines();
         let now = self.now();
-        let is_quiet = self.faults.spells.is_empty() && now > self.stirred + 2 * MINUTE;
+        let is_quiet = self.faults.active.is_empty() && now > self.stirred + 2 * MINUTE;
         let is_mute = |claim: &&serde_json::Value| {
             claim["status"]["phase"] != "Running"
                 && text(&claim["status"]["waitingOn"]["message"]).is_empty()

@@ -1,4 +1,4 @@
-//! One batch of a roll: chosen and stored, replaced, drained, baked, and only then terminated.
+//! One batch of a rollout: chosen and stored, replaced, drained, baked, and only then terminated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use super::Roll;
 use super::verdict::Verdict;
 use crate::cluster::Pod;
 use crate::disruption::Context;
-use crate::output::{Blocker, Order, WaitingOn};
+use crate::output::{Blocker, Command, WaitingOn};
 use crate::revisions::with_template;
-use crate::scheduling::{is_key_of, provision};
+use crate::scheduling::{is_key_of, schedule};
 use crate::state::{has_pods_to_evict, is_going_for_good, reason_of};
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
@@ -25,12 +25,12 @@ const TIME_TO_FILL: Duration = Duration::from_secs(30);
 
 impl<'a> Roll<'_, 'a> {
     fn claim(&self, name: &str) -> Option<&'a NodeClaim> {
-        self.lineage.claims.iter().copied().find(|claim| claim.name() == name)
+        self.history.claims.iter().copied().find(|claim| claim.name() == name)
     }
 
     /// How many nodes of a batch are replaced first, and how many more are drained at once.
     fn batch_size(&self) -> (usize, usize) {
-        let nodes = self.context.gate.size(self.lineage.name);
+        let nodes = self.context.budgets.size(self.history.name);
         let surge = self.policy.max_surge.unwrap_or(USUAL_SURGE).of(nodes);
         let unavailable = self.policy.max_unavailable.map_or(0, |it| it.at_most_of(nodes));
         match (self.status.canary_passed, surge) {
@@ -43,31 +43,32 @@ impl<'a> Roll<'_, 'a> {
 
     /// A node that is near its expiry may go as expired when it may not as drifted.
     fn admit(&mut self, claim: &'a NodeClaim) -> Result<Reason, Blocker> {
-        let machine = self.context.fleet.machine(claim);
+        let state_node = self.context.cluster.node_of_claim(claim);
         let as_drifted =
-            self.context.gate.admit(&machine, Reason::Drifted).map(|()| Reason::Drifted);
+            self.context.budgets.admit(&state_node, Reason::Drifted).map(|()| Reason::Drifted);
         if as_drifted.is_err()
             && self.context.expiring.contains(claim.name())
-            && self.context.gate.admit(&machine, Reason::Expired).is_ok()
+            && self.context.budgets.admit(&state_node, Reason::Expired).is_ok()
         {
             return Ok(Reason::Expired);
         }
         as_drifted
     }
 
-    /// A node is empty because its pods are on their way if it has only just opened, or was launched
-    /// for one that is still leaving. Were it taken, they would get another like it, for ever.
+    /// A node is empty because its pods are on their way if it has only just opened, or was
+    /// launched for one that is still leaving. Were it taken, they would get another like it, for
+    /// ever.
     fn has_had_its_pods(&self, claim: &NodeClaim) -> bool {
-        let Context { snapshot, fleet, now, .. } = &*self.context;
+        let Context { snapshot, cluster, now, .. } = &*self.context;
         let is_awaited = |old: &Arc<NodeClaim>| {
             let is_planned =
                 |pod: &&Pod| claim.spec.planned_pods.keys().any(|key| is_key_of(key, pod));
             old.is_leaving()
                 && (claim.spec.replaces.iter().any(|it| it == old.name())
-                    || fleet.machine(old).pods.iter().any(is_planned))
+                    || cluster.node_of_claim(old).pods.iter().any(is_planned))
         };
         claim.state().conditions.true_since(INITIALIZED).is_some_and(|opened| {
-            has_pods_to_evict(&fleet.machine(claim))
+            has_pods_to_evict(&cluster.node_of_claim(claim))
                 || (*now >= TIME_TO_FILL.after(opened) && !snapshot.claims.iter().any(is_awaited))
         })
     }
@@ -76,18 +77,19 @@ impl<'a> Roll<'_, 'a> {
     fn partner(&self, claim: &NodeClaim) -> Option<&'a NodeClaim> {
         let replaces =
             |new: &NodeClaim, old: &NodeClaim| new.spec.replaces.iter().any(|it| it == old.name());
-        let mut others = self.lineage.claims.iter().copied().filter(|it| !is_going_for_good(it));
+        let mut others = self.history.claims.iter().copied().filter(|it| !is_going_for_good(it));
         others.find(|other| replaces(claim, other) || replaces(other, claim))
     }
 
     pub(super) fn start_batch(&mut self, targets: &[&'a NodeClaim]) {
         let (surge, unavailable) = self.batch_size();
         // The empty one of such a pair is surge already, so it goes before any more is launched.
-        let is_empty = |claim: &NodeClaim| !has_pods_to_evict(&self.context.fleet.machine(claim));
+        let is_empty =
+            |claim: &NodeClaim| !has_pods_to_evict(&self.context.cluster.node_of_claim(claim));
         let leftovers: Vec<_> = (targets.iter().copied().filter(|it| is_empty(it)))
             .filter_map(|claim| Some((claim, self.partner(claim)?)))
             .filter(|(claim, _)| {
-                !self.context.fleet.machine(claim).node.is_some_and(|it| it.do_not_disrupt)
+                !self.context.cluster.node_of_claim(claim).node.is_some_and(|it| it.do_not_disrupt)
             })
             .collect();
         let mut ready: Vec<_> = if leftovers.is_empty() {
@@ -100,7 +102,7 @@ impl<'a> Roll<'_, 'a> {
         };
         ready.retain(|claim| !claim.is_leaving());
         // An empty node needs no replacement, and so would test nothing as the canary.
-        ready.sort_by_key(|claim| !has_pods_to_evict(&self.context.fleet.machine(claim)));
+        ready.sort_by_key(|claim| !has_pods_to_evict(&self.context.cluster.node_of_claim(claim)));
         let (mut chosen, mut first_refusal) = (Vec::new(), None);
         for claim in ready {
             if chosen.len() == surge + unavailable {
@@ -111,9 +113,9 @@ impl<'a> Roll<'_, 'a> {
                 Err(blocker) => {
                     first_refusal
                         .get_or_insert_with(|| format!("{} has to wait: {blocker}", claim.name()));
-                    self.decisions.orders.insert(
+                    self.decisions.commands.insert(
                         claim.name(),
-                        Order::Wait(WaitingOn::Disruption(Reason::Drifted, blocker)),
+                        Command::Wait(WaitingOn::Disruption(Reason::Drifted, blocker)),
                     );
                 }
             }
@@ -144,11 +146,11 @@ impl<'a> Roll<'_, 'a> {
         self.status.batch = Some(batch);
     }
 
-    pub(super) fn tend_batch(&mut self, mut batch: Batch, is_paused: bool) {
+    pub(super) fn reconcile_batch(&mut self, mut batch: Batch, is_paused: bool) {
         if let Some(failure) = self.refusal_of_the_template(&batch) {
             return self.fail(failure);
         }
-        let mut orders = Vec::new();
+        let mut commands = Vec::new();
         for (names, replace_first) in [(&mut batch.surged, true), (&mut batch.unsurged, false)] {
             names.retain(|name| {
                 let Some(claim) = self
@@ -157,16 +159,16 @@ impl<'a> Roll<'_, 'a> {
                 else {
                     return !replace_first;
                 };
-                let order = self.order_for(claim, replace_first, is_paused);
-                orders.extend(order.clone().map(|order| (claim.name(), order)));
-                order.is_some()
+                let command = self.command_for(claim, replace_first, is_paused);
+                commands.extend(command.clone().map(|command| (claim.name(), command)));
+                command.is_some()
             });
         }
         let count = u32::try_from(batch.old_claims().count()).unwrap_or(u32::MAX);
         if count == 0 {
-            return self.wind_up(batch);
+            return self.finish_cancelled(batch);
         }
-        match self.judge(&mut batch) {
+        match self.evaluate(&mut batch) {
             Verdict::Failed(failure) => return self.fail(failure),
             Verdict::Pending(message) => self.status.message = message,
             Verdict::Passed => {
@@ -174,21 +176,23 @@ impl<'a> Roll<'_, 'a> {
                 self.status.canary_passed |= !batch.replacements.is_empty();
 
                 self.status.replaced = self.status.replaced.saturating_add(count);
-                self.status.remaining =
-                    self.status.remaining.saturating_sub(orders.len().try_into().unwrap_or(count));
+                self.status.remaining = self
+                    .status
+                    .remaining
+                    .saturating_sub(commands.len().try_into().unwrap_or(count));
                 self.status.message =
                     "the batch has passed, and its old nodes are being terminated".to_owned();
             }
         }
-        self.decisions.orders.extend(orders);
+        self.decisions.commands.extend(commands);
         self.decisions.under_test.extend(
             batch
                 .replacements
                 .keys()
-                .filter_map(|name| self.lineage.claims.iter().find(|it| it.name() == name))
+                .filter_map(|name| self.history.claims.iter().find(|it| it.name() == name))
                 .map(|it| it.name()),
         );
-        self.decisions.batching.insert(self.lineage.name);
+        self.decisions.batching.insert(self.history.name);
         self.status.batch = Some(batch);
     }
 
@@ -196,7 +200,7 @@ impl<'a> Roll<'_, 'a> {
     fn refusal_of_the_template(&self, batch: &Batch) -> Option<String> {
         let is_canary = !self.status.changes_template.is_empty() && !self.status.canary_passed;
         let claim = self.claim(batch.surged.first().filter(|_| is_canary)?)?;
-        let Err(Blocker::CalledOff { why, .. }) = self.context.gate.last_try(claim) else {
+        let Err(Blocker::CalledOff { why, .. }) = self.context.budgets.last_try(claim) else {
             return None;
         };
         claim.state().stranded_since.as_ref()?;
@@ -205,16 +209,16 @@ impl<'a> Roll<'_, 'a> {
         let pool = before
             .pools
             .iter_mut()
-            .find(|it| it.metadata.name == self.lineage.pool.metadata.name)?;
-        *pool = with_template(pool, self.lineage.good_template()?);
-        let had_room = !provision(&before, self.context.now)
+            .find(|it| it.metadata.name == self.history.pool.metadata.name)?;
+        *pool = with_template(pool, self.history.good_template()?);
+        let had_room = !schedule(&before, self.context.now)
             .stranded()
             .contains_key(claim.state().node_name.as_ref()?);
         had_room.then(|| format!("with the changed template, {why}"))
     }
 
     /// For a batch whose old nodes have all been taken out. Pods that did move are still judged.
-    fn wind_up(&mut self, batch: Batch) {
+    fn finish_cancelled(&mut self, batch: Batch) {
         match self.of_moved_pods(&batch) {
             Some(Verdict::Failed(failure)) => self.fail(failure),
             Some(Verdict::Pending(message)) => {
@@ -228,17 +232,17 @@ impl<'a> Roll<'_, 'a> {
     }
 
     /// `None` takes the node out of the batch, which reopens it.
-    fn order_for(
+    fn command_for(
         &mut self,
         claim: &'a NodeClaim,
         replace_first: bool,
         is_paused: bool,
-    ) -> Option<Order> {
-        let machine = self.context.fleet.machine(claim);
+    ) -> Option<Command> {
+        let state_node = self.context.cluster.node_of_claim(claim);
         if !claim.is_leaving() {
             let reason = self.admit(claim).ok().filter(|_| !is_paused)?;
             let drift =
-                self.lineage.outdated.iter().find(|(outdated, _)| outdated.name() == claim.name());
+                self.history.outdated.iter().find(|(outdated, _)| outdated.name() == claim.name());
             let why =
                 drift.map_or("a roll was asked for".to_owned(), |(_, drift)| drift.to_string());
             let departure = Departure::new(
@@ -246,16 +250,17 @@ impl<'a> Roll<'_, 'a> {
                 format!("{why} (rollout {})", self.rollout.name()),
                 self.context.now,
             );
-            return Some(Order::Retire(Departure { replace_first, ..departure }));
+            return Some(Command::Disrupt(Departure { replace_first, ..departure }));
         }
         let reason = reason_of(claim)?;
         let has_begun = claim.state().draining_since.is_some();
         let may_no_longer_surge = replace_first && !has_begun && self.batch_size().0 == 0;
         let must_stop =
-            is_paused || may_no_longer_surge || self.context.should_stop(&machine, reason);
-        // A node that gets no surge is not kept for the bake, as its pool may have no room for both.
-        let order = if replace_first { Order::Bake } else { Order::Proceed };
-        (!must_stop || (has_begun && !has_pods_to_evict(&machine))).then_some(order)
+            is_paused || may_no_longer_surge || self.context.should_stop(&state_node, reason);
+        // A node that gets no surge is not kept for the bake, as its pool may have no room for
+        // both.
+        let command = if replace_first { Command::Bake } else { Command::Continue };
+        (!must_stop || (has_begun && !has_pods_to_evict(&state_node))).then_some(command)
     }
 
     /// Returns whether there is a batch that has passed and whose old nodes are still up. Nothing,
@@ -272,7 +277,7 @@ impl<'a> Roll<'_, 'a> {
             self.status.batch = None;
             return false;
         }
-        self.decisions.orders.extend(up.iter().map(|claim| (claim.name(), Order::Insist)));
+        self.decisions.commands.extend(up.iter().map(|claim| (claim.name(), Command::Force)));
         let targets = self.targets();
         self.decisions.rolled.extend(targets.iter().map(|claim| claim.name()));
         self.queue(&targets);
@@ -280,6 +285,6 @@ impl<'a> Roll<'_, 'a> {
     }
 
     pub(super) fn queue(&mut self, targets: &[&'a NodeClaim]) {
-        self.decisions.next.extend(targets.iter().map(|claim| (claim.name(), Reason::Drifted)));
+        self.decisions.queued.extend(targets.iter().map(|claim| (claim.name(), Reason::Drifted)));
     }
 }

@@ -19,7 +19,7 @@ use drover_api::{Condition, NodeClaim, NodeRollout};
 
 use super::{Context, Decisions};
 use crate::output::Action;
-use crate::revisions::{Blueprint, Lineage, has_failed, rejects};
+use crate::revisions::{DesiredTemplate, RevisionHistory, has_failed, rejects};
 use crate::state::is_going_for_good;
 
 /// How many rollouts of a pool are kept.
@@ -30,25 +30,25 @@ struct Roll<'r, 'a> {
     rollout: &'a NodeRollout,
     status: NodeRolloutStatus,
     policy: RolloutPolicy,
-    lineage: &'r Lineage<'a>,
+    history: &'r RevisionHistory<'a>,
     context: &'r mut Context<'a>,
     decisions: &'r mut Decisions<'a>,
 }
 
 pub(super) fn plan<'a>(
-    lineage: &Lineage<'a>,
+    history: &RevisionHistory<'a>,
     context: &mut Context<'a>,
     decisions: &mut Decisions<'a>,
 ) {
-    let blueprint =
-        lineage.target.as_ref().map(|class| Blueprint::new(&lineage.target_pool, class));
-    let policy = lineage.pool.spec.rollout.clone().unwrap_or_default();
-    for (index, rollout) in lineage.rollouts.iter().enumerate() {
-        let newer = lineage.rollouts.len() - 1 - index;
+    let desired =
+        history.target.as_ref().map(|class| DesiredTemplate::new(&history.target_pool, class));
+    let policy = history.pool.spec.rollout.clone().unwrap_or_default();
+    for (index, rollout) in history.rollouts.iter().enumerate() {
+        let newer = history.rollouts.len() - 1 - index;
         let is_rejecting =
-            rejects(rollout) || (has_failed(rollout) && lineage.is_template_rejected());
+            rejects(rollout) || (has_failed(rollout) && history.is_template_rejected());
         let is_deciding =
-            is_rejecting && Some(rollout.state().class_revision.as_str()) == lineage.revision();
+            is_rejecting && Some(rollout.state().class_revision.as_str()) == history.revision();
         if newer >= HISTORY && rollout.state().phase.is_over() && !is_deciding {
             decisions.actions.push(Action::DeleteRollout { name: rollout.name().to_owned() });
             continue;
@@ -57,11 +57,11 @@ pub(super) fn plan<'a>(
             rollout,
             status: rollout.state().clone(),
             policy: policy.clone(),
-            lineage,
+            history,
             context,
             decisions,
         };
-        roll.step(blueprint.as_ref(), lineage.rollouts.get(index + 1).copied());
+        roll.step(desired.as_ref(), history.rollouts.get(index + 1).copied());
         let status = roll.status;
         if status != *rollout.state() {
             decisions.actions.push(Action::SetRolloutStatus {
@@ -72,9 +72,9 @@ pub(super) fn plan<'a>(
             });
         }
     }
-    if let Some(spec) = blueprint.and_then(|blueprint| wanted(lineage, &blueprint, &policy)) {
+    if let Some(spec) = desired.and_then(|desired| wanted(history, &desired, &policy)) {
         decisions.actions.push(Action::CreateRollout {
-            name: NodeRollout::next_name(lineage.name, lineage.rollouts.iter().copied()),
+            name: NodeRollout::next_name(history.name, history.rollouts.iter().copied()),
             spec,
         });
     }
@@ -82,46 +82,46 @@ pub(super) fn plan<'a>(
 
 /// The rollout that drover should start by itself.
 fn wanted(
-    lineage: &Lineage,
-    blueprint: &Blueprint,
+    history: &RevisionHistory,
+    desired: &DesiredTemplate,
     policy: &RolloutPolicy,
 ) -> Option<NodeRolloutSpec> {
-    let rollback = lineage.is_rolling_back();
-    let is_busy = lineage.rollouts.iter().any(|it| !it.state().phase.is_over());
-    let mut alike = lineage
+    let rollback = history.is_rolling_back();
+    let is_busy = history.rollouts.iter().any(|it| !it.state().phase.is_over());
+    let mut alike = history
         .rollouts
         .iter()
         .rev()
-        .filter(|it| it.spec.nodes.is_empty() && is_aimed_at(it.state(), blueprint));
+        .filter(|it| it.spec.nodes.is_empty() && is_aimed_at(it.state(), desired));
     let last_alike = alike.next().map(|it| it.state().phase);
     let was_stopped = last_alike.is_some_and(|phase| {
         matches!(phase, RolloutPhase::Failed | RolloutPhase::Aborted | RolloutPhase::Undone)
     });
     let outdated =
-        lineage.outdated.iter().find(|(claim, _)| claim.is_initialized() && !claim.is_leaving());
+        history.outdated.iter().find(|(claim, _)| claim.is_initialized() && !claim.is_leaving());
     let comment = match outdated {
         Some((claim, drift)) => format!("{}: {drift}", claim.name()),
-        None if lineage.has_changed() && !rollback && last_alike.is_none() => {
+        None if history.has_changed() && !rollback && last_alike.is_none() => {
             "the node class has changed".to_owned()
         }
         None => return None,
     };
     let may_start = rollback || policy.trigger.unwrap_or_default() == Trigger::Automatic;
     (may_start && !is_busy && !was_stopped).then(|| NodeRolloutSpec {
-        node_pool: lineage.name.to_owned(),
+        node_pool: history.name.to_owned(),
         comment,
         rollback,
         ..Default::default()
     })
 }
 
-fn is_aimed_at(status: &NodeRolloutStatus, blueprint: &Blueprint) -> bool {
-    status.class_revision == blueprint.origin.class_revision
-        && status.template_revision == blueprint.template_revision()
+fn is_aimed_at(status: &NodeRolloutStatus, desired: &DesiredTemplate) -> bool {
+    status.class_revision == desired.origin.class_revision
+        && status.template_revision == desired.template_revision()
 }
 
 impl<'a> Roll<'_, 'a> {
-    fn step(&mut self, blueprint: Option<&Blueprint>, newer: Option<&NodeRollout>) {
+    fn step(&mut self, desired: Option<&DesiredTemplate>, newer: Option<&NodeRollout>) {
         let spec = &self.rollout.spec;
         if self.finish_passed_batch() {
             return;
@@ -141,17 +141,17 @@ impl<'a> Roll<'_, 'a> {
                 &format!("rollout {} has taken over", newer.name()),
             );
         }
-        let Some(blueprint) = blueprint else {
+        let Some(desired) = desired else {
             self.status.batch = None;
             self.status.message = "waiting for the pool's class to be ready".to_owned();
             return;
         };
-        if !is_aimed_at(&self.status, blueprint) {
+        if !is_aimed_at(&self.status, desired) {
             if !self.status.class_revision.is_empty() && !self.is_by_request() {
                 return self
                     .end(RolloutPhase::Superseded, "the pool or its class has changed again");
             }
-            self.aim_at(blueprint);
+            self.aim_at(desired);
         }
         if spec.attempt != self.status.attempt {
             (self.status.attempt, self.status.failure) = (spec.attempt, None);
@@ -163,13 +163,13 @@ impl<'a> Roll<'_, 'a> {
         self.rollout.spec.all || !self.rollout.spec.nodes.is_empty()
     }
 
-    fn aim_at(&mut self, blueprint: &Blueprint) {
+    fn aim_at(&mut self, desired: &DesiredTemplate) {
         self.status = NodeRolloutStatus {
-            class_revision: blueprint.origin.class_revision.clone(),
-            template_revision: blueprint.template_revision(),
-            changes_class: self.lineage.has_changed() && !self.lineage.is_rolling_back(),
-            changes_template: (self.lineage.changed_template())
-                .filter(|_| !self.lineage.is_template_rejected())
+            class_revision: desired.origin.class_revision.clone(),
+            template_revision: desired.template_revision(),
+            changes_class: self.history.has_changed() && !self.history.is_rolling_back(),
+            changes_template: (self.history.changed_template())
+                .filter(|_| !self.history.is_template_rejected())
                 .unwrap_or_default(),
             canary_passed: false,
             failure: None,
@@ -189,7 +189,7 @@ impl<'a> Roll<'_, 'a> {
             return self.fail(failure);
         }
         match self.status.batch.take() {
-            Some(batch) => self.tend_batch(batch, is_paused),
+            Some(batch) => self.reconcile_batch(batch, is_paused),
             None if is_paused => self.status.message = "paused on request".to_owned(),
             None if targets.is_empty() => self.conclude(),
             None => self.start_batch(&targets),
@@ -213,13 +213,13 @@ impl<'a> Roll<'_, 'a> {
                 .any(|name| name == claim.name() || Some(name) == claim.state().node_name.as_ref())
         };
         let requested = self
-            .lineage
+            .history
             .claims
             .iter()
             .copied()
             .filter(|claim| is_named(claim) || (spec.all && is_older(claim)));
         let outdated =
-            self.lineage.outdated.iter().map(|(claim, _)| *claim).filter(|_| spec.nodes.is_empty());
+            self.history.outdated.iter().map(|(claim, _)| *claim).filter(|_| spec.nodes.is_empty());
         let in_batch = |claim: &NodeClaim| {
             self.status.batch.iter().flat_map(|it| it.old_claims()).any(|name| name == claim.name())
         };
@@ -235,11 +235,11 @@ impl<'a> Roll<'_, 'a> {
     /// With no node left to replace, a class that is still unproven waits for its first node.
     fn conclude(&mut self) {
         let revision = self.status.class_revision.clone();
-        if !self.status.changes_class || self.lineage.has_started(&revision) {
+        if !self.status.changes_class || self.history.has_started(&revision) {
             self.status.conditions.set(Condition::met(COMPLETE, self.context.now));
             return self.end(RolloutPhase::Succeeded, "no node is left to replace");
         }
-        match self.lineage.built_from(&revision).find_map(verdict::failure_of) {
+        match self.history.built_from(&revision).find_map(verdict::failure_of) {
             Some(failure) => self.fail(failure),
             None => {
                 self.status.message =
@@ -257,7 +257,7 @@ impl<'a> Roll<'_, 'a> {
             self.status.phase = RolloutPhase::Paused;
             self.status.message = format!(
                 "{failure}; fix the cause, or go on with `drover rollout resume {}`",
-                self.lineage.name
+                self.history.name
             );
         } else {
             let outcome = if self.status.changes_class {
@@ -267,7 +267,7 @@ impl<'a> Roll<'_, 'a> {
             } else {
                 ""
             };
-            self.end(RolloutPhase::Failed, &format!("{failure}; {outcome}fix the cause, or try again with `drover rollout start {}`", self.lineage.name));
+            self.end(RolloutPhase::Failed, &format!("{failure}; {outcome}fix the cause, or try again with `drover rollout start {}`", self.history.name));
         }
         self.status.failure = Some(failure);
     }

@@ -13,12 +13,12 @@ use crate::outage::Scope;
 use crate::reason;
 use crate::revisions::template_digests;
 use crate::snapshot::Snapshot;
-use crate::state::Machine;
+use crate::state::StateNode;
 
 const USUAL_BAKE_TIME: Duration = Duration::from_secs(5 * 60);
 /// How long moved workloads have to become available, if the bake time is not longer still. It is
 /// a Deployment's default progress deadline.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const AVAILABILITY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// How soon after a drain the successors of its pods exist, allowing for the API server's clock.
 const SUCCESSORS_MADE: Duration = Duration::from_secs(60);
 
@@ -59,7 +59,7 @@ fn count<'a>(
 }
 
 impl Roll<'_, '_> {
-    pub(super) fn judge(&self, batch: &mut Batch) -> Verdict {
+    pub(super) fn evaluate(&self, batch: &mut Batch) -> Verdict {
         let (snapshot, now) = (self.context.snapshot, self.context.now);
         self.note_workloads(batch);
         let new = self.note_replacements(batch);
@@ -77,7 +77,7 @@ impl Roll<'_, '_> {
             return Verdict::Failed(failure.to_string());
         }
         let unhealthy: Vec<_> =
-            new.iter().filter_map(|machine| self.why_not_healthy(machine)).collect();
+            new.iter().filter_map(|state_node| self.why_not_healthy(state_node)).collect();
         let node_trouble =
             unhealthy.first().filter(|_| !is_enough(new.len() - unhealthy.len())).cloned();
         if let Some(verdict) = self.before_drained(batch) {
@@ -87,14 +87,14 @@ impl Roll<'_, '_> {
         let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
         let trouble = node_trouble
             .or_else(|| unavailable_workload(batch, snapshot))
-            .or_else(|| self.ailing_pod(batch).map(not_ready));
+            .or_else(|| self.unready_pod(batch).map(not_ready));
         if let Some(trouble) = trouble {
             batch.healthy_since = None;
-            let patience = self.patience();
+            let timeout = self.timeout();
             // A node that is still starting has a time limit of its own.
-            let is_starting = new.iter().any(|machine| !machine.claim.is_initialized());
-            return match now >= snapshot.observer.after(patience, drained_at) && !is_starting {
-                true => Verdict::Failed(format!("{patience} after the drain, {trouble}")),
+            let is_starting = new.iter().any(|state_node| !state_node.claim.is_initialized());
+            return match now >= snapshot.observer.after(timeout, drained_at) && !is_starting {
+                true => Verdict::Failed(format!("{timeout} after the drain, {trouble}")),
                 false => Verdict::Pending(format!("waiting: {trouble}")),
             };
         }
@@ -107,21 +107,22 @@ impl Roll<'_, '_> {
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         let bake_time = self.policy.bake_time.unwrap_or(USUAL_BAKE_TIME);
-        PATIENCE.min(self.context.snapshot.observer.start_timeout).max(bake_time)
+        AVAILABILITY_TIMEOUT.min(self.context.snapshot.observer.start_timeout).max(bake_time)
     }
 
     /// Notes how ready the workloads on the old nodes are. Pods come and go while the new nodes
-    /// boot, so this goes on until a node is drained. Nothing is lowered: an eviction may be seen first.
+    /// boot, so this goes on until a node is drained. Nothing is lowered: an eviction may be seen
+    /// first.
     pub(super) fn note_workloads(&self, batch: &mut Batch) {
-        let undrained = self.lineage.claims.iter().filter(|claim| {
+        let undrained = self.history.claims.iter().filter(|claim| {
             claim.state().draining_since.is_none()
                 && batch.old_claims().any(|it| it == claim.name())
         });
         // A Job's pods end by themselves, and a pod with no controller is not made again.
         let serving = undrained
-            .flat_map(|claim| self.context.fleet.machine(claim).pods)
+            .flat_map(|claim| self.context.cluster.node_of_claim(claim).pods)
             .filter(|pod| pod.is_workload() && pod.owner.is_some() && !pod.is_owned_by("Job"));
         let names: Vec<_> = serving.map(|pod| workload_of(pod)).collect();
         for ((namespace, name), (ready, all)) in count(self.context.snapshot, &names) {
@@ -134,14 +135,15 @@ impl Roll<'_, '_> {
         }
     }
 
-    /// The oldest moved pod that is not ready on a new node, unless its workload was no better before.
-    fn ailing_pod(&self, batch: &Batch) -> Option<&Pod> {
+    /// The oldest moved pod that is not ready on a new node, unless its workload was no better
+    /// before.
+    fn unready_pod(&self, batch: &Batch) -> Option<&Pod> {
         let short: Vec<_> =
             short_workloads(batch, self.context.snapshot).map(|(name, ..)| name).collect();
         let new =
-            self.lineage.claims.iter().filter(|it| batch.replacements.contains_key(it.name()));
+            self.history.claims.iter().filter(|it| batch.replacements.contains_key(it.name()));
         let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = new
-            .flat_map(|claim| self.context.fleet.machine(claim).pods)
+            .flat_map(|claim| self.context.cluster.node_of_claim(claim).pods)
             .filter(|pod| pod.is_live_workload())
             .partition(|pod| pod.ready);
         let working: HashSet<_> = ready.into_iter().map(workload_of).collect();
@@ -149,7 +151,7 @@ impl Roll<'_, '_> {
             let latest = batch.drained_at.as_ref().map(|at| SUCCESSORS_MADE.after(at.0));
             latest.is_none_or(|latest| pod.created < Some(latest))
         };
-        let ailing = unready.into_iter().filter(|pod| {
+        let unready_moved = unready.into_iter().filter(|pod| {
             let name = workload_of(pod);
             // A scale-up on other nodes can make up the count, while no pod works on a new one.
             short.contains(&&name)
@@ -157,32 +159,33 @@ impl Roll<'_, '_> {
                     && !working.contains(&name)
                     && is_successor(pod))
         });
-        ailing.min_by_key(|pod| (pod.created, &pod.name))
+        unready_moved.min_by_key(|pod| (pod.created, &pod.name))
     }
 
-    /// The verdict if a moved pod is ailing. Its PodDisruptionBudget then holds up the drain, so
+    /// The verdict if a moved pod is not ready. Its PodDisruptionBudget then holds up the drain, so
     /// this cannot wait for the drain to end.
     pub(super) fn of_moved_pods(&self, batch: &Batch) -> Option<Verdict> {
         let (snapshot, now) = (self.context.snapshot, self.context.now);
-        let pod = self.ailing_pod(batch)?;
+        let pod = self.unready_pod(batch)?;
         let trouble = not_ready(pod);
-        let (patience, since) = (self.patience(), pod.created?.max(batch.started_at.0));
-        Some(match now >= snapshot.observer.after(patience, since) {
-            true => Verdict::Failed(format!("after {patience}, {trouble}")),
+        let (timeout, since) = (self.timeout(), pod.created?.max(batch.started_at.0));
+        Some(match now >= snapshot.observer.after(timeout, since) {
+            true => Verdict::Failed(format!("after {timeout}, {trouble}")),
             false => Verdict::Pending(format!("waiting: {trouble}")),
         })
     }
 
     /// Brings the list of replacements up to date, and returns those that are still with us. One
     /// that left for a reason that says nothing of its class, such as a spot notice, is forgotten.
-    fn note_replacements(&self, batch: &mut Batch) -> Vec<Machine<'_>> {
+    fn note_replacements(&self, batch: &mut Batch) -> Vec<StateNode<'_>> {
         batch.replacements.retain(|_, failure| !failure.is_empty());
         let mut present = Vec::new();
-        let [template, _] = template_digests(&self.lineage.target_pool.spec.template);
-        let built = self.lineage.built_from(&self.status.class_revision);
+        let [template, _] = template_digests(&self.history.target_pool.spec.template);
+        let built = self.history.built_from(&self.status.class_revision);
         let built = built
             .filter(|it| it.spec.built_from.as_ref().is_some_and(|it| it.template == template));
-        // The two times are from different clocks, so they decide only for claims that name no node.
+        // The two times are from different clocks, so they decide only for claims that name no
+        // node.
         let is_new = |claim: &&NodeClaim| {
             claim.spec.replaces.iter().any(|old| batch.old_claims().any(|name| name == old))
                 || claim.metadata.creation_timestamp.as_ref() >= Some(&batch.started_at)
@@ -197,7 +200,7 @@ impl Roll<'_, '_> {
                 continue;
             }
             if failure.is_none() {
-                present.push(self.context.fleet.machine(claim));
+                present.push(self.context.cluster.node_of_claim(claim));
             }
             batch.replacements.insert(claim.name().to_owned(), failure.unwrap_or_default());
         }
@@ -210,9 +213,9 @@ impl Roll<'_, '_> {
         Some(format!("new node {} has a fault: {}: {}", claim.name(), fault.reason, fault.message))
     }
 
-    fn why_not_healthy(&self, machine: &Machine) -> Option<String> {
-        let (claim, name) = (machine.claim, machine.claim.name());
-        if !claim.is_initialized() || !machine.node.is_some_and(|node| node.ready) {
+    fn why_not_healthy(&self, state_node: &StateNode) -> Option<String> {
+        let (claim, name) = (state_node.claim, state_node.claim.name());
+        if !claim.is_initialized() || !state_node.node.is_some_and(|node| node.ready) {
             return Some(format!("new node {name} is not ready"));
         }
         let health =
@@ -232,14 +235,14 @@ impl Roll<'_, '_> {
     fn before_drained(&self, batch: &Batch) -> Option<Verdict> {
         let (snapshot, now) = (self.context.snapshot, self.context.now);
         let old: Vec<_> = self
-            .lineage
+            .history
             .claims
             .iter()
             .filter(|claim| batch.old_claims().any(|name| name == claim.name()))
             .collect();
         if old.iter().any(|claim| claim.state().draining_since.is_none()) {
             let class = Scope::Class(
-                self.lineage.target.as_ref()?.metadata.name.clone().unwrap_or_default(),
+                self.history.target.as_ref()?.metadata.name.clone().unwrap_or_default(),
             );
             if let Some(outage) = snapshot.outages.iter().find(|outage| outage.scope == class) {
                 return Some(Verdict::Failed(format!(
@@ -262,7 +265,7 @@ impl Roll<'_, '_> {
             return Some(Verdict::Pending("waiting for the new nodes to be ready".to_owned()));
         }
         let occupied =
-            old.iter().find(|claim| self.context.fleet.machine(claim).is_occupied(now))?;
+            old.iter().find(|claim| self.context.cluster.node_of_claim(claim).is_occupied(now))?;
         let failed = self.of_moved_pods(batch).filter(|it| matches!(it, Verdict::Failed(_)));
         failed.or_else(|| Some(Verdict::Pending(format!("draining {}", occupied.name()))))
     }

@@ -59,7 +59,7 @@ fn an_empty_node_stays_for_each_reason_that_it_has_to() {
                 Some(DurationOrNever::After(Duration::from_secs(601)))
         }),
         ("DoNotDisrupt", |world| world.node("a").do_not_disrupt = true),
-        ("Needed", |world| assert!(world.room.needed.insert("a"))),
+        ("Needed", |world| assert!(world.inputs.needed.insert("a"))),
     ];
     for (reason, arrange) in reasons {
         let mut world = World::with_running("a");

@@ -26,7 +26,7 @@ fn busy_nodes(names: &[&'static str]) -> World {
     for name in names {
         world.add_running(name);
         world.bind(name, name);
-        world.room.awaiting_room.insert(name);
+        world.inputs.awaiting_room.insert(name);
     }
     world
 }

@@ -8,9 +8,9 @@ use drover_api::{ConditionStatus, Duration};
 use super::world::World;
 use crate::catalog::{Gpu, InstanceType, Neuron};
 use crate::cluster::NodeCondition;
-use crate::repair::{Gate, Triage, gate};
+use crate::repair::{Preflight, UnhealthyNodes, preflight};
 use crate::snapshot::{AgentHealth, Devices, Fault, Remedy};
-use crate::state::Fleet;
+use crate::state::ClusterState;
 
 const NOTHING: [&str; 0] = [];
 const MINUTE: i64 = 60;
@@ -60,11 +60,11 @@ fn rebooting() -> World {
 #[test]
 fn a_broken_node_that_still_works_is_drained_only_once_its_pods_have_room() {
     let mut world = pool_of(&["a"]);
-    world.room.awaiting_room.insert("a");
+    world.inputs.awaiting_room.insert("a");
     fail(&mut world, "a", Some(Remedy::Reboot));
     fail(&mut world, "a", Some(Remedy::Replace));
     assert_eq!(world.settle(), ["retire a: Unhealthy", "close a"]);
-    world.room.awaiting_room.clear();
+    world.inputs.awaiting_room.clear();
     assert_eq!(world.settle(), ["drain a"]);
     assert_eq!(
         world.after(600 * MINUTE).settle().last().unwrap(),
@@ -78,7 +78,7 @@ fn a_broken_node_that_still_works_is_drained_only_once_its_pods_have_room() {
 #[test]
 fn room_is_not_awaited_past_the_grace_period_nor_for_a_node_that_has_stopped_working() {
     let mut world = pool_of(&["a"]);
-    world.room.awaiting_room.insert("a");
+    world.inputs.awaiting_room.insert("a");
     world.claim("a").spec.termination_grace_period = Some(Duration::from_secs(3600));
     fail(&mut world, "a", Some(Remedy::Replace));
     world.settle();
@@ -86,7 +86,7 @@ fn room_is_not_awaited_past_the_grace_period_nor_for_a_node_that_has_stopped_wor
     assert_eq!(world.after(MINUTE).settle(), ["drain a within 15m"]);
 
     let mut world = pool_of(&["a"]);
-    world.room.awaiting_room.insert("a");
+    world.inputs.awaiting_room.insert("a");
     world.node("a").ready = false;
     fail(&mut world, "a", Some(Remedy::Replace));
     assert_eq!(world.settle(), ["retire a: Unhealthy", "close a", "drain a"]);
@@ -99,7 +99,7 @@ fn a_reboot_is_ordered_once_and_the_node_opens_when_a_new_boot_is_healthy() {
     boot(&mut world, "a", "second");
     health(&mut world, "a").checked = false;
     assert_eq!(world.after(MINUTE).settle(), NOTHING);
-    world.room.needed.insert("a");
+    world.inputs.needed.insert("a");
     health(&mut world, "a").checked = true;
     assert_eq!(world.settle(), ["keep a", "reopen a"]);
     assert_eq!(world.after(600 * MINUTE).settle(), NOTHING);
@@ -121,7 +121,7 @@ fn a_fault_that_returns_within_a_day_is_not_rebooted_again() {
     for (hours, expected) in [(23, "retire a: Unhealthy"), (25, "retire a: Reboot")] {
         let mut world = rebooting();
         boot(&mut world, "a", "second");
-        world.room.needed.insert("a");
+        world.inputs.needed.insert("a");
         world.settle();
         fail(&mut world, "a", Some(Remedy::Reboot));
         let done = [world.after(hours * 60 * MINUTE).settle(), world.after(15).settle()].concat();
@@ -182,8 +182,9 @@ fn repair_stops_and_says_so_above_max_unhealthy_and_resumes_below_it() {
     fail(&mut world, "b", Some(Remedy::Reboot));
     world.node("c").ready = false;
     assert_eq!((world.settle(), world.waiting_on("a")), (vec![], "Repair".to_owned()));
-    let condition = Triage::new(&world.snapshot, &Fleet::new(&world.snapshot), world.now)
-        .condition("pool", world.now);
+    let condition =
+        UnhealthyNodes::new(&world.snapshot, &ClusterState::new(&world.snapshot), world.now)
+            .condition("pool", world.now);
     assert_eq!(
         (condition.status, condition.reason.as_str()),
         (ConditionStatus::False, "TooManyUnhealthy")
@@ -204,7 +205,7 @@ fn switching_repair_off_or_an_early_recovery_calls_a_repair_off() {
     ];
     for change in changes {
         let mut world = pool_of(&["a"]);
-        world.room.awaiting_room.insert("a");
+        world.inputs.awaiting_room.insert("a");
         fail(&mut world, "a", Some(Remedy::Replace));
         world.settle();
         change(&mut world);
@@ -212,27 +213,29 @@ fn switching_repair_off_or_an_early_recovery_calls_a_repair_off() {
     }
 }
 
-fn gate_of(world: &World) -> Gate {
-    gate(&world.snapshot.claims[0], &world.snapshot, world.now)
+fn gate_of(world: &World) -> Preflight {
+    preflight(&world.snapshot.claims[0], &world.snapshot, world.now)
 }
 
 #[test]
 fn a_new_node_waits_for_its_agents_verdict_unless_it_has_no_agent() {
     let mut world = World::new();
     world.add_booting("a");
-    assert_eq!(gate_of(&world), Gate::Passed);
+    assert_eq!(gate_of(&world), Preflight::Passed);
     world.claim("a").spec.agent = true;
-    assert!(matches!(gate_of(&world), Gate::Waiting(why) if why.contains("has not connected")));
+    assert!(
+        matches!(gate_of(&world), Preflight::Waiting(why) if why.contains("has not connected"))
+    );
     boot(&mut world, "a", "first");
     health(&mut world, "a").undecided = Some("links are down".into());
-    assert_eq!(gate_of(&world), Gate::Waiting("links are down".into()));
-    assert_eq!(gate_of(world.after(8 * MINUTE)), Gate::Passed);
+    assert_eq!(gate_of(&world), Preflight::Waiting("links are down".into()));
+    assert_eq!(gate_of(world.after(8 * MINUTE)), Preflight::Passed);
     fail(&mut world, "a", None);
-    assert_eq!(gate_of(&world), Gate::Waiting("Broken: it is".into()));
+    assert_eq!(gate_of(&world), Preflight::Waiting("Broken: it is".into()));
     health(&mut world, "a").faults[0].in_device = false;
-    assert_eq!(gate_of(&world), Gate::Passed);
+    assert_eq!(gate_of(&world), Preflight::Passed);
     fail(&mut world, "a", Some(Remedy::Reboot));
-    assert_eq!(gate_of(&world), Gate::Failed("Broken: it is".into()));
+    assert_eq!(gate_of(&world), Preflight::Failed("Broken: it is".into()));
 }
 
 #[test]
@@ -258,7 +261,7 @@ fn fewer_devices_than_the_type_has_is_a_fault_where_they_can_be_counted() {
         world.status("a").instance_type = Some(name.into());
         health(&mut world, "a").devices = devices;
         assert_eq!(
-            (gate_of(&world) == Gate::Passed, world.settle().is_empty()),
+            (gate_of(&world) == Preflight::Passed, world.settle().is_empty()),
             (passes, passes),
             "{name}"
         );

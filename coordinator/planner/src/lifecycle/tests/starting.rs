@@ -5,7 +5,7 @@ use drover_api::nodeclaim::Phase;
 
 use super::NOTHING;
 use super::world::World;
-use crate::cluster::{DaemonSet, Needs, Owner, Pod};
+use crate::cluster::{DaemonSet, Owner, Pod, PodRequirements};
 use crate::feedback::Backoff;
 use crate::snapshot::InstanceState;
 
@@ -30,7 +30,7 @@ fn a_launch_with_no_answer_is_given_up_and_a_late_instance_is_not_leaked() {
 fn a_node_is_labelled_when_it_joins_and_opened_for_its_pods_when_ready() {
     let mut world = World::new();
     world.add_booting("a");
-    world.room.awaited.insert("a", vec![Arc::new(Pod::default())]);
+    world.inputs.awaited.insert("a", vec![Arc::new(Pod::default())]);
     assert_eq!((world.settle().len(), world.waiting_on("a").as_str()), (0, "Join"));
     world.join("a");
     assert_eq!(world.settle(), ["register a"]);
@@ -59,7 +59,10 @@ fn joined(name: &str) -> World {
 }
 
 fn pod_that_needs(resource: &str, node: Option<&str>) -> Arc<Pod> {
-    let needs = Needs { requests: [(resource, 1)].into_iter().collect(), ..Needs::default() };
+    let needs = PodRequirements {
+        requests: [(resource, 1)].into_iter().collect(),
+        ..PodRequirements::default()
+    };
     Arc::new(Pod { needs: Arc::new(needs), node: node.map(Into::into), ..Pod::default() })
 }
 
@@ -90,7 +93,7 @@ fn a_node_stays_closed_until_it_offers_the_devices_that_it_is_for() {
         if is_stored {
             world.claim("a").spec.devices = vec![GPU.into()];
         } else {
-            world.room.awaited.insert("a", vec![pod_that_needs(GPU, Some("leaving"))]);
+            world.inputs.awaited.insert("a", vec![pod_that_needs(GPU, Some("leaving"))]);
         }
         assert_eq!(world.settle(), ["register a"]);
         assert_eq!(world.after(600).settle(), NOTHING);
@@ -105,7 +108,7 @@ fn a_node_whose_device_never_comes_is_kept_only_for_pods_that_can_do_without() {
     for (resource, first) in [("cpu", "open a"), ("nvidia.com/gpu", "retire a: NeverStarted")] {
         let mut world = joined("a");
         world.claim("a").spec.devices = vec!["nvidia.com/gpu".into()];
-        world.room.awaited.insert("a", vec![pod_that_needs(resource, None)]);
+        world.inputs.awaited.insert("a", vec![pod_that_needs(resource, None)]);
         world.settle();
         assert_eq!(world.after(900).settle()[0], first);
     }
@@ -170,7 +173,7 @@ fn a_node_stays_closed_for_a_while_until_its_daemons_have_their_room() {
     assert_eq!(world.settle(), ["register a", "register b"]);
     *world.bind("a", "logs") = Pod { node: Some("a".into()), ..template };
     assert_eq!(world.settle(), ["open a"]);
-    world.room.needed.insert("a");
+    world.inputs.needed.insert("a");
     assert_eq!(world.after(30).settle(), ["open b"]);
 }
 
@@ -183,7 +186,7 @@ fn daemons_that_do_not_tolerate_the_starting_taint_are_let_in_first() {
     for name in ["a", "b"] {
         world.add_booting(name);
         world.join(name);
-        world.room.needed.insert(name);
+        world.inputs.needed.insert(name);
     }
     // One of them may be the network plugin, without which no node turns Ready.
     assert_eq!(world.settle()[2..], ["admit daemons to a", "admit daemons to b"]);
@@ -201,7 +204,10 @@ fn daemons_that_do_not_tolerate_the_starting_taint_are_let_in_first() {
 fn the_cordon_that_lets_daemons_in_lasts_no_longer_than_they_take() {
     let owner = Owner { kind: "DaemonSet".into(), name: "plugin".into() };
     let template = Pod::from_template("ns", owner, &Default::default());
-    let too_large = Needs { requests: [("cpu", 9000)].into_iter().collect(), ..Needs::default() };
+    let too_large = PodRequirements {
+        requests: [("cpu", 9000)].into_iter().collect(),
+        ..PodRequirements::default()
+    };
     let too_large =
         Pod { workload: "large".into(), needs: Arc::new(too_large), ..template.clone() };
     let mut world = joined("a");
@@ -230,8 +236,8 @@ fn a_node_that_is_kept_past_its_time_for_the_pods_that_it_has_is_opened() {
 fn contested() -> World {
     let mut world = World::new();
     world.add_booting("a");
-    world.room.awaited.insert("a", vec![Arc::default(), Arc::default()]);
-    world.room.pending_pods = 3;
+    world.inputs.awaited.insert("a", vec![Arc::default(), Arc::default()]);
+    world.inputs.pending_pods = 3;
     world
 }
 
@@ -248,7 +254,7 @@ fn a_node_that_other_pods_want_is_reserved_until_its_own_are_bound_or_for_30_sec
             (0, "PlannedPods")
         );
         if are_bound {
-            world.room.awaited.clear();
+            world.inputs.awaited.clear();
         } else {
             world.after(1);
         }

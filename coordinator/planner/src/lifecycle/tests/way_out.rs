@@ -19,7 +19,7 @@ fn busy() -> World {
     let mut world = World::with_running("a");
     world.status("a").node_name = Some("a".into());
     world.bind("a", "web");
-    world.room.awaiting_room.insert("a");
+    world.inputs.awaiting_room.insert("a");
     world.after(HOUR).settle();
     world
 }
@@ -34,7 +34,7 @@ fn every_cause_waits_for_room_then_for_pods_volumes_and_load_balancers() {
     let causes: [(&str, Befall); 4] = [
         ("a deleted claim", |it| it.delete_claim("a")),
         ("a deleted Node", |it| it.node("a").deleting = true),
-        ("a surplus", |it| it.room.surplus.extend(["a"])),
+        ("a surplus", |it| it.inputs.surplus.extend(["a"])),
         ("an orphan", |it| it.snapshot.claims.clear()),
     ];
     for (cause, befall) in causes {
@@ -46,7 +46,7 @@ fn every_cause_waits_for_room_then_for_pods_volumes_and_load_balancers() {
             !world.node("a").labels.contains_key(labels::EXCLUDE_FROM_LOAD_BALANCERS),
             "{cause}"
         );
-        world.room.awaiting_room.clear();
+        world.inputs.awaiting_room.clear();
         assert_eq!(world.settle(), ["drain a"], "{cause}");
         world.snapshot.cluster.pods.clear();
         assert_eq!(world.after(5).settle(), NOTHING, "{cause}: load balancers");
@@ -121,7 +121,7 @@ fn bind_tolerant(world: &mut World, name: &str) {
 #[test]
 fn a_pod_that_comes_back_holds_the_node_and_is_evicted_ever_less_often() {
     let mut world = busy();
-    world.room.awaiting_room.clear();
+    world.inputs.awaiting_room.clear();
     world.delete_claim("a");
     world.settle();
     let mut evicted_at = Vec::new();

@@ -9,15 +9,15 @@ use drover_api::{Condition, NodeClaim, NodePool, Taint, labels};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::{Node, Owner, Pod};
-use crate::lifecycle::{Room, plan};
+use crate::lifecycle::{LifecycleInputs, plan};
 use crate::output::Action;
 use crate::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus, Snapshot};
-use crate::state::Fleet;
+use crate::state::ClusterState;
 
 /// A claim, its instance and its node all go by the same name.
 pub struct World {
     pub snapshot: Snapshot,
-    pub room: Room<'static>,
+    pub inputs: LifecycleInputs<'static>,
     pub now: Timestamp,
     pub refuses_pod_patches: bool,
 }
@@ -30,7 +30,7 @@ impl World {
         snapshot.instances =
             Some(Arc::new(InstanceListing { asked_at: now, ..Default::default() }));
         snapshot.observer.token_prefix = "ours-".into();
-        Self { snapshot, room: Room::default(), now, refuses_pod_patches: false }
+        Self { snapshot, inputs: LifecycleInputs::default(), now, refuses_pod_patches: false }
     }
 
     pub fn with_running(name: &str) -> Self {
@@ -160,7 +160,7 @@ impl World {
     }
 
     pub fn plan(&self) -> Vec<Action> {
-        plan(&self.snapshot, &Fleet::new(&self.snapshot), &self.room, |_| Ok(()), self.now)
+        plan(&self.snapshot, &ClusterState::new(&self.snapshot), &self.inputs, |_| Ok(()), self.now)
     }
 
     /// Plans and acts until nothing new is planned. Returns what was done, status writes aside.
@@ -180,11 +180,11 @@ impl World {
 
     fn apply(&mut self, action: Action) -> Option<String> {
         Some(match action {
-            Action::Record { claim, progress } => {
+            Action::SetClaimStatus { claim, progress } => {
                 progress.apply(self.status(&claim));
                 return None;
             }
-            Action::CallFleet { token } => format!("call fleet {token}"),
+            Action::Launch { token } => format!("call fleet {token}"),
             Action::Register { claim, node, labels, .. } => {
                 self.node(&node).labels = labels;
                 self.reach(&claim, REGISTERED);
@@ -200,9 +200,9 @@ impl World {
                 taints.for_each(|taint| taint.effect = drover_api::TaintEffect::NoSchedule);
                 format!("shut daemons out of {node}")
             }
-            Action::Admit { claim, pods } => {
+            Action::AddTolerations { claim, pods } => {
                 if !self.refuses_pod_patches {
-                    let awaited = self.room.awaited.get_mut(claim.as_str()).unwrap();
+                    let awaited = self.inputs.awaited.get_mut(claim.as_str()).unwrap();
                     awaited
                         .iter_mut()
                         .for_each(|it| Arc::make_mut(it).reservations.push(claim.clone()));
@@ -214,21 +214,21 @@ impl World {
                 self.node(&node).reserved_since = Some(self.now);
                 format!("reserve {node}")
             }
-            Action::Open { node } => {
+            Action::RemoveStartupTaints { node } => {
                 let own = [labels::STARTING_TAINT, labels::RESERVED_TAINT];
                 self.node(&node).taints.retain(|taint| !own.contains(&taint.key.as_str()));
                 format!("open {node}")
             }
-            Action::Retire { claim, departure, .. } => {
+            Action::Disrupt { claim, departure, .. } => {
                 let reason = departure.cause.reason.clone();
                 self.status(&claim).departure = Some(departure);
                 format!("retire {claim}: {reason}")
             }
-            Action::Keep { claim, .. } => {
+            Action::CancelDisruption { claim, .. } => {
                 self.status(&claim).departure = None;
                 format!("keep {claim}")
             }
-            Action::Close { node, leaves_load_balancers } => {
+            Action::TaintLeaving { node, leaves_load_balancers } => {
                 let (now, it) = (self.now, self.node(&node));
                 it.closed_since = Some(now);
                 it.labels.extend(
@@ -241,7 +241,7 @@ impl World {
                 it.taints.push(Taint::no_schedule(labels::LEAVING_TAINT));
                 format!("close {node}")
             }
-            Action::Reopen { node } => {
+            Action::UntaintLeaving { node } => {
                 self.node(&node).taints.retain(|taint| taint.key != labels::LEAVING_TAINT);
                 self.node(&node).labels.remove(labels::EXCLUDE_FROM_LOAD_BALANCERS);
                 format!("reopen {node}")
@@ -265,24 +265,27 @@ impl World {
                 }
                 None => format!("drain {node}"),
             },
-            Action::Terminate { instance, vacated, .. }
-            | Action::TerminateOrphan { instance, vacated, .. } => {
+            Action::Terminate { instance, expect_empty, .. }
+            | Action::TerminateOrphan { instance, expect_empty, .. } => {
                 self.listing()
                     .instances
                     .entry(instance.clone())
                     .and_modify(|it| it.state = InstanceState::ShuttingDown);
-                format!("terminate {instance}{}", if vacated.is_some() { " if vacant" } else { "" })
+                format!(
+                    "terminate {instance}{}",
+                    if expect_empty.is_some() { " if vacant" } else { "" }
+                )
             }
             Action::Reboot { claim, boot_id, .. } => {
                 let at = stored_time(self.now);
                 self.status(&claim).last_reboot = Some(drover_api::repair::Reboot { at, boot_id });
                 format!("reboot {claim}")
             }
-            Action::RemoveNode { node } => {
+            Action::DeleteNode { node } => {
                 self.snapshot.cluster.nodes.retain(|it| it.name != node);
                 format!("remove node {node}")
             }
-            Action::Release { claim } => {
+            Action::DeleteClaim { claim } => {
                 self.snapshot.claims.retain(|it| it.name() != claim);
                 format!("release {claim}")
             }

@@ -1,5 +1,5 @@
-//! Buys new nodes for lots of pods, under the pools' policies. Pods' rules have by now become
-//! filters and ties, so nothing here knows of topology.
+//! Plans new nodes for demands of pods, under the pools' policies. Pods' rules have by now become
+//! filters and per-node limits, so nothing here knows of topology.
 
 mod packing;
 mod policy;
@@ -11,75 +11,76 @@ use std::rc::Rc;
 
 use drover_api::CapacityType;
 
-use super::limits::{Budgets, Draws, Ledger};
-use super::offerings::{Filter, Market};
+use super::limits::{Limits, RemainingLimits, Usage};
+use super::offerings::{OfferingIndex, OfferingSet};
 use super::pools::Pool;
-use super::resource_vec::{self, Dims, Vector};
-use crate::binpack::{Tie, tidied};
-use crate::bitset::Bits;
+use super::resource_vec::{self, ResourceIndex, ResourceVec};
+use crate::binpack::{PerNodeLimit, merge_counts};
+use crate::bitset::BitSet;
 use crate::output::Purpose;
 
-/// A zone that has all of a pool's spot capacity weighs as this much dearer than one with none.
+/// A zone that has all of a pool's spot capacity weighs as this much more expensive than one with
+/// none.
 const SPOT_ZONE_CROWDING: f64 = 0.5;
 /// On demand, crowding only decides between equal prices.
 const ZONE_TIE_BREAK: f64 = 1e-6;
 
-pub(super) struct Shop<'a> {
+pub(super) struct CapacityPlanner<'a> {
     pub pools: Vec<Pool<'a>>,
-    pub market: Market<'a>,
-    pub budgets: Budgets<'a>,
-    pub dims: Dims,
+    pub offerings: OfferingIndex<'a>,
+    pub limits: Limits<'a>,
+    pub dims: ResourceIndex,
 }
 
 /// Like things that need new nodes. One thing is a pod, or pods that must share a node.
 #[derive(Clone)]
-pub(super) struct Lot {
+pub(super) struct Demand {
     pub count: u32,
     /// The groups in one thing, and how many pods of each. None for spare room.
     pub members: Vec<(usize, u32)>,
-    pub request: Vector,
-    pub filter: Filter,
+    pub request: ResourceVec,
+    pub filter: OfferingSet,
     pub per_node: u32,
-    pub ties: Vec<Tie>,
+    pub node_limits: Vec<PerNodeLimit>,
     pub priority: i32,
 }
 
-impl Lot {
-    pub fn new(count: u32, request: Vector, filter: Filter) -> Self {
+impl Demand {
+    pub fn new(count: u32, request: ResourceVec, filter: OfferingSet) -> Self {
         Self {
             count,
             members: Vec::new(),
             request,
             filter,
             per_node: u32::MAX,
-            ties: Vec::new(),
+            node_limits: Vec::new(),
             priority: 0,
         }
     }
 }
 
-/// Lots, by index, and how many of each.
-pub(super) type Order = Vec<(usize, u32)>;
+/// Demands, by index, and how many of each.
+pub(super) type DemandCounts = Vec<(usize, u32)>;
 
 /// A node that packing proposes.
-struct Draft {
+struct ProposedNode {
     offer: usize,
-    witnesses: Rc<[usize]>,
-    draws: Draws,
-    contents: Order,
+    alternatives: Rc<[usize]>,
+    usage: Usage,
+    contents: DemandCounts,
 }
 
 /// A node to launch.
 #[derive(Clone)]
-pub(super) struct Purchase {
+pub(super) struct NewNode {
     pub offer: usize,
     /// Offers that hold its load and that the launch must list, to meet `minValues`.
-    pub witnesses: Rc<[usize]>,
+    pub alternatives: Rc<[usize]>,
     /// The offers that all of its pods accept.
-    pub allowed: Filter,
-    pub load: Vector,
-    pub draws: Draws,
-    pub contents: Order,
+    pub allowed: OfferingSet,
+    pub load: ResourceVec,
+    pub usage: Usage,
+    pub contents: DemandCounts,
     /// Groups and how many pods of each.
     pub pods: Vec<(usize, u32)>,
     /// Units of headroom, by their key in `plannedPods`.
@@ -87,68 +88,75 @@ pub(super) struct Purchase {
     pub purpose: Purpose,
 }
 
-/// What has been bought, and the ledger after it.
+/// What has been launched, and the remaining limits after it.
 #[derive(Clone, Default)]
-pub(super) struct Basket {
-    pub ledger: Ledger,
-    pub purchases: Vec<Purchase>,
+pub(super) struct LaunchPlan {
+    pub remaining: RemainingLimits,
+    pub new_nodes: Vec<NewNode>,
 }
 
-/// One round of buying.
+/// One round of planning.
 #[derive(Clone, Copy)]
-struct Buyer<'s, 'a> {
-    shop: &'s Shop<'a>,
-    lots: &'s [Lot],
+struct NodeSelection<'s, 'a> {
+    capacity: &'s CapacityPlanner<'a>,
+    demands: &'s [Demand],
     purpose: Purpose,
 }
 
-impl Shop<'_> {
-    /// Adds nodes for the lots to the basket, and returns what no node could be had for.
-    pub fn buy(&self, lots: &[Lot], purpose: Purpose, basket: &mut Basket) -> Order {
-        let order = lots.iter().enumerate().map(|(index, lot)| (index, lot.count)).collect();
-        Buyer { shop: self, lots, purpose }.by_weight(tidied(order), basket)
+impl CapacityPlanner<'_> {
+    /// Adds nodes for the demands to the launch plan, and returns what no node could be had for.
+    pub fn plan_nodes(
+        &self,
+        demands: &[Demand],
+        purpose: Purpose,
+        launches: &mut LaunchPlan,
+    ) -> DemandCounts {
+        let pending =
+            demands.iter().enumerate().map(|(index, demand)| (index, demand.count)).collect();
+        NodeSelection { capacity: self, demands, purpose }
+            .by_weight(merge_counts(pending), launches)
     }
 
     /// Those of some offers that are available and within the limits.
-    pub fn usable(&self, offers: &Bits, ledger: &Ledger) -> Bits {
-        let available = offers.and(&self.market.available);
-        if ledger.left.is_empty() {
+    pub fn usable(&self, offers: &BitSet, remaining: &RemainingLimits) -> BitSet {
+        let available = offers.and(&self.offerings.available);
+        if remaining.left.is_empty() {
             return available;
         }
-        available.filter(|offer| ledger.short_of(&self.draws(offer)).is_none())
+        available.filter(|offer| remaining.short_of(&self.usage(offer)).is_none())
     }
 
-    pub fn draws(&self, offer: usize) -> Draws {
-        self.budgets.draws(offer, &self.market, &self.pools)
+    pub fn usage(&self, offer: usize) -> Usage {
+        self.limits.usage(offer, &self.offerings, &self.pools)
     }
 }
 
-impl Buyer<'_, '_> {
-    fn commit(&self, draft: Draft, basket: &mut Basket) {
-        let market = &self.shop.market;
-        let mut load = vec![0; self.shop.dims.len()];
+impl NodeSelection<'_, '_> {
+    fn commit(&self, proposed: ProposedNode, launches: &mut LaunchPlan) {
+        let offerings = &self.capacity.offerings;
+        let mut load = vec![0; self.capacity.dims.len()];
         let mut pods = Vec::new();
-        let mut filters: Vec<&Filter> = Vec::new();
-        for &(lot, count) in &draft.contents {
-            let lot = &self.lots[lot];
-            resource_vec::add(&mut load, &lot.request, count.into());
-            pods.extend(lot.members.iter().map(|(group, each)| (*group, each * count)));
-            if !filters.iter().any(|known| Rc::ptr_eq(known, &lot.filter)) {
-                filters.push(&lot.filter);
+        let mut filters: Vec<&OfferingSet> = Vec::new();
+        for &(demand, count) in &proposed.contents {
+            let demand = &self.demands[demand];
+            resource_vec::add(&mut load, &demand.request, count.into());
+            pods.extend(demand.members.iter().map(|(group, each)| (*group, each * count)));
+            if !filters.iter().any(|known| Rc::ptr_eq(known, &demand.filter)) {
+                filters.push(&demand.filter);
             }
         }
-        let allowed =
-            market.intern(filters.iter().fold(market.available.clone(), |all, it| all.and(it)));
-        let offer = self.least_crowded(draft.offer, &allowed, &load, &basket.ledger);
-        basket.ledger.record(offer, &draft.draws, market);
-        basket.purchases.push(Purchase {
+        let allowed = offerings
+            .intern(filters.iter().fold(offerings.available.clone(), |all, it| all.and(it)));
+        let offer = self.least_crowded(proposed.offer, &allowed, &load, &launches.remaining);
+        launches.remaining.record(offer, &proposed.usage, offerings);
+        launches.new_nodes.push(NewNode {
             offer,
-            witnesses: draft.witnesses,
+            alternatives: proposed.alternatives,
             allowed,
             load,
-            draws: draft.draws,
-            contents: draft.contents,
-            pods: tidied(pods),
+            usage: proposed.usage,
+            contents: proposed.contents,
+            pods: merge_counts(pods),
             spare: BTreeMap::new(),
             purpose: self.purpose,
         });
@@ -158,22 +166,24 @@ impl Buyer<'_, '_> {
     fn least_crowded(
         &self,
         offer: usize,
-        allowed: &Filter,
+        allowed: &OfferingSet,
         load: &[i64],
-        ledger: &Ledger,
+        remaining: &RemainingLimits,
     ) -> usize {
-        let market = &self.shop.market;
-        let (pool, kind) = (market.site(offer).pool, market.site(offer).capacity_type);
-        let zones = || ledger.fleets[pool].zones.iter().filter(|((it, _), _)| *it == kind);
+        let offerings = &self.capacity.offerings;
+        let (pool, kind) =
+            (offerings.template(offer).pool, offerings.template(offer).capacity_type);
+        let zones = || remaining.pools[pool].zones.iter().filter(|((it, _), _)| *it == kind);
         let total = zones().map(|(_, vcpus)| vcpus).sum::<f64>().max(1.0);
         let weight = if kind == CapacityType::Spot { SPOT_ZONE_CROWDING } else { ZONE_TIE_BREAK };
         let cost = |offer: &usize| {
-            let here = zones().find(|((_, zone), _)| *zone == market.site(*offer).zone);
-            market.offers[*offer].cost
+            let here = zones().find(|((_, zone), _)| *zone == offerings.template(*offer).zone);
+            offerings.offers[*offer].cost
                 * (1.0 + weight * here.map_or(0.0, |(_, vcpus)| vcpus / total))
         };
-        let suitable =
-            market.in_each_zone(offer).filter(|it| allowed.has(*it) && market.holds(*it, load));
+        let suitable = offerings
+            .in_each_zone(offer)
+            .filter(|it| allowed.has(*it) && offerings.holds(*it, load));
         suitable.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(offer)
     }
 }

@@ -5,83 +5,83 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::Buyer;
+use super::NodeSelection;
 use super::packing::Merged;
-use crate::bitset::Bits;
+use crate::bitset::BitSet;
 use crate::catalog::describes_type;
-use crate::scheduling::limits::{Draws, raise};
-use crate::scheduling::offerings::Filter;
-use crate::scheduling::resource_vec::{Vector, fits};
+use crate::scheduling::limits::{Usage, raise};
+use crate::scheduling::offerings::OfferingSet;
+use crate::scheduling::resource_vec::{ResourceVec, fits};
 
 /// An offer as packing sees it.
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub offer: usize,
     /// Other offers with as much room, which together with it meet the pool's `minValues`.
-    pub witnesses: Rc<[usize]>,
+    pub alternatives: Rc<[usize]>,
     pub cost: f64,
     /// The cost with the use of scarce limits weighed in.
     pub weighed: f64,
     /// In the binding resources.
-    pub room: Vector,
+    pub room: ResourceVec,
     pub profile: usize,
-    pub special: bool,
-    pub draws: Draws,
+    pub accelerated: bool,
+    pub usage: Usage,
 }
 
 pub(super) struct Shapes {
     all: Vec<Candidate>,
     /// The classes of item that candidates admit.
-    pub profiles: Vec<Bits>,
+    pub profiles: Vec<BitSet>,
 }
 
 impl Shapes {
     pub fn new(
-        buyer: Buyer,
+        selection: NodeSelection,
         items: &[Merged],
-        classes: &[Filter],
+        classes: &[OfferingSet],
         binding: &[usize],
-        offers: &Bits,
+        offers: &BitSet,
         surcharge: &dyn Fn(usize) -> f64,
     ) -> Self {
-        let (shop, market) = (buyer.shop, &buyer.shop.market);
-        let any_special = items.iter().any(|it| it.special);
-        let offers =
-            offers.filter(|offer| any_special || !market.instance_type(offer).has_accelerator());
-        let useful = Useful::new(buyer, items, binding);
-        let room = |offer: usize| useful.of(market.room(offer), binding);
+        let (capacity, offerings) = (selection.capacity, &selection.capacity.offerings);
+        let any_accelerated = items.iter().any(|it| it.accelerated);
+        let offers = offers
+            .filter(|offer| any_accelerated || !offerings.instance_type(offer).has_accelerator());
+        let useful = Useful::new(selection, items, binding);
+        let room = |offer: usize| useful.of(offerings.room(offer), binding);
         let mut profiles = HashMap::new();
         let mut all = Vec::new();
-        let no_witnesses: Rc<[usize]> = Rc::new([]);
-        let spans = Spans::new(buyer, &offers, &room);
+        let no_alternatives: Rc<[usize]> = Rc::new([]);
+        let spans = Spans::new(selection, &offers, &room);
         for offer in offers.iter() {
             let admitted = || (0..classes.len()).filter(|class| classes[*class].has(offer));
-            let options = spans.witnesses(offer, admitted().map(|class| &classes[class]));
-            for witnesses in options.unwrap_or_else(|| vec![Rc::clone(&no_witnesses)]) {
-                let (mut room, mut draws) = (room(offer), shop.draws(offer));
-                for &other in witnesses.iter() {
+            let options = spans.alternatives(offer, admitted().map(|class| &classes[class]));
+            for alternatives in options.unwrap_or_else(|| vec![Rc::clone(&no_alternatives)]) {
+                let (mut room, mut usage) = (room(offer), capacity.usage(offer));
+                for &other in alternatives.iter() {
                     room.iter_mut()
                         .zip(binding)
-                        .for_each(|(room, dim)| *room = market.room(other)[*dim].min(*room));
-                    raise(&mut draws, &shop.draws(other));
+                        .for_each(|(room, dim)| *room = offerings.room(other)[*dim].min(*room));
+                    raise(&mut usage, &capacity.usage(other));
                 }
-                let admits =
-                    admitted().filter(|class| witnesses.iter().all(|it| classes[*class].has(*it)));
+                let admits = admitted()
+                    .filter(|class| alternatives.iter().all(|it| classes[*class].has(*it)));
                 let known = profiles.len();
-                let profile = *profiles.entry(Bits::of(classes.len(), admits)).or_insert(known);
-                let (cost, special) = (
-                    market.offers[offer].cost * surcharge(offer),
-                    market.instance_type(offer).has_accelerator(),
+                let profile = *profiles.entry(BitSet::of(classes.len(), admits)).or_insert(known);
+                let (cost, accelerated) = (
+                    offerings.offers[offer].cost * surcharge(offer),
+                    offerings.instance_type(offer).has_accelerator(),
                 );
                 all.push(Candidate {
                     offer,
-                    witnesses,
+                    alternatives,
                     cost,
                     weighed: cost,
                     room,
                     profile,
-                    special,
-                    draws,
+                    accelerated,
+                    usage,
                 });
             }
         }
@@ -91,11 +91,11 @@ impl Shapes {
     }
 
     /// The candidates that no other beats, from the cheapest. With `limits`, the price of a unit of
-    /// each budget, one that draws less is not beaten.
+    /// each limit, one that uses less is not beaten.
     pub fn worth_trying(&self, limits: Option<&[f64]>) -> Vec<Candidate> {
         let weighed = |it: &Candidate| {
             let for_limits = limits.iter().flat_map(|rates| {
-                it.draws.iter().map(|(budget, amount)| rates[*budget] * *amount as f64)
+                it.usage.iter().map(|(limit, amount)| rates[*limit] * *amount as f64)
             });
             it.cost + for_limits.sum::<f64>()
         };
@@ -103,17 +103,17 @@ impl Shapes {
         order.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.room.cmp(&a.1.room)));
         let mut kept: Vec<Candidate> = Vec::new();
         for (weighed, it) in order {
-            let draws_less = |other: &Candidate| {
-                other.draws.iter().all(|(budget, amount)| {
-                    it.draws.iter().any(|own| own.0 == *budget && own.1 >= *amount)
+            let uses_less = |other: &Candidate| {
+                other.usage.iter().all(|(limit, amount)| {
+                    it.usage.iter().any(|own| own.0 == *limit && own.1 >= *amount)
                 })
             };
             let beats = |other: &Candidate| {
                 fits(&it.room, &other.room)
-                    && (it.special || !other.special)
+                    && (it.accelerated || !other.accelerated)
                     && (it.profile == other.profile
                         || self.profiles[other.profile].includes(&self.profiles[it.profile]))
-                    && (limits.is_none() || draws_less(other))
+                    && (limits.is_none() || uses_less(other))
             };
             if !kept.iter().rev().any(beats) {
                 kept.push(Candidate { weighed, ..it.clone() });
@@ -131,8 +131,8 @@ struct Useful {
 }
 
 impl Useful {
-    fn new(buyer: Buyer, items: &[Merged], binding: &[usize]) -> Self {
-        let size = |it: &Merged, dim: usize| buyer.lots[it.lot].request[dim] as f64;
+    fn new(selection: NodeSelection, items: &[Merged], binding: &[usize]) -> Self {
+        let size = |it: &Merged, dim: usize| selection.demands[it.demand].request[dim] as f64;
         let total = |dim: &usize| items.iter().map(|it| size(it, *dim) * f64::from(it.count)).sum();
         let ratio = |dim: usize, per: usize| {
             items
@@ -146,7 +146,7 @@ impl Useful {
         Self { totals: binding.iter().map(total).collect(), ratios: ratios.collect() }
     }
 
-    fn of(&self, room: &[i64], binding: &[usize]) -> Vector {
+    fn of(&self, room: &[i64], binding: &[usize]) -> ResourceVec {
         let useful = |(dim, (total, ratios)): (&usize, (&f64, &Vec<f64>))| {
             let by_others = binding.iter().zip(ratios).filter(|(_, ratio)| ratio.is_finite());
             let most =
@@ -160,41 +160,49 @@ impl Useful {
 
 /// Finds the offers that must go with an offer for a launch to meet `minValues`.
 struct Spans<'s, 'a> {
-    buyer: Buyer<'s, 'a>,
+    selection: NodeSelection<'s, 'a>,
     /// By pool: each key of the instance type that has `minValues`, and how many.
     wanted: Vec<Vec<(&'s str, u32)>>,
-    /// By site, in pools that have any: its offers from the cheapest, with their room.
-    offers: HashMap<usize, Vec<(usize, Vector)>>,
+    /// By template, in pools that have any: its offers from the cheapest, with their room.
+    offers: HashMap<usize, Vec<(usize, ResourceVec)>>,
 }
 
 impl<'s, 'a> Spans<'s, 'a> {
-    fn new(buyer: Buyer<'s, 'a>, offers: &Bits, room: &impl Fn(usize) -> Vector) -> Self {
-        let market = &buyer.shop.market;
-        let of_pool = buyer
-            .shop
+    fn new(
+        selection: NodeSelection<'s, 'a>,
+        offers: &BitSet,
+        room: &impl Fn(usize) -> ResourceVec,
+    ) -> Self {
+        let offerings = &selection.capacity.offerings;
+        let of_pool = selection
+            .capacity
             .pools
             .iter()
             .map(|pool| pool.min_values().filter(|(key, _)| describes_type(key)).collect());
         let wanted: Vec<Vec<_>> = of_pool.collect();
-        let mut by_site: HashMap<_, Vec<_>> = HashMap::new();
+        let mut by_template: HashMap<_, Vec<_>> = HashMap::new();
         // A reservation is of one type, and is sure to be there.
         let spanning = |offer: &usize| {
-            market.site(*offer).reservation.is_none()
-                && !wanted[market.site(*offer).pool].is_empty()
+            offerings.template(*offer).reservation.is_none()
+                && !wanted[offerings.template(*offer).pool].is_empty()
         };
         for offer in offers.iter().filter(spanning) {
-            by_site.entry(market.offers[offer].site).or_default().push((offer, room(offer)));
+            by_template
+                .entry(offerings.offers[offer].template)
+                .or_default()
+                .push((offer, room(offer)));
         }
-        Self { buyer, wanted, offers: by_site }
+        Self { selection, wanted, offers: by_template }
     }
 
-    /// The distinct sets of witnesses that serve the filters; none if the offer needs no witness.
-    fn witnesses<'f>(
+    /// The distinct sets of alternatives that serve the filters; none if the offer needs no
+    /// alternative.
+    fn alternatives<'f>(
         &self,
         offer: usize,
-        filters: impl Iterator<Item = &'f Filter>,
+        filters: impl Iterator<Item = &'f OfferingSet>,
     ) -> Option<Vec<Rc<[usize]>>> {
-        let others = self.offers.get(&self.buyer.shop.market.offers[offer].site)?;
+        let others = self.offers.get(&self.selection.capacity.offerings.offers[offer].template)?;
         let own = &others[others.binary_search_by_key(&offer, |it| it.0).ok()?].1;
         let mut sets: Vec<Rc<[usize]>> = Vec::new();
         for filter in filters {
@@ -203,9 +211,10 @@ impl<'s, 'a> Spans<'s, 'a> {
             }
             let allowed = || others.iter().filter(|(other, _)| filter.has(*other));
             let as_large = allowed().filter(|(_, room)| fits(own, room)).map(|it| it.0);
-            // Failing that, smaller ones serve, and the node is filled only as far as they could be.
+            // Failing that, smaller ones serve, and the node is filled only as far as they could
+            // be.
             let nearest = || {
-                let part = |room: &Vector| {
+                let part = |room: &ResourceVec| {
                     room.iter()
                         .zip(own)
                         .map(|(room, own)| (*room as f64 / *own as f64).min(1.0))
@@ -223,8 +232,8 @@ impl<'s, 'a> Spans<'s, 'a> {
 
     /// The first of `others` that add the values that an offer lacks, if they are enough.
     fn spanning(&self, offer: usize, others: impl Iterator<Item = usize>) -> Option<Rc<[usize]>> {
-        let market = &self.buyer.shop.market;
-        let wanted = &self.wanted[market.site(offer).pool];
+        let offerings = &self.selection.capacity.offerings;
+        let wanted = &self.wanted[offerings.template(offer).pool];
         let mut seen = vec![BTreeSet::new(); wanted.len()];
         let mut chosen = Vec::new();
         for other in std::iter::once(offer).chain(others) {
@@ -232,8 +241,8 @@ impl<'s, 'a> Spans<'s, 'a> {
                 .iter_mut()
                 .zip(wanted)
                 .filter(|(seen, (_, least))| seen.len() < *least as usize);
-            let added =
-                lacking.filter_map(|(seen, (key, _))| Some(seen.insert(market.label(other, key)?)));
+            let added = lacking
+                .filter_map(|(seen, (key, _))| Some(seen.insert(offerings.label(other, key)?)));
             if added.filter(|is_new| *is_new).count() > 0 {
                 chosen.push(other);
             }

@@ -1,21 +1,21 @@
-//! Takes the pods one by one, in an order that kube-scheduler could follow, and gives each either
-//! a seat on a host or a berth for a new node.
+//! Takes the pods one by one, in an order that kube-scheduler could follow, and gives each either a
+//! slot on a host or a domain choice for a new node.
 //!
-//! Seats that were planned or reserved are taken first. That is what makes replanning stable: a
+//! Slots that were planned or reserved are taken first. That is what makes replanning stable: a
 //! tight plan is found again exactly, where first-fit would leave pods over and launch for them.
 //! Preferences count only for new nodes, since the scheduler uses any room that there is.
 
-mod as_scheduler;
+mod kube_scheduler;
 mod on_existing_nodes;
 mod on_new_nodes;
 
 use std::collections::HashMap;
 
-use super::capacity::Lot;
+use super::capacity::Demand;
 use super::model::Model;
-use super::resource_vec::{self, Vector};
-use super::topology::{Counts, Test};
-use crate::binpack::tidied;
+use super::resource_vec::{self, ResourceVec};
+use super::topology::{Counts, RuleKind};
+use crate::binpack::merge_counts;
 
 /// A pod can become placeable once others are, so groups are gone through again. Real chains of
 /// affinities are short; this only bounds a pathological one.
@@ -23,126 +23,126 @@ const MOST_PASSES: usize = 64;
 
 /// What earlier attempts at a plan have shown.
 #[derive(Clone)]
-pub(super) struct Lessons {
+pub(super) struct Relaxations {
     /// By group: the most pods to seek new nodes for.
     pub quota: Vec<u32>,
     /// By group: whether its preferences are given up.
     pub relaxed: Vec<bool>,
     /// The topology's counts, with the domains that the plan's own nodes will add.
     pub counts: Counts,
-    /// By group: the only seats that its pods get, where the scheduler would give them no others.
-    pub seats: Vec<Option<Vec<(usize, u32)>>>,
+    /// By group: the only slots that its pods get, where the scheduler would give them no others.
+    pub slots: Vec<Option<Vec<(usize, u32)>>>,
 }
 
-impl Lessons {
+impl Relaxations {
     pub fn none(model: &Model) -> Self {
         let groups = model.groups.len();
         Self {
             quota: vec![u32::MAX; groups],
             relaxed: vec![false; groups],
             counts: model.topology.counts.clone(),
-            seats: vec![None; groups],
+            slots: vec![None; groups],
         }
     }
 }
 
-pub(super) struct Seating<'m, 'a> {
+pub(super) struct Scheduler<'m, 'a> {
     model: &'m Model<'a>,
-    lessons: &'m Lessons,
+    relaxations: &'m Relaxations,
     /// By host.
-    pub free: Vec<Vector>,
+    pub free: Vec<ResourceVec>,
     /// By host: groups and how many pods of each.
-    pub seated: Vec<Vec<(usize, u32)>>,
-    /// By group: the pods that have neither a seat nor a berth.
+    pub assigned: Vec<Vec<(usize, u32)>>,
+    /// By group: the pods that have neither a slot nor a domain choice.
     pub left: Vec<u32>,
-    /// By group: the pods that have a berth.
-    pub berthed: Vec<u32>,
-    pub lots: Vec<Lot>,
+    /// By group: the pods that have a domain choice.
+    pub on_new_nodes: Vec<u32>,
+    pub demands: Vec<Demand>,
     pub counts: Counts,
-    /// The lot of single pods for each group and berth.
-    lot_of: HashMap<(usize, usize), usize>,
+    /// The demand of single pods for each group and domain choice.
+    demand_of: HashMap<(usize, usize), usize>,
     /// Whether new nodes may yet appear, each an empty domain for a spread over hosts.
     may_grow: bool,
 }
 
-impl<'m, 'a> Seating<'m, 'a> {
-    pub fn new(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
-        let mut seating = Self::empty(model, lessons);
-        seating.seat_all();
-        seating.tie_lots();
-        seating
+impl<'m, 'a> Scheduler<'m, 'a> {
+    pub fn new(model: &'m Model<'a>, relaxations: &'m Relaxations) -> Self {
+        let mut scheduler = Self::empty(model, relaxations);
+        scheduler.assign_all();
+        scheduler.add_node_limits();
+        scheduler
     }
 
-    fn empty(model: &'m Model<'a>, lessons: &'m Lessons) -> Self {
+    fn empty(model: &'m Model<'a>, relaxations: &'m Relaxations) -> Self {
         Self {
             model,
-            lessons,
+            relaxations,
             free: model.hosts.iter().map(|host| host.free.clone()).collect(),
-            seated: vec![Vec::new(); model.hosts.len()],
+            assigned: vec![Vec::new(); model.hosts.len()],
             left: model.groups.iter().map(|it| it.count).collect(),
-            berthed: vec![0; model.groups.len()],
-            lots: Vec::new(),
-            counts: lessons.counts.clone(),
-            lot_of: HashMap::new(),
+            on_new_nodes: vec![0; model.groups.len()],
+            demands: Vec::new(),
+            counts: relaxations.counts.clone(),
+            demand_of: HashMap::new(),
             may_grow: true,
         }
     }
 
-    fn seat_all(&mut self) {
+    fn assign_all(&mut self) {
         let model = self.model;
         let order = self.order();
         let mut admitted = self.admitted();
-        self.until_settled(&order, |seating, group| {
-            seating.place(group, &mut admitted[group], false)
+        self.until_settled(&order, |scheduler, group| {
+            scheduler.place(group, &mut admitted[group], false)
         });
-        let given = self.lessons.seats.iter().zip(&model.planned);
+        let given = self.relaxations.slots.iter().zip(&model.planned);
         let mut planned: Vec<_> = given.map(|it| it.0.as_ref().unwrap_or(it.1).clone()).collect();
-        for (group, seats) in planned.iter_mut().enumerate() {
-            for (host, count) in seats {
+        for (group, slots) in planned.iter_mut().enumerate() {
+            for (host, count) in slots {
                 let taken =
-                    self.seated[*host].iter().filter(|it| it.0 == group).map(|it| it.1).sum();
+                    self.assigned[*host].iter().filter(|it| it.0 == group).map(|it| it.1).sum();
                 *count = count.saturating_sub(taken);
             }
         }
-        self.until_settled(&order, |seating, group| {
-            seating.place(group, &mut planned[group], false)
+        self.until_settled(&order, |scheduler, group| {
+            scheduler.place(group, &mut planned[group], false)
         });
-        // A rule may bar a planned seat until other pods have theirs. No other group may take it.
+        // A rule may bar a planned slot until other pods have theirs. No other group may take it.
         let mut held: Vec<_> =
-            planned.iter().enumerate().map(|(group, seats)| self.hold(group, seats)).collect();
-        self.until_settled(&order, |seating, group| {
+            planned.iter().enumerate().map(|(group, slots)| self.hold(group, slots)).collect();
+        self.until_settled(&order, |scheduler, group| {
             for (host, count) in held[group].drain(..) {
-                resource_vec::add(&mut seating.free[host], &model.requests[group], count.into());
+                resource_vec::add(&mut scheduler.free[host], &model.requests[group], count.into());
             }
-            let mut seats = std::mem::take(&mut planned[group]);
-            if seating.lessons.seats[group].is_none() {
-                seats.extend(seating.every_host(group));
+            let mut slots = std::mem::take(&mut planned[group]);
+            if scheduler.relaxations.slots[group].is_none() {
+                slots.extend(scheduler.every_host(group));
             }
-            seating.place(group, &mut seats, true)
+            scheduler.place(group, &mut slots, true)
         });
     }
 
-    /// Seats the pods that are left on the understanding that no node will be launched.
-    pub fn seat_without_growth(&mut self, unbought: &[u32]) {
+    /// Assigns the pods that are left on the understanding that no node will be launched.
+    pub fn assign_without_growth(&mut self, unplanned: &[u32]) {
         self.may_grow = false;
-        self.left.iter_mut().zip(unbought).for_each(|(left, more)| *left += more);
+        self.left.iter_mut().zip(unplanned).for_each(|(left, more)| *left += more);
         let order = self.order();
-        self.until_settled(&order, |seating, group| {
-            seating.place(group, &mut seating.every_host(group), false)
+        self.until_settled(&order, |scheduler, group| {
+            scheduler.place(group, &mut scheduler.every_host(group), false)
         });
     }
 
     /// The groups that can be placed. Those that seek others' company come after the others.
     fn order(&self) -> Vec<usize> {
-        let (groups, roles) = (&self.model.groups, &self.model.topology.roles);
+        let (groups, constraints) = (&self.model.groups, &self.model.topology.constraints);
         let mut order: Vec<_> =
             (0..groups.len()).filter(|it| groups[*it].blocked().is_none()).collect();
         order.sort_by_key(|&group| {
-            let rules = &roles[group].rules;
-            let follows = rules.iter().any(|it| it.test == Test::Near && !it.counts_itself);
-            let is_counted_freely = rules.is_empty() && !roles[group].counted_by.is_empty();
+            let rules = &constraints[group].rules;
+            let follows = rules.iter().any(|it| it.test == RuleKind::Affinity && !it.counts_itself);
+            let is_counted_freely = rules.is_empty() && !constraints[group].counted_by.is_empty();
             (
-                groups[group].untried,
+                groups[group].awaits_scheduler,
                 follows,
                 std::cmp::Reverse(groups[group].needs().priority),
                 !is_counted_freely,
@@ -157,7 +157,9 @@ impl<'m, 'a> Seating<'m, 'a> {
             let mut progress = false;
             for &group in order {
                 let before = self.left[group];
-                if before > 0 && (pass == 0 || !self.model.topology.roles[group].rules.is_empty()) {
+                if before > 0
+                    && (pass == 0 || !self.model.topology.constraints[group].rules.is_empty())
+                {
                     step(self, group);
                     progress |= self.left[group] < before;
                 }
@@ -176,12 +178,12 @@ impl<'m, 'a> Seating<'m, 'a> {
         let of_group = self.model.groups.iter().map(|group| {
             let hosts =
                 group.pods.iter().filter_map(|pod| by_claim.get(pod.reservations.last()?.as_str()));
-            tidied(hosts.map(|host| (*host, 1)).collect())
+            merge_counts(hosts.map(|host| (*host, 1)).collect())
         });
         of_group.collect()
     }
 
-    fn hold(&mut self, group: usize, seats: &[(usize, u32)]) -> Vec<(usize, u32)> {
+    fn hold(&mut self, group: usize, slots: &[(usize, u32)]) -> Vec<(usize, u32)> {
         let request = &self.model.requests[group];
         let mut left =
             if self.model.groups[group].blocked().is_none() { self.left[group] } else { 0 };
@@ -191,6 +193,6 @@ impl<'m, 'a> Seating<'m, 'a> {
             left -= count;
             (host, count)
         };
-        seats.iter().map(hold).collect()
+        slots.iter().map(hold).collect()
     }
 }

@@ -1,19 +1,19 @@
-//! Seats pods on nodes that exist or are on their way.
+//! Assigns pods to nodes that exist or are on their way.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::Seating;
+use super::Scheduler;
 use crate::scheduling::domain_choices::Domains;
-use crate::scheduling::topology::{HOST, Test};
+use crate::scheduling::topology::{HOST, RuleKind};
 use crate::scheduling::{resource_vec, static_capacity};
 
-impl Seating<'_, '_> {
-    /// Every host that suits a group, with no limit on its seats.
+impl Scheduler<'_, '_> {
+    /// Every host that suits a group, with no limit on its slots.
     pub(super) fn every_host(&self, group: usize) -> Vec<(usize, u32)> {
-        let role = &self.model.topology.roles[group];
-        let is_free = role.rules.is_empty() && role.counted_by.is_empty();
+        let constraints = &self.model.topology.constraints[group];
+        let is_free = constraints.rules.is_empty() && constraints.counted_by.is_empty();
         let hosts = (0..self.model.hosts.len()).filter(|host| self.suits(group, *host));
-        // With no rule to turn a seat down, as many hosts as pods are enough.
+        // With no rule to turn a slot down, as many hosts as pods are enough.
         hosts
             .take(if is_free { self.left[group] as usize } else { usize::MAX })
             .map(|host| (host, u32::MAX))
@@ -29,50 +29,50 @@ impl Seating<'_, '_> {
                 .is_none_or(|refusal| it.pod.node.is_some() || !host.was_open_at(refusal.at))
             && host.suits(it.needs())
             && it.mounts.reach.iter().all(|selectors| host.matches_one(selectors))
-            && host.purchase.is_none_or(|purchase| self.keeps_min_values(group, purchase))
+            && host.new_node.is_none_or(|new_node| self.keeps_min_values(group, new_node))
     }
 
-    fn keeps_min_values(&self, group: usize, purchase: usize) -> bool {
-        let purchase = &self.model.basket.purchases[purchase];
-        purchase.witnesses.is_empty() || {
-            let alike = static_capacity::alike(self.model, purchase, group);
-            purchase.witnesses.iter().all(|offer| alike.has(*offer))
+    fn keeps_min_values(&self, group: usize, new_node: usize) -> bool {
+        let new_node = &self.model.launches.new_nodes[new_node];
+        new_node.alternatives.is_empty() || {
+            let alike = static_capacity::alike(self.model, new_node, group);
+            new_node.alternatives.iter().all(|offer| alike.has(*offer))
         }
     }
 
-    /// Places a group's pods on the given seats, which are used up, and failing that, if
-    /// `may_launch`, in berths. Each pod goes to the emptiest domain that its rules allow.
-    pub(super) fn place(&mut self, group: usize, seats: &mut [(usize, u32)], may_launch: bool) {
+    /// Places a group's pods on the given slots, which are used up, and failing that, if
+    /// `may_launch`, in domain choices. Each pod goes to the emptiest domain that its rules allow.
+    pub(super) fn place(&mut self, group: usize, slots: &mut [(usize, u32)], may_launch: bool) {
         let topology = &self.model.topology;
-        let keys = topology.wide_keys(group);
-        let mut benches: BTreeMap<Domains, VecDeque<usize>> = BTreeMap::new();
-        for (seat, &(host, _)) in seats.iter().enumerate().filter(|(_, it)| self.suits(group, it.0))
+        let keys = topology.domain_keys(group);
+        let mut by_domain: BTreeMap<Domains, VecDeque<usize>> = BTreeMap::new();
+        for (slot, &(host, _)) in slots.iter().enumerate().filter(|(_, it)| self.suits(group, it.0))
         {
             let domains = keys.iter().map(|key| topology.keys[*key].of_host[host]).collect();
-            benches.entry(domains).or_default().push_back(seat);
+            by_domain.entry(domains).or_default().push_back(slot);
         }
-        let mut company = self.company(group);
+        let mut affinity = self.affinity(group);
         while self.left[group] > 0 {
-            for bench in benches.values_mut() {
-                while bench
+            for queue in by_domain.values_mut() {
+                while queue
                     .front()
-                    .is_some_and(|seat| seats[*seat].1 == 0 || !self.takes(group, seats[*seat].0))
+                    .is_some_and(|slot| slots[*slot].1 == 0 || !self.takes(group, slots[*slot].0))
                 {
-                    bench.pop_front();
+                    queue.pop_front();
                 }
             }
-            let open = benches.iter().filter(|(domains, _)| self.allows(group, &keys, domains));
+            let open = by_domain.iter().filter(|(domains, _)| self.allows(group, &keys, domains));
             let best = open
-                .filter_map(|(domains, bench)| {
-                    Some((self.crowding(group, &keys, domains), *bench.front()?))
+                .filter_map(|(domains, queue)| {
+                    Some((self.crowding(group, &keys, domains), *queue.front()?))
                 })
                 .min();
             match best {
-                Some((_, seat)) => {
-                    seats[seat].1 -= 1;
-                    self.seat(group, seats[seat].0);
+                Some((_, slot)) => {
+                    slots[slot].1 -= 1;
+                    self.assign(group, slots[slot].0);
                 }
-                None if may_launch && self.berth(group, &keys, &mut company) => {}
+                None if may_launch && self.add_to_new_node(group, &keys, &mut affinity) => {}
                 None => break,
             }
         }
@@ -81,7 +81,7 @@ impl Seating<'_, '_> {
     /// Whether a host has room for one more pod, and the rules over hosts let it in.
     pub(super) fn takes(&self, group: usize, host: usize) -> bool {
         let topology = &self.model.topology;
-        let mut rules = topology.roles[group]
+        let mut rules = topology.constraints[group]
             .rules
             .iter()
             .filter(|it| it.weight.is_none() && topology.key_of(it) == HOST);
@@ -89,12 +89,14 @@ impl Seating<'_, '_> {
             && rules.all(|it| self.counts.allows(it, Some(host), self.may_grow))
     }
 
-    /// Whether the required rules over wide keys let one more pod into these domains.
+    /// Whether the required rules over keys other than the hostname let one more pod into these
+    /// domains.
     pub(super) fn allows(&self, group: usize, keys: &[usize], domains: &Domains) -> bool {
         self.broken(group, keys, domains).all(|weight| weight.is_some())
     }
 
-    /// The weight of each rule over a wide key that one more pod in these domains would break.
+    /// The weight of each rule over a key other than the hostname that one more pod in these
+    /// domains would break.
     pub(super) fn broken<'s>(
         &'s self,
         group: usize,
@@ -102,7 +104,7 @@ impl Seating<'_, '_> {
         domains: &'s Domains,
     ) -> impl Iterator<Item = Option<i32>> + 's {
         let topology = &self.model.topology;
-        topology.roles[group].rules.iter().filter_map(move |rule| {
+        topology.constraints[group].rules.iter().filter_map(move |rule| {
             let at = keys.iter().position(|key| *key == topology.key_of(rule))?;
             (!self.counts.allows(rule, domains[at], false)).then_some(rule.weight)
         })
@@ -111,14 +113,17 @@ impl Seating<'_, '_> {
     /// How many pods these domains have, by the spreads that the group has or is counted in.
     pub(super) fn crowding(&self, group: usize, keys: &[usize], domains: &Domains) -> u32 {
         let topology = &self.model.topology;
-        let role = &topology.roles[group];
-        let own = role
+        let constraints = &topology.constraints[group];
+        let own = constraints
             .rules
             .iter()
-            .filter(|it| matches!(it.test, Test::Spread { .. }))
+            .filter(|it| matches!(it.test, RuleKind::Spread { .. }))
             .map(|it| it.counter);
-        let others =
-            role.counted_by.iter().copied().filter(|it| topology.counters[*it].scope.is_some());
+        let others = constraints
+            .counted_by
+            .iter()
+            .copied()
+            .filter(|it| topology.counters[*it].scope.is_some());
         let in_domain = |counter: usize| {
             let at = keys.iter().position(|key| *key == topology.counters[counter].key)?;
             Some(self.counts.get(counter, domains[at]?))
@@ -126,15 +131,15 @@ impl Seating<'_, '_> {
         own.chain(others).filter_map(in_domain).sum()
     }
 
-    pub(super) fn seat(&mut self, group: usize, host: usize) {
+    pub(super) fn assign(&mut self, group: usize, host: usize) {
         let topology = &self.model.topology;
         self.left[group] -= 1;
         resource_vec::add(&mut self.free[host], &self.model.requests[group], -1);
-        match self.seated[host].last_mut() {
+        match self.assigned[host].last_mut() {
             Some((last, count)) if *last == group => *count += 1,
-            _ => self.seated[host].push((group, 1)),
+            _ => self.assigned[host].push((group, 1)),
         }
-        for &index in &topology.roles[group].counted_by {
+        for &index in &topology.constraints[group].counted_by {
             let counter = &topology.counters[index];
             let domain = topology.keys[counter.key].of_host[host];
             if let Some(domain) =

@@ -1,88 +1,97 @@
-//! Gives berths to pods that no host has room for, and gathers them into lots.
+//! Gives domain choices to pods that no host has room for, and gathers them into demands.
 //!
 //! Rules over hosts cannot be settled yet, as the nodes are still to be chosen. Pods that must
-//! share a node become one thing of a lot, and limits for a node become ties.
+//! share a node become one thing of a demand, and limits for a node become per-node limits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use super::Seating;
-use crate::binpack::{Tie, tidied};
-use crate::scheduling::capacity::Lot;
-use crate::scheduling::domain_choices::Berth;
-use crate::scheduling::offerings::Filter;
+use super::Scheduler;
+use crate::binpack::{PerNodeLimit, merge_counts};
+use crate::scheduling::capacity::Demand;
+use crate::scheduling::domain_choices::DomainChoice;
+use crate::scheduling::offerings::OfferingSet;
 use crate::scheduling::resource_vec;
-use crate::scheduling::topology::{HOST, Rule, Test};
+use crate::scheduling::topology::{HOST, Rule, RuleKind};
 
 /// A group's wish to share a node with other pods.
-pub(super) struct Company {
+pub(super) struct HostAffinity {
     rules: Vec<Rule>,
-    /// The lots that have such pods, the one to try next first.
-    lots: VecDeque<usize>,
+    /// The demands that have such pods, the one to try next first.
+    demands: VecDeque<usize>,
 }
 
-impl<'m> Seating<'m, '_> {
+impl<'m> Scheduler<'m, '_> {
     /// The rules over hosts that bind a group on new nodes.
     fn host_rules(&self, group: usize) -> impl Iterator<Item = &'m Rule> + use<'m> {
-        let (topology, relaxed) = (&self.model.topology, self.lessons.relaxed[group]);
-        let rules =
-            topology.roles[group].rules.iter().filter(move |it| it.weight.is_none() || !relaxed);
+        let (topology, relaxed) = (&self.model.topology, self.relaxations.relaxed[group]);
+        let rules = topology.constraints[group]
+            .rules
+            .iter()
+            .filter(move |it| it.weight.is_none() || !relaxed);
         rules.filter(|it| topology.key_of(it) == HOST)
     }
 
-    pub(super) fn company(&self, group: usize) -> Company {
+    pub(super) fn affinity(&self, group: usize) -> HostAffinity {
         let counters = &self.model.topology.counters;
-        // A wish for a daemon's company is met by the berth.
+        // A wish for a daemon's company is met by the domain choice.
         let near = self
             .host_rules(group)
-            .filter(|it| it.test == Test::Near && counters[it.counter].daemons.is_empty());
+            .filter(|it| it.test == RuleKind::Affinity && counters[it.counter].daemons.is_empty());
         let mut rules: Vec<Rule> = near.copied().collect();
         if rules.iter().any(|it| it.weight.is_none()) {
             rules.retain(|it| it.weight.is_none());
         }
-        let meets = |lot: &Lot, rule: &Rule| {
-            lot.members
+        let meets = |demand: &Demand, rule: &Rule| {
+            demand
+                .members
                 .iter()
                 .any(|(it, _)| counters[rule.counter].members.binary_search(it).is_ok())
         };
-        let lots = (0..self.lots.len()).take_while(|_| !rules.is_empty());
-        let lots =
-            lots.filter(|lot| rules.iter().all(|rule| meets(&self.lots[*lot], rule))).collect();
-        Company { rules, lots }
+        let demands = (0..self.demands.len()).take_while(|_| !rules.is_empty());
+        let demands = demands
+            .filter(|demand| rules.iter().all(|rule| meets(&self.demands[*demand], rule)))
+            .collect();
+        HostAffinity { rules, demands }
     }
 
-    /// Gives a berth to the next pod of a group, or to all if they are free to go anywhere.
-    pub(super) fn berth(&mut self, group: usize, keys: &[usize], company: &mut Company) -> bool {
-        let wanted = self.left[group].min(self.lessons.quota[group] - self.berthed[group]);
-        let berths = &self.model.berths[group];
-        let open = berths
+    /// Gives a domain choice to the next pod of a group, or to all if they are free to go anywhere.
+    pub(super) fn add_to_new_node(
+        &mut self,
+        group: usize,
+        keys: &[usize],
+        affinity: &mut HostAffinity,
+    ) -> bool {
+        let wanted = self.left[group].min(self.relaxations.quota[group] - self.on_new_nodes[group]);
+        let choices = &self.model.choices[group];
+        let open = choices
             .iter()
             .enumerate()
             .filter(|(_, it)| wanted > 0 && self.allows(group, keys, &it.domains));
-        let ranked = open.map(|(index, berth)| (self.rank(group, keys, berth), index));
-        let best = if company.rules.is_empty() {
+        let ranked = open.map(|(index, choice)| (self.rank(group, keys, choice), index));
+        let best = if affinity.rules.is_empty() {
             ranked.min()
         } else {
             let mut ranked: Vec<_> = ranked.collect();
             ranked.sort_unstable();
             if !ranked.is_empty()
-                && self.join_company(group, ranked.iter().map(|it| &berths[it.1]), company)
+                && self.add_by_affinity(group, ranked.iter().map(|it| &choices[it.1]), affinity)
             {
                 return true;
             }
             let may_be_alone =
-                company.rules.iter().all(|it| it.weight.is_some() || self.counts.is_first(it));
+                affinity.rules.iter().all(|it| it.weight.is_some() || self.counts.is_first(it));
             ranked.first().copied().filter(|_| may_be_alone)
         };
-        let Some((_, berth)) = best else { return false };
-        let count = if keys.is_empty() && company.rules.is_empty() { wanted } else { 1 };
-        let lot = self.lot_for(group, berth);
-        self.lots[lot].count += count;
-        if company.rules.iter().any(|it| it.counts_itself) {
-            company.lots.push_back(lot);
+        let Some((_, choice)) = best else { return false };
+        let count = if keys.is_empty() && affinity.rules.is_empty() { wanted } else { 1 };
+        let demand = self.demand_for(group, choice);
+        self.demands[demand].count += count;
+        if affinity.rules.iter().any(|it| it.counts_itself) {
+            affinity.demands.push_back(demand);
         }
-        self.note(group, &berths[berth], count);
+        self.note(group, &choices[choice], count);
         true
     }
 
@@ -91,161 +100,168 @@ impl<'m> Seating<'m, '_> {
         &self,
         group: usize,
         keys: &[usize],
-        berth: &Berth,
+        choice: &DomainChoice,
     ) -> (i64, usize, u32, Reverse<u32>, usize) {
         let (model, topology) = (self.model, &self.model.topology);
         let missed = self
-            .broken(group, keys, &berth.domains)
+            .broken(group, keys, &choice.domains)
             .flatten()
-            .chain([berth.missed])
+            .chain([choice.missed])
             .map(i64::from)
             .sum();
         let strands_a_follower = |(counter, domain): &&(usize, usize)| {
             let subjects = topology.counters[*counter]
                 .subjects
                 .iter()
-                .flat_map(|it| &topology.roles[*it].rules);
+                .flat_map(|it| &topology.constraints[*it].rules);
             topology.counters[*counter].scope.is_none()
                 && self.counts.domains[*counter].binary_search(domain).is_err()
-                && subjects.into_iter().any(|it| it.counter == *counter && it.test == Test::Near)
+                && subjects
+                    .into_iter()
+                    .any(|it| it.counter == *counter && it.test == RuleKind::Affinity)
         };
         (
-            if self.lessons.relaxed[group] { 0 } else { missed },
-            berth.counted.iter().filter(strands_a_follower).count(),
-            self.crowding(group, keys, &berth.domains),
-            Reverse(model.shop.pools[model.shop.market.site(berth.best).pool].weight()),
-            berth.best,
+            if self.relaxations.relaxed[group] { 0 } else { missed },
+            choice.counted.iter().filter(strands_a_follower).count(),
+            self.crowding(group, keys, &choice.domains),
+            Reverse(
+                model.capacity.pools[model.capacity.offerings.template(choice.best).pool].weight(),
+            ),
+            choice.best,
         )
     }
 
-    fn filter<'b>(&self, group: usize, berth: &'b Berth) -> &'b Filter {
-        if self.lessons.relaxed[group] { &berth.filter } else { &berth.preferred }
+    fn filter<'b>(&self, group: usize, choice: &'b DomainChoice) -> &'b OfferingSet {
+        if self.relaxations.relaxed[group] { &choice.filter } else { &choice.preferred }
     }
 
-    fn lot_for(&mut self, group: usize, berth: usize) -> usize {
-        if let Some(known) = self.lot_of.get(&(group, berth)) {
+    fn demand_for(&mut self, group: usize, choice: usize) -> usize {
+        if let Some(known) = self.demand_of.get(&(group, choice)) {
             return *known;
         }
         let model = self.model;
-        let filter = Rc::clone(self.filter(group, &model.berths[group][berth]));
+        let filter = Rc::clone(self.filter(group, &model.choices[group][choice]));
         let priority = model.groups[group].needs().priority;
-        self.lots.push(Lot {
+        self.demands.push(Demand {
             members: vec![(group, 1)],
             priority,
-            ..Lot::new(0, model.requests[group].clone(), filter)
+            ..Demand::new(0, model.requests[group].clone(), filter)
         });
-        self.lot_of.insert((group, berth), self.lots.len() - 1);
-        self.lots.len() - 1
+        self.demand_of.insert((group, choice), self.demands.len() - 1);
+        self.demands.len() - 1
     }
 
-    /// Adds a pod to one thing of a lot that has the company it wants. Lots take turns.
-    fn join_company<'b>(
+    /// Adds a pod to one thing of a demand that has the company it wants. Demands take turns.
+    fn add_by_affinity<'b>(
         &mut self,
         group: usize,
-        berths: impl Iterator<Item = &'b Berth> + Clone,
-        company: &mut Company,
+        choices: impl Iterator<Item = &'b DomainChoice> + Clone,
+        affinity: &mut HostAffinity,
     ) -> bool {
-        let market = &self.model.shop.market;
+        let offerings = &self.model.capacity.offerings;
         let mut turn = 0;
-        while let Some(&index) = company.lots.get(turn) {
-            let mut joined = Lot { count: 1, ..self.lots[index].clone() };
-            joined.members = tidied([joined.members, vec![(group, 1)]].concat());
+        while let Some(&index) = affinity.demands.get(turn) {
+            let mut joined = Demand { count: 1, ..self.demands[index].clone() };
+            joined.members = merge_counts([joined.members, vec![(group, 1)]].concat());
             joined.priority = joined.priority.max(self.model.groups[group].needs().priority);
             resource_vec::add(&mut joined.request, &self.model.requests[group], 1);
             let holds = |offers: &_| {
-                market.cheapest(&market.available.and(offers), &joined.request).is_some()
+                offerings.cheapest(&offerings.available.and(offers), &joined.request).is_some()
             };
-            if self.lots[index].count == 0
-                || self.ties(&joined.members).any(|it| it.adds > it.most)
+            if self.demands[index].count == 0
+                || self.node_limits(&joined.members).any(|it| it.adds > it.most)
                 || !holds(&joined.filter)
             {
-                company.lots.remove(turn);
+                affinity.demands.remove(turn);
                 continue;
             }
-            let mut options =
-                berths.clone().map(|berth| (berth, joined.filter.and(self.filter(group, berth))));
-            let Some((berth, filter)) = options.find(|(_, filter)| holds(filter)) else {
+            let mut options = choices
+                .clone()
+                .map(|choice| (choice, joined.filter.and(self.filter(group, choice))));
+            let Some((choice, filter)) = options.find(|(_, filter)| holds(filter)) else {
                 turn += 1;
                 continue;
             };
-            self.lots[index].count -= 1;
-            self.lots.push(Lot { filter: market.intern(filter), ..joined });
-            company.lots.push_back(self.lots.len() - 1);
-            self.note(group, berth, 1);
+            self.demands[index].count -= 1;
+            self.demands.push(Demand { filter: offerings.intern(filter), ..joined });
+            affinity.demands.push_back(self.demands.len() - 1);
+            self.note(group, choice, 1);
             return true;
         }
         false
     }
 
-    fn note(&mut self, group: usize, berth: &Berth, pods: u32) {
+    fn note(&mut self, group: usize, choice: &DomainChoice, pods: u32) {
         let topology = &self.model.topology;
         self.left[group] -= pods;
-        self.berthed[group] += pods;
-        for (counter, domain) in &berth.counted {
+        self.on_new_nodes[group] += pods;
+        for (counter, domain) in &choice.counted {
             self.counts.add(*counter, *domain, pods);
         }
-        for counter in
-            topology.roles[group].counted_by.iter().filter(|it| topology.counters[**it].key == HOST)
+        for counter in topology.constraints[group]
+            .counted_by
+            .iter()
+            .filter(|it| topology.counters[**it].key == HOST)
         {
             self.counts.add_unplaced(*counter, pods);
         }
     }
 
     /// What some pods together add to, and allow of, each counter over hosts.
-    fn ties(&self, members: &[(usize, u32)]) -> impl Iterator<Item = Tie> + use<> {
+    fn node_limits(&self, members: &[(usize, u32)]) -> impl Iterator<Item = PerNodeLimit> + use<> {
         let topology = &self.model.topology;
-        let mut ties = BTreeMap::new();
-        let loose = |tally| Tie { tally, adds: 0, most: u32::MAX };
+        let mut node_limits = BTreeMap::new();
+        let loose = |tally| PerNodeLimit { tally, adds: 0, most: u32::MAX };
         for &(group, count) in members {
-            for &counter in topology.roles[group]
+            for &counter in topology.constraints[group]
                 .counted_by
                 .iter()
                 .filter(|it| topology.counters[**it].key == HOST)
             {
-                ties.entry(counter).or_insert(loose(counter)).adds += count;
+                node_limits.entry(counter).or_insert(loose(counter)).adds += count;
             }
             for (counter, most) in
                 self.host_rules(group).filter_map(|it| Some((it.counter, it.most_on_new_node()?)))
             {
-                let tie = ties.entry(counter).or_insert(loose(counter));
-                tie.most = tie.most.min(most);
+                let node_limit = node_limits.entry(counter).or_insert(loose(counter));
+                node_limit.most = node_limit.most.min(most);
             }
         }
-        ties.into_values()
+        node_limits.into_values()
     }
 
-    /// Gives each lot its ties. One that binds only a group's own pods is a plain limit for a node,
-    /// since the group's lots lie in different domains and never meet.
-    pub(super) fn tie_lots(&mut self) {
-        self.lots.retain(|lot| lot.count > 0);
-        let ties: Vec<Vec<Tie>> =
-            self.lots.iter().map(|lot| self.ties(&lot.members).collect()).collect();
+    /// Gives each demand its per-node limits. One that binds only a group's own pods is a plain
+    /// limit for a node, since the group's demands lie in different domains and never meet.
+    pub(super) fn add_node_limits(&mut self) {
+        self.demands.retain(|demand| demand.count > 0);
+        let node_limits: Vec<Vec<PerNodeLimit>> =
+            self.demands.iter().map(|demand| self.node_limits(&demand.members).collect()).collect();
         // By tally: whether anything limits it, and its only user if it has just one.
         let mut uses: BTreeMap<usize, (bool, Option<&[_]>)> = BTreeMap::new();
-        for (lot, tie) in self
-            .lots
-            .iter()
-            .zip(&ties)
-            .flat_map(|(lot, ties)| ties.iter().map(move |tie| (lot, tie)))
+        for (demand, node_limit) in
+            self.demands.iter().zip(&node_limits).flat_map(|(demand, node_limits)| {
+                node_limits.iter().map(move |node_limit| (demand, node_limit))
+            })
         {
-            let own = Some(lot.members.as_slice()).filter(|it| matches!(it, [(_, 1)]));
-            let (limited, only) = uses.entry(tie.tally).or_insert((false, own));
-            *limited |= tie.most < u32::MAX;
+            let own = Some(demand.members.as_slice()).filter(|it| matches!(it, [(_, 1)]));
+            let (limited, only) = uses.entry(node_limit.tally).or_insert((false, own));
+            *limited |= node_limit.most < u32::MAX;
             *only = only.filter(|_| *only == own);
         }
         let uses: BTreeMap<_, _> = uses
             .into_iter()
             .map(|(tally, (limited, only))| (tally, (limited, only.is_some())))
             .collect();
-        for (lot, ties) in self.lots.iter_mut().zip(ties) {
-            for tie in ties {
-                match uses[&tie.tally] {
+        for (demand, node_limits) in self.demands.iter_mut().zip(node_limits) {
+            for node_limit in node_limits {
+                match uses[&node_limit.tally] {
                     (false, _) => {}
                     (true, true) => {
-                        lot.per_node =
-                            lot.per_node.min(tie.most.checked_div(tie.adds).unwrap_or(u32::MAX))
+                        demand.per_node = demand
+                            .per_node
+                            .min(node_limit.most.checked_div(node_limit.adds).unwrap_or(u32::MAX))
                     }
-                    (true, false) => lot.ties.push(tie),
+                    (true, false) => demand.node_limits.push(node_limit),
                 }
             }
         }

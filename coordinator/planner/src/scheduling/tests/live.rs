@@ -10,7 +10,7 @@ use super::generate::FAMILY;
 use super::world::{
     NOW, World, asks, cpu, is, merged, object, on_demand, required, spread, term, types,
 };
-use crate::scheduling::provision_without;
+use crate::scheduling::schedule_without;
 
 /// Makes the newest node and its claim report an allocatable memory of their own.
 fn report_memory(world: &mut World, amount: &str) {
@@ -123,7 +123,7 @@ fn the_pods_of_a_leaving_node_get_room_at_once_and_only_once() {
     let mut world = World::plain();
     world.pods("web", 3, cpu("1")).settle();
     let old = world.claims[0].name().to_owned();
-    let hypothetical = provision_without(&world.snapshot(), NOW, &[&old]);
+    let hypothetical = schedule_without(&world.snapshot(), NOW, &[&old]);
     world.claims[0].status.as_mut().unwrap().departure =
         Some(Departure::new("SpotInterruption", "", NOW));
     let plan = world.checked_plan();

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::world::*;
 use crate::cluster::{PodBudget, Selector};
 use crate::output::Provisioning;
-use crate::scheduling::provision_without;
+use crate::scheduling::schedule_without;
 
 fn without(world: &World, claim: &str, has_budget: bool) -> Provisioning {
     let mut snapshot = world.snapshot();
@@ -18,7 +18,7 @@ fn without(world: &World, claim: &str, has_budget: bool) -> Provisioning {
         ..PodBudget::default()
     };
     snapshot.cluster.pod_budgets.extend(has_budget.then(|| Arc::new(budget)));
-    provision_without(&snapshot, NOW, &[claim])
+    schedule_without(&snapshot, NOW, &[claim])
 }
 
 #[test]

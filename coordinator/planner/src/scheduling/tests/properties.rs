@@ -12,7 +12,7 @@ use super::checker::check;
 use super::generate::{self, FAMILY};
 use super::world::{NOW, World, cpu, merged, required, spread, term};
 use crate::output::Provisioning;
-use crate::scheduling::provision;
+use crate::scheduling::schedule;
 
 fn seeds() -> std::ops::Range<u64> {
     let given = std::env::var("DROVER_SEEDS").unwrap_or_else(|_| "0..60".to_owned());
@@ -52,7 +52,7 @@ fn judge(world: &mut World, plan: &Provisioning, random: &mut Rng) -> Result<(),
     let mut snapshot = world.snapshot();
     random.shuffle(&mut snapshot.cluster.pods);
     random.shuffle(&mut snapshot.cluster.nodes);
-    ensure(provision(&snapshot, NOW) == *plan, "the order of the input changed the plan")?;
+    ensure(schedule(&snapshot, NOW) == *plan, "the order of the input changed the plan")?;
     let launched = world.record(plan);
     keeps_to_its_pools(world, plan)?;
     // Pods that were left out may get a node later, once they have a domain or company.

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::world::*;
 use crate::feedback::Refusals;
-use crate::output::{Plan, Reason};
-use crate::scheduling::provision;
+use crate::output::{Plan, UnschedulableReason};
+use crate::scheduling::schedule;
 
 /// A cluster whose scheduler binds nothing.
 struct Stubborn {
@@ -34,7 +34,7 @@ impl Stubborn {
     fn round(&mut self) -> Plan {
         let mut snapshot = self.world.snapshot();
         snapshot.refusals = self.refusals.all();
-        let mut plan = Plan { provisioning: provision(&snapshot, self.now), ..Plan::default() };
+        let mut plan = Plan { provisioning: schedule(&snapshot, self.now), ..Plan::default() };
         self.refusals.observe(&snapshot, &mut plan, self.now);
         self.world.record(&plan.provisioning);
         self.world.now = self.now;
@@ -65,7 +65,7 @@ fn while_it_waits_it_has_the_schedulers_reason_and_holds_no_node() {
     let mut cluster = Stubborn::new();
     cluster.launches(8);
     let plan = cluster.round().provisioning;
-    assert!(matches!(plan.unschedulable[0].reason, Reason::Refused(_)));
+    assert!(matches!(plan.unschedulable[0].reason, UnschedulableReason::Refused(_)));
     assert!(refusal(&plan).1.contains("a plugin says no"));
     assert_eq!((plan.needed.len(), plan.placements.len()), (0, 0));
 }

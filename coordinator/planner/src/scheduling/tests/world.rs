@@ -17,7 +17,7 @@ use crate::catalog::{Catalog, Sizing};
 use crate::cluster::{Cluster, Interner};
 use crate::outage::{Outage, Scope};
 use crate::output::{Launch, Provisioning};
-use crate::scheduling::{offering_labels, provision};
+use crate::scheduling::{offering_labels, schedule};
 use crate::snapshot::ObservedSizes;
 
 pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
@@ -220,7 +220,7 @@ impl World {
     }
 
     pub fn plan(&self) -> Provisioning {
-        provision(&self.snapshot(), NOW)
+        schedule(&self.snapshot(), NOW)
     }
 
     /// A plan that the independent checker has passed.

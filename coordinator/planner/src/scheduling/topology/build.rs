@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use drover_api::{Operator, Requirement};
 
-use super::kinds::{Choice, Clue, Index, Kind, Namespaces};
-use super::{Counter, Counts, HOST, Key, Role, Rule, Scope, Test, Topology};
-use crate::bitset::Bits;
+use super::kinds::{CountedPods, Index, IndexKey, Namespaces, PodSelector};
+use super::{Counts, DomainCounter, GroupConstraints, HOST, Key, Rule, RuleKind, Scope, Topology};
+use crate::bitset::BitSet;
 use crate::catalog::canonical_key;
-use crate::cluster::{Cluster, Needs, Pod, PodLookup, Selector, Spread};
+use crate::cluster::{Cluster, Pod, PodLookup, PodRequirements, Selector, Spread};
 use crate::scheduling::daemons::Daemon;
-use crate::scheduling::demand::{Group, own_selectors};
-use crate::scheduling::existing_nodes::{Host, Stage};
-use crate::scheduling::offerings::Market;
+use crate::scheduling::existing_nodes::{ExistingNode, Stage};
+use crate::scheduling::offerings::OfferingIndex;
+use crate::scheduling::pod_groups::{EquivalentPods, own_selectors};
 use crate::scheduling::pools::Pool;
 
 /// A spread that says `ScheduleAnyway` has no weight of its own. It ranks as a middling preference.
@@ -21,40 +21,40 @@ const SOFT_SPREAD_WEIGHT: i32 = 50;
 
 /// What decides the nodes that a spread looks at.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Looks<'a> {
+struct NodeFilter<'a> {
     /// The node must have all of these labels.
     keys: Vec<&'a str>,
     selectors: Vec<&'a [Selector]>,
     /// If taints count, the needs that say which are tolerated.
-    tolerating: Option<&'a Needs>,
+    tolerating: Option<&'a PodRequirements>,
     /// Whether a node that is being emptied can strand pods, by staying a domain with none.
     sees_leaving: bool,
 }
 
 struct Builder<'s, 'a> {
-    hosts: &'s [Host<'a>],
-    market: &'s Market<'a>,
+    hosts: &'s [ExistingNode<'a>],
+    offerings: &'s OfferingIndex<'a>,
     pools: &'s [Pool<'a>],
     namespaces: Namespaces<'a>,
-    known: HashMap<(usize, Kind<'a>, Option<Looks<'a>>), usize>,
-    scopes: HashMap<Looks<'a>, (Bits, Bits)>,
+    known: HashMap<(usize, CountedPods<'a>, Option<NodeFilter<'a>>), usize>,
+    scopes: HashMap<NodeFilter<'a>, (BitSet, BitSet)>,
     /// By counter.
-    kinds: Vec<Kind<'a>>,
+    kinds: Vec<CountedPods<'a>>,
     topology: Topology,
 }
 
 pub(in crate::scheduling) fn build<'a>(
     cluster: &'a Cluster,
-    groups: &[Group<'a>],
-    hosts: &[Host<'a>],
+    groups: &[EquivalentPods<'a>],
+    hosts: &[ExistingNode<'a>],
     daemons: &[Daemon<'a>],
-    market: &Market<'a>,
+    offerings: &OfferingIndex<'a>,
     pools: &[Pool<'a>],
 ) -> Topology {
-    let roles = groups.iter().map(|_| Role::default()).collect();
+    let constraints = groups.iter().map(|_| GroupConstraints::default()).collect();
     let mut builder = Builder {
         hosts,
-        market,
+        offerings,
         pools,
         namespaces: cluster.namespaces.iter().map(|it| (it.name.as_str(), &it.labels)).collect(),
         known: HashMap::new(),
@@ -63,7 +63,7 @@ pub(in crate::scheduling) fn build<'a>(
         topology: Topology {
             keys: vec![Key::hostname(hosts)],
             counters: Vec::new(),
-            roles,
+            constraints,
             counts: Counts::default(),
         },
     };
@@ -82,13 +82,17 @@ impl<'a> Builder<'_, 'a> {
     fn own_rules(&mut self, group: usize, pod: &'a Pod) {
         let needs = pod.needs.as_ref();
         for port in &needs.host_ports {
-            let counter = self.counter(HOST, Kind::Using(port), None);
-            self.rule(group, pod, counter, Test::Apart, None);
+            let counter = self.counter(HOST, CountedPods::Using(port), None);
+            self.rule(group, pod, counter, RuleKind::AntiAffinity, None);
         }
         for term in &needs.anti_affinity {
             let key = self.key(&term.topology_key);
-            let counter = self.counter(key, Kind::Meeting(vec![Choice::of_term(pod, term)]), None);
-            self.rule(group, pod, counter, Test::Apart, term.weight);
+            let counter = self.counter(
+                key,
+                CountedPods::Matching(vec![PodSelector::of_term(pod, term)]),
+                None,
+            );
+            self.rule(group, pod, counter, RuleKind::AntiAffinity, term.weight);
         }
         for term in &needs.affinity {
             // For kube-scheduler, only a pod that meets all required terms satisfies any of them.
@@ -99,16 +103,17 @@ impl<'a> Builder<'_, 'a> {
             let key = self.key(&term.topology_key);
             let counter = self.counter(
                 key,
-                Kind::Meeting(together.map(|it| Choice::of_term(pod, it)).collect()),
+                CountedPods::Matching(together.map(|it| PodSelector::of_term(pod, it)).collect()),
                 None,
             );
-            self.rule(group, pod, counter, Test::Near, term.weight);
+            self.rule(group, pod, counter, RuleKind::Affinity, term.weight);
         }
         for spread in &needs.spreads {
             let key = self.key(&spread.topology_key);
-            let kind = Kind::Staying(Choice::of_spread(pod, spread.selector.as_ref()));
-            let counter = self.counter(key, kind, Some(looks(needs, spread)));
-            let test = Test::Spread {
+            let kind =
+                CountedPods::Spreading(PodSelector::of_spread(pod, spread.selector.as_ref()));
+            let counter = self.counter(key, kind, Some(node_filter(needs, spread)));
+            let test = RuleKind::Spread {
                 max_skew: spread.max_skew.unsigned_abs(),
                 min_domains: spread.min_domains.unsigned_abs(),
             };
@@ -116,42 +121,51 @@ impl<'a> Builder<'_, 'a> {
         }
     }
 
-    /// Anti-affinity binds both sides: a pod must also keep away from those that shun it.
-    fn rules_of_others(&mut self, groups: &[Group<'a>], daemons: &[Daemon<'a>]) {
-        let staying = self.hosts.iter().filter(|host| host.stage != Stage::Leaving);
-        let residents = staying.flat_map(|host| host.residents.iter().copied());
+    /// Anti-affinity binds both sides: a pod must also keep away from those that have anti-affinity
+    /// against it.
+    fn rules_of_others(&mut self, groups: &[EquivalentPods<'a>], daemons: &[Daemon<'a>]) {
+        let staying = self.hosts.iter().filter(|host| host.stage != Stage::MarkedForDeletion);
+        let pods = staying.flat_map(|host| host.pods.iter().copied());
         let pods =
-            groups.iter().map(|it| it.pod).chain(daemons.iter().map(|it| it.pod)).chain(residents);
+            groups.iter().map(|it| it.pod).chain(daemons.iter().map(|it| it.pod)).chain(pods);
         let mut seen = HashSet::new();
-        let terms: Vec<_> =
-            pods.flat_map(Choice::shunned_by).filter(|term| seen.insert(term.clone())).collect();
+        let terms: Vec<_> = pods
+            .flat_map(PodSelector::of_anti_affinity)
+            .filter(|term| seen.insert(term.clone()))
+            .collect();
         let mut index = Index::default();
-        for (number, (choice, _)) in terms.iter().enumerate() {
-            index.file(Clue::label(choice.sure_label()), number);
+        for (number, (pod_selector, _)) in terms.iter().enumerate() {
+            index.file(IndexKey::label(pod_selector.sure_label()), number);
         }
         for (group, pod) in groups.iter().map(|it| it.pod).enumerate() {
-            for (choice, name) in index.candidates(pod).into_iter().map(|number| &terms[number]) {
-                if choice.includes(pod, &self.namespaces) {
+            for (pod_selector, name) in
+                index.candidates(pod).into_iter().map(|number| &terms[number])
+            {
+                if pod_selector.includes(pod, &self.namespaces) {
                     let key = self.key(name);
-                    let counter = self.counter(key, Kind::Shunning(choice.clone(), name), None);
-                    self.rule(group, pod, counter, Test::Apart, None);
+                    let counter = self.counter(
+                        key,
+                        CountedPods::InverseAntiAffinity(pod_selector.clone(), name),
+                        None,
+                    );
+                    self.rule(group, pod, counter, RuleKind::AntiAffinity, None);
                 }
             }
         }
     }
 
-    fn count(&mut self, groups: &[Group<'a>], daemons: &[Daemon<'a>]) {
+    fn count(&mut self, groups: &[EquivalentPods<'a>], daemons: &[Daemon<'a>]) {
         let Self { kinds, namespaces, topology, hosts, .. } = self;
         let mut index = Index::default();
-        kinds.iter().enumerate().for_each(|(counter, kind)| index.file(kind.clue(), counter));
+        kinds.iter().enumerate().for_each(|(counter, kind)| index.file(kind.index_key(), counter));
         let counting = |pod: &'a Pod| {
             let mut counters = index.candidates(pod);
             counters.retain(|counter| kinds[*counter].includes(pod, namespaces));
             counters
         };
         for (group, it) in groups.iter().enumerate() {
-            topology.roles[group].counted_by = counting(it.pod);
-            topology.roles[group]
+            topology.constraints[group].counted_by = counting(it.pod);
+            topology.constraints[group]
                 .counted_by
                 .iter()
                 .for_each(|it| topology.counters[*it].members.push(group));
@@ -163,13 +177,13 @@ impl<'a> Builder<'_, 'a> {
         for (host, it) in hosts
             .iter()
             .enumerate()
-            .filter(|(_, it)| it.stage != Stage::Leaving && !kinds.is_empty())
+            .filter(|(_, it)| it.stage != Stage::MarkedForDeletion && !kinds.is_empty())
         {
-            for pod in &it.residents {
+            for pod in &it.pods {
                 let likeness = (&pod.namespace, Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.needs));
                 for &counter in of_replicas.entry(likeness).or_insert_with(|| counting(pod)).iter()
                 {
-                    let Counter { key, scope, .. } = &topology.counters[counter];
+                    let DomainCounter { key, scope, .. } = &topology.counters[counter];
                     let counts = scope
                         .as_ref()
                         .is_none_or(|scope| scope.hosts.has(host) && pod.deleting.is_none());
@@ -181,22 +195,23 @@ impl<'a> Builder<'_, 'a> {
         }
     }
 
-    /// Pods that must be near their like cannot start afresh elsewhere if a budget lets them go only
-    /// in turns: the first successor has to join those that are still on the leaving nodes.
-    fn count_those_held_back(&mut self, groups: &[Group<'a>], cluster: &Cluster) {
-        let Topology { roles, counters, keys, counts } = &mut self.topology;
-        for (group, role) in groups.iter().zip(roles.iter()) {
+    /// Pods that must be near their like cannot start afresh elsewhere if a budget lets them go
+    /// only in turns: the first successor has to join those that are still on the leaving nodes.
+    fn count_those_held_back(&mut self, groups: &[EquivalentPods<'a>], cluster: &Cluster) {
+        let Topology { constraints, counters, keys, counts } = &mut self.topology;
+        for (group, constraints) in groups.iter().zip(constraints.iter()) {
             let binds = |it: &&Rule| {
-                matches!(it.test, Test::Near) && it.counts_itself && it.weight.is_none()
+                matches!(it.test, RuleKind::Affinity) && it.counts_itself && it.weight.is_none()
             };
-            for rule in role.rules.iter().filter(binds) {
+            for rule in constraints.rules.iter().filter(binds) {
                 let is_alike = |pod: &Pod| {
                     pod.deleting.is_none()
                         && self.kinds[rule.counter].includes(pod, &self.namespaces)
                 };
-                let lingering = self.hosts.iter().enumerate().filter(|(_, it)| it.lingers());
-                let held = lingering.flat_map(|(host, it)| {
-                    it.residents.iter().filter(|pod| is_alike(pod)).map(move |_| host)
+                let waiting =
+                    self.hosts.iter().enumerate().filter(|(_, it)| it.waits_for_replacement());
+                let held = waiting.flat_map(|(host, it)| {
+                    it.pods.iter().filter(|pod| is_alike(pod)).map(move |_| host)
                 });
                 let held: Vec<_> = held.collect();
                 if held.len() > 1 && cluster.pod_budgets.iter().any(|it| it.covers(group.pod)) {
@@ -214,11 +229,11 @@ impl<'a> Builder<'_, 'a> {
         group: usize,
         pod: &'a Pod,
         counter: usize,
-        test: Test,
+        test: RuleKind,
         weight: Option<i32>,
     ) {
         let counts_itself = self.kinds[counter].includes(pod, &self.namespaces);
-        self.topology.roles[group].rules.push(Rule { counter, test, weight, counts_itself });
+        self.topology.constraints[group].rules.push(Rule { counter, test, weight, counts_itself });
         let subjects = &mut self.topology.counters[counter].subjects;
         if subjects.last() != Some(&group) {
             subjects.push(group);
@@ -228,24 +243,29 @@ impl<'a> Builder<'_, 'a> {
     fn key(&mut self, name: &str) -> usize {
         let (keys, name) = (&mut self.topology.keys, canonical_key(name));
         keys.iter().position(|key| key.name == name).unwrap_or_else(|| {
-            keys.push(Key::new(name, self.hosts, self.market));
+            keys.push(Key::new(name, self.hosts, self.offerings));
             keys.len() - 1
         })
     }
 
-    fn counter(&mut self, key: usize, kind: Kind<'a>, looks: Option<Looks<'a>>) -> usize {
-        let identity = (key, kind, looks);
+    fn counter(
+        &mut self,
+        key: usize,
+        kind: CountedPods<'a>,
+        node_filter: Option<NodeFilter<'a>>,
+    ) -> usize {
+        let identity = (key, kind, node_filter);
         if let Some(known) = self.known.get(&identity) {
             return *known;
         }
-        let scope = identity.2.as_ref().map(|looks| self.scope(looks));
+        let scope = identity.2.as_ref().map(|node_filter| self.scope(node_filter));
         let of_host = &self.topology.keys[key].of_host;
         let mut domains: Vec<_> =
             scope.iter().flat_map(|it| it.hosts.iter()).filter_map(|host| of_host[host]).collect();
         domains.sort_unstable();
         domains.dedup();
         let Topology { counters, counts, .. } = &mut self.topology;
-        counters.push(Counter {
+        counters.push(DomainCounter {
             key,
             scope,
             members: Vec::new(),
@@ -260,38 +280,42 @@ impl<'a> Builder<'_, 'a> {
         counters.len() - 1
     }
 
-    fn scope(&mut self, looks: &Looks<'a>) -> Scope {
-        let (hosts, market, pools) = (self.hosts, self.market, self.pools);
-        let (hosts, offers) = self.scopes.entry(looks.clone()).or_insert_with(|| {
-            let tolerates =
-                |taints| looks.tolerating.is_none_or(|needs| needs.barred_by(taints).is_none());
+    fn scope(&mut self, node_filter: &NodeFilter<'a>) -> Scope {
+        let (hosts, offerings, pools) = (self.hosts, self.offerings, self.pools);
+        let (hosts, offers) = self.scopes.entry(node_filter.clone()).or_insert_with(|| {
+            let tolerates = |taints| {
+                node_filter.tolerating.is_none_or(|needs| needs.barred_by(taints).is_none())
+            };
             let counts = |host: &usize| {
                 let host = &hosts[*host];
-                (host.stage != Stage::Leaving || (looks.sees_leaving && host.lingers()))
+                (host.stage != Stage::MarkedForDeletion
+                    || (node_filter.sees_leaving && host.waits_for_replacement()))
                     && tolerates(&host.taints)
-                    && looks.keys.iter().all(|key| host.label(key).is_some())
-                    && looks.selectors.iter().all(|it| host.matches_one(it))
+                    && node_filter.keys.iter().all(|key| host.label(key).is_some())
+                    && node_filter.selectors.iter().all(|it| host.matches_one(it))
             };
-            let offers = market.of_pools(pools, |pool| {
-                looks
+            let offers = offerings.of_pools(pools, |pool| {
+                node_filter
                     .tolerating
                     .is_none_or(|it| it.barred_by(&pool.spec.template.spec.taints).is_none())
             });
-            let labelled = |offers: Bits, key: &&str| {
-                offers.and(&market.meeting(&Requirement::new(key, Operator::Exists, &[])))
+            let labelled = |offers: BitSet, key: &&str| {
+                offers.and(&offerings.meeting(&Requirement::new(key, Operator::Exists, &[])))
             };
-            let offers = looks.keys.iter().fold(offers, labelled);
-            let offers =
-                looks.selectors.iter().fold(offers, |offers, it| market.matching(&offers, it));
-            (Bits::of(hosts.len(), (0..hosts.len()).filter(counts)), offers)
+            let offers = node_filter.keys.iter().fold(offers, labelled);
+            let offers = node_filter
+                .selectors
+                .iter()
+                .fold(offers, |offers, it| offerings.matching(&offers, it));
+            (BitSet::of(hosts.len(), (0..hosts.len()).filter(counts)), offers)
         });
         Scope { hosts: hosts.clone(), offers: offers.clone() }
     }
 }
 
-fn looks<'a>(needs: &'a Needs, spread: &'a Spread) -> Looks<'a> {
+fn node_filter<'a>(needs: &'a PodRequirements, spread: &'a Spread) -> NodeFilter<'a> {
     let alike = needs.spreads.iter().filter(|it| it.required == spread.required);
-    Looks {
+    NodeFilter {
         keys: alike.map(|it| it.topology_key.as_str()).collect(),
         selectors: own_selectors(needs).filter(|_| spread.honours_affinity).collect(),
         tolerating: spread.honours_taints.then_some(needs),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::scheduling::existing_nodes::Host;
-use crate::scheduling::offerings::Market;
+use crate::scheduling::existing_nodes::ExistingNode;
+use crate::scheduling::offerings::OfferingIndex;
 
 pub(in crate::scheduling) struct Key {
     pub name: String,
@@ -16,16 +16,16 @@ pub(in crate::scheduling) struct Key {
 }
 
 impl Key {
-    pub(super) fn hostname(hosts: &[Host]) -> Self {
+    pub(super) fn hostname(hosts: &[ExistingNode]) -> Self {
         let (name, of_host) =
             (drover_api::labels::HOSTNAME.to_owned(), (0..hosts.len()).map(Some).collect());
         Self { name, values: Vec::new(), of_host, of_offer: Vec::new() }
     }
 
-    pub(super) fn new(name: &str, hosts: &[Host], market: &Market) -> Self {
+    pub(super) fn new(name: &str, hosts: &[ExistingNode], offerings: &OfferingIndex) -> Self {
         let on_hosts: Vec<_> = hosts.iter().map(|host| host.label(name)).collect();
-        let (sources, source_of) = market.labels(name);
-        let on_offers = (0..market.offers.len()).map(source_of);
+        let (sources, source_of) = offerings.labels(name);
+        let on_offers = (0..offerings.offers.len()).map(source_of);
         let mut is_offered = vec![false; sources.len()];
         on_offers.clone().for_each(|source| is_offered[source] = true);
         let offered = sources.iter().zip(is_offered).map(|(it, is)| it.as_deref().filter(|_| is));

@@ -7,20 +7,20 @@ use drover_api::Operator;
 use crate::cluster::{HostPort, Labels, Pod, PodTerm, Selector};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Kind<'a> {
+pub(super) enum CountedPods<'a> {
     /// Pods that meet all of these.
-    Meeting(Vec<Choice<'a>>),
+    Matching(Vec<PodSelector<'a>>),
     /// Pods that meet this and are not being deleted, which is what a spread counts.
-    Staying(Choice<'a>),
+    Spreading(PodSelector<'a>),
     /// Pods that have this among their required anti-affinity terms on a key.
-    Shunning(Choice<'a>, &'a str),
+    InverseAntiAffinity(PodSelector<'a>, &'a str),
     /// Pods with a host port that clashes with this one.
     Using(&'a HostPort),
 }
 
 /// A selector and the namespaces that it looks in.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Choice<'a> {
+pub(super) struct PodSelector<'a> {
     selector: Option<&'a Selector>,
     namespaces: Vec<&'a str>,
     namespace_selector: Option<&'a Selector>,
@@ -29,7 +29,7 @@ pub(super) struct Choice<'a> {
 /// The labels of each namespace.
 pub(super) type Namespaces<'a> = HashMap<&'a str, &'a Labels>;
 
-impl<'a> Choice<'a> {
+impl<'a> PodSelector<'a> {
     pub fn of_term(owner: &'a Pod, term: &'a PodTerm) -> Self {
         let mut namespaces: Vec<_> = term.namespaces.iter().map(String::as_str).collect();
         if namespaces.is_empty() && term.namespace_selector.is_none() {
@@ -49,7 +49,7 @@ impl<'a> Choice<'a> {
     }
 
     /// Each of a pod's required anti-affinity terms, with its key.
-    pub fn shunned_by(pod: &'a Pod) -> impl Iterator<Item = (Self, &'a str)> {
+    pub fn of_anti_affinity(pod: &'a Pod) -> impl Iterator<Item = (Self, &'a str)> {
         let required = pod.needs.anti_affinity.iter().filter(|term| term.weight.is_none());
         required.map(|term| (Self::of_term(pod, term), term.topology_key.as_str()))
     }
@@ -77,60 +77,67 @@ impl<'a> Choice<'a> {
     }
 }
 
-impl<'a> Kind<'a> {
+impl<'a> CountedPods<'a> {
     pub fn includes(&self, pod: &'a Pod, namespaces: &Namespaces) -> bool {
         match self {
-            Self::Meeting(choices) => choices.iter().all(|it| it.includes(pod, namespaces)),
-            Self::Staying(choice) => choice.includes(pod, namespaces),
-            Self::Shunning(choice, key) => {
-                Choice::shunned_by(pod).any(|it| it.0 == *choice && it.1 == *key)
+            Self::Matching(pod_selectors) => {
+                pod_selectors.iter().all(|it| it.includes(pod, namespaces))
+            }
+            Self::Spreading(pod_selector) => pod_selector.includes(pod, namespaces),
+            Self::InverseAntiAffinity(pod_selector, key) => {
+                PodSelector::of_anti_affinity(pod).any(|it| it.0 == *pod_selector && it.1 == *key)
             }
             Self::Using(port) => pod.needs.host_ports.iter().any(|it| it.clashes_with(port)),
         }
     }
 
-    pub fn clue(&self) -> Clue<'a> {
+    pub fn index_key(&self) -> IndexKey<'a> {
         match self {
-            Self::Meeting(choices) => Clue::label(choices.iter().find_map(Choice::sure_label)),
-            Self::Staying(choice) => Clue::label(choice.sure_label()),
-            Self::Shunning(choice, _) => Clue::Shuns(choice.sure_label()),
-            Self::Using(port) => Clue::Port(port.port),
+            Self::Matching(pod_selectors) => {
+                IndexKey::label(pod_selectors.iter().find_map(PodSelector::sure_label))
+            }
+            Self::Spreading(pod_selector) => IndexKey::label(pod_selector.sure_label()),
+            Self::InverseAntiAffinity(pod_selector, _) => {
+                IndexKey::AntiAffinity(pod_selector.sure_label())
+            }
+            Self::Using(port) => IndexKey::Port(port.port),
         }
     }
 }
 
 /// Something that all pods of a kind have, and that is quick to look up.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Clue<'a> {
+pub(super) enum IndexKey<'a> {
     Nothing,
     Label(&'a str, &'a str),
-    Shuns(Option<(&'a str, &'a str)>),
+    AntiAffinity(Option<(&'a str, &'a str)>),
     Port(i32),
 }
 
-impl<'a> Clue<'a> {
+impl<'a> IndexKey<'a> {
     pub fn label(label: Option<(&'a str, &'a str)>) -> Self {
         label.map_or(Self::Nothing, |(key, value)| Self::Label(key, value))
     }
 }
 
-/// Numbers filed by clue, so that matching pods to selectors is not every pod against every one.
+/// Numbers filed by key, so that matching pods to selectors is not every pod against every one.
 #[derive(Default)]
-pub(super) struct Index<'a>(HashMap<Clue<'a>, Vec<usize>>);
+pub(super) struct Index<'a>(HashMap<IndexKey<'a>, Vec<usize>>);
 
 impl<'a> Index<'a> {
-    pub fn file(&mut self, clue: Clue<'a>, number: usize) {
-        self.0.entry(clue).or_default().push(number);
+    pub fn file(&mut self, index_key: IndexKey<'a>, number: usize) {
+        self.0.entry(index_key).or_default().push(number);
     }
 
     /// The numbers that may apply to a pod, in order.
     pub fn candidates(&self, pod: &'a Pod) -> Vec<usize> {
-        let labels = pod.labels.iter().map(|(key, value)| Clue::Label(key, value));
-        let shuns = Choice::shunned_by(pod).map(|(choice, _)| Clue::Shuns(choice.sure_label()));
-        let ports = pod.needs.host_ports.iter().map(|it| Clue::Port(it.port));
-        let clues = labels.chain(shuns).chain(ports).chain([Clue::Nothing]);
+        let labels = pod.labels.iter().map(|(key, value)| IndexKey::Label(key, value));
+        let anti_affinities = PodSelector::of_anti_affinity(pod)
+            .map(|(pod_selector, _)| IndexKey::AntiAffinity(pod_selector.sure_label()));
+        let ports = pod.needs.host_ports.iter().map(|it| IndexKey::Port(it.port));
+        let index_keys = labels.chain(anti_affinities).chain(ports).chain([IndexKey::Nothing]);
         let mut found: Vec<_> =
-            clues.filter_map(|clue| self.0.get(&clue)).flatten().copied().collect();
+            index_keys.filter_map(|index_key| self.0.get(&index_key)).flatten().copied().collect();
         found.sort_unstable();
         found.dedup();
         found

@@ -7,7 +7,7 @@ mod build;
 mod domains;
 mod kinds;
 
-use crate::bitset::Bits;
+use crate::bitset::BitSet;
 pub(super) use build::build;
 pub(super) use domains::Key;
 
@@ -16,14 +16,14 @@ pub(super) const HOST: usize = 0;
 
 pub(super) struct Topology {
     pub keys: Vec<Key>,
-    pub counters: Vec<Counter>,
+    pub counters: Vec<DomainCounter>,
     /// By group.
-    pub roles: Vec<Role>,
-    /// What the hosts' residents add up to.
+    pub constraints: Vec<GroupConstraints>,
+    /// What the hosts' pods add up to.
     pub counts: Counts,
 }
 
-pub(super) struct Counter {
+pub(super) struct DomainCounter {
     pub key: usize,
     /// For a spread, the nodes that it looks at. None for all.
     pub scope: Option<Scope>,
@@ -36,13 +36,13 @@ pub(super) struct Counter {
 }
 
 pub(super) struct Scope {
-    pub hosts: Bits,
-    pub offers: Bits,
+    pub hosts: BitSet,
+    pub offers: BitSet,
 }
 
 /// One group's part in the topology.
 #[derive(Default)]
-pub(super) struct Role {
+pub(super) struct GroupConstraints {
     pub rules: Vec<Rule>,
     /// The counters that count its pods.
     pub counted_by: Vec<usize>,
@@ -51,7 +51,7 @@ pub(super) struct Role {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Rule {
     pub counter: usize,
-    pub test: Test,
+    pub test: RuleKind,
     /// The weight of a preference; none for a requirement.
     pub weight: Option<i32>,
     /// Whether the counter counts the pods that have the rule.
@@ -59,11 +59,11 @@ pub(super) struct Rule {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Test {
+pub(super) enum RuleKind {
     /// The domain has none.
-    Apart,
+    AntiAffinity,
     /// The domain has some, or this is the first pod of its kind anywhere.
-    Near,
+    Affinity,
     /// The domain is not too far ahead of the emptiest.
     Spread { max_skew: u32, min_domains: u32 },
 }
@@ -112,12 +112,12 @@ impl Counts {
     /// With `may_grow`, an empty domain is assumed besides the known ones, as there is for a spread
     /// over hosts whenever a node is launched.
     pub fn allows(&self, rule: &Rule, domain: Option<usize>, may_grow: bool) -> bool {
-        let Some(domain) = domain else { return rule.test == Test::Apart };
+        let Some(domain) = domain else { return rule.test == RuleKind::AntiAffinity };
         let here = self.get(rule.counter, domain);
         match rule.test {
-            Test::Apart => here == 0,
-            Test::Near => here > 0 || self.is_first(rule),
-            Test::Spread { max_skew, min_domains } => {
+            RuleKind::AntiAffinity => here == 0,
+            RuleKind::Affinity => here > 0 || self.is_first(rule),
+            RuleKind::Spread { max_skew, min_domains } => {
                 let domains = &self.domains[rule.counter];
                 let least = match may_grow || domains.len() < min_domains as usize {
                     true => 0,
@@ -135,9 +135,9 @@ impl Rule {
     /// The highest count on a new node that holds a pod with this rule over hosts.
     pub fn most_on_new_node(&self) -> Option<u32> {
         match self.test {
-            Test::Apart => Some(self.counts_itself.into()),
-            Test::Spread { max_skew, .. } => Some(max_skew),
-            Test::Near => None,
+            RuleKind::AntiAffinity => Some(self.counts_itself.into()),
+            RuleKind::Spread { max_skew, .. } => Some(max_skew),
+            RuleKind::Affinity => None,
         }
     }
 }
@@ -148,10 +148,13 @@ impl Topology {
     }
 
     /// The keys besides the hostname whose values matter for a group.
-    pub fn wide_keys(&self, group: usize) -> Vec<usize> {
-        let role = &self.roles[group];
-        let counters =
-            role.rules.iter().map(|it| it.counter).chain(role.counted_by.iter().copied());
+    pub fn domain_keys(&self, group: usize) -> Vec<usize> {
+        let constraints = &self.constraints[group];
+        let counters = constraints
+            .rules
+            .iter()
+            .map(|it| it.counter)
+            .chain(constraints.counted_by.iter().copied());
         let mut keys: Vec<_> =
             counters.map(|it| self.counters[it].key).filter(|key| *key != HOST).collect();
         keys.sort_unstable();
@@ -160,15 +163,16 @@ impl Topology {
     }
 
     /// Whether leaving out some pods of a group could break a rule that others were placed by.
-    pub fn leans_on(&self, group: usize) -> bool {
-        self.roles[group].counted_by.iter().any(|&index| {
+    pub fn is_depended_on(&self, group: usize) -> bool {
+        self.constraints[group].counted_by.iter().any(|&index| {
             let counter = &self.counters[index];
-            let rules = counter.subjects.iter().flat_map(|subject| &self.roles[*subject].rules);
+            let rules =
+                counter.subjects.iter().flat_map(|subject| &self.constraints[*subject].rules);
             rules.filter(|rule| rule.counter == index && rule.weight.is_none()).any(|rule| {
                 match rule.test {
-                    Test::Apart => false,
-                    Test::Near => true,
-                    Test::Spread { .. } => counter.key != HOST,
+                    RuleKind::AntiAffinity => false,
+                    RuleKind::Affinity => true,
+                    RuleKind::Spread { .. } => counter.key != HOST,
                 }
             })
         })

@@ -6,7 +6,7 @@ use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, NodePool};
 use jiff::Timestamp;
 
-use super::pools::{Mentions, Pool};
+use super::pools::{Pool, ReferencedLabels};
 use crate::snapshot::Snapshot;
 
 /// Cheapest first, or why the pool can launch nothing. Outages are not taken into account.
@@ -19,16 +19,17 @@ pub(crate) fn on_demand_offerings(
     if let Some(why) = &pool.unusable {
         return Err(why.clone());
     }
-    let sites = pool.sites(0, snapshot, &Mentions::new(), now)?;
-    let on_demand = sites.iter().filter(|site| site.capacity_type == CapacityType::OnDemand);
-    let zones: BTreeSet<&String> = on_demand.map(|site| &site.zone).collect();
+    let templates = pool.templates(0, snapshot, &ReferencedLabels::new(), now)?;
+    let on_demand =
+        templates.iter().filter(|template| template.capacity_type == CapacityType::OnDemand);
+    let zones: BTreeSet<&String> = on_demand.map(|template| &template.zone).collect();
     let catalog = &snapshot.catalog.instance_types;
     let mut offerings = Vec::new();
     for it in pool
         .types(catalog)?
         .into_iter()
         .map(|index| &catalog[index])
-        .filter(|it| it.on_demand > 0.0 && pool.volunteers(it))
+        .filter(|it| it.on_demand > 0.0 && pool.allows_by_default(it))
     {
         let offering = |zone: &String| Offering {
             instance_type: it.name.clone(),

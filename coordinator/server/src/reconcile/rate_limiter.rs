@@ -11,12 +11,12 @@ const STEADY_GAP: Duration = Duration::from_millis(350);
 /// How far ahead of that rate rounds may get: enough for a node to be taken through a few steps.
 const CREDIT: Duration = Duration::from_secs(2);
 
-pub struct Pace {
+pub struct RateLimiter {
     /// When the rounds so far would have ended, at the steady rate.
     paid_until: Instant,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new() -> Self {
         Self { paid_until: Instant::now() }
     }
@@ -33,10 +33,10 @@ impl Pace {
 mod tests {
     use super::*;
 
-    async fn gaps(pace: &mut Pace) -> Vec<Duration> {
+    async fn gaps(rate_limiter: &mut RateLimiter) -> Vec<Duration> {
         let mut gaps = Vec::new();
         for _ in 0..12 {
-            let gap = pace.next() - Instant::now();
+            let gap = rate_limiter.next() - Instant::now();
             tokio::time::advance(gap).await;
             gaps.push(gap);
         }
@@ -45,9 +45,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn rounds_slow_down_in_a_flood_and_are_quick_again_after_it() {
-        let mut pace = Pace::new();
+        let mut rate_limiter = RateLimiter::new();
         for _ in 0..2 {
-            let gaps = gaps(&mut pace).await;
+            let gaps = gaps(&mut rate_limiter).await;
             assert_eq!((&gaps[..8], &gaps[9..]), (&[LEAST_GAP; 8][..], &[STEADY_GAP; 3][..]));
             tokio::time::advance(CREDIT).await;
         }

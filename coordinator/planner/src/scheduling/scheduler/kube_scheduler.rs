@@ -1,4 +1,4 @@
-//! Seats the pods of a consolidation where kube-scheduler's default profile would put them.
+//! Assigns the pods of a consolidation where kube-scheduler's default profile would put them.
 //!
 //! Nobody can steer the successor of an evicted pod: it is bound within milliseconds, to the node
 //! that scores best. That is mostly the emptiest, so room that a plan counts on can go to the
@@ -9,10 +9,10 @@ use std::collections::HashMap;
 
 use drover_api::{TaintEffect, labels};
 
-use super::{Lessons, Seating};
+use super::{Relaxations, Scheduler};
 use crate::cluster::Pod;
 use crate::scheduling::domain_choices::Domains;
-use crate::scheduling::existing_nodes::{Host, Stage};
+use crate::scheduling::existing_nodes::{ExistingNode, Stage};
 use crate::scheduling::model::Model;
 use crate::scheduling::resource_vec;
 
@@ -37,8 +37,8 @@ impl<'a> Siblings<'a> {
 }
 
 /// A node that is starting for other pods is theirs.
-fn is_there_in_time(host: &Host) -> bool {
-    host.stage == Stage::Open || host.claim.is_none_or(|it| !it.spec.replaces.is_empty())
+fn is_there_in_time(host: &ExistingNode) -> bool {
+    host.stage == Stage::Schedulable || host.claim.is_none_or(|it| !it.spec.replaces.is_empty())
 }
 
 /// What a pod with no spread of its own is spread within.
@@ -48,19 +48,19 @@ fn spread_owner(pod: &Pod) -> Option<(&str, &str)> {
     Some((&pod.namespace, &owner.name))
 }
 
-impl<'m, 'a> Seating<'m, 'a> {
-    /// The groups that are not being consolidated keep what they have in `seated`. The pods that are evicted
-    /// together reach the scheduler in an order that follows from `seed`.
-    pub fn as_scheduler(
+impl<'m, 'a> Scheduler<'m, 'a> {
+    /// The groups that are not being consolidated keep what they have in `assigned`. The pods that
+    /// are evicted together reach the scheduler in an order that follows from `seed`.
+    pub fn kube_scheduler(
         model: &'m Model<'a>,
-        lessons: &'m Lessons,
-        seated: &[Vec<(usize, u32)>],
+        relaxations: &'m Relaxations,
+        assigned: &[Vec<(usize, u32)>],
         seed: u64,
     ) -> Self {
-        let mut seating = Self { may_grow: false, ..Self::empty(model, lessons) };
-        for (host, seats) in seated.iter().enumerate() {
-            for &(group, count) in seats.iter().filter(|it| !model.groups[it.0].is_consolidated) {
-                (0..count).for_each(|_| seating.seat(group, host));
+        let mut scheduler = Self { may_grow: false, ..Self::empty(model, relaxations) };
+        for (host, slots) in assigned.iter().enumerate() {
+            for &(group, count) in slots.iter().filter(|it| !model.groups[it.0].is_consolidated) {
+                (0..count).for_each(|_| scheduler.assign(group, host));
             }
         }
         let moving = model
@@ -79,20 +79,20 @@ impl<'m, 'a> Seating<'m, 'a> {
             let before = queue.len();
             queue.retain(|&group| {
                 let suits =
-                    |it: &usize| is_there_in_time(&model.hosts[*it]) && seating.suits(group, *it);
+                    |it: &usize| is_there_in_time(&model.hosts[*it]) && scheduler.suits(group, *it);
                 let all = || (0..model.hosts.len()).filter(suits).collect();
                 let hosts = hosts.entry(group).or_insert_with(all);
                 let mut own =
                     spread_owner(model.groups[group].pod).and_then(|it| siblings.get_mut(&it));
-                let best = seating.best_host(group, hosts, own.as_deref());
+                let best = scheduler.best_host(group, hosts, own.as_deref());
                 if let Some(host) = best {
-                    seating.seat(group, host);
+                    scheduler.assign(group, host);
                     own.iter_mut().for_each(|it| it.add(host, model));
                 }
                 best.is_none()
             });
             if queue.len() == before {
-                return seating;
+                return scheduler;
             }
         }
     }
@@ -104,7 +104,7 @@ impl<'m, 'a> Seating<'m, 'a> {
         siblings: Option<&Siblings>,
     ) -> Option<usize> {
         let model = self.model;
-        let keys = model.topology.wide_keys(group);
+        let keys = model.topology.domain_keys(group);
         let is_feasible = |host: &usize| {
             let domains = || keys.iter().map(|key| model.topology.keys[*key].of_host[*host]);
             self.takes(group, *host) && self.allows(group, &keys, &domains().collect::<Domains>())
@@ -123,12 +123,12 @@ impl<'m, 'a> Seating<'m, 'a> {
         let crowding: Vec<_> = feasible.iter().map(crowding).collect();
         let most = crowding.iter().copied().fold(DEFAULT_SKEWS, f64::max);
         let scores = feasible.iter().zip(crowding).map(|(&host, crowding)| {
-            let is_shunned = model.hosts[host].taints.iter().any(|it| {
+            let is_repelled = model.hosts[host].taints.iter().any(|it| {
                 it.effect == TaintEffect::PreferNoSchedule
                     && !model.groups[group].needs().tolerates(it)
             });
             let penalty =
-                TAINT_WEIGHT * f64::from(u8::from(is_shunned)) + SPREAD_WEIGHT * crowding / most;
+                TAINT_WEIGHT * f64::from(u8::from(is_repelled)) + SPREAD_WEIGHT * crowding / most;
             (self.resource_score(group, host) - penalty, host)
         });
         scores.max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
@@ -148,7 +148,7 @@ fn siblings<'m>(model: &'m Model) -> HashMap<(&'m str, &'m str), Siblings<'m>> {
     let owners = model.groups.iter().filter_map(|it| spread_owner(it.pod));
     let mut all: HashMap<_, _> = owners.map(|it| (it, Siblings::default())).collect();
     for (index, host) in model.hosts.iter().enumerate().filter(|it| it.1.takes_pods()) {
-        for owner in host.residents.iter().filter_map(|pod| spread_owner(pod)) {
+        for owner in host.pods.iter().filter_map(|pod| spread_owner(pod)) {
             all.get_mut(&owner).into_iter().for_each(|it| it.add(index, model));
         }
     }

@@ -51,7 +51,7 @@ impl Fault {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Findings {
     actions: BTreeMap<KnownReason, Action>,
     /// For a single look, which cannot wait to see whether a sign lasts.
     pub hasty: bool,
@@ -61,7 +61,7 @@ pub(crate) struct Ledger {
     pub counts: BTreeMap<String, u64>,
 }
 
-impl Ledger {
+impl Findings {
     pub(crate) fn new(actions: BTreeMap<KnownReason, Action>, hasty: bool) -> Self {
         Self { actions, hasty, ..Self::default() }
     }
@@ -188,8 +188,8 @@ mod tests {
         Observation { happened: vec![Sign::new(reason, "a", message)], ..Default::default() }
     }
 
-    fn findings(ledger: &Ledger) -> Vec<&str> {
-        ledger
+    fn reasons(findings: &Findings) -> Vec<&str> {
+        findings
             .faults
             .iter()
             .filter(|fault| fault.confirmed)
@@ -199,67 +199,67 @@ mod tests {
 
     #[test]
     fn a_finding_clears_only_when_its_own_probe_sees_its_subject_well() {
-        let mut ledger = Ledger::default();
-        ledger.record("gpu", &standing(GPU_ECC, "a"), minute(0));
+        let mut findings = Findings::default();
+        findings.record("gpu", &standing(GPU_ECC, "a"), minute(0));
         let blind_to = |subject| Observation {
             blind: vec![Blind::new(Some(subject), "no")],
             ..Default::default()
         };
         for nothing_new in [Observation::cannot_probe("no"), Observation::absent(), blind_to("a")] {
-            ledger.record("gpu", &nothing_new, minute(1));
+            findings.record("gpu", &nothing_new, minute(1));
         }
-        ledger.record("disks", &Observation::default(), minute(1));
-        assert_eq!(findings(&ledger), ["GpuUncorrectableEcc"]);
+        findings.record("disks", &Observation::default(), minute(1));
+        assert_eq!(reasons(&findings), ["GpuUncorrectableEcc"]);
 
-        ledger.record("gpu", &blind_to("b"), minute(2));
-        assert!(ledger.faults.is_empty());
-        assert_eq!(ledger.events.back().unwrap().reason, "ProblemCleared");
+        findings.record("gpu", &blind_to("b"), minute(2));
+        assert!(findings.faults.is_empty());
+        assert_eq!(findings.events.back().unwrap().reason, "ProblemCleared");
     }
 
     #[test]
     fn a_sign_that_healthy_machines_show_briefly_must_last_without_a_break() {
-        let mut ledger = Ledger::default();
-        ledger.record("gpu", &standing(NVLINK_DOWN, "a"), minute(0));
-        ledger.record("gpu", &Observation::cannot_probe("no"), minute(3));
-        ledger.record("gpu", &standing(NVLINK_DOWN, "a"), minute(4));
-        ledger.record("gpu", &standing(NVLINK_DOWN, "a"), minute(8));
-        assert!(findings(&ledger).is_empty() && ledger.events.is_empty());
-        ledger.record("gpu", &standing(NVLINK_DOWN, "a"), minute(9));
-        assert_eq!(findings(&ledger), ["NvLinkDown"]);
-        assert_eq!(ledger.faults[0].since, minute(4));
+        let mut findings = Findings::default();
+        findings.record("gpu", &standing(NVLINK_DOWN, "a"), minute(0));
+        findings.record("gpu", &Observation::cannot_probe("no"), minute(3));
+        findings.record("gpu", &standing(NVLINK_DOWN, "a"), minute(4));
+        findings.record("gpu", &standing(NVLINK_DOWN, "a"), minute(8));
+        assert!(reasons(&findings).is_empty() && findings.events.is_empty());
+        findings.record("gpu", &standing(NVLINK_DOWN, "a"), minute(9));
+        assert_eq!(reasons(&findings), ["NvLinkDown"]);
+        assert_eq!(findings.faults[0].since, minute(4));
     }
 
     #[test]
     fn a_logged_fault_outlasts_quiet_and_a_reset_mends_it_unless_the_hardware_is_bad() {
-        let mut ledger = Ledger::default();
-        ledger.record("log", &happened(GPU_NEEDS_RESET, "x"), minute(0));
-        ledger.record("log", &happened(GPU_LOST, "x"), minute(0));
-        ledger.record("log", &Observation::default(), minute(60));
-        assert_eq!(findings(&ledger), ["GpuNeedsReset", "GpuLost"]);
-        ledger.record(
+        let mut findings = Findings::default();
+        findings.record("log", &happened(GPU_NEEDS_RESET, "x"), minute(0));
+        findings.record("log", &happened(GPU_LOST, "x"), minute(0));
+        findings.record("log", &Observation::default(), minute(60));
+        assert_eq!(reasons(&findings), ["GpuNeedsReset", "GpuLost"]);
+        findings.record(
             "gpu",
             &Observation { was_reset: vec!["a".into()], ..Default::default() },
             minute(61),
         );
-        assert_eq!(findings(&ledger), ["GpuLost"]);
+        assert_eq!(reasons(&findings), ["GpuLost"]);
     }
 
     #[test]
     fn configured_actions_apply_to_new_and_to_restored_findings() {
-        let mut earlier = Ledger::default();
+        let mut earlier = Findings::default();
         earlier.record("gpu", &standing(GPU_ECC, "a"), minute(0));
         earlier.record("log", &happened(GPU_LOST, "x"), minute(0));
 
         let actions =
             [(GPU_ECC, Action::Replace), (GPU_LOST, Action::Ignore), (KERNEL_OOPS, Action::Reboot)];
-        let mut ledger = Ledger::new(
+        let mut findings = Findings::new(
             actions.map(|(r, action)| (KnownReason(r.name.into()), action)).into(),
             false,
         );
-        ledger.restore(earlier.faults.into_iter());
-        ledger.record("log", &happened(KERNEL_OOPS, "x"), minute(1));
+        findings.restore(earlier.faults.into_iter());
+        findings.record("log", &happened(KERNEL_OOPS, "x"), minute(1));
         let remedies: Vec<_> =
-            ledger.faults.iter().map(|fault| (fault.reason.as_str(), fault.remedy)).collect();
+            findings.faults.iter().map(|fault| (fault.reason.as_str(), fault.remedy)).collect();
         assert_eq!(
             remedies,
             [("GpuUncorrectableEcc", Remedy::Replace), ("KernelOops", Remedy::Reboot)]
@@ -268,22 +268,25 @@ mod tests {
 
     #[test]
     fn a_flood_is_counted_in_full_and_makes_few_events() {
-        let mut ledger = Ledger::default();
+        let mut findings = Findings::default();
         for n in 0..1000 {
-            ledger.record("log", &happened(OOM_KILLING, &format!("process {n}")), minute(0));
+            findings.record("log", &happened(OOM_KILLING, &format!("process {n}")), minute(0));
         }
-        assert_eq!((ledger.events.len(), ledger.counts["OOMKilling"]), (EVENTS_PER_REASON, 1000));
-        ledger.record("log", &happened(OOM_KILLING, "later"), minute(10));
-        assert_eq!(ledger.events.back().unwrap().message, "later");
+        assert_eq!(
+            (findings.events.len(), findings.counts["OOMKilling"]),
+            (EVENTS_PER_REASON, 1000)
+        );
+        findings.record("log", &happened(OOM_KILLING, "later"), minute(10));
+        assert_eq!(findings.events.back().unwrap().message, "later");
     }
 
     #[test]
     fn many_mild_faults_do_not_crowd_out_a_grave_one() {
-        let mut ledger = Ledger::default();
+        let mut findings = Findings::default();
         let mild = (0..100).map(|n| Sign::new(DISK_FULL, &n.to_string(), "full")).collect();
-        ledger.record("disks", &Observation { standing: mild, ..Default::default() }, minute(0));
-        ledger.record("gpu", &standing(GPU_LOST, "a"), minute(0));
-        assert_eq!(ledger.faults.len(), MAX_FAULTS + 1);
-        assert!(findings(&ledger).contains(&"GpuLost"));
+        findings.record("disks", &Observation { standing: mild, ..Default::default() }, minute(0));
+        findings.record("gpu", &standing(GPU_LOST, "a"), minute(0));
+        assert_eq!(findings.faults.len(), MAX_FAULTS + 1);
+        assert!(reasons(&findings).contains(&"GpuLost"));
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::volumes::{Mounts, Volumes};
-use crate::cluster::{Cluster, Needs, Pod, Resources, Selector, attachments_of};
+use crate::cluster::{Cluster, Pod, PodRequirements, Resources, Selector, attachments_of};
 use crate::fingerprint::fingerprint;
-use crate::output::Reason;
+use crate::output::UnschedulableReason;
 use crate::snapshot::{Refusal, Snapshot};
 
 /// Pods of one workload with the same needs and volumes, and the same labels where any matter.
-pub(super) struct Group<'a> {
+pub(super) struct EquivalentPods<'a> {
     /// Names the group in `plannedPods`. A pod's replacement has the same key as the pod.
     pub key: String,
     /// `NAMESPACE/NAME`.
@@ -26,7 +26,7 @@ pub(super) struct Group<'a> {
     /// With the volumes' attachments.
     pub requests: Resources,
     /// The scheduler has not tried these yet. They take room that there is, but cause no launch.
-    pub untried: bool,
+    pub awaits_scheduler: bool,
     /// They are yet to be evicted, to save money.
     pub is_consolidated: bool,
     /// The last time that the scheduler kept them from their room.
@@ -35,8 +35,8 @@ pub(super) struct Group<'a> {
     is_backing_off: bool,
 }
 
-impl<'a> Group<'a> {
-    pub fn needs(&self) -> &'a Needs {
+impl<'a> EquivalentPods<'a> {
+    pub fn needs(&self) -> &'a PodRequirements {
         &self.pod.needs
     }
 
@@ -46,9 +46,11 @@ impl<'a> Group<'a> {
     }
 
     /// Why no node would do.
-    pub fn blocked(&self) -> Option<Reason> {
-        let refusal = || self.refusal.filter(|_| self.is_backing_off).cloned().map(Reason::Refused);
-        let unmodelled = self.needs().unmodelled.clone().map(Reason::Unmodelled);
+    pub fn blocked(&self) -> Option<UnschedulableReason> {
+        let refusal = || {
+            self.refusal.filter(|_| self.is_backing_off).cloned().map(UnschedulableReason::Refused)
+        };
+        let unmodelled = self.needs().unmodelled.clone().map(UnschedulableReason::Unmodelled);
         unmodelled.or_else(|| self.mounts.reason()).or_else(refusal)
     }
 
@@ -59,13 +61,13 @@ impl<'a> Group<'a> {
 }
 
 /// A pod's node selector and required node affinity, as lists of which one must match.
-pub(super) fn own_selectors(needs: &Needs) -> impl Iterator<Item = &[Selector]> {
+pub(super) fn own_selectors(needs: &PodRequirements) -> impl Iterator<Item = &[Selector]> {
     std::iter::once(std::slice::from_ref(&needs.node_selector)).chain(needs.node_terms.as_deref())
 }
 
 /// Makes the keys of groups, hashing each shared copy of needs once.
 #[derive(Default)]
-pub(super) struct Keys(HashMap<*const Needs, u64>);
+pub(super) struct Keys(HashMap<*const PodRequirements, u64>);
 
 impl Keys {
     fn needs(&mut self, pod: &Pod) -> u64 {
@@ -104,7 +106,7 @@ pub(super) fn groups<'a>(
     leaving: &HashMap<&str, Eviction>,
     preempting: &HashSet<*const Pod>,
     now: Timestamp,
-) -> Vec<Group<'a>> {
+) -> Vec<EquivalentPods<'a>> {
     let cluster = &snapshot.cluster;
     let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
         Some(node) => leaving.get(node.as_str()).is_some_and(|it| {
@@ -129,16 +131,16 @@ pub(super) fn groups<'a>(
     let mut groups = BTreeMap::new();
     for (pod, count, exists) in wanted {
         let mounts = volumes.mounts(pod, exists);
-        let untried = exists && pod.node.is_none() && !pod.unschedulable;
+        let awaits_scheduler = exists && pod.node.is_none() && !pod.unschedulable;
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
         let refusal = snapshot.refusals.get(&pod.uid);
         let eviction = pod.node.as_deref().and_then(|node| leaving.get(node));
         let is_consolidated = eviction.is_some_and(|it| it.is_consolidation);
-        let standing = (untried, is_consolidated, refusal.map(|it| (it.at, it.retry_at)));
+        let standing = (awaits_scheduler, is_consolidated, refusal.map(|it| (it.at, it.retry_at)));
         let likeness =
             (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);
-        let group = groups.entry(likeness).or_insert_with(|| Group {
+        let group = groups.entry(likeness).or_insert_with(|| EquivalentPods {
             key: keys.of(pod, &mounts),
             workload: format!("{}/{}", pod.namespace, pod.workload),
             pod,
@@ -146,7 +148,7 @@ pub(super) fn groups<'a>(
             count: 0,
             requests: with_attachments(&pod.needs.requests, &mounts.drivers),
             mounts,
-            untried,
+            awaits_scheduler,
             is_consolidated,
             refusal,
             is_backing_off: refusal.is_some_and(|it| now < it.retry_at),
@@ -158,7 +160,7 @@ pub(super) fn groups<'a>(
     groups.iter_mut().for_each(|group| group.pods.sort_by_key(|pod| &pod.name));
     groups.sort_by_cached_key(|it| {
         let size = [Resources::CPU, Resources::MEMORY].map(|name| it.requests.get(name));
-        std::cmp::Reverse((!it.untried, it.needs().priority, size))
+        std::cmp::Reverse((!it.awaits_scheduler, it.needs().priority, size))
     });
     groups
 }
@@ -171,7 +173,8 @@ pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resour
     all
 }
 
-/// The pod labels that any selector looks at. Others, such as a StatefulSet's index, split no group.
+/// The pod labels that any selector looks at. Others, such as a StatefulSet's index, split no
+/// group.
 fn selected_keys(cluster: &Cluster) -> HashSet<&str> {
     let templates = cluster.replicas.iter().map(|it| it.template.as_ref());
     let daemons = cluster.daemon_sets.iter().map(|it| &it.template);

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{Agent, listen::hang_up};
 
-pub(crate) struct Roster {
+pub(crate) struct Registry {
     members: BTreeMap<InstanceId, Member>,
     queue_readers: usize,
     /// The queues that have all their readers, with nothing against any. No other agent can win a
@@ -27,7 +27,7 @@ struct Member {
     orders: watch::Sender<Orders>,
 }
 
-impl Roster {
+impl Registry {
     pub(crate) fn new(queue_readers: usize) -> Self {
         Self {
             members: BTreeMap::new(),
