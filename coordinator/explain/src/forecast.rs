@@ -133,7 +133,7 @@ fn class_name(pool: &NodePool) -> &str {
 }
 
 fn class_of<'a>(snapshot: &'a Snapshot, pool: &str) -> Option<&'a EC2NodeClass> {
-    snapshot.class(class_name(snapshot.pool(pool)?))
+    snapshot.class(class_name(snapshot.pool(pool)?)).map(AsRef::as_ref)
 }
 
 fn selects_alike(a: &EC2NodeClassSpec, b: &EC2NodeClassSpec) -> bool {

@@ -6,7 +6,6 @@
 mod answer;
 pub mod comparison;
 mod decision;
-mod fleet;
 pub mod forecast;
 mod snapshot_file;
 pub mod status;

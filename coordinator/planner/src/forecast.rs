@@ -7,7 +7,6 @@ use jiff::Timestamp;
 
 use crate::budget_schedule::BudgetSchedule;
 use crate::consolidation::{check_consolidatable, shortfall};
-use crate::disruption::DisruptionBudgets;
 use crate::disruption::{Context, Removal, soft_limit};
 use crate::output::Blocker;
 use crate::revisions::{Drift, RevisionHistory};
@@ -43,18 +42,9 @@ pub struct PoolRemoval {
     pub blocker: Option<Blocker>,
 }
 
-fn context<'a>(
-    snapshot: &'a Snapshot,
-    cluster: &'a ClusterState<'a>,
-    now: Timestamp,
-) -> Context<'a> {
-    let budgets = DisruptionBudgets::new(snapshot, cluster, now);
-    Context { snapshot, cluster, budgets, expiring: Default::default(), now }
-}
-
 pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
     let cluster = ClusterState::new(snapshot);
-    let context = context(snapshot, &cluster, now);
+    let context = Context::new(&cluster, now);
     let removal = Removal::new(&context);
     let removals = removal.claims.iter().map(|claim| {
         let state_node = cluster.node_of_claim(claim);
@@ -73,7 +63,7 @@ pub fn pool_removals(snapshot: &Snapshot, now: Timestamp) -> Vec<PoolRemoval> {
 /// For every claim that has a pool and is not leaving.
 pub fn forecast(snapshot: &Snapshot, now: Timestamp) -> Vec<NodeForecast> {
     let cluster = ClusterState::new(snapshot);
-    let context = context(snapshot, &cluster, now);
+    let context = Context::new(&cluster, now);
     let mut all = Vec::new();
     for history in RevisionHistory::of_each_pool(snapshot) {
         let spec = &history.pool.spec;

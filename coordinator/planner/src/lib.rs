@@ -26,12 +26,12 @@ pub mod repair;
 pub mod revisions;
 pub mod scheduling;
 pub mod snapshot;
-mod state;
+pub mod state;
 #[cfg(test)]
 mod tests;
 pub mod warm;
 
-pub use lifecycle::is_reboot;
+pub use lifecycle::{instances_in_doubt, is_reboot};
 pub use output::{Plan, WaitingOn};
 pub use plan::plan;
 pub use snapshot::Snapshot;

@@ -1,65 +1,36 @@
-//! One round of deciding.
-
-use std::collections::BTreeMap;
+//! One round of deciding. This is the only file that knows the order of the steps.
 
 use jiff::Timestamp;
 
-use crate::disruption::Disruptions;
+use crate::disruption::{self, Context};
 use crate::lifecycle::{self, LifecycleInputs};
 use crate::output::Plan;
-use crate::provisioning::Provisioned;
+use crate::repair::UnhealthyNodes;
+use crate::revisions::RevisionHistory;
 use crate::snapshot::Snapshot;
 use crate::state::ClusterState;
-use crate::{pool_status, warm};
+use crate::{consolidation, pool_status, provisioning, warm};
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let cluster = ClusterState::new(snapshot);
-    let mut disruptions = Disruptions::new(snapshot, &cluster, now);
-    let provisioned = disruptions.provision();
-    let inputs = inputs(snapshot, &provisioned, &disruptions);
-    let mut actions = lifecycle::plan(
-        snapshot,
-        &cluster,
-        &inputs,
-        |state_node| disruptions.admit_empty(state_node),
-        now,
-    );
-    actions.extend(warm::plan(provisioned.view(snapshot), now));
-    actions.extend(pool_status::plan(snapshot, &cluster, &disruptions, now));
-    actions.extend(disruptions.into_actions());
-    Plan { provisioning: provisioned.provisioning, claims: provisioned.claims, actions }
-}
+    let histories = RevisionHistory::of_each_pool(snapshot);
+    let unhealthy = UnhealthyNodes::new(snapshot, &cluster, now);
+    let mut context = Context::new(&cluster, now);
 
-fn inputs<'a>(
-    snapshot: &'a Snapshot,
-    provisioned: &'a Provisioned,
-    disruptions: &Disruptions<'a>,
-) -> LifecycleInputs<'a> {
-    let provisioning = &provisioned.provisioning;
-    let claims = || snapshot.claims.iter();
-    let under_test =
-        claims().filter(|claim| disruptions.is_under_test(claim)).map(|claim| claim.name());
-    let mut awaited = BTreeMap::new();
-    for placement in &provisioning.placements {
-        if let Some(claim) = &placement.claim {
-            let pods = placement.pods.iter().flat_map(|set| &set.pods);
-            awaited.insert(claim.as_str(), pods.cloned().collect());
+    let mut decisions = disruption::plan(&histories, &mut context);
+    consolidation::reconcile_in_flight(&context, &mut decisions);
+    let provisioned = provisioning::provision(&context, &histories, &mut decisions);
+    if snapshot.observer.seeks_savings && !snapshot.is_batching {
+        consolidation::rank(&histories, &context, &mut decisions);
+        if provisioned.claims.is_empty() {
+            consolidation::search(&histories, &mut context, &provisioned, &mut decisions);
         }
     }
-    let placed = provisioning.placements.iter().flat_map(|it| &it.pods);
-    let sets = placed.chain(provisioning.launches.iter().flat_map(|it| &it.pods));
-    LifecycleInputs {
-        awaited,
-        pending_pods: sets.flat_map(|it| &it.pods).filter(|pod| pod.node.is_none()).count(),
-        needed: provisioning.needed.keys().map(String::as_str).chain(under_test).collect(),
-        surplus: provisioning.surplus.iter().map(String::as_str).collect(),
-        awaiting_room: provisioned.awaiting_room.iter().map(String::as_str).collect(),
-        stranded: provisioned.stranded.clone(),
-        first_to_go: disruptions.first_to_go(),
-        commands: claims()
-            .filter_map(|it| {
-                Some((it.name(), (disruptions.command(it)?.clone(), disruptions.overrides(it))))
-            })
-            .collect(),
-    }
+
+    let inputs = LifecycleInputs::new(&provisioned, &context, &decisions);
+    let mut actions = lifecycle::plan(&cluster, &inputs, &unhealthy, &mut context.budgets, now);
+    actions.extend(warm::plan(&provisioned.view));
+    actions.extend(pool_status::plan(&histories, &unhealthy, &context));
+    actions.extend(decisions.into_actions(&cluster));
+    Plan { provisioning: provisioned.provisioning, claims: provisioned.claims, actions }
 }

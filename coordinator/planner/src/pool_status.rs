@@ -1,7 +1,5 @@
 //! What each pool's status should say.
 
-use std::collections::HashMap;
-
 use drover_api::condition::READY;
 use drover_api::nodepool::{LAUNCHES_SUCCEEDING, NODE_CLASS_READY, VALIDATION_SUCCEEDED};
 use drover_api::warm_pool::WARM_POOL_READY;
@@ -9,32 +7,31 @@ use drover_api::{Condition, ConditionStatus, NodePool};
 use jiff::Timestamp;
 
 use crate::cluster::Resources;
-use crate::disruption::Disruptions;
+use crate::consolidation;
+use crate::disruption::Context;
 use crate::outage::Scope;
 use crate::output::Action;
 use crate::repair::UnhealthyNodes;
+use crate::revisions::RevisionHistory;
+use crate::scheduling::View;
 use crate::snapshot::Snapshot;
-use crate::state::ClusterState;
 
 pub(crate) fn plan(
-    snapshot: &Snapshot,
-    cluster: &ClusterState,
-    disruptions: &Disruptions,
-    now: Timestamp,
+    histories: &[RevisionHistory],
+    unhealthy: &UnhealthyNodes,
+    context: &Context,
 ) -> Vec<Action> {
-    let mut totals: HashMap<&str, (u32, Resources)> = HashMap::new();
-    for claim in &snapshot.claims {
-        let (nodes, resources) = totals.entry(&claim.spec.node_pool).or_default();
-        *nodes += 1;
-        resources.add(&Resources::from(&claim.state().capacity), 1);
-    }
-    let unhealthy = UnhealthyNodes::new(snapshot, cluster, now);
-    let update = |pool: &NodePool| {
-        let name = pool.metadata.name.as_deref()?;
+    let Context { snapshot, now, .. } = *context;
+    let view = View::new(context.cluster, now);
+    let update = |history: &RevisionHistory| {
+        let RevisionHistory { pool, name, .. } = *history;
         let mut status = pool.status.clone().unwrap_or_default();
-        let (nodes, resources) = totals.get(name).cloned().unwrap_or_default();
-        (status.nodes, status.resources) = (nodes, resources.to_quantities());
-        disruptions.record(name, &mut status);
+        let mut resources = Resources::default();
+        history.claims.iter().for_each(|it| resources.add_list(&it.state().capacity));
+        status.nodes = history.claims.len().try_into().unwrap_or(u32::MAX);
+        status.resources = resources.to_quantities();
+        history.record(&mut status, snapshot);
+        consolidation::record(history, &mut status, context);
         let parts = [
             validation(pool, now),
             class_ready(pool, snapshot, now),
@@ -44,7 +41,7 @@ pub(crate) fn plan(
             Some(fault) => Condition { kind: READY.to_owned(), ..fault.clone() },
             None => Condition::met(READY, now),
         };
-        let warm = crate::warm::condition(pool, snapshot, now);
+        let warm = crate::warm::condition(pool, &view);
         if warm.is_none() {
             status.conditions.remove(WARM_POOL_READY);
         }
@@ -56,7 +53,7 @@ pub(crate) fn plan(
         (pool.status.as_ref() != Some(&status))
             .then(|| Action::SetPoolStatus { pool: name.to_owned(), status: Box::new(status) })
     };
-    snapshot.pools.iter().filter_map(|pool| update(pool)).collect()
+    histories.iter().filter_map(update).collect()
 }
 
 fn validation(pool: &NodePool, now: Timestamp) -> Condition {

@@ -1,32 +1,75 @@
-//! The reasons for a node's departure that later decisions depend on.
+//! Why a node leaves.
 
+use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
+use drover_api::nodeclaim::Departure;
+use jiff::Timestamp;
 
-/// It ran no pods. This is the one departure that a pod's arrival cancels.
-pub const EMPTY: &str = "Empty";
-/// EC2 gave the claim no instance.
-pub const LAUNCH_FAILED: &str = "LaunchFailed";
-/// The instance ended, or ran out of time, before it was fit for pods.
-pub const NEVER_STARTED: &str = "NeverStarted";
-pub const FAILED_HARDWARE_CHECK: &str = "FailedHardwareCheck";
-pub const SPOT_INTERRUPTION: &str = "SpotInterruption";
-pub const REBALANCE: &str = "RebalanceRecommendation";
-/// Its pool has more nodes than its `replicas`.
-pub const SURPLUS: &str = "Surplus";
-pub const MAINTENANCE: &str = "ScheduledMaintenance";
-/// Its pool no longer exists.
-pub const POOL_DELETED: &str = "PoolDeleted";
-
-/// The reason by which budgets and windows count a voluntary departure.
-pub fn in_budgets(departure: &str) -> Option<Reason> {
-    match departure {
-        POOL_DELETED => Some(Reason::Drifted),
-        _ => Reason::ALL.into_iter().find(|it| it.as_str() == departure),
-    }
+/// A claim stores the variant's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+pub enum DepartureReason {
+    /// It ran no pods. This is the one departure that a pod's arrival cancels.
+    Empty,
+    Underutilized,
+    Drifted,
+    Expired,
+    /// Its pool has more nodes than its `replicas`.
+    Surplus,
+    PoolDeleted,
+    /// A repair that ends with the instance's termination.
+    Unhealthy,
+    /// A repair that ends with a reboot, after which the node stays.
+    Reboot,
+    /// The claim got no instance.
+    LaunchFailed,
+    /// The instance ended, or ran out of time, before it was fit for pods.
+    NeverStarted,
+    FailedHardwareCheck,
+    SpotInterruption,
+    RebalanceRecommendation,
+    CapacityReservationInterruption,
+    ScheduledMaintenance,
+    StateChange,
+    InstanceStopped,
+    InstanceTerminated,
+    NodeDeleted,
+    NodeRenamed,
+    Deleted,
+    Teardown,
+    Orphan,
 }
 
-/// The reason of a departure that ends with the instance's termination.
-pub const UNHEALTHY: &str = "Unhealthy";
+impl DepartureReason {
+    /// `None` for one that a later release has stored.
+    pub fn of(departure: &Departure) -> Option<Self> {
+        departure.cause.reason.parse().ok()
+    }
 
-/// The reason of a departure that ends with a reboot, after which the node stays.
-pub const REBOOT: &str = "Reboot";
+    pub fn of_claim(claim: &NodeClaim) -> Option<Self> {
+        Self::of(claim.state().departure.as_ref()?)
+    }
+
+    pub fn is_of(self, departure: &Departure) -> bool {
+        Self::of(departure) == Some(self)
+    }
+
+    pub fn departure(self, message: impl Into<String>, since: Timestamp) -> Departure {
+        Departure::new(self.into(), message.into(), since)
+    }
+
+    /// A departure in which no pod is evicted before its replacement capacity is Ready.
+    pub fn replacing_first(self, message: impl Into<String>, since: Timestamp) -> Departure {
+        Departure { replace_first: true, ..self.departure(message, since) }
+    }
+
+    /// The reason by which budgets and windows count it.
+    pub fn in_budgets(self) -> Option<Reason> {
+        match self {
+            Self::Empty => Some(Reason::Empty),
+            Self::Underutilized => Some(Reason::Underutilized),
+            Self::Drifted | Self::PoolDeleted => Some(Reason::Drifted),
+            Self::Expired => Some(Reason::Expired),
+            _ => None,
+        }
+    }
+}

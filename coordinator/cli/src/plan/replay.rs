@@ -37,7 +37,7 @@ pub(super) fn run(
     }
     let ((added, _), cluster) = (objects::read(&files.others)?, &mut snapshot.cluster);
     cluster.replicas.extend(added.replicas);
-    cluster.pods.extend(added.pods);
+    cluster.pods.extend(Vec::from(added.pods));
     cluster.nodes.extend(added.nodes);
     cluster.daemon_sets.extend(added.daemon_sets);
     cluster.namespaces.extend(added.namespaces);

@@ -1,6 +1,7 @@
 //! Why a node exists, why it is of its type, and what keeps it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, NodeClaim};
@@ -8,10 +9,10 @@ use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
 use drover_planner::forecast::{NodeForecast, forecast};
 use drover_planner::output::{Provisioning, Purpose};
+use drover_planner::state::ClusterState;
 use jiff::Timestamp;
 
 use super::{Answer, instance};
-use crate::fleet::Fleet;
 use crate::status::{NodeStatus, Use};
 use crate::{Decision, at_most, counted};
 
@@ -32,8 +33,8 @@ impl Answer {
             let summary = "drover did not launch it, and never removes it. Its free room is used before any launch.";
             return Some(Self { name: name.to_owned(), ..Self::new("NotManaged", summary) });
         };
-        let fleet = Fleet::new(snapshot);
-        let status = NodeStatus::of(claim, &fleet, snapshot);
+        let cluster_state = ClusterState::new(snapshot);
+        let status = NodeStatus::of(claim, &cluster_state, snapshot);
         let summary = format!("{} in pool {}: {}.", status.phase, status.pool, instance(claim));
         let answer = Self::new(&status.phase.to_string(), summary)
             .with(
@@ -42,7 +43,10 @@ impl Answer {
             )
             .with("Why it exists", origin(claim, plan))
             .with("Why this type", choice(claim))
-            .with("What it runs", load(&status, fleet.pods_on(fleet.node_of(claim))))
+            .with(
+                "What it runs",
+                load(&status, cluster_state.pods_on(cluster_state.node_of_claim(claim).node)),
+            )
             .with("Why it is leaving", departure(claim))
             .with("What keeps it", holds(claim, &status, snapshot, now))
             .with("History", history(claim, decisions));
@@ -118,7 +122,7 @@ fn choice(claim: &NodeClaim) -> Vec<String> {
     lines
 }
 
-fn load(status: &NodeStatus, pods: &[&Pod]) -> Vec<String> {
+fn load(status: &NodeStatus, pods: &[Arc<Pod>]) -> Vec<String> {
     let mut workloads: BTreeMap<_, usize> = BTreeMap::new();
     for pod in pods.iter().filter(|it| it.is_workload()) {
         *workloads.entry((&pod.namespace, &pod.workload)).or_default() += 1;

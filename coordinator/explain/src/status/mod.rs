@@ -14,6 +14,7 @@ use drover_api::condition::READY;
 use drover_api::nodeclaim::{Explanation, NoticeKind};
 use drover_api::{ConditionStatus, NodeClaim, ResourceList};
 use drover_planner::Snapshot;
+use drover_planner::output::WaitReason;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -24,7 +25,7 @@ pub use rollout::Rollout;
 pub use totals::{HealthCounts, Totals};
 
 use crate::Decision;
-use crate::fleet::Fleet;
+use drover_planner::state::ClusterState;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -95,15 +96,17 @@ impl Status {
         decisions: impl IntoIterator<Item = &'a Decision>,
         now: Timestamp,
     ) -> Self {
-        let fleet = Fleet::new(snapshot);
+        let cluster_state = ClusterState::new(snapshot);
         let claims = || snapshot.claims.iter();
-        let nodes: Vec<_> = claims().map(|it| NodeStatus::of(it, &fleet, snapshot)).collect();
+        let nodes: Vec<_> =
+            claims().map(|it| NodeStatus::of(it, &cluster_state, snapshot)).collect();
         let mut interruptions: Vec<_> = claims().flat_map(|it| interruptions(it)).collect();
         interruptions.sort_by_key(|it| it.deadline.unwrap_or(Timestamp::MAX));
         let recent = decisions.into_iter().filter(|it| it.is_interruption());
         let mut recent_interruptions: Vec<_> = recent.cloned().collect();
         recent_interruptions.sort_by_key(|it| std::cmp::Reverse(it.at));
-        let own: BTreeSet<_> = claims().filter_map(|it| Some(&fleet.node_of(it)?.name)).collect();
+        let own: BTreeSet<_> =
+            claims().filter_map(|it| Some(&cluster_state.node_of_claim(it).node?.name)).collect();
         let cluster = &snapshot.cluster;
         let waiting = cluster.pods.iter().filter(|it| it.node.is_none() && it.unschedulable);
         Self {
@@ -166,7 +169,7 @@ fn pool_problems(name: &str, snapshot: &Snapshot) -> Vec<Explanation> {
     let Some(pool) = snapshot.pool(name) else {
         let claims = snapshot.claims.iter().filter(|it| it.spec.node_pool == name);
         let mut held = claims.filter_map(|it| Some((it, it.state().waiting_on.as_ref()?)));
-        let held = held.find(|(_, why)| why.reason == "PoolDeleted");
+        let held = held.find(|(it, _)| WaitReason::of(it) == Some(WaitReason::PoolDeleted));
         let held = held.map(|(it, why)| {
             problem("NodesStay", &format!("{}: {}", node::name_of(it), why.message))
         });

@@ -1,14 +1,16 @@
 //! One of drover's nodes.
 
+use std::sync::Arc;
+
 use drover_api::nodeclaim::{Explanation, Phase};
 use drover_api::{CapacityType, NodeClaim};
 use drover_planner::Snapshot;
 use drover_planner::cluster::{Node, Pod, Resources};
+use drover_planner::state::ClusterState;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::health::{self, Health, Problem};
-use crate::fleet::Fleet;
 
 const GPUS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 const GPU_COUNT_LABEL: &str = "karpenter.k8s.aws/instance-gpu-count";
@@ -54,7 +56,7 @@ pub struct Use {
 }
 
 impl Use {
-    fn of(names: &[&str], unit: f64, node: Option<&Node>, pods: &[&Pod]) -> Self {
+    fn of(names: &[&str], unit: f64, node: Option<&Node>, pods: &[Arc<Pod>]) -> Self {
         let amount = |list: &Resources| names.iter().map(|it| list.get(it) as f64).sum::<f64>();
         let requested = pods.iter().fold(0.0, |sum, it| sum + amount(&it.needs.requests));
         Self {
@@ -79,9 +81,9 @@ pub(super) fn name_of(claim: &NodeClaim) -> &str {
 }
 
 impl NodeStatus {
-    pub(crate) fn of(claim: &NodeClaim, fleet: &Fleet, snapshot: &Snapshot) -> Self {
-        let (state, node) = (claim.state(), fleet.node_of(claim));
-        let pods = fleet.pods_on(node);
+    pub(crate) fn of(claim: &NodeClaim, cluster_state: &ClusterState, snapshot: &Snapshot) -> Self {
+        let (state, node) = (claim.state(), cluster_state.node_of_claim(claim).node);
+        let pods = cluster_state.pods_on(node);
         let agent = state.instance_id.as_ref().and_then(|it| snapshot.agents.get(it));
         let problems = health::problems(node, agent.map(AsRef::as_ref));
         let gpus = Use::of(&GPUS, 1.0, node, pods);

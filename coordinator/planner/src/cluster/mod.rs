@@ -8,6 +8,7 @@ mod node;
 mod pod;
 mod pod_budget;
 mod pod_requirements;
+mod pods;
 mod requests;
 mod resources;
 mod selector;
@@ -26,6 +27,8 @@ pub(crate) use pod::{first_by_name, full_name};
 pub use pod_budget::PodBudget;
 pub use pod_requirements::PodRequirements;
 pub(crate) use pod_requirements::{HostPort, PodTerm, Spread};
+pub(crate) use pods::NO_PODS;
+pub use pods::{BoundPods, NodePods, Pods};
 pub(crate) use resources::Amount;
 pub use resources::Resources;
 pub(crate) use selector::{Selector, describe, equals};
@@ -38,10 +41,10 @@ pub(crate) use volume::{EBS_DRIVER, attachments_of};
 pub type Labels = BTreeMap<String, String>;
 
 /// The cluster as the planner sees it. The order of each list has no bearing on a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cluster {
-    pub pods: Vec<Arc<Pod>>,
+    pub pods: Pods,
     /// Pods that do not exist yet, as read from manifests. Empty in a live cluster.
     pub replicas: Vec<Replicas>,
     pub nodes: Vec<Arc<Node>>,

@@ -53,6 +53,12 @@ impl Resources {
         }
     }
 
+    pub fn add_list(&mut self, list: &BTreeMap<String, Quantity>) {
+        for (name, it) in list {
+            self.set(name, self.get(name).saturating_add(Self::amount(name, it)));
+        }
+    }
+
     /// Raises each amount to at least that of `other`.
     pub(crate) fn raise_to(&mut self, other: &Self) {
         for (name, amount) in other.iter() {

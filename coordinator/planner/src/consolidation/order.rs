@@ -4,6 +4,7 @@
 //! over all the room that was planned, and leave no place for the large ones.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use drover_api::{Duration, NodeClaim};
 
@@ -25,7 +26,7 @@ pub(crate) fn first_to_go<'a>(context: &Context<'a>) -> BTreeMap<&'a str, BTreeS
         }
     }
     let pods = |claim| {
-        let pods = context.cluster.node_of_claim(claim).pods.iter().copied();
+        let pods = context.cluster.node_of_claim(claim).pods.iter().map(Arc::as_ref);
         pods.filter(|pod| pod.is_live_workload())
     };
     let mut first = BTreeMap::new();

@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::sync::Arc;
 
 use drover_api::disruption::Reason;
 use drover_api::{Duration, NodePool};
@@ -34,7 +35,7 @@ struct Ranked<'a> {
 
 impl Ranked<'_> {
     fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.state_node.pods.iter().copied().filter(|pod| pod.is_live_workload())
+        self.state_node.pods.iter().map(Arc::as_ref).filter(|pod| pod.is_live_workload())
     }
 }
 

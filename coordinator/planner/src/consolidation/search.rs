@@ -12,6 +12,7 @@ use crate::disruption::{Context, Decisions};
 use crate::fingerprint::fingerprint;
 use crate::output::Command;
 use crate::provisioning::Provisioned;
+use crate::reason::DepartureReason;
 use crate::revisions::RevisionHistory;
 
 /// A trial's cost grows with the cluster. This many pods are looked at in a search, over all
@@ -32,8 +33,9 @@ pub(crate) fn search<'a>(
     provisioned: &Provisioned,
     decisions: &mut Decisions<'a>,
 ) {
-    let view = provisioned.view(context.snapshot);
-    let mut trials_left = (WORK / view.cluster.pods.len().max(1)).max(FEWEST_TRIALS);
+    let view = &provisioned.view;
+    let mut trials_left =
+        (WORK / view.snapshot.cluster.pods.unfinished().count().max(1)).max(FEWEST_TRIALS);
     // Each search draws anew, so that in time every pool and every node is tried.
     let mut random = Rng::with_seed(context.now.as_second().unsigned_abs());
     // A pool that is rolling is being packed afresh anyway.
@@ -141,7 +143,7 @@ fn start<'a>(
             replace_first: true,
             price_ceiling: Some(change.ceiling() * part),
             expected_saving: Some((old_price - new_price) * part),
-            ..Departure::new(Reason::Underutilized.as_str(), &message, context.now)
+            ..DepartureReason::Underutilized.departure(&message, context.now)
         };
         if context
             .budgets

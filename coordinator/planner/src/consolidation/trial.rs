@@ -10,8 +10,7 @@ use super::shortfall;
 use crate::disruption::Context;
 use crate::output::{Provisioning, Purpose};
 use crate::revisions::RevisionHistory;
-use crate::scheduling::schedule_without;
-use crate::snapshot::Snapshot;
+use crate::scheduling::View;
 use crate::state::price;
 
 const USUAL_MIN_SAVING: u32 = 5;
@@ -55,7 +54,7 @@ impl Saving {
 
 pub(super) struct Evaluator<'r> {
     context: &'r Context<'r>,
-    view: &'r Snapshot,
+    view: &'r View<'r>,
     pool: &'r NodePool,
     /// What already lacks room, which no step may add to.
     lacking: u64,
@@ -84,12 +83,12 @@ impl<'r> Evaluator<'r> {
     pub fn new(
         history: &'r RevisionHistory,
         context: &'r Context,
-        view: &'r Snapshot,
+        view: &'r View<'r>,
         present: &Provisioning,
     ) -> Self {
         let (mut total, mut requested, mut pods, mut unit_price) = (0.0, 0.0, 0, None);
         for state_node in history.claims.iter().map(|it| context.cluster.node_of_claim(it)) {
-            let price = price(state_node.claim, &view.catalog);
+            let price = price(state_node.claim, &view.snapshot.catalog);
             let work = state_node.pods.iter().filter(|pod| pod.is_workload());
             let room = state_node.node.map_or(0.0, |it| it.allocatable.in_cpus());
             requested += work.clone().map(|pod| pod.needs.requests.in_cpus()).sum::<f64>();
@@ -103,14 +102,15 @@ impl<'r> Evaluator<'r> {
             view,
             pool: history.pool,
             lacking: lacking(present),
-            excess: balance::excess_after(&[], &[], view),
+            excess: balance::excess_after(&[], &[], view.snapshot),
             shortfall: shortfall(history, context),
-            horizon: (view.trends.since_change(history.name, context.now))
+            horizon: (view.snapshot.trends.since_change(history.name, context.now))
                 .map_or(f64::INFINITY, |steady| (steady * LASTS).clamp(HORIZONS.0, HORIZONS.1)),
             price_per_pod: total / pods.max(1) as f64,
             average_pod: requested / pods.max(1) as f64,
             unit_price: unit_price.unwrap_or(0.0),
             free: view
+                .snapshot
                 .claims
                 .iter()
                 .map(|it| usable_room(&context.cluster.node_of_claim(it)))
@@ -128,8 +128,12 @@ impl<'r> Evaluator<'r> {
 
     /// What any step has to save. Room that the pool is about to need again is no saving.
     fn threshold(&self) -> f64 {
-        let growth =
-            self.pool.metadata.name.as_ref().and_then(|it| self.view.trends.growth.get(it));
+        let growth = self
+            .pool
+            .metadata
+            .name
+            .as_ref()
+            .and_then(|it| self.view.snapshot.trends.growth.get(it));
         self.shortfall.filter(|it| it.evicted).map_or(0.0, |it| it.margin())
             + growth.map_or(0.0, |it| it.in_cpus() * self.unit_price)
     }
@@ -161,7 +165,7 @@ impl<'r> Evaluator<'r> {
 
     pub fn try_without(&self, nodes: &[&Candidate]) -> Option<Saving> {
         let names: Vec<_> = nodes.iter().map(|node| node.claim.name()).collect();
-        let outcome = schedule_without(self.view, self.context.now, &names);
+        let outcome = self.view.schedule_without(&names);
         if outcome.would_strand_pods
             || lacking(&outcome) > self.lacking
             || self.returns_to_spot_unasked(nodes, &outcome)
@@ -177,10 +181,10 @@ impl<'r> Evaluator<'r> {
         };
         let score =
             self.best_score(nodes, 0.0) - new_price - launching - self.price_of_kept_room(&outcome);
-        let catalog = &self.view.catalog;
+        let catalog = &self.view.snapshot.catalog;
         let launched: Vec<_> =
             outcome.launches.iter().map(|it| NodeCpus::of_launch(it, catalog)).collect();
-        let gain = self.excess - balance::excess_after(&names, &launched, self.view);
+        let gain = self.excess - balance::excess_after(&names, &launched, self.view.snapshot);
         let removed: f64 =
             nodes.iter().map(|node| NodeCpus::of_claim(node.claim, catalog).vcpus).sum();
         // One node may be more than a small excess calls for, but nothing smaller could mend it.
@@ -203,11 +207,11 @@ impl<'r> Evaluator<'r> {
     /// A node that is kept for a recurring job would have to be bought again if other pods took it.
     fn price_of_kept_room(&self, outcome: &Provisioning) -> f64 {
         let is_taken = |name: &str| {
-            self.view.trends.awaits_pods(name, self.context.now)
+            self.view.snapshot.trends.awaits_pods(name, self.context.now)
                 && outcome.needed.get(name) == Some(&Purpose::Pods)
         };
-        let claims = self.view.claims.iter().filter(|it| is_taken(it.name()));
-        claims.map(|it| price(it, &self.view.catalog)).sum()
+        let claims = self.view.snapshot.claims.iter().filter(|it| is_taken(it.name()));
+        claims.map(|it| price(it, &self.view.snapshot.catalog)).sum()
     }
 
     fn returns_to_spot_unasked(&self, nodes: &[&Candidate], outcome: &Provisioning) -> bool {

@@ -2,6 +2,7 @@
 //! do-not-disrupt. Each node that it admits is counted, so one round cannot overspend.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Phase;
@@ -12,7 +13,7 @@ use super::expiration::hard_limit;
 use super::limits::ReplacementLimits;
 use crate::budget_schedule::{AllowedDisruptions, BudgetSchedule};
 use crate::cluster::{self, Pod, PodBudget, first_by_name, full_name};
-use crate::output::{Blocker, DrainOverrides, WaitingOn};
+use crate::output::{Blocker, DrainOverrides, WaitReason};
 use crate::repair::death;
 use crate::revisions::is_last_good_broken;
 use crate::snapshot::Snapshot;
@@ -67,8 +68,7 @@ fn is_held_for_good(state_node: &StateNode, snapshot: &Snapshot, now: Timestamp)
     let has_only_pods_that_stay = state.draining_since.is_some()
         && pods.peek().is_some()
         && pods.all(|pod| pod.is_protected(now) || pod.would_be_lost());
-    let waits_for_a_person =
-        state.waiting_on.as_ref().is_some_and(|it| WaitingOn::HELD.contains(&&*it.reason));
+    let waits_for_a_person = WaitReason::of(claim).is_some_and(WaitReason::needs_a_person);
     is_final
         && claim.spec.termination_grace_period.is_none()
         && (has_only_pods_that_stay || waits_for_a_person)
@@ -215,7 +215,7 @@ impl<'a> DisruptionBudgets<'a> {
 
     fn protection(&self, state_node: &StateNode, reason: Reason) -> Result<(), Blocker> {
         let overrides = self.overrides(state_node.claim, reason);
-        let pods = || state_node.pods.iter().copied().filter(|_| !overrides.after_grace);
+        let pods = || state_node.pods.iter().map(Arc::as_ref).filter(|_| !overrides.after_grace);
         let marked = match first_by_name(pods().filter(|pod| pod.is_protected(self.now))) {
             _ if overrides.do_not_disrupt => None,
             _ if state_node.node.is_some_and(|node| node.do_not_disrupt) => {

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 
 use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
-use drover_api::nodeclaim::Departure;
 
 use super::{Context, Decisions};
 use crate::output::{Blocker, Command, WaitingOn};
-use crate::reason;
-use crate::scheduling::schedule_without;
+use crate::reason::DepartureReason;
+use crate::scheduling::View;
 use crate::state::{StateNode, has_pods_to_evict, is_going_for_good, reason_of};
 
 pub(crate) struct Removal<'a> {
@@ -26,7 +25,8 @@ impl<'a> Removal<'a> {
             .filter(|it| snapshot.is_pool_deleted(&it.spec.node_pool) && !is_going_for_good(it))
             .collect();
         let names: Vec<_> = claims.iter().map(|it| it.name()).collect();
-        let trial = (!names.is_empty()).then(|| schedule_without(snapshot, context.now, &names));
+        let trial = (!names.is_empty())
+            .then(|| View::new(context.cluster, context.now).schedule_without(&names));
         Self { claims, stranded: trial.map(|it| it.stranded()).unwrap_or_default() }
     }
 
@@ -53,11 +53,12 @@ fn command(state_node: &StateNode, removal: &Removal, context: &mut Context) -> 
             removal.has_room(state_node).is_ok() && !context.should_stop(state_node, reason);
         // One that was leaving for something else has pods that are still to be judged.
         let is_ours =
-            state_node.claim.state().departure.as_ref()?.cause.reason == reason::POOL_DELETED;
+            DepartureReason::of_claim(state_node.claim) == Some(DepartureReason::PoolDeleted);
         return (!has_pods || (is_ours && may_go_on)).then_some(Command::Continue);
     }
-    let departure = Departure::new(reason::POOL_DELETED, "its pool was deleted", context.now);
-    let disrupt = Command::Disrupt(Departure { replace_first: true, ..departure });
+    let departure =
+        DepartureReason::PoolDeleted.replacing_first("its pool was deleted", context.now);
+    let disrupt = Command::Disrupt(departure);
     if !has_pods {
         return (!state_node.claim.is_initialized()).then_some(disrupt);
     }

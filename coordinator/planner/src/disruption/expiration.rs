@@ -6,7 +6,12 @@ use drover_api::disruption::Reason;
 use drover_api::{Duration, DurationOrNever, NodeClaim, NodePool};
 use jiff::Timestamp;
 
+use super::{Context, Decisions, pool_blocker};
 use crate::budget_schedule::BudgetSchedule;
+use crate::output::{Command, WaitingOn};
+use crate::reason::DepartureReason;
+use crate::revisions::RevisionHistory;
+use crate::state::{has_pods_to_evict, is_going_for_good, reason_of};
 
 const USUAL_AGE: DurationOrNever = DurationOrNever::After(Duration::from_secs(30 * 86_400));
 /// What one batch is reckoned to take, from its launch to the end of its drain and bake.
@@ -98,4 +103,50 @@ fn later_windows(budget_schedule: &BudgetSchedule, now: Timestamp) -> Vec<(Times
     windows.sort();
     windows.truncate(WINDOWS_AHEAD);
     windows
+}
+
+/// What a claim's age calls for, where no rollout has a say.
+pub(super) fn command(
+    claim: &NodeClaim,
+    history: &RevisionHistory,
+    context: &mut Context,
+    decisions: &Decisions,
+) -> Option<Command> {
+    let (name, now) = (claim.name(), context.now);
+    let is_due = |limit: &Timestamp| {
+        now >= *limit && pool_blocker(history.name, context.snapshot, now).is_none()
+    };
+    let overdue_since = hard_limit(claim, history.pool).filter(is_due);
+    let reason = reason_of(claim);
+    if overdue_since.is_none()
+        && reason != Some(Reason::Expired)
+        && !context.expiring.contains(name)
+    {
+        return None;
+    }
+    let is_in_batch = matches!(
+        decisions.commands.get(name),
+        Some(Command::Bake | Command::Continue | Command::Force | Command::Disrupt(_))
+    );
+    if is_in_batch || !claim.is_initialized() || is_going_for_good(claim) {
+        return None;
+    }
+    let disrupt =
+        |message: String| Command::Disrupt(DepartureReason::Expired.replacing_first(message, now));
+    let state_node = context.cluster.node_of_claim(claim);
+    match (overdue_since, reason) {
+        (Some(_), Some(Reason::Expired)) => Some(Command::Force),
+        (Some(limit), _) => Some(disrupt(format!("it passed its expireAfter at {limit:.0}"))),
+        _ if decisions.rolled.contains(name) => None,
+        (None, Some(_)) => (!has_pods_to_evict(&state_node)
+            || !context.should_stop(&state_node, Reason::Expired))
+        .then_some(Command::Continue),
+        (None, None) => Some(match context.budgets.admit(&state_node, Reason::Expired) {
+            Ok(()) => disrupt(format!(
+                "it reaches its expireAfter at {:.0}",
+                soft_limit(claim, history.pool)?
+            )),
+            Err(blocker) => Command::Wait(WaitingOn::Disruption(Reason::Expired, blocker)),
+        }),
+    }
 }

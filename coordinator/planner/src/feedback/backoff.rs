@@ -6,7 +6,7 @@ use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use crate::outage::{Outage, Scope};
-use crate::reason;
+use crate::reason::DepartureReason;
 
 /// Doubling stops here, so that a fix is noticed soon after it is made.
 const LONGEST: u32 = 5 * 60;
@@ -48,16 +48,16 @@ impl Backoff {
         let mut fail = |scope, wait| self.fail(scope, cause.clone(), wait, departure.since.0);
         let (instance_type, spec) = (instance_type.clone(), &claim.spec);
         let pool = Scope::Pool(spec.node_pool.clone());
-        match departure.cause.reason.as_str() {
+        match DepartureReason::of(departure) {
             // Whether the fault is the machine's or the image's, the pool's waits grow if it
             // returns.
-            reason::FAILED_HARDWARE_CHECK => fail(pool, AFTER_FAILED_START),
-            reason::NEVER_STARTED => {
+            Some(DepartureReason::FailedHardwareCheck) => fail(pool, AFTER_FAILED_START),
+            Some(DepartureReason::NeverStarted) => {
                 fail(pool, AFTER_FAILED_START);
                 let class = spec.node_class.clone();
                 fail(Scope::InstanceType { class, instance_type }, TYPE_SET_ASIDE);
             }
-            reason::SPOT_INTERRUPTION | reason::REBALANCE => {
+            Some(DepartureReason::SpotInterruption | DepartureReason::RebalanceRecommendation) => {
                 let (zone, capacity_type) = (zone.clone(), spec.capacity_type);
                 fail(Scope::Offering { instance_type, zone, capacity_type }, AFTER_LOST_NODE);
             }

@@ -7,7 +7,7 @@ use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use crate::output::Provisioning;
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::scheduling::workload_in;
 use crate::snapshot::Snapshot;
 
@@ -48,7 +48,7 @@ impl Recurrence {
             let opened = state.conditions.true_since(INITIALIZED);
             if let Some(departure) = &state.departure {
                 let was_brief = opened.is_some_and(|it| departure.since.0 < SOON.after(it));
-                if was_brief && departure.cause.reason == reason::EMPTY {
+                if was_brief && DepartureReason::Empty.is_of(departure) {
                     self.dropped.insert(purpose(claim), departure.since.0);
                 }
             } else if let Some(until) = before.get(name) {

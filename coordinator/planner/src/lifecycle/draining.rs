@@ -2,6 +2,7 @@
 //! volumes and load balancers. The executor looks once more before it terminates.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use drover_api::condition::stored_time;
 use drover_api::nodeclaim::{CalledOff, Departure, Phase};
@@ -14,7 +15,7 @@ use super::{LifecycleInputs, NextStep, notices, volumes};
 use crate::cluster::{Node, Pod, first_by_name, full_name};
 use crate::disruption::pool_blocker;
 use crate::output::{Action, Command, DrainOverrides, ExpectEmpty, Vacancy, WaitingOn};
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
 use crate::state::StateNode;
 
@@ -78,7 +79,7 @@ pub(super) fn next_drain_step(
     let closed = node.closed_since.map_or(departure.since.0, |at| at.max(departure.since.0));
     let drain =
         Drain { state_node, node, departure, terms, command, closed, snapshot, inputs, now };
-    if departure.cause.reason == reason::EMPTY {
+    if DepartureReason::Empty.is_of(departure) {
         drain.of_empty_node()
     } else {
         drain.of_busy_node()
@@ -98,7 +99,7 @@ impl Drain<'_> {
 
     fn of_busy_node(&self) -> Outcome {
         let pool = &self.state_node.claim.spec.node_pool;
-        let is_paused = self.departure.cause.reason == reason::SURPLUS
+        let is_paused = DepartureReason::Surplus.is_of(self.departure)
             && pool_blocker(pool, self.snapshot, self.now).is_some();
         if is_paused
             || self.is(&Command::Cancel)
@@ -162,7 +163,11 @@ impl Drain<'_> {
     }
 
     fn holders(&self, vacancy: Vacancy) -> impl Iterator<Item = &Pod> {
-        self.state_node.pods.iter().copied().filter(move |pod| vacancy.is_barred_by(pod, self.now))
+        self.state_node
+            .pods
+            .iter()
+            .map(Arc::as_ref)
+            .filter(move |pod| vacancy.is_barred_by(pod, self.now))
     }
 
     fn first_holder(&self, vacancy: Vacancy) -> Option<&Pod> {
@@ -202,7 +207,7 @@ impl Drain<'_> {
             && (self.state_node.claim.state().stranded_since.as_ref()).is_some_and(|since| {
                 self.now >= self.snapshot.observer.after(STRANDED_FOR, since.0)
             });
-        (first_by_name(returned).map(|pod| WaitingOn::Returned(full_name(pod))))
+        (first_by_name(returned).map(|pod| WaitingOn::PodReturned(full_name(pod))))
             .or_else(|| self.stranded().filter(|_| is_lasting))
     }
 
@@ -238,14 +243,14 @@ impl Drain<'_> {
             return None;
         }
         if pod.irreplaceable && self.command.is_some() {
-            return Some(WaitingOn::Irreplaceable(full_name(pod)));
+            return Some(WaitingOn::NoController(full_name(pod)));
         }
         // Each successor gets as long as the drain had lasted, so that evictions grow ever rarer.
         let created = pod.created.filter(|_| self.has_returned(pod))?;
         let lasted =
             u32::try_from(created.duration_since(self.closed).as_secs()).unwrap_or(u32::MAX);
         let wait = Duration::from_secs(lasted).clamp(RETURNED_AFTER, LONGEST_RETRY);
-        (self.now < wait.after(created)).then(|| WaitingOn::Returned(full_name(pod)))
+        (self.now < wait.after(created)).then(|| WaitingOn::PodReturned(full_name(pod)))
     }
 
     fn evict(&self, step: NextStep, first: &Pod) -> NextStep {
@@ -308,7 +313,13 @@ impl Drain<'_> {
         };
         let asks =
             |pod: &&Pod| pod.surges && pod.deleting.is_none() && pod.is_owned_by("ReplicaSet");
-        self.state_node.pods.iter().copied().filter(asks).filter(|pod| is_alone(pod)).collect()
+        self.state_node
+            .pods
+            .iter()
+            .map(Arc::as_ref)
+            .filter(asks)
+            .filter(|pod| is_alone(pod))
+            .collect()
     }
 
     /// For a node with no pods left. One that never took any, or is not Ready, serves nothing.

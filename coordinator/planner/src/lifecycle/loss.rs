@@ -3,7 +3,7 @@
 use drover_api::nodeclaim::{Departure, REGISTERED};
 use jiff::Timestamp;
 
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::snapshot::{InstanceState, Snapshot};
 use crate::state::{InstanceObservation, StateNode};
 
@@ -11,17 +11,19 @@ impl StateNode<'_> {
     /// The departure that follows if something outside drover has ended the instance or its Node.
     pub(super) fn loss(&self, snapshot: &Snapshot, now: Timestamp) -> Option<Departure> {
         let state = self.claim.state();
-        let room_first = |reason, why| {
-            Some(Departure { replace_first: true, ..Departure::new(reason, why, now) })
-        };
+        let room_first = |reason: DepartureReason, why| Some(reason.replacing_first(why, now));
         let (reason, how) = match self.instance {
-            InstanceObservation::Seen(InstanceState::Stopped) => ("InstanceStopped", "was stopped"),
-            InstanceObservation::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
-                ("InstanceTerminated", "was terminated")
+            InstanceObservation::Seen(InstanceState::Stopped) => {
+                (DepartureReason::InstanceStopped, "was stopped")
             }
-            _ if self.is_gone() => ("InstanceTerminated", "vanished from EC2's listing"),
+            InstanceObservation::Seen(InstanceState::ShuttingDown | InstanceState::Terminated) => {
+                (DepartureReason::InstanceTerminated, "was terminated")
+            }
+            _ if self.is_gone() => {
+                (DepartureReason::InstanceTerminated, "vanished from EC2's listing")
+            }
             _ if self.node.map_or(state.conditions.is_true(REGISTERED), |node| node.deleting) => {
-                return room_first("NodeDeleted", "the Node was deleted");
+                return room_first(DepartureReason::NodeDeleted, "the Node was deleted");
             }
             // The new Node has the starting taint, and none of the labels that drover adds.
             _ if self
@@ -29,7 +31,10 @@ impl StateNode<'_> {
                 .zip(state.node_name.as_ref())
                 .is_some_and(|(it, had)| it.name != *had) =>
             {
-                return room_first("NodeRenamed", "its kubelet has registered under another name");
+                return room_first(
+                    DepartureReason::NodeRenamed,
+                    "its kubelet has registered under another name",
+                );
             }
             _ => return None,
         };
@@ -37,13 +42,13 @@ impl StateNode<'_> {
         let given = listed.and_then(|it| it.state_reason.as_deref());
         let (reason, when) = match given {
             Some(it) if it.starts_with("Server.SpotInstance") => {
-                (reason::SPOT_INTERRUPTION, "by EC2")
+                (DepartureReason::SpotInterruption, "by EC2")
             }
             _ if self.claim.is_initialized() => (reason, "outside drover"),
-            _ => (reason::NEVER_STARTED, "before it was fit for pods"),
+            _ => (DepartureReason::NeverStarted, "before it was fit for pods"),
         };
         let given = given.map(|it| format!(": {it}{}", advice(it))).unwrap_or_default();
-        Some(Departure::new(reason, format!("the instance {how} {when}{given}"), now))
+        Some(reason.departure(format!("the instance {how} {when}{given}"), now))
     }
 }
 

@@ -10,6 +10,7 @@
 
 mod daemons;
 mod draining;
+mod inputs;
 mod leaving;
 mod loss;
 mod notices;
@@ -23,8 +24,7 @@ mod terms;
 pub(crate) mod tests;
 mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
@@ -32,36 +32,16 @@ use drover_api::nodeclaim::{CalledOff, Departure, Phase};
 use drover_api::{Condition, NodeClaim};
 use jiff::Timestamp;
 
-use crate::cluster::Pod;
-use crate::output::{Action, Blocker, Command, DrainOverrides, Progress, WaitingOn};
-use crate::reason;
+use crate::disruption::DisruptionBudgets;
+use crate::output::{Action, Command, Progress, WaitingOn};
+use crate::reason::DepartureReason;
 use crate::repair::{UnhealthyNodes, mark_device_fault, missing_device};
 use crate::snapshot::Snapshot;
 use crate::state::{ClusterState, StateNode};
 
+pub(crate) use inputs::LifecycleInputs;
+pub use notices::instances_in_doubt;
 pub use repair::is_reboot;
-
-/// What has been decided, earlier in the round, about the nodes that exist or are on their way.
-#[derive(Debug, Default)]
-pub(crate) struct LifecycleInputs<'a> {
-    /// By claim: the pods that are meant for it, pending or still on a leaving node.
-    pub awaited: BTreeMap<&'a str, Vec<Arc<Pod>>>,
-    /// How many pods in the cluster wait for a node that could be had.
-    pub pending_pods: usize,
-    /// The claims that must stay even when empty.
-    pub needed: BTreeSet<&'a str>,
-    /// The claims that their pools have too many of.
-    pub surplus: BTreeSet<&'a str>,
-    /// The leaving nodes that have a pod with no room yet on an open node.
-    pub awaiting_room: BTreeSet<&'a str>,
-    /// By node, for those of them with a pod that no node could take: which, and why.
-    pub stranded: BTreeMap<String, String>,
-    /// By claim: the uids of the only pods that may be evicted for now.
-    pub first_to_go: BTreeMap<&'a str, BTreeSet<String>>,
-    /// By claim: what rollouts, expiry and consolidation want done, and what its drain may
-    /// override.
-    pub commands: BTreeMap<&'a str, (Command, DrainOverrides)>,
-}
 
 /// Where one claim stands, and what happens to it next.
 #[derive(Debug, Default)]
@@ -100,32 +80,29 @@ impl NextStep {
     }
 }
 
-/// `admit_empty` is asked before an empty node is disrupted, and counts it against its pool's
-/// budget.
+/// An empty node is counted against its pool's budget here, after every other method's nodes.
 pub(crate) fn plan(
-    snapshot: &Snapshot,
     cluster: &ClusterState,
     inputs: &LifecycleInputs,
-    mut admit_empty: impl FnMut(&StateNode) -> Result<(), Blocker>,
+    unhealthy: &UnhealthyNodes,
+    budgets: &mut DisruptionBudgets,
     now: Timestamp,
 ) -> Vec<Action> {
-    let unhealthy = UnhealthyNodes::new(snapshot, cluster, now);
-    let mut actions = Vec::new();
-    let mut tokens = BTreeSet::new();
+    let snapshot = cluster.snapshot;
+    let (mut actions, mut tokens) = (Vec::new(), BTreeSet::new());
     for claim in &snapshot.claims {
         let state_node = cluster.node_of_claim(claim);
-        let mut step = next_step(&state_node, &unhealthy, snapshot, inputs, now);
-        let is_empty = |action: &Action| matches!(action, Action::Disrupt { departure, .. } if departure.cause.reason == reason::EMPTY);
-        if let Some(Err(blocker)) =
-            step.actions.iter().any(is_empty).then(|| admit_empty(&state_node))
+        let mut step = next_step(&state_node, unhealthy, snapshot, inputs, now);
+        let is_empty = |action: &Action| matches!(action, Action::Disrupt { departure, .. } if DepartureReason::Empty.is_of(departure));
+        if step.actions.iter().any(is_empty)
+            && let Err(blocker) = budgets.admit(&state_node, Reason::Empty)
         {
             step = NextStep { actions: Vec::new(), ..step }
                 .wait(WaitingOn::Disruption(Reason::Empty, blocker));
         }
         // The claims of one launch share one call.
-        step.actions.retain(
-            |action| !matches!(action, Action::Launch { token } if !tokens.insert(token.clone())),
-        );
+        step.actions
+            .retain(|it| !matches!(it, Action::Launch { token } if !tokens.insert(token.clone())));
         if !step.actions.iter().any(|action| matches!(action, Action::DeleteClaim { .. })) {
             step.actions.extend(record(&state_node, &step, snapshot, now));
             step.actions.extend(notices::forget_past(claim, snapshot, now));

@@ -1,14 +1,14 @@
 //! What follows from the events that AWS announces.
 
-use drover_api::nodeclaim::{Departure, Notice, NoticeKind};
+use drover_api::nodeclaim::{Departure, Notice, NoticeKind, Phase};
 use drover_api::nodepool::OnRebalance;
 use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use crate::output::Action;
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
-use crate::state::StateNode;
+use crate::state::{ClusterState, StateNode};
 
 /// A node with a routine reboot ahead is replaced this long before it. Until then AWS may move or
 /// cancel the event, and the node may go for some other reason.
@@ -54,7 +54,7 @@ fn maintenance_starts(notice: &Notice) -> Option<Timestamp> {
         .map(|it| it.0)
 }
 
-pub(crate) fn has_maintenance_at_hand(claim: &NodeClaim, now: Timestamp) -> bool {
+fn has_maintenance_at_hand(claim: &NodeClaim, now: Timestamp) -> bool {
     let mut starts = claim.state().notices.iter().filter_map(maintenance_starts);
     starts.any(|start| REBOOT_LEAD.after(now) >= start)
 }
@@ -77,7 +77,7 @@ pub(super) fn is_called_off(state_node: &StateNode, departure: &Departure) -> bo
     let stands = |notice: &Notice| {
         notice.kind == NoticeKind::ScheduledMaintenance && notice.deadline == departure.deadline
     };
-    departure.cause.reason == reason::MAINTENANCE
+    DepartureReason::ScheduledMaintenance.is_of(departure)
         && !state_node.claim.state().notices.iter().any(stands)
 }
 
@@ -109,9 +109,9 @@ fn called_for(
     now: Timestamp,
 ) -> Option<Departure> {
     let code = notice.code.as_deref();
-    let base = |reason, message: String| Departure {
+    let base = |reason: DepartureReason, message: String| Departure {
         deadline: notice.deadline.clone(),
-        ..Departure::new(reason, message, now)
+        ..reason.departure(message, now)
     };
     let forced = |reason, message: &str| {
         Some(Departure { agent_drains: true, ..base(reason, message.to_owned()) })
@@ -120,21 +120,25 @@ fn called_for(
         |reason, message| Some(Departure { replace_first: true, ..base(reason, message) });
     match notice.kind {
         NoticeKind::SpotInterruption => {
-            forced(reason::SPOT_INTERRUPTION, "EC2 is taking the spot instance back")
+            forced(DepartureReason::SpotInterruption, "EC2 is taking the spot instance back")
         }
         NoticeKind::CapacityReservationInterruption => forced(
-            "CapacityReservationInterruption",
+            DepartureReason::CapacityReservationInterruption,
             "its capacity reservation is being taken back",
         ),
         // It is a failed launch, and only EC2's listing says why.
         NoticeKind::StateChange if !state_node.claim.is_initialized() => None,
-        NoticeKind::StateChange => {
-            forced("StateChange", &format!("the instance is {}", code.unwrap_or("going down")))
-        }
+        NoticeKind::StateChange => forced(
+            DepartureReason::StateChange,
+            &format!("the instance is {}", code.unwrap_or("going down")),
+        ),
         NoticeKind::RebalanceRecommendation
             if on_rebalance(state_node, snapshot) == OnRebalance::Replace =>
         {
-            planned(reason::REBALANCE, "EC2 expects to take the spot instance back".to_owned())
+            planned(
+                DepartureReason::RebalanceRecommendation,
+                "EC2 expects to take the spot instance back".to_owned(),
+            )
         }
         NoticeKind::RebalanceRecommendation => None,
         NoticeKind::ScheduledMaintenance
@@ -149,7 +153,7 @@ fn called_for(
                 notice.deadline.as_ref().is_none_or(|start| REBOOT_LEAD.after(now) >= start.0);
             let is_due = is_near || (is_degraded(notice) && has_early_turn(state_node, snapshot));
             planned(
-                reason::MAINTENANCE,
+                DepartureReason::ScheduledMaintenance,
                 format!("AWS has scheduled {}", code.unwrap_or("maintenance")),
             )
             .filter(|_| is_due)
@@ -173,18 +177,14 @@ fn has_early_turn(state_node: &StateNode, snapshot: &Snapshot) -> bool {
     ahead.count() < pool().count().div_ceil(EARLY_ONE_IN)
 }
 
-impl Snapshot {
-    /// Those whose status a decision waits for: a silent Node's, and one's with maintenance at
-    /// hand.
-    pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
-        let nodes = self.nodes_by_instance();
-        let in_doubt = self.claims.iter().filter_map(|claim| {
-            let id = claim.state().instance_id.as_ref()?;
-            let is_silent = nodes.get(id.as_str()).is_some_and(|it| it.silent_since().is_some());
-            let is_running = claim.state().phase != drover_api::nodeclaim::Phase::Terminating;
-            let has_event = has_maintenance_at_hand(claim, now);
-            (is_running && (is_silent || has_event)).then(|| id.clone())
-        });
-        in_doubt.collect()
-    }
+/// Those whose status a decision waits for: of a silent Node, or with maintenance at hand.
+pub fn instances_in_doubt(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
+    let cluster = ClusterState::new(snapshot);
+    let in_doubt = snapshot.claims.iter().filter(|claim| {
+        let is_silent =
+            cluster.node_of_claim(claim).node.is_some_and(|it| it.silent_since().is_some());
+        claim.state().phase != Phase::Terminating
+            && (is_silent || has_maintenance_at_hand(claim, now))
+    });
+    in_doubt.filter_map(|it| it.state().instance_id.clone()).collect()
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use drover_api::condition::stored_time;
-use drover_api::nodeclaim::{Departure, INITIALIZED, NodeClaimStatus};
+use drover_api::nodeclaim::{INITIALIZED, NodeClaimStatus};
 use drover_api::{Condition, Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
@@ -14,6 +14,7 @@ use super::LifecycleInputs;
 use super::draining::next_drain_step;
 use crate::cluster::Node;
 use crate::output::{Action, ExpectEmpty};
+use crate::reason::DepartureReason;
 use crate::snapshot::{InstanceState, Snapshot};
 use crate::state::{ClusterState, InstanceObservation, StateNode};
 
@@ -131,7 +132,7 @@ fn drain(
     let (instance, pods) =
         (InstanceObservation::Seen(InstanceState::Up), cluster.pods_on(Some(node)));
     let state_node = StateNode { claim: &claim, instance, node: Some(node), pods };
-    let departure = Departure { replace_first: true, ..Departure::new("Orphan", "", closed) };
+    let departure = DepartureReason::Orphan.replacing_first("", closed);
     next_drain_step(&state_node, node, &departure, snapshot, inputs, now)
         .map_err(|step| step.actions)
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{LifecycleInputs, NextStep};
 use crate::output::{Action, ExpectEmpty, WaitingOn};
-use crate::reason::{REBOOT, UNHEALTHY};
+use crate::reason::DepartureReason;
 use crate::repair::{UnhealthyNodes, is_under_repair};
 use crate::snapshot::{InstanceState, Remedy, Snapshot, checked};
 use crate::state::StateNode;
@@ -26,9 +26,12 @@ pub(crate) fn start(
         return usual
             .wait(WaitingOn::Repair(format!("{fault}; it is not repaired, because {stop}")));
     }
-    let reason = if fault.remedy == Some(Remedy::Reboot) { REBOOT } else { UNHEALTHY };
-    let departure =
-        Departure { replace_first: true, ..Departure::new(reason, fault.to_string(), now) };
+    let reason = if fault.remedy == Some(Remedy::Reboot) {
+        DepartureReason::Reboot
+    } else {
+        DepartureReason::Unhealthy
+    };
+    let departure = reason.replacing_first(fault.to_string(), now);
     NextStep::at(state_node.claim.state().phase).disrupt(state_node, departure)
 }
 
@@ -68,8 +71,8 @@ pub(crate) fn reconsider(
 
 /// Whether the claim's departure ends with a reboot in place of termination.
 pub fn is_reboot(claim: &NodeClaim) -> bool {
-    let reason = claim.state().departure.as_ref().map(|departure| departure.cause.reason.as_str());
-    reason == Some(REBOOT) && claim.metadata.deletion_timestamp.is_none()
+    DepartureReason::of_claim(claim) == Some(DepartureReason::Reboot)
+        && claim.metadata.deletion_timestamp.is_none()
 }
 
 /// For a node that is to be rebooted, once it has been drained.
@@ -133,7 +136,7 @@ fn replace(
         state_node,
         Departure {
             replace_first: departure.replace_first,
-            ..Departure::new(UNHEALTHY, message, departure.since.0)
+            ..DepartureReason::Unhealthy.departure(message, departure.since.0)
         },
     )
 }

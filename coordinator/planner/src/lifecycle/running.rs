@@ -1,6 +1,8 @@
 //! A node in service, until it has been empty for long enough.
 
-use drover_api::nodeclaim::{Departure, Phase};
+use std::sync::Arc;
+
+use drover_api::nodeclaim::Phase;
 use drover_api::{Duration, DurationOrNever, labels};
 use jiff::Timestamp;
 
@@ -8,7 +10,7 @@ use super::{LifecycleInputs, NextStep, notices};
 use crate::cluster::{Node, first_by_name, full_name};
 use crate::disruption::pool_blocker;
 use crate::output::{Action, Command, WaitingOn};
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
 use crate::state::StateNode;
 
@@ -39,9 +41,9 @@ pub(super) fn step(
         _ => {}
     }
     if inputs.surplus.contains(state_node.claim.name()) {
-        let departure =
-            Departure::new(reason::SURPLUS, "the pool has more nodes than its replicas", now);
-        let departure = Departure { replace_first: true, ..departure };
+        let departure = DepartureReason::Surplus
+            .replacing_first("the pool has more nodes than its replicas", now);
+
         return match reason_to_keep(state_node, node, snapshot, inputs, now) {
             Some(reason) => step.wait(reason),
             None => step.disrupt(state_node, departure),
@@ -71,7 +73,7 @@ pub(super) fn step(
         None if awaits_pods => step.wait(WaitingOn::RecurringPods),
         None if now < due => step.wait(WaitingOn::ConsolidateAfter(due)),
         None => {
-            step.disrupt(state_node, Departure::new(reason::EMPTY, "the node runs no pods", now))
+            step.disrupt(state_node, DepartureReason::Empty.departure("the node runs no pods", now))
         }
     }
 }
@@ -90,7 +92,7 @@ pub(super) fn reason_to_keep(
     if node.do_not_disrupt {
         return Some(WaitingOn::DoNotDisrupt("the node".to_owned()));
     }
-    let pods = state_node.pods.iter().copied();
+    let pods = state_node.pods.iter().map(Arc::as_ref);
     if let Some(pod) =
         first_by_name(pods.filter(|pod| !pod.is_finished() && pod.do_not_disrupt.holds(now)))
     {

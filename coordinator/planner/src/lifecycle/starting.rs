@@ -15,7 +15,7 @@ use super::reservation::Reservation;
 use super::{LifecycleInputs, NextStep, daemons};
 use crate::cluster::{EBS_DRIVER, Node, Pod, Resources, full_name};
 use crate::output::{Action, WaitingOn};
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::repair::{Preflight, preflight};
 use crate::scheduling::{needs_ebs, offering_labels};
 use crate::snapshot::Snapshot;
@@ -68,7 +68,7 @@ pub(super) fn step(
                 return joined.open();
             }
             let message = format!("not fit for pods after {timeout}: {cause}");
-            give_up(step.phase, state_node, Departure::new(reason::NEVER_STARTED, message, now))
+            give_up(step.phase, state_node, DepartureReason::NeverStarted.departure(message, now))
         }
         _ => step,
     }
@@ -85,10 +85,10 @@ fn launching(state_node: &StateNode, snapshot: &Snapshot, now: Timestamp) -> Nex
     if now >= snapshot.observer.after(LAUNCH_TIMEOUT, created) {
         let message =
             format!("not launched after {LAUNCH_TIMEOUT}; the coordinator's log has EC2's errors");
-        return step.disrupt(state_node, Departure::new(reason::LAUNCH_FAILED, message, now));
+        return step.disrupt(state_node, DepartureReason::LaunchFailed.departure(message, now));
     }
     step.act(Action::Launch { token: state_node.claim.spec.launch_token.clone() })
-        .wait(WaitingOn::Fleet)
+        .wait(WaitingOn::Launch)
 }
 
 impl Joined<'_> {
@@ -110,7 +110,7 @@ impl Joined<'_> {
             if is_closed { preflight(state_node.claim, snapshot, now) } else { Preflight::Passed };
         let unchecked = match verdict {
             Preflight::Failed(why) => {
-                let departure = Departure::new(reason::FAILED_HARDWARE_CHECK, why, now);
+                let departure = DepartureReason::FailedHardwareCheck.departure(why, now);
                 return give_up(Phase::Starting, state_node, departure);
             }
             Preflight::Waiting(why) => Some(WaitingOn::HardwareCheck(why)),
@@ -200,7 +200,7 @@ fn register(state_node: &StateNode, node: &Node, snapshot: &Snapshot) -> Action 
     };
     let mut labels = offering_labels(
         &snapshot.catalog,
-        snapshot.class(&spec.node_class),
+        snapshot.class(&spec.node_class).map(AsRef::as_ref),
         &offering,
         spec.capacity_type,
     );

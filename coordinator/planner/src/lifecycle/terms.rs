@@ -7,7 +7,7 @@ use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use super::notices;
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
 use crate::state::teardown;
 
@@ -50,8 +50,10 @@ impl Terms {
         let (since, announced) = (departure.since.0, departure.deadline.as_ref().map(|it| it.0));
         let is_forced = departure.agent_drains
             && now < NOTICE_LAPSES.after(announced.unwrap_or(SHORT_NOTICE.after(since)));
-        let of_aws = announced.filter(|at| match departure.cause.reason.as_str() {
-            reason::MAINTENANCE => notices::is_confirmed(claim, *at, snapshot, now),
+        let of_aws = announced.filter(|at| match DepartureReason::of(departure) {
+            Some(DepartureReason::ScheduledMaintenance) => {
+                notices::is_confirmed(claim, *at, snapshot, now)
+            }
             _ => is_forced,
         });
         let period =

@@ -16,7 +16,7 @@ pub use provisioning::{
     Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable,
 };
 pub use unschedulable::{PoolMismatch, UnschedulableReason};
-pub use waiting::WaitingOn;
+pub use waiting::{WaitReason, WaitingOn};
 
 /// Everything that is to be done now. For a settled cluster there are no claims and no actions.
 #[derive(Clone, Debug, Default, PartialEq)]

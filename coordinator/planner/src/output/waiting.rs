@@ -1,5 +1,6 @@
 //! Why a claim stays where it is.
 
+use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Explanation;
 use jiff::Timestamp;
@@ -7,10 +8,12 @@ use jiff::Timestamp;
 use super::blocker::Blocker;
 
 /// Messages hold nothing that changes by itself, such as an age, because each change is a write.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::EnumDiscriminants)]
+#[strum_discriminants(name(WaitReason), derive(strum::EnumString, strum::IntoStaticStr))]
 pub enum WaitingOn {
     #[error("EC2 has not yet answered the launch")]
-    Fleet,
+    #[strum_discriminants(strum(serialize = "Fleet"))]
+    Launch,
     #[error(
         "the instance has not joined the cluster; if it never does, check its console output, and that its role may join and its subnet can reach the API server"
     )]
@@ -54,11 +57,11 @@ pub enum WaitingOn {
     #[error(
         "pod {0} came to the node after it was closed, and so might its successor; take from it any toleration of drover.dev/leaving"
     )]
-    Returned(String),
+    PodReturned(String),
     #[error(
         "pod {0} has no controller, so it would not come back; delete it, or annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true"
     )]
-    Irreplaceable(String),
+    NoController(String),
     #[error("{0}")]
     Standstill(Blocker),
     #[error("the node's pool has been deleted, but {0}")]
@@ -82,42 +85,20 @@ pub enum WaitingOn {
 }
 
 impl WaitingOn {
-    /// The reasons of the waits in a drain that only a person can end.
-    pub const HELD: [&str; 3] = ["NoRoom", "PodReturned", "NoController"];
-
     pub(crate) fn explain(&self) -> Explanation {
-        let reason = match self {
-            Self::Fleet => "Fleet",
-            Self::Join => "Join",
-            Self::NodeReady => "NodeReady",
-            Self::HardwareCheck(_) => "HardwareCheck",
-            Self::StartupTaint(_) => "StartupTaint",
-            Self::VolumeDriver => "VolumeDriver",
-            Self::Device(_) => "Device",
-            Self::PlannedPods => "PlannedPods",
-            Self::RecurringPods => "RecurringPods",
-            Self::ConsolidateAfter(_) => "ConsolidateAfter",
-            Self::ConsolidationOff => "ConsolidationOff",
-            Self::Needed => "Needed",
-            Self::DoNotDisrupt(_) => "DoNotDisrupt",
-            Self::LatePods => "LatePods",
-            Self::Replacement => "Replacement",
-            Self::Pods { .. } => "Pods",
-            Self::Daemon(_) => "Daemon",
-            Self::NoRoom(_) => Self::HELD[0],
-            Self::Returned(_) => Self::HELD[1],
-            Self::Irreplaceable(_) => Self::HELD[2],
-            Self::Standstill(_) => "Standstill",
-            Self::PoolDeleted(_) => "PoolDeleted",
-            Self::LoadBalancers => "LoadBalancers",
-            Self::Volumes => "Volumes",
-            Self::Disruption(..) => "Disruption",
-            Self::Surge(_) => "Surge",
-            Self::Bake => "Bake",
-            Self::Termination => "Termination",
-            Self::Repair(_) => "Repair",
-            Self::Reboot => "Reboot",
-        };
+        let reason: &str = WaitReason::from(self).into();
         Explanation { reason: reason.to_owned(), message: self.to_string() }
+    }
+}
+
+impl WaitReason {
+    /// What the claim's status says that it waits for.
+    pub fn of(claim: &NodeClaim) -> Option<Self> {
+        claim.state().waiting_on.as_ref()?.reason.parse().ok()
+    }
+
+    /// Whether only a person can end the wait.
+    pub fn needs_a_person(self) -> bool {
+        matches!(self, Self::NoRoom | Self::PodReturned | Self::NoController)
     }
 }

@@ -1,31 +1,27 @@
-//! Provisions for the pods of nodes that leave voluntarily, apart from all other demand.
+//! Scale-up: turns pending pods, and the pods of leaving nodes, into the claims to create.
 //!
-//! Those pods are planned first, in a view of the cluster made for them: nodes whose turn is coming
-//! offer no room, so no pod is moved twice, and a pool with a batch under way builds from the class
-//! on trial. All other demand is planned as things are, from classes that are known to work.
+//! The pods of nodes that are disrupted voluntarily are scheduled apart, in a view made for them:
+//! nodes that are queued for a rollout take none, so no pod is moved twice, and a pool with a batch
+//! under way launches from the class on trial. All other demand gets classes that are known to work.
 
 mod price_ceiling;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use drover_api::NodeClaim;
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::{NodeClaimSpec, Phase};
-use drover_api::{NodeClaim, NodePool};
 
-use crate::cluster::Node;
 use crate::disruption::{Context, Decisions};
 use crate::output::{Command, Launch, Provisioning, Purpose};
 use crate::revisions::{DesiredTemplate, RevisionHistory};
-use crate::scheduling::{schedule, schedule_without};
-use crate::snapshot::Snapshot;
+use crate::scheduling::View;
 use crate::state::{is_replacement_for, reason_of, step_of};
 
-pub(crate) struct Provisioned {
-    /// The snapshot, with each pool on the class that serves its demand. `None` if that is as
-    /// written.
-    view: Option<Snapshot>,
+pub(crate) struct Provisioned<'a> {
+    /// Each pool is on the class and the template that serve its demand.
+    pub view: View<'a>,
     pub provisioning: Provisioning,
     /// The claim to store for each launch, still without its token.
     pub claims: Vec<NodeClaimSpec>,
@@ -35,12 +31,6 @@ pub(crate) struct Provisioned {
     pub stranded: BTreeMap<String, String>,
 }
 
-impl Provisioned {
-    pub fn view<'a>(&'a self, snapshot: &'a Snapshot) -> &'a Snapshot {
-        self.view.as_ref().unwrap_or(snapshot)
-    }
-}
-
 /// By node name, the claims that are leaving voluntarily and are not being called back.
 type Disrupting<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
 
@@ -48,7 +38,7 @@ pub(crate) fn provision<'a>(
     context: &Context<'a>,
     histories: &[RevisionHistory<'a>],
     decisions: &mut Decisions<'a>,
-) -> Provisioned {
+) -> Provisioned<'a> {
     let (view, mut provisioning) = for_demand(context, histories);
     let mut stranded = provisioning.stranded();
     let mut awaiting_room: BTreeSet<_> =
@@ -90,7 +80,7 @@ pub(crate) fn provision<'a>(
     let mut claims = specs(&provisioning.launches, &view, &disrupting);
     if !disrupting.is_empty() {
         let (planned, moving_view, mut moving) =
-            plan_moves(context, &view, histories, &disrupting, decisions);
+            plan_moves(&view, histories, &disrupting, decisions);
         awaiting_room.extend(
             disrupting.keys().filter(|it| !planned.contains_key(*it)).map(|it| (*it).to_owned()),
         );
@@ -119,10 +109,6 @@ pub(crate) fn provision<'a>(
             provisioning.launches = moving.launches;
         }
     }
-    let view = match view {
-        Cow::Owned(view) => Some(view),
-        Cow::Borrowed(_) => None,
-    };
     Provisioned { view, provisioning, claims, awaiting_room, stranded }
 }
 
@@ -130,29 +116,25 @@ pub(crate) fn provision<'a>(
 fn for_demand<'a>(
     context: &Context<'a>,
     histories: &[RevisionHistory],
-) -> (Cow<'a, Snapshot>, Provisioning) {
+) -> (View<'a>, Provisioning) {
     let snapshot = context.snapshot;
-    let mut view = Cow::Borrowed(snapshot);
+    let mut view =
+        View { plans_new_nodes: !snapshot.is_batching, ..View::new(context.cluster, context.now) };
     let mut is_held = false;
-    // There is one history for each pool, in order.
-    for (index, history) in histories.iter().enumerate() {
-        let is_written =
-            |class: &Arc<_>| snapshot.classes.iter().any(|written| Arc::ptr_eq(written, class));
+    for (history, pool) in histories.iter().zip(&mut view.pools) {
         let class = history.for_demand(snapshot, context.budgets.is_last_good_broken(history.name));
-        if let Some(class) = class.filter(|class| !is_written(class)) {
-            view.to_mut().pool_classes.insert(history.name.to_owned(), class);
-        }
-        if let Some(pool) = history.pool_for_demand() {
-            (view.to_mut().pools[index], is_held) = (pool, true);
+        view.classes.extend(class.map(|it| (history.name.to_owned(), it)));
+        if let Some(last_good) = history.pool_for_demand() {
+            (*pool, is_held) = (last_good, true);
         }
     }
-    let provisioning = schedule(&view, context.now);
+    let provisioning = view.schedule();
     if is_held && provisioning.launches.is_empty() && !provisioning.unschedulable.is_empty() {
-        let written = Snapshot { pools: snapshot.pools.clone(), ..Snapshot::clone(&view) };
-        let mut second = schedule(&written, context.now);
+        let written = View { pools: snapshot.pools.clone(), ..view.clone() };
+        let mut second = written.schedule();
         second.launches.retain(|it| it.purpose == Purpose::Pods);
         if !second.launches.is_empty() {
-            return (Cow::Owned(written), second);
+            return (written, second);
         }
     }
     (view, provisioning)
@@ -162,12 +144,11 @@ fn for_demand<'a>(
 /// from the oldest. Returns the disrupting nodes that the plan covers, and the view that it was
 /// made in.
 fn plan_moves<'a>(
-    context: &Context,
-    view: &Snapshot,
+    view: &View<'a>,
     histories: &[RevisionHistory],
     disrupting: &Disrupting<'a>,
     decisions: &Decisions,
-) -> (Disrupting<'a>, Snapshot, Provisioning) {
+) -> (Disrupting<'a>, View<'a>, Provisioning) {
     let batch_of = |claim: &'a NodeClaim| {
         Some(&claim.spec.node_pool).filter(|pool| decisions.batching.contains(pool.as_str()))
     };
@@ -178,11 +159,11 @@ fn plan_moves<'a>(
     let plan = |count: usize| {
         let mut some = disrupting.clone();
         some.retain(|_, (claim, _)| batches[..count].contains(&batch_of(claim)));
-        let mut view = moving_view(context, view, histories, &some, decisions);
+        let mut view = moving_view(view, histories, &some, decisions);
         view.preferred_pool = batches[..count].last().copied().flatten().cloned();
         let mut moving = match some.values().any(|(_, reason)| *reason == Reason::Underutilized) {
-            true => schedule_without(&view, context.now, &[]),
-            false => schedule(&view, context.now),
+            true => view.schedule_without(&[]),
+            false => view.schedule(),
         };
         moving.launches.retain(|it| !replaced_by(it, &some).is_empty());
         (some, view, moving)
@@ -192,70 +173,37 @@ fn plan_moves<'a>(
     earlier.map(plan).find(|(_, _, moving)| !moving.launches.is_empty()).unwrap_or(all)
 }
 
-fn moving_view(
-    context: &Context,
-    view: &Snapshot,
+/// Nodes that a rollout will get to take no pods, unless they are replacements: one can be drifted
+/// from the start, and would otherwise be followed by another without end. The headroom on them is
+/// still there, so only a pool that is losing nodes to a rollout goes on asking for its own.
+fn moving_view<'a>(
+    view: &View<'a>,
     histories: &[RevisionHistory],
-    disrupting: &Disrupting,
+    disrupting: &Disrupting<'a>,
     decisions: &Decisions,
-) -> Snapshot {
-    let rolling: BTreeSet<_> = disrupting
-        .values()
-        .filter(|(_, reason)| *reason != Reason::Underutilized)
-        .map(|(claim, _)| claim.spec.node_pool.as_str())
-        .collect();
-    // A replacement can be outdated from the start. Were it closed, another would follow, for ever.
+) -> View<'a> {
+    let by_claim: HashMap<_, _> = disrupting.values().map(|(it, _)| (it.name(), *it)).collect();
     let is_replacement = |claim: &NodeClaim| {
-        !claim.spec.replaces.is_empty()
-            && disrupting.values().any(|(old, _)| is_replacement_for(claim, old))
+        let mut replaced = claim.spec.replaces.iter().filter_map(|it| by_claim.get(it.as_str()));
+        replaced.any(|old| is_replacement_for(claim, old))
     };
-    let claims = context.snapshot.claims.iter();
-    let is_due = |claim: &NodeClaim| decisions.queued.get(claim.name()) == Some(&Reason::Drifted);
-    let next = claims.filter(|it| is_due(it) && !is_replacement(it));
-    let mut view = for_moving_pods(context, view, &next.map(|it| it.name()).collect(), &rolling);
-    let stays_leaving = |claim: &&Arc<NodeClaim>| claim.is_leaving();
-    let others: BTreeSet<_> = context
-        .snapshot
-        .claims
-        .iter()
-        .filter(stays_leaving)
-        .filter_map(|it| it.state().node_name.as_deref())
-        .collect();
-    view.cluster.pods.retain(|pod| {
-        pod.node
-            .as_deref()
-            .is_some_and(|node| disrupting.contains_key(node) || !others.contains(node))
-    });
-    let pools = histories.iter().zip(&mut view.pools);
-    for (history, pool) in pools.filter(|(history, _)| decisions.batching.contains(history.name)) {
-        Arc::make_mut(pool).spec.template.clone_from(&history.target_pool.spec.template);
-        view.pool_classes
-            .extend(history.target.clone().map(|class| (history.name.to_owned(), class)));
-    }
-    view
-}
-
-/// Closes the nodes of the `next` claims. The headroom on them is still there, so only the pools
-/// that are `rolling`, and will lose it, go on asking for theirs.
-fn for_moving_pods(
-    context: &Context,
-    view: &Snapshot,
-    next: &BTreeSet<&str>,
-    rolling: &BTreeSet<&str>,
-) -> Snapshot {
-    let mut view = view.clone();
-    view.trends.imminent.clear();
-    let queued = context.snapshot.claims.iter().filter(|claim| next.contains(claim.name()));
-    let closed: BTreeSet<_> = queued.filter_map(|claim| claim.state().node_name.as_ref()).collect();
-    for node in view.cluster.nodes.iter_mut().filter(|node| closed.contains(&node.name)) {
-        *node = Arc::new(Node { cordoned: true, ..Node::clone(node) });
-    }
-    let loses_none = |pool: &&mut Arc<NodePool>| {
-        !pool.spec.headroom.is_empty()
-            && !rolling.contains(pool.metadata.name.as_deref().unwrap_or_default())
-    };
-    for pool in view.pools.iter_mut().filter(loses_none) {
-        Arc::make_mut(pool).spec.headroom.clear();
+    let is_queued =
+        |claim: &NodeClaim| decisions.queued.get(claim.name()) == Some(&Reason::Drifted);
+    let cordoned = view.snapshot.claims.iter().filter(|it| is_queued(it) && !is_replacement(it));
+    let cordoned = cordoned.map(|it| it.name()).collect();
+    let mut view =
+        View { cordoned, only_pods_of: Some(by_claim.into_keys().collect()), ..view.clone() };
+    for (history, pool) in histories.iter().zip(&mut view.pools) {
+        let is_rolled = |(claim, reason): &(&NodeClaim, Reason)| {
+            claim.spec.node_pool == history.name && *reason != Reason::Underutilized
+        };
+        if !pool.spec.headroom.is_empty() && !disrupting.values().any(is_rolled) {
+            Arc::make_mut(pool).spec.headroom.clear();
+        }
+        if decisions.batching.contains(history.name) {
+            Arc::make_mut(pool).spec.template.clone_from(&history.target_pool.spec.template);
+            view.classes.extend(history.target.clone().map(|it| (history.name.to_owned(), it)));
+        }
     }
     view
 }
@@ -300,7 +248,7 @@ fn awaiting_spares(
     held.map(|(node, _)| (*node).to_owned()).collect()
 }
 
-fn specs(launches: &[Launch], view: &Snapshot, disrupting: &Disrupting) -> Vec<NodeClaimSpec> {
+fn specs(launches: &[Launch], view: &View, disrupting: &Disrupting) -> Vec<NodeClaimSpec> {
     let mut by_pool = HashMap::new();
     let spec = |launch: &Launch| {
         let pool = view.pool(&launch.pool)?;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{death, devices};
 use crate::budget_schedule::{AllowedDisruptions, BudgetSchedule};
 use crate::cluster::Node;
-use crate::reason::{REBOOT, UNHEALTHY};
+use crate::reason::DepartureReason;
 use crate::snapshot::{Fault, Remedy, Snapshot, checked};
 use crate::state::ClusterState;
 
@@ -152,7 +152,8 @@ impl<'a> UnhealthyNodes<'a> {
     /// Whether the machine is dead and its replacement has been decided, so that no drain could
     /// help.
     pub fn is_written_off(&self, claim: &NodeClaim) -> bool {
-        let departure = claim.state().departure.as_ref().filter(|it| it.cause.reason == UNHEALTHY);
+        let departure =
+            claim.state().departure.as_ref().filter(|it| DepartureReason::Unhealthy.is_of(it));
         // A repair from before the silence has not been weighed against a partition.
         departure.zip(self.dead.get(claim.name())).is_some_and(|(departure, silent_since)| {
             departure.since.0 > *silent_since || self.stop(claim).is_none()
@@ -188,11 +189,10 @@ impl<'a> UnhealthyNodes<'a> {
 }
 
 pub(crate) fn is_under_repair(claim: &NodeClaim) -> bool {
-    claim
-        .state()
-        .departure
-        .as_ref()
-        .is_some_and(|departure| [UNHEALTHY, REBOOT].contains(&departure.cause.reason.as_str()))
+    matches!(
+        DepartureReason::of_claim(claim),
+        Some(DepartureReason::Unhealthy | DepartureReason::Reboot)
+    )
 }
 
 /// Turns a reboot into a replacement if one has been tried, or could not be confirmed.

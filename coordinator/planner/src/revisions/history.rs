@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use super::drift::{DesiredTemplate, Drift};
 use super::template::with_template;
 use crate::outage::Scope;
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
 use crate::state::{StateNode, reason_of};
 
@@ -250,13 +251,8 @@ impl<'a> RevisionHistory<'a> {
     /// Its image may have been deregistered, and an untested class is better than none.
     fn cannot_launch_last_good(&self, snapshot: &Snapshot) -> bool {
         self.last_good().is_some_and(|good| {
-            let failed = |claim: &NodeClaim| {
-                claim
-                    .state()
-                    .departure
-                    .as_ref()
-                    .is_some_and(|it| it.cause.reason == crate::reason::LAUNCH_FAILED)
-            };
+            let failed =
+                |claim| DepartureReason::of_claim(claim) == Some(DepartureReason::LaunchFailed);
             self.built_from(&good.revision).any(failed)
                 && snapshot.outages.iter().any(|it| it.scope == Scope::Class(good.name.clone()))
         })
@@ -292,8 +288,7 @@ pub(crate) fn is_last_good_broken(
 }
 
 fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<EC2NodeClass>> {
-    let name = &pool.spec.template.spec.node_class_ref.name;
-    snapshot.classes.iter().find(|class| class.metadata.name.as_ref() == Some(name))
+    snapshot.class(&pool.spec.template.spec.node_class_ref.name)
 }
 
 /// The class that a claim was planned with: the one that is `written`, or one that its pool has a

@@ -12,7 +12,8 @@ pub(super) struct Daemon<'a> {
 /// sidecar, so a daemon is taken to need at least what its newest pod has.
 pub(super) fn daemons(cluster: &Cluster) -> Vec<Daemon<'_>> {
     let mut newest: PodLookup<(&str, &str), &Pod> = PodLookup::default();
-    for pod in cluster.pods.iter().filter(|pod| pod.is_daemon()) {
+    let bound = cluster.pods.of_each_node().flat_map(|it| &it.totals().daemons);
+    for pod in bound.chain(cluster.pods.pending().iter().filter(|pod| pod.is_daemon())) {
         let known = newest.entry((&pod.namespace, &pod.workload)).or_insert(pod);
         if (pod.created, &pod.name) > (known.created, &known.name) {
             *known = pod;

@@ -17,11 +17,13 @@ use super::daemons::Daemon;
 use super::pod_groups::{own_selectors, with_attachments};
 use super::pools::Pool;
 use super::resource_vec::{self, ResourceIndex, ResourceVec, UNLIMITED};
+use super::view::View;
 use super::volumes::Volumes;
 use super::{EFA, offering_labels};
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{
-    EBS_DRIVER, Labels, Node, Pod, PodLookup, PodRequirements, Resources, Selector, attachments_of,
+    EBS_DRIVER, Labels, NO_PODS, Node, NodePods, Pod, PodRequirements, Resources, Selector,
+    attachments_of,
 };
 use crate::snapshot::Snapshot;
 use crate::state::departure_of;
@@ -35,8 +37,9 @@ pub(super) struct ExistingNode<'a> {
     pub labels: Cow<'a, Labels>,
     pub taints: Vec<Taint>,
     pub stage: Stage,
-    /// The pods that it has, and the daemons that it will get.
-    pub pods: Vec<&'a Pod>,
+    pub bound: &'a NodePods,
+    /// The pods that are nominated for it, and the daemons that it will get.
+    pub expected: Vec<&'a Pod>,
     pub free: ResourceVec,
     pub allocatable: ResourceVec,
 }
@@ -50,7 +53,20 @@ pub(super) enum Stage {
     MarkedForDeletion,
 }
 
-impl ExistingNode<'_> {
+impl<'a> ExistingNode<'a> {
+    pub fn pods(&self) -> impl Iterator<Item = &'a Pod> + Clone {
+        self.with_expected(self.bound)
+    }
+
+    /// Some of its bound pods, and all that it expects.
+    pub fn with_expected(&self, bound: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Pod> + Clone {
+        bound.iter().map(Arc::as_ref).chain(self.expected.iter().copied())
+    }
+
+    pub fn workloads(&self) -> usize {
+        self.bound.totals().workloads + self.expected.iter().filter(|pod| pod.is_workload()).count()
+    }
+
     pub fn takes_pods(&self) -> bool {
         self.stage <= Stage::InFlight
     }
@@ -88,10 +104,6 @@ impl ExistingNode<'_> {
         departure.map(|it| it.since.0)
     }
 
-    pub fn is_empty(&self) -> bool {
-        !self.pods.iter().any(|pod| pod.is_workload())
-    }
-
     pub fn label(&self, key: &str) -> Option<&str> {
         let own = self.labels.get(key).or_else(|| self.labels.get(canonical_key(key)));
         own.map(String::as_str)
@@ -121,14 +133,13 @@ impl ExistingNode<'_> {
 
 /// The hosts with no room worked out yet: open ones first, each kind from the oldest.
 pub(super) fn hosts<'a>(
-    snapshot: &'a Snapshot,
+    view: &View<'a>,
     pools: &[Pool],
     emptied: &[&str],
 ) -> Vec<ExistingNode<'a>> {
+    let snapshot = view.snapshot;
     let nodes = snapshot.cluster.nodes.iter().map(Arc::as_ref);
-    let by_instance = snapshot.nodes_by_instance();
-    let node_of =
-        |claim: &NodeClaim| by_instance.get(claim.state().instance_id.as_deref()?).copied();
+    let node_of = |claim| view.cluster.node_of_claim(claim).node;
     let mut hosts: Vec<_> =
         snapshot.claims.iter().map(|it| of_claim(it, node_of(it), snapshot)).collect();
     let claimed: HashSet<_> = hosts.iter().filter_map(|it| Some(it.node?.name.as_str())).collect();
@@ -142,6 +153,17 @@ pub(super) fn hosts<'a>(
         }
     }));
     for host in &mut hosts {
+        let is_left_out = |claim: &NodeClaim| {
+            claim.is_leaving()
+                && view.only_pods_of.as_ref().is_some_and(|it| !it.contains(claim.name()))
+        };
+        if let Some(node) = host.node.filter(|_| !host.claim.is_some_and(is_left_out)) {
+            host.bound = snapshot.cluster.pods.on(&node.name);
+        }
+        let is_cordoned = host.claim.is_some_and(|it| view.cordoned.contains(it.name()));
+        if is_cordoned && host.node.is_some_and(|it| !it.admits_only_daemons()) {
+            host.stage = host.stage.max(Stage::Unschedulable);
+        }
         if host.claim.is_some_and(|claim| emptied.contains(&claim.name())) {
             host.stage = Stage::MarkedForDeletion;
         }
@@ -167,7 +189,8 @@ fn of_node(node: &Node) -> ExistingNode<'_> {
         labels: Cow::Borrowed(&node.labels),
         taints: node.taints_of_others(),
         stage: if open { Stage::Schedulable } else { Stage::Unschedulable },
-        pods: Vec::new(),
+        bound: &NO_PODS,
+        expected: Vec::new(),
         free: ResourceVec::new(),
         allocatable: ResourceVec::new(),
     }
@@ -188,7 +211,8 @@ fn of_claim<'a>(
     let mut host = match node.filter(|node| claim.is_initialized() && !node.is_starting()) {
         Some(node) => of_node(node),
         None => {
-            let (class, spec) = (snapshot.class(&claim.spec.node_class), &claim.spec);
+            let (class, spec) =
+                (snapshot.class(&claim.spec.node_class).map(AsRef::as_ref), &claim.spec);
             let mut labels = node.map(|it| it.labels.clone()).unwrap_or_default();
             labels.extend(offering_labels(
                 &snapshot.catalog,
@@ -211,7 +235,8 @@ fn of_claim<'a>(
                 labels,
                 taints,
                 stage,
-                pods: Vec::new(),
+                bound: &NO_PODS,
+                expected: Vec::new(),
                 free: ResourceVec::new(),
                 allocatable: ResourceVec::new(),
             }
@@ -224,30 +249,18 @@ fn of_claim<'a>(
     host
 }
 
-/// Puts each bound pod on its host. Returns the pods that wait for their victims to end, which
-/// count as bound to their nominated nodes.
-pub(super) fn add_bound_pods<'a>(
+/// Pods that wait for their victims to end count as bound to their nominated nodes. Returns them.
+pub(super) fn add_nominated_pods<'a>(
     hosts: &mut [ExistingNode<'a>],
-    pods: &'a [Arc<Pod>],
+    pending: &'a [Arc<Pod>],
 ) -> HashSet<*const Pod> {
-    let by_node: PodLookup<&str, usize> = (hosts.iter().enumerate())
-        .filter_map(|(index, host)| Some((host.node?.name.as_str(), index)))
-        .collect();
-    let live = pods.iter().filter(|pod| !pod.is_finished());
-    for pod in live.clone() {
-        if let Some(host) = pod.node.as_deref().and_then(|node| by_node.get(node)) {
-            hosts[*host].pods.push(pod);
-        }
-    }
     let mut preempting = HashSet::new();
-    for pod in live.filter(|pod| pod.node.is_none() && pod.deleting.is_none()) {
-        let Some(host) = pod.nominated_node.as_deref().and_then(|node| by_node.get(node)) else {
-            continue;
-        };
-        let host = &mut hosts[*host];
-        let is_victim = |it: &&Pod| it.deleting.is_some() && it.needs.priority < pod.needs.priority;
-        if host.stage == Stage::Schedulable && host.pods.iter().any(is_victim) {
-            host.pods.push(pod);
+    for pod in pending.iter().filter(|pod| pod.deleting.is_none()) {
+        let Some(name) = &pod.nominated_node else { continue };
+        let is_victim = |it: &Pod| it.deleting.is_some() && it.needs.priority < pod.needs.priority;
+        let host = hosts.iter_mut().find(|it| it.stage == Stage::Schedulable && it.name() == name);
+        if let Some(host) = host.filter(|it| it.pods().any(is_victim)) {
+            host.expected.push(pod);
             preempting.insert(Arc::as_ptr(pod));
         }
     }
@@ -275,7 +288,6 @@ impl<'a> AvailableResources<'_, 'a> {
             .iter()
             .map(|it| (it.name.as_str(), &it.limits))
             .collect();
-        let mut requests: PodLookup<*const PodRequirements, ResourceVec> = PodLookup::default();
         for host in hosts.iter_mut().filter(|host| host.takes_pods()) {
             let limits = csi.get(host.name());
             let amount = |name: &str| match name.strip_prefix(&attachments) {
@@ -290,26 +302,28 @@ impl<'a> AvailableResources<'_, 'a> {
             };
             let mut free: ResourceVec = self.dims.names().map(amount).collect();
             host.allocatable = free.clone();
-            for pod in &host.pods {
-                let request = requests
-                    .entry(Arc::as_ptr(&pod.needs))
-                    .or_insert_with(|| self.dims.vector(&pod.needs.requests));
-                resource_vec::add(&mut free, request, -1);
+            let expected = host.expected.iter().map(|pod| &pod.needs.requests);
+            for requests in expected.chain([&host.bound.totals().requests]) {
+                resource_vec::add(&mut free, &self.dims.vector(requests), -1);
             }
             if counts_volumes {
-                let attached =
-                    with_attachments(&Resources::default(), &self.volumes.attached(&host.pods));
+                let attached = with_attachments(
+                    &Resources::default(),
+                    &self.volumes.attached(&Vec::from_iter(host.pods())),
+                );
                 resource_vec::add(&mut free, &self.dims.vector(&attached), -1);
             }
             for daemon in self.daemons {
-                let is_its = |pod: &&Pod| {
+                let is_its = |pod: &Pod| {
                     pod.is_daemon()
                         && pod.workload == daemon.pod.workload
                         && pod.namespace == daemon.pod.namespace
                 };
-                if !host.pods.iter().any(is_its) && host.suits(&daemon.pod.needs) {
+                if !host.with_expected(&host.bound.totals().daemons).any(is_its)
+                    && host.suits(&daemon.pod.needs)
+                {
                     resource_vec::add(&mut free, &self.dims.vector(&daemon.requests), -1);
-                    host.pods.push(daemon.pod);
+                    host.expected.push(daemon.pod);
                 }
             }
             host.free = free;

@@ -35,12 +35,11 @@ pub(super) fn resources(pools: &[Pool], hosts: &[ExistingNode]) -> Vec<Resources
         pools.iter().flat_map(|pool| &pool.spec.headroom).map(|it| Resources::from(&it.requests));
     let by_percentage =
         |pool: usize| pools[pool].spec.headroom.iter().any(|it| it.percentage.is_some());
-    let pods = hosts
-        .iter()
-        .filter(|host| host.pool.is_some_and(by_percentage))
-        .flat_map(|host| &host.pods);
+    let pods = hosts.iter().filter(|host| host.pool.is_some_and(by_percentage)).flat_map(|host| {
+        host.expected.iter().map(|it| &it.needs.requests).chain([&host.bound.totals().requests])
+    });
     let mut requested = Resources::default();
-    pods.for_each(|pod| requested.raise_to(&pod.needs.requests));
+    pods.for_each(|it| requested.raise_to(it));
     units.chain([requested]).collect()
 }
 
@@ -50,13 +49,13 @@ pub(super) fn place(model: &Model, plan: &mut Results, used: &mut [bool]) -> Vec
     let mut shortfalls = Vec::new();
     for pool in (0..capacity.pools.len()).filter(|it| {
         !capacity.pools[*it].spec.headroom.is_empty()
-            || snapshot.trends.imminent.contains_key(capacity.pools[*it].name)
+            || model.view.imminent(capacity.pools[*it].name).is_some()
     }) {
         let mut wanted = wanted(model, plan, pool);
         let hosts = (0..model.hosts.len())
             .filter(|it| model.hosts[*it].pool == Some(pool) && model.hosts[*it].takes_pods());
-        let (busy, empty): (Vec<_>, Vec<_>) =
-            hosts.partition(|it| !model.hosts[*it].is_empty() || !plan.assigned[*it].is_empty());
+        let (busy, empty): (Vec<_>, Vec<_>) = hosts
+            .partition(|it| model.hosts[*it].workloads() > 0 || !plan.assigned[*it].is_empty());
         on_hosts(model, &busy, &mut wanted, &mut plan.free, used);
         on_hosts(model, &empty, &mut wanted, &mut plan.free, used);
         on_new_nodes(model, plan, pool, &mut wanted);
@@ -106,7 +105,7 @@ fn wanted(model: &Model, plan: &Results, pool: usize) -> Vec<HeadroomUnits> {
         let units = (pods as u64 * percentage).div_ceil(100).try_into().unwrap_or(u32::MAX);
         by_key.insert(format!("headroom/{:08x}", fingerprint(&devices) >> 32), (average, units));
     }
-    let imminent = model.snapshot.trends.imminent.get(model.capacity.pools[pool].name);
+    let imminent = model.view.imminent(model.capacity.pools[pool].name);
     by_key.extend(imminent.and_then(|it| as_units(model, it)).map(|it| (IMMINENT.to_owned(), it)));
     let mut wanted: Vec<_> = by_key
         .into_iter()
@@ -128,7 +127,8 @@ fn requested<'m>(
         .iter()
         .zip(&plan.assigned)
         .filter(|(host, _)| host.pool == Some(pool) && host.stage != Stage::MarkedForDeletion);
-    let bound = hosts.clone().flat_map(|(host, _)| &host.pods).filter(|pod| pod.is_live_workload());
+    let bound =
+        hosts.clone().flat_map(|(host, _)| host.pods()).filter(|pod| pod.is_live_workload());
     let launched = plan
         .launches
         .new_nodes
@@ -136,7 +136,7 @@ fn requested<'m>(
         .filter(|it| model.capacity.offerings.template(it.offer).pool == pool);
     let planned = hosts.flat_map(|(_, assigned)| assigned).chain(launched.flat_map(|it| &it.pods));
     let pods = bound
-        .map(|pod| (*pod, 1))
+        .map(|pod| (pod, 1))
         .chain(planned.map(|(group, count)| (model.groups[*group].pod, *count)));
     let common = [Resources::CPU, Resources::MEMORY, Resources::PODS, Resources::STORAGE];
     let dims = &model.capacity.dims;

@@ -36,10 +36,8 @@ mod static_capacity;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod view;
 mod volumes;
-
-use std::collections::HashSet;
-use std::sync::Arc;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::nodepool::NodePoolSpec;
@@ -47,9 +45,10 @@ use drover_api::{CapacityType, EC2NodeClass, labels};
 use jiff::Timestamp;
 
 use crate::catalog::{Catalog, with_aliases};
-use crate::cluster::{Labels, Pod};
+use crate::cluster::Labels;
 use crate::output::{Placement, Provisioning, Purpose, Unschedulable};
 use crate::snapshot::Snapshot;
+use crate::state::ClusterState;
 use existing_nodes::Stage;
 use launch::Launcher;
 use model::Model;
@@ -61,27 +60,38 @@ pub use faults::{PoolFault, pool_faults};
 pub(crate) use on_demand::on_demand_offerings;
 pub(crate) use pod_groups::{is_key_of, workload_in};
 pub use sizes::build_of;
+pub(crate) use view::View;
 pub(crate) use volumes::needs_ebs;
 
 const EFA: &str = "vpc.amazonaws.com/efa";
 
 /// Plans for the pods that are pending or on leaving nodes, and for the pools' spare capacity.
 pub fn schedule(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
-    if is_idle(snapshot) {
-        return Provisioning::default();
-    }
-    let model = Model::new(snapshot, now, &[]);
-    let mut plan = solve::solve(&model, Relaxations::none(&model));
-    growth::enlarge(&model, &mut plan);
-    complete(&model, plan)
+    View::new(&ClusterState::new(snapshot), now).schedule()
 }
 
 /// Plans as if the named claims were leaving too, for where kube-scheduler will put the pods that
 /// are evicted.
 pub fn schedule_without(snapshot: &Snapshot, now: Timestamp, claims: &[&str]) -> Provisioning {
-    let mut model = Model::new(snapshot, now, claims);
-    let (plan, all_placed) = evicted_pods::solve_for_evicted_pods(&mut model);
-    Provisioning { would_strand_pods: !all_placed, ..complete(&model, plan) }
+    View::new(&ClusterState::new(snapshot), now).schedule_without(claims)
+}
+
+impl View<'_> {
+    pub fn schedule(&self) -> Provisioning {
+        if is_idle(self) {
+            return Provisioning::default();
+        }
+        let model = Model::new(self, &[]);
+        let mut plan = solve::solve(&model, Relaxations::none(&model));
+        growth::enlarge(&model, &mut plan);
+        complete(&model, plan)
+    }
+
+    pub fn schedule_without(&self, claims: &[&str]) -> Provisioning {
+        let mut model = Model::new(self, claims);
+        let (plan, all_placed) = evicted_pods::solve_for_evicted_pods(&mut model);
+        Provisioning { would_strand_pods: !all_placed, ..complete(&model, plan) }
+    }
 }
 
 fn complete(model: &Model, mut plan: Results) -> Provisioning {
@@ -107,22 +117,18 @@ fn complete(model: &Model, mut plan: Results) -> Provisioning {
     outcome
 }
 
-/// Whether nothing wants room, as in most rounds. One look at each object tells.
-fn is_idle(snapshot: &Snapshot) -> bool {
+/// Whether nothing wants capacity, as in most rounds of a small cluster.
+fn is_idle(view: &View) -> bool {
+    let View { snapshot, cluster, .. } = view;
     let keeps_spare =
         |it: &NodePoolSpec| it.replicas.or(it.min_nodes).is_some() || !it.headroom.is_empty();
     let leaving = snapshot.claims.iter().filter(|it| it.is_leaving());
-    let leaving: HashSet<_> = leaving.filter_map(|it| it.state().instance_id.as_deref()).collect();
-    let closed = snapshot.cluster.nodes.iter().filter(|node| {
-        node.has_taint(labels::LEAVING_TAINT)
-            || node.instance().is_some_and(|it| leaving.contains(it))
-    });
-    let closed: HashSet<_> = closed.map(|node| &node.name).collect();
-    let wants_room = |pod: &Arc<Pod>| {
-        pod.node.as_ref().is_none_or(|it| closed.contains(it)) && pod.is_workload()
-    };
-    !snapshot.pools.iter().any(|pool| keeps_spare(&pool.spec))
-        && !snapshot.cluster.pods.iter().any(wants_room)
+    let tainted = snapshot.cluster.nodes.iter().filter(|it| it.has_taint(labels::LEAVING_TAINT));
+    let mut wanting = (view.pending_pods().iter())
+        .chain(leaving.flat_map(|it| cluster.node_of_claim(it).pods))
+        .chain(tainted.flat_map(|it| cluster.pods_on(Some(it))));
+    !view.pools.iter().any(|pool| keeps_spare(&pool.spec))
+        && !wanting.any(|pod| pod.is_workload())
         && snapshot.trends.imminent.is_empty()
         && snapshot.cluster.replicas.is_empty()
 }

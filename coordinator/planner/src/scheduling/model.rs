@@ -15,6 +15,7 @@ use super::pod_groups::{self, EquivalentPods, Eviction, Keys};
 use super::pools::{Pool, ReferencedLabels};
 use super::resource_vec::{ResourceIndex, ResourceVec};
 use super::topology::{self, Topology};
+use super::view::View;
 use super::volumes::Volumes;
 use super::{headroom, static_capacity};
 use crate::output::Shortfall;
@@ -22,6 +23,7 @@ use crate::snapshot::{ObservedSizes, Snapshot};
 use crate::state::overrides_protection;
 
 pub(super) struct Model<'a> {
+    pub view: &'a View<'a>,
     pub snapshot: &'a Snapshot,
     pub now: Timestamp,
     pub capacity: CapacityPlanner<'a>,
@@ -42,16 +44,19 @@ pub(super) struct Model<'a> {
 
 impl<'a> Model<'a> {
     /// `emptied` names claims to plan as if they were leaving, besides those that are.
-    pub fn new(snapshot: &'a Snapshot, now: Timestamp, emptied: &[&str]) -> Self {
+    pub fn new(view: &'a View<'a>, emptied: &[&str]) -> Self {
+        let View { snapshot, now, .. } = *view;
         let cluster = &snapshot.cluster;
         let observed = ObservedSizes::of(snapshot);
         let mut pools: Vec<_> =
-            snapshot.pools.iter().map(|pool| Pool::new(pool, snapshot, &observed)).collect();
+            view.pools.iter().map(|pool| Pool::new(pool, view, &observed)).collect();
         pools.sort_by_key(|pool| pool.name);
-        let mut hosts = existing_nodes::hosts(snapshot, &pools, emptied);
-        let preempting = existing_nodes::add_bound_pods(&mut hosts, &cluster.pods);
-        let leaving =
-            hosts.iter().filter(|it| it.stage == Stage::MarkedForDeletion).filter_map(|it| {
+        let mut hosts = existing_nodes::hosts(view, &pools, emptied);
+        let preempting = existing_nodes::add_nominated_pods(&mut hosts, view.pending_pods());
+        let leaving = hosts
+            .iter()
+            .filter(|it| it.stage == Stage::MarkedForDeletion && !it.bound.is_empty())
+            .filter_map(|it| {
                 let is_forced = |claim: &NodeClaim| {
                     !claim.is_leaving() || overrides_protection(claim, snapshot)
                 };
@@ -70,7 +75,7 @@ impl<'a> Model<'a> {
             });
         let volumes = Volumes::new(cluster);
         let leaving: HashMap<_, _> = leaving.collect();
-        let groups = pod_groups::groups(snapshot, &volumes, &leaving, &preempting, now);
+        let groups = pod_groups::groups(view, &volumes, &leaving, &preempting);
         let daemons = daemons(cluster);
         let spare = headroom::resources(&pools, &hosts);
         let dims = ResourceIndex::new(groups.iter().map(|it| &it.requests).chain(&spare));
@@ -107,6 +112,7 @@ impl<'a> Model<'a> {
             domain_choices::find(&capacity, &launches.remaining, &groups, &requests, &mut topology);
         let planned = planned(&groups, &hosts, &volumes);
         Self {
+            view,
             snapshot,
             now,
             capacity,
@@ -156,7 +162,7 @@ fn planned<'a>(
         let wanted = all.filter(|(key, _)| by_key.contains_key(key.as_str()));
         let mut awaited: BTreeMap<&str, u32> =
             wanted.map(|(key, count)| (key.as_str(), *count)).collect();
-        for pod in host.pods.iter().filter(|pod| pod.is_workload()) {
+        for pod in host.pods().filter(|pod| pod.is_workload()) {
             if awaited.is_empty() {
                 break;
             }

@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::{CapacityType, NodePool};
-use jiff::Timestamp;
 
 use super::pools::{Pool, ReferencedLabels};
-use crate::snapshot::Snapshot;
+use super::view::View;
 
 /// Cheapest first, or why the pool can launch nothing. Outages are not taken into account.
-pub(crate) fn on_demand_offerings(
-    pool: &NodePool,
-    snapshot: &Snapshot,
-    now: Timestamp,
-) -> Result<Vec<Offering>, String> {
-    let pool = Pool::new(pool, snapshot, &snapshot.observed_sizes);
+pub(crate) fn on_demand_offerings(pool: &NodePool, view: &View) -> Result<Vec<Offering>, String> {
+    let View { snapshot, now, .. } = *view;
+    let pool = Pool::new(pool, view, &snapshot.observed_sizes);
     if let Some(why) = &pool.unusable {
         return Err(why.clone());
     }

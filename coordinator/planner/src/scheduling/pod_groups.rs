@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
+use super::view::View;
 use super::volumes::{Mounts, Volumes};
 use crate::cluster::{Cluster, Pod, PodRequirements, Resources, Selector, attachments_of};
 use crate::fingerprint::fingerprint;
 use crate::output::UnschedulableReason;
-use crate::snapshot::{Refusal, Snapshot};
+use crate::snapshot::Refusal;
 
 /// Pods of one workload with the same needs and volumes, and the same labels where any matter.
 pub(super) struct EquivalentPods<'a> {
@@ -101,24 +100,26 @@ pub(super) struct Eviction {
 ///
 /// `preempting` holds the pods for which the scheduler is clearing a node.
 pub(super) fn groups<'a>(
-    snapshot: &'a Snapshot,
+    view: &View<'a>,
     volumes: &Volumes<'a>,
     leaving: &HashMap<&str, Eviction>,
     preempting: &HashSet<*const Pod>,
-    now: Timestamp,
 ) -> Vec<EquivalentPods<'a>> {
-    let cluster = &snapshot.cluster;
-    let wanting = cluster.pods.iter().filter(|pod| match &pod.node {
-        Some(node) => leaving.get(node.as_str()).is_some_and(|it| {
-            pod.awaits_successor() && (it.takes_protected_pods || !pod.is_protected(now))
-        }),
-        None => {
-            pod.is_workload()
-                && pod.deleting.is_none()
-                && !pod.gated
-                && !preempting.contains(&Arc::as_ptr(pod))
-        }
+    let (View { snapshot, now, .. }, cluster) = (view, &view.snapshot.cluster);
+    let now = *now;
+    let mut leaving_nodes: Vec<_> = leaving.iter().collect();
+    leaving_nodes.sort_unstable_by_key(|it| it.0);
+    let evicted = leaving_nodes.into_iter().flat_map(|(node, it)| {
+        let pods = cluster.pods.on(node).iter().filter(|pod| pod.awaits_successor());
+        pods.filter(move |pod| it.takes_protected_pods || !pod.is_protected(now))
     });
+    let pending = view.pending_pods().iter().filter(|pod| {
+        pod.is_workload()
+            && pod.deleting.is_none()
+            && !pod.gated
+            && !preempting.contains(&Arc::as_ptr(pod))
+    });
+    let wanting = pending.chain(evicted);
     let existing = wanting.map(|pod| (pod, 1, true));
     let templates =
         cluster.replicas.iter().filter(|it| it.count > 0).map(|it| (&it.template, it.count, false));
@@ -178,7 +179,9 @@ pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resour
 fn selected_keys(cluster: &Cluster) -> HashSet<&str> {
     let templates = cluster.replicas.iter().map(|it| it.template.as_ref());
     let daemons = cluster.daemon_sets.iter().map(|it| &it.template);
-    let pods = cluster.pods.iter().map(AsRef::as_ref).chain(templates).chain(daemons);
+    let bound = cluster.pods.of_each_node().flat_map(|it| &it.totals().with_pod_selectors);
+    let pods =
+        bound.chain(cluster.pods.pending()).map(AsRef::as_ref).chain(templates).chain(daemons);
     let selectors = pods.flat_map(|pod| pod.needs.pod_selectors());
     selectors.flat_map(|selector| &selector.0).map(|it| it.key.as_str()).collect()
 }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::faults::pool_faults;
 use super::sizes::Sizes;
+use super::view::View;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
 use crate::cluster::{Labels, Resources, describe, equals};
 use crate::snapshot::{BUILD_LABEL, ObservedSizes, Snapshot};
@@ -89,9 +90,9 @@ impl ZonalTemplate {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(pool: &'a NodePool, snapshot: &'a Snapshot, observed: &ObservedSizes) -> Self {
+    pub fn new(pool: &'a NodePool, view: &'a View, observed: &ObservedSizes) -> Self {
         let template = &pool.spec.template;
-        let class = snapshot.class_of(pool);
+        let class = view.class_of(pool).map(AsRef::as_ref);
         let unknown = EC2NodeClassSpec::default();
         let as_requirements =
             template.metadata.labels.iter().map(|(key, value)| equals(key, value));
@@ -105,8 +106,8 @@ impl<'a> Pool<'a> {
             name,
             spec: &pool.spec,
             class,
-            is_preferred: snapshot.preferred_pool.as_deref() == Some(name),
-            sizes: Sizes::new(name, spec, observed, &snapshot.catalog),
+            is_preferred: view.preferred_pool.as_deref() == Some(name),
+            sizes: Sizes::new(name, spec, observed, &view.snapshot.catalog),
             unusable: unusable(pool, class),
             requirements: template
                 .spec

@@ -38,7 +38,7 @@ pub(super) fn solve(model: &Model, mut relaxations: Relaxations) -> Results {
         attempt += 1;
         let mut scheduler = Scheduler::new(model, &relaxations);
         let mut launches = model.launches.clone();
-        let demands = if model.snapshot.is_batching { &[][..] } else { &scheduler.demands };
+        let demands = if model.view.plans_new_nodes { &scheduler.demands[..] } else { &[] };
         let left = model.capacity.plan_nodes(demands, Purpose::Pods, &mut launches);
         let unplanned = explain_unplanned(model, &scheduler, &launches, &left, &mut reasons);
         if let Some(next) = relax(model, &relaxations, &scheduler, &launches, &unplanned, attempt) {

@@ -13,6 +13,7 @@ use super::launch::offering;
 use super::model::Model;
 use super::{offering_labels, resource_vec};
 use crate::bitset::BitSet;
+use crate::cluster::NO_PODS;
 use crate::output::{Purpose, Shortfall, UnschedulableReason};
 use crate::snapshot::Snapshot;
 
@@ -126,7 +127,8 @@ pub(super) fn as_hosts<'a>(
             labels: Cow::Owned(labels),
             taints: pool.spec.template.spec.taints.clone(),
             stage: Stage::InFlight,
-            pods: running.map(|(daemon, _)| daemon.pod).collect(),
+            bound: &NO_PODS,
+            expected: running.map(|(daemon, _)| daemon.pod).collect(),
             allocatable: (capacity.dims.names())
                 .map(|it| pool.sizes.allocatable(offerings.instance_type(new_node.offer), it))
                 .collect(),
@@ -191,7 +193,7 @@ pub(super) fn keep(
         let mut claims: Vec<_> = own.filter_map(|host| Some((host, host.claim?.name()))).collect();
         // Those that stay in any case count first, then those that are most use.
         claims.sort_by_key(|(host, name)| {
-            let pods = host.pods.iter().filter(|pod| pod.is_workload()).count();
+            let pods = host.workloads();
             (pods == 0 && !needed.contains_key(*name), host.stage, std::cmp::Reverse(pods))
         });
         let others = launches.remaining.pools[index].nodes as usize - claims.len();

@@ -8,7 +8,7 @@ mod sizes;
 mod trends;
 mod unreadable;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_api::pause::DisruptionPauseSpec;
@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
-use crate::cluster::{Cluster, Node};
+use crate::cluster::Cluster;
 use crate::outage::Outage;
 
 pub(crate) use health::checked;
@@ -49,13 +49,6 @@ pub struct Snapshot {
     /// Objects of drover's own kinds that exist, and so must not be taken for absent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<Unreadable>,
-    /// By pool: the class that it launches from, where that is not the one that it names. The
-    /// planner sets this on its own copy.
-    #[serde(skip)]
-    pub pool_classes: BTreeMap<String, Arc<EC2NodeClass>>,
-    /// The pool that is tried before all others, whatever its weight. It is set likewise.
-    #[serde(skip)]
-    pub preferred_pool: Option<String>,
     pub cluster: Cluster,
     /// By node: when a pod was last seen to arrive or leave.
     pub last_pod_change: BTreeMap<String, Timestamp>,
@@ -90,38 +83,12 @@ impl Snapshot {
         self.pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)).map(Arc::as_ref)
     }
 
-    pub fn class(&self, name: &str) -> Option<&EC2NodeClass> {
-        self.classes
-            .iter()
-            .find(|class| class.metadata.name.as_deref() == Some(name))
-            .map(Arc::as_ref)
-    }
-
-    /// The class that the pool launches from.
-    pub fn class_of(&self, pool: &NodePool) -> Option<&EC2NodeClass> {
-        let other = pool.metadata.name.as_ref().and_then(|name| self.pool_classes.get(name));
-        other.map(Arc::as_ref).or_else(|| self.class(&pool.spec.template.spec.node_class_ref.name))
+    pub fn class(&self, name: &str) -> Option<&Arc<EC2NodeClass>> {
+        self.classes.iter().find(|class| class.metadata.name.as_deref() == Some(name))
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
         self.instances.as_ref()?.instances.get(id)
-    }
-
-    /// By instance id. A kubelet that registers under a new name leaves two Nodes for one instance.
-    /// The one that is Ready counts, then the one that a claim has recorded, then the newer.
-    pub fn nodes_by_instance(&self) -> HashMap<&str, &Node> {
-        let rank = |node: &Node| {
-            let mut names = self.claims.iter().filter_map(|it| it.state().node_name.as_ref());
-            (node.ready, names.any(|it| *it == node.name), node.created)
-        };
-        let mut nodes = HashMap::with_capacity(self.cluster.nodes.len());
-        for node in self.cluster.nodes.iter().map(Arc::as_ref) {
-            let Some(id) = node.instance() else { continue };
-            let other = nodes.insert(id, node);
-            let better = other.filter(|it| (rank(it), &it.name) > (rank(node), &node.name));
-            nodes.extend(better.map(|it| (id, it)));
-        }
-        nodes
     }
 
     pub fn unreadable(&self, kind: &str, name: &str) -> Option<&Unreadable> {

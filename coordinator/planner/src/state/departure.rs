@@ -5,6 +5,7 @@ use drover_api::nodeclaim::{Departure, LAUNCHED, Phase};
 use drover_api::{NodeClaim, labels};
 use jiff::Timestamp;
 
+use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
 
 /// Why the claim is leaving. A deletion replaces any reason but a notice from AWS.
@@ -12,11 +13,11 @@ pub(crate) fn departure_of(claim: &NodeClaim) -> Option<Departure> {
     let stored = claim.state().departure.as_ref();
     let Some(deleted) = &claim.metadata.deletion_timestamp else { return stored.cloned() };
     if let Some(since) = teardown(claim) {
-        return Some(Departure::new("Teardown", "a teardown was asked for", since));
+        return Some(DepartureReason::Teardown.departure("a teardown was asked for", since));
     }
     let of_aws = stored.filter(|it| it.agent_drains || it.deadline.is_some());
-    let deleted = Departure::new("Deleted", "the claim was deleted", deleted.0);
-    Some(of_aws.cloned().unwrap_or(Departure { replace_first: true, ..deleted }))
+    let deleted = DepartureReason::Deleted.replacing_first("the claim was deleted", deleted.0);
+    Some(of_aws.cloned().unwrap_or(deleted))
 }
 
 pub(crate) fn teardown(claim: &NodeClaim) -> Option<Timestamp> {
@@ -40,7 +41,7 @@ pub(crate) fn overrides_protection(claim: &NodeClaim, snapshot: &Snapshot) -> bo
 pub(crate) fn reason_of(claim: &NodeClaim) -> Option<Reason> {
     let departure =
         claim.state().departure.as_ref().filter(|_| claim.metadata.deletion_timestamp.is_none())?;
-    crate::reason::in_budgets(&departure.cause.reason).filter(|it| *it != Reason::Empty)
+    DepartureReason::of(departure)?.in_budgets().filter(|it| *it != Reason::Empty)
 }
 
 pub(crate) fn is_going_for_good(claim: &NodeClaim) -> bool {

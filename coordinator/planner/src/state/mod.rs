@@ -3,7 +3,9 @@
 mod departure;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use drover_api::disruption::Reason;
 use drover_api::nodeclaim::{LAUNCHED, REGISTERED};
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use jiff::Timestamp;
@@ -12,7 +14,6 @@ use crate::catalog::Catalog;
 use crate::cluster::{Node, Pod, PodLookup};
 use crate::output::Vacancy;
 use crate::snapshot::{InstanceState, Snapshot};
-use drover_api::disruption::Reason;
 
 pub(crate) use departure::{
     departure_of, is_going_for_good, is_replacement_for, overrides_protection, reason_of, step_of,
@@ -22,17 +23,22 @@ pub(crate) use departure::{
 /// How long AWS says that a new instance can be missing from its listings.
 const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
 
-pub(crate) struct ClusterState<'a> {
-    snapshot: &'a Snapshot,
-    nodes: HashMap<&'a str, &'a Node>,
-    pods: PodLookup<&'a str, Vec<&'a Pod>>,
+/// It is built once a round, and every step reads it.
+pub struct ClusterState<'a> {
+    pub snapshot: &'a Snapshot,
+    /// By instance id.
+    nodes: PodLookup<&'a str, &'a Node>,
+    /// By name, for a Node whose instance has another: the pods of both.
+    merged_pods: HashMap<&'a str, Vec<Arc<Pod>>>,
+    claims: PodLookup<*const NodeClaim, StateNode<'a>>,
 }
 
-pub(crate) struct StateNode<'a> {
+#[derive(Clone, Copy)]
+pub struct StateNode<'a> {
     pub claim: &'a NodeClaim,
-    pub instance: InstanceObservation,
+    pub(crate) instance: InstanceObservation,
     pub node: Option<&'a Node>,
-    pub pods: &'a [&'a Pod],
+    pub pods: &'a [Arc<Pod>],
 }
 
 /// What EC2's listing says of an instance.
@@ -47,33 +53,40 @@ pub(crate) enum InstanceObservation {
 
 impl<'a> ClusterState<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let nodes = snapshot.nodes_by_instance();
-        let mut pods: PodLookup<&str, Vec<&Pod>> = PodLookup::default();
-        for pod in &snapshot.cluster.pods {
-            if let Some(node) = &pod.node {
-                pods.entry(node).or_default().push(pod);
-            }
-        }
+        let (nodes, stale) = nodes_by_instance(snapshot);
+        let mut this =
+            Self { snapshot, nodes, merged_pods: HashMap::new(), claims: PodLookup::default() };
         // Whichever of its Nodes a pod is bound to, it ends with the instance.
-        for node in &snapshot.cluster.nodes {
-            let chosen = node.instance().and_then(|id| nodes.get(id));
-            if let Some(chosen) = chosen.filter(|it| it.name != node.name) {
-                let others = pods.remove(node.name.as_str()).unwrap_or_default();
-                pods.entry(&chosen.name).or_default().extend(others);
-            }
+        for node in stale {
+            let Some(chosen) = node.instance().and_then(|id| this.node_of(id)) else { continue };
+            let pods = |node: &Node| snapshot.cluster.pods.on(&node.name).to_vec();
+            this.merged_pods.entry(&chosen.name).or_insert_with(|| pods(chosen)).extend(pods(node));
         }
-        Self { snapshot, nodes, pods }
+        this.claims = snapshot.claims.iter().map(|it| (Arc::as_ptr(it), this.join(it))).collect();
+        this
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
         self.nodes.get(instance).copied()
     }
 
-    pub fn pods_on(&self, node: Option<&Node>) -> &[&'a Pod] {
-        node.and_then(|node| self.pods.get(node.name.as_str())).map_or(&[], Vec::as_slice)
+    pub fn pods_on(&self, node: Option<&Node>) -> &[Arc<Pod>] {
+        let Some(node) = node else { return &[] };
+        let merged = self.merged_pods.get(node.name.as_str());
+        merged.map_or(self.snapshot.cluster.pods.on(&node.name), Vec::as_slice)
     }
 
     pub fn node_of_claim<'m>(&'m self, claim: &'m NodeClaim) -> StateNode<'m> {
+        let joined = self.claims.get(&std::ptr::from_ref(claim)).copied();
+        let joined = joined.unwrap_or_else(|| self.join(claim));
+        let merged = joined.node.and_then(|node| self.merged_pods.get(node.name.as_str()));
+        StateNode { pods: merged.map_or(joined.pods, Vec::as_slice), ..joined }
+    }
+
+    fn join<'m>(&self, claim: &'m NodeClaim) -> StateNode<'m>
+    where
+        'a: 'm,
+    {
         let state = claim.state();
         let id = state.instance_id.as_deref();
         let node = id.and_then(|id| self.node_of(id));
@@ -83,10 +96,15 @@ impl<'a> ClusterState<'a> {
         let instance = id
             .zip(started_by)
             .map_or(InstanceObservation::Unknown, |(id, at)| self.observe_instance(id, at));
-        StateNode { claim, instance, node, pods: self.pods_on(node) }
+        let pods = node.map_or(&[][..], |it| self.snapshot.cluster.pods.on(&it.name));
+        StateNode { claim, instance, node, pods }
     }
 
-    pub fn observe_instance(&self, instance: &str, launched_by: Timestamp) -> InstanceObservation {
+    pub(crate) fn observe_instance(
+        &self,
+        instance: &str,
+        launched_by: Timestamp,
+    ) -> InstanceObservation {
         let Some(listing) = &self.snapshot.instances else {
             return InstanceObservation::Unknown;
         };
@@ -158,4 +176,25 @@ pub(crate) fn price(claim: &NodeClaim, catalog: &Catalog) -> f64 {
     let planned =
         || state.price_per_hour.or(claim.spec.offerings.first().map(|it| it.price_per_hour));
     listed.filter(|price| *price > 0.0).or_else(planned).unwrap_or(0.0)
+}
+
+/// A kubelet that registers under a new name leaves two Nodes for one instance. The one that is
+/// Ready counts, then the one that a claim has recorded, then the newer. Also returns the others.
+fn nodes_by_instance(snapshot: &Snapshot) -> (PodLookup<&str, &Node>, Vec<&Node>) {
+    let rank = |node: &Node| {
+        let mut names = snapshot.claims.iter().filter_map(|it| it.state().node_name.as_ref());
+        (node.ready, names.any(|it| *it == node.name), node.created)
+    };
+    let (mut nodes, mut stale) = (PodLookup::default(), Vec::new());
+    for mut node in snapshot.cluster.nodes.iter().map(Arc::as_ref) {
+        let Some(id) = node.instance() else { continue };
+        let chosen: &mut &Node = nodes.entry(id).or_insert(node);
+        if chosen.name != node.name {
+            if (rank(node), &node.name) > (rank(chosen), &chosen.name) {
+                std::mem::swap(chosen, &mut node);
+            }
+            stale.push(node);
+        }
+    }
+    (nodes, stale)
 }

@@ -106,7 +106,8 @@ fn a_scale_up_on_old_nodes_does_not_hide_that_the_canary_breaks_pods() {
         let pods = &mut sim.snapshot.cluster.pods;
         let like = pods.iter().find(|pod| pod.ready).unwrap();
         let (name, uid, needs) = ("extra".into(), "extra".into(), Arc::default());
-        pods.push(Arc::new(Pod { name, uid, node, needs, ..Pod::clone(like) }));
+        let pod = Arc::new(Pod { name, uid, node, needs, ..Pod::clone(like) });
+        pods.push(pod);
         sim.settle();
         assert_eq!(sim.phases()[0], Failed);
         assert_eq!(launches_of(&sim, BREAKS_PODS), 1, "{stage}");

@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_api::condition::{READY, stored_time};
-use drover_api::nodeclaim::{
-    Departure, LAUNCHED, NodeClaimSpec, NodeClaimStatus, Phase, REGISTERED,
-};
+use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec, NodeClaimStatus, Phase, REGISTERED};
 use drover_api::nodepool::NodePoolSpec;
 use drover_api::rollout::{NodeRolloutSpec, RolloutPhase};
 use drover_api::{
@@ -21,10 +19,11 @@ use crate::cluster::{self, DeletionCost, Node, Owner, Pod, Resources};
 use crate::feedback::{Backoff, History};
 use crate::outage::Scope;
 use crate::output::Action;
+use crate::plan;
+use crate::reason::DepartureReason;
 use crate::revisions::class_to_launch;
 use crate::snapshot::{Instance, InstanceState, Snapshot};
 use crate::state::reason_of;
-use crate::{plan, reason};
 
 /// A Monday, at midnight UTC.
 pub const START: &str = "2027-01-04T00:00Z";
@@ -310,7 +309,7 @@ impl Sim {
             };
             self.instances().insert(name, instance);
         } else {
-            status.departure = Some(Departure::new(reason::LAUNCH_FAILED, "sold out", self.now));
+            status.departure = Some(DepartureReason::LaunchFailed.departure("sold out", self.now));
         }
         self.snapshot.claims.push(Arc::new(claim));
     }

@@ -16,7 +16,7 @@ use crate::fingerprint::fingerprint;
 use crate::outage::Target;
 use crate::output::Refill;
 use crate::revisions::origin;
-use crate::scheduling::on_demand_offerings;
+use crate::scheduling::{View, on_demand_offerings};
 use crate::snapshot::{InstanceState, Snapshot, WarmInstance};
 
 /// How long a refill keeps its client token. It is as long as EC2's listing can lag, and a
@@ -54,12 +54,8 @@ pub(super) enum Blocked {
 }
 
 impl<'a> WarmInventory<'a> {
-    pub fn new(
-        pool: &'a NodePool,
-        wanted: &WarmPool,
-        snapshot: &'a Snapshot,
-        now: Timestamp,
-    ) -> Result<Self, Blocked> {
+    pub fn new(pool: &'a NodePool, wanted: &WarmPool, view: &'a View) -> Result<Self, Blocked> {
+        let View { snapshot, now, .. } = *view;
         let name = pool.metadata.name.as_deref().unwrap_or_default();
         if snapshot
             .unreadable("EC2NodeClass", &pool.spec.template.spec.node_class_ref.name)
@@ -67,7 +63,7 @@ impl<'a> WarmInventory<'a> {
         {
             return Err(Blocked::ClassNotReady);
         }
-        let class = snapshot.class_of(pool);
+        let class = view.class_of(pool);
         let class =
             class.ok_or_else(|| Blocked::Unsuitable("its class does not exist".to_owned()))?;
         let status =
@@ -85,8 +81,7 @@ impl<'a> WarmInventory<'a> {
             name,
             pool,
             class,
-            offerings: wanted_offerings(pool, wanted, snapshot, now)
-                .map_err(Blocked::Unsuitable)?,
+            offerings: wanted_offerings(pool, wanted, view).map_err(Blocked::Unsuitable)?,
             fingerprint: fingerprint_of(&origin(pool, class)),
             size: wanted.size(nodes.count()),
             kept: Vec::new(),
@@ -225,10 +220,9 @@ impl<'a> WarmInventory<'a> {
 fn wanted_offerings(
     pool: &NodePool,
     wanted: &WarmPool,
-    snapshot: &Snapshot,
-    now: Timestamp,
+    view: &View,
 ) -> Result<Vec<Offering>, String> {
-    let mut offerings = on_demand_offerings(pool, snapshot, now)?;
+    let mut offerings = on_demand_offerings(pool, view)?;
     if offerings.is_empty() {
         return Err("only on-demand instances can be stopped, and the pool allows none; add on-demand to its capacity types".to_owned());
     }

@@ -19,9 +19,9 @@ use std::collections::HashSet;
 use drover_api::nodeclaim::{Offering, Origin};
 use drover_api::warm_pool::WARM_POOL_READY;
 use drover_api::{CapacityType, Condition, NodeClaim, NodePool, labels};
-use jiff::Timestamp;
 
 use crate::output::{Action, WarmAction};
+use crate::scheduling::View;
 use crate::snapshot::{InstanceState, Snapshot, WarmInstance};
 use crate::state::ClusterState;
 use inventory::{Blocked, WarmInventory};
@@ -54,12 +54,10 @@ fn unclaimed(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &WarmInstance)>
     live(snapshot).filter(move |(id, _)| !claimed.contains(id))
 }
 
-pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
-    let warm_pools: Vec<_> = snapshot
-        .pools
-        .iter()
-        .filter_map(|pool| Some((pool, pool.spec.warm_pool.as_ref()?)))
-        .collect();
+pub(crate) fn plan(view: &View) -> Vec<Action> {
+    let View { snapshot, cluster, now, .. } = *view;
+    let warm_pools: Vec<_> =
+        view.pools.iter().filter_map(|pool| Some((pool, pool.spec.warm_pool.as_ref()?))).collect();
     if snapshot
         .instances
         .as_ref()
@@ -67,13 +65,13 @@ pub(crate) fn plan(snapshot: &Snapshot, now: Timestamp) -> Vec<Action> {
     {
         return Vec::new();
     }
-    let cluster = ClusterState::new(snapshot);
-    let mut actions = hand_over(snapshot, &cluster);
+
+    let mut actions = hand_over(snapshot, cluster);
     let mut unfit = Vec::new();
     let unreadable = snapshot.unreadable.iter().filter(|it| it.kind == "NodePool");
     let mut provided_for: HashSet<_> = unreadable.map(|it| it.name.as_str()).collect();
     for (pool, wanted) in warm_pools {
-        match WarmInventory::new(pool, wanted, snapshot, now) {
+        match WarmInventory::new(pool, wanted, view) {
             Ok(inventory) => {
                 actions.extend(inventory.fill(now).ok().flatten().map(WarmAction::Refill));
                 unfit.extend(inventory.unfit);
@@ -142,10 +140,11 @@ pub fn candidates<'a>(
 }
 
 /// None for a pool that has no warm pool.
-pub(crate) fn condition(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Option<Condition> {
+pub(crate) fn condition(pool: &NodePool, view: &View) -> Option<Condition> {
+    let now = view.now;
     let unmet =
         |reason, message: String| Some(Condition::unmet(WARM_POOL_READY, reason, message, now));
-    let inventory = match WarmInventory::new(pool, pool.spec.warm_pool.as_ref()?, snapshot, now) {
+    let inventory = match WarmInventory::new(pool, pool.spec.warm_pool.as_ref()?, view) {
         Ok(inventory) => inventory,
         Err(Blocked::ClassNotReady) => {
             return unmet("NodeClassNotReady", "its class is not ready".to_owned());

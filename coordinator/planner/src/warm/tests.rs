@@ -134,7 +134,8 @@ impl World {
     }
 
     fn condition(&self) -> String {
-        let it = condition(&self.snapshot.pools[0], &self.snapshot, self.now).unwrap();
+        let cluster = ClusterState::new(&self.snapshot);
+        let it = condition(&self.snapshot.pools[0], &View::new(&cluster, self.now)).unwrap();
         format!("{}: {}", it.reason, it.message)
     }
 }

@@ -134,7 +134,7 @@ impl State {
             agents_last_heard: self.agents_last_heard.clone(),
             last_pod_change: self.last_pod_change.clone(),
             cluster: Cluster {
-                pods: self.pods.to_vec(),
+                pods: self.pods.to_vec().into(),
                 nodes: self.nodes.to_vec(),
                 daemon_sets: self.daemon_sets.to_vec(),
                 namespaces: self.namespaces.to_vec(),
@@ -156,8 +156,10 @@ impl State {
 
     pub fn instances_in_doubt(&self, now: Timestamp) -> Vec<String> {
         let cluster = Cluster { nodes: self.nodes.to_vec(), ..Cluster::default() };
-        Snapshot { claims: self.claims.to_vec(), cluster, ..Snapshot::default() }
-            .instances_in_doubt(now)
+        drover_planner::instances_in_doubt(
+            &Snapshot { claims: self.claims.to_vec(), cluster, ..Snapshot::default() },
+            now,
+        )
     }
 
     /// For a snapshot that has had the agents' reports added.

@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use drover_api::fleet::FleetRequest;
-use drover_api::nodeclaim::{Departure, LAUNCHED, NodeClaimStatus, Phase};
+use drover_api::nodeclaim::{LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
 use drover_aws::{Failure, Fleet, Launch, Launched};
 use drover_planner::outage::Scope;
-use drover_planner::reason;
+use drover_planner::reason::DepartureReason;
 use drover_planner::revisions::class_to_launch;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -191,7 +191,7 @@ impl Coordinator {
                 _ if status.instance_id.is_some() => {}
                 Some(instance) => launched(claim, instance, status, now),
                 None if status.departure.is_some() => {}
-                None => status.departure = Some(Departure::new(reason::LAUNCH_FAILED, &why, now)),
+                None => status.departure = Some(DepartureReason::LaunchFailed.departure(&why, now)),
             }
         };
         let Some(claim) = self.update_status(claim.name(), record).await? else {
@@ -216,7 +216,7 @@ impl Coordinator {
                     .map(|pool| pool.object_ref(&()));
                 self.events.publish_and_log(
                     pool.unwrap_or_else(|| claim.object_ref(&())),
-                    EventInfo::warning(reason::LAUNCH_FAILED, why),
+                    EventInfo::warning(DepartureReason::LaunchFailed.into(), why),
                 );
             }
         }

@@ -22,6 +22,7 @@ use anyhow::{Context, Result};
 use drover_api::nodeclaim::Departure;
 use drover_planner::consolidation::LARGEST_STEP;
 use drover_planner::output::Action;
+use drover_planner::reason::DepartureReason;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
@@ -181,7 +182,7 @@ impl Executor {
 }
 
 fn is_voluntary(departure: &Departure) -> bool {
-    drover_planner::reason::in_budgets(&departure.cause.reason).is_some()
+    DepartureReason::of(departure).and_then(DepartureReason::in_budgets).is_some()
 }
 
 async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {

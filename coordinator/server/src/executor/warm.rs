@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use drover_api::nodeclaim::Departure;
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use drover_aws::{Error, Launch, Launched, Outcomes};
+use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 use drover_planner::output::{Refill, WarmAction};
+use drover_planner::reason::DepartureReason;
 use drover_planner::snapshot::{Instance, InstanceState, WarmInstance};
 use drover_planner::warm::candidates;
-use drover_planner::{Snapshot, reason};
 use kube::Resource;
 use kube::api::ListParams;
 
@@ -204,11 +204,8 @@ impl Coordinator {
                 state.backoff.fail(scope, error.to_string(), AFTER_NO_CAPACITY, now)
             });
         }
-        let departure = Departure::new(
-            reason::LAUNCH_FAILED,
-            format!("warm instance {instance} did not start: {error}"),
-            now,
-        );
+        let departure = DepartureReason::LaunchFailed
+            .departure(format!("warm instance {instance} did not start: {error}"), now);
         self.disrupt(claim.name(), &departure, None).await
     }
 

@@ -7,13 +7,16 @@ pub mod start;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_api::NodeClaim;
 use drover_api::nodeclaim::Phase;
 use drover_planner::batcher::Batcher;
 use drover_planner::cluster::Pod;
 use drover_planner::feedback::{History, Refusals};
-use drover_planner::output::{Action, Provisioning, Purpose, Unschedulable, UnschedulableReason};
+use drover_planner::output::{
+    Action, Provisioning, Purpose, Unschedulable, UnschedulableReason, WaitReason,
+};
 use drover_planner::snapshot::Refusal;
-use drover_planner::{Plan, Snapshot, WaitingOn};
+use drover_planner::{Plan, Snapshot};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
@@ -118,15 +121,15 @@ impl Coordinator {
 }
 
 fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
-    let at_rest = |status: &drover_api::nodeclaim::NodeClaimStatus| {
-        status.phase == Phase::Running
-            && status.waiting_on.as_ref().is_none_or(|it| it.reason != "ConsolidateAfter")
+    let at_rest = |claim: &NodeClaim| {
+        claim.state().phase == Phase::Running
+            && WaitReason::of(claim) != Some(WaitReason::ConsolidateAfter)
     };
     plan.actions.is_empty()
         && plan.provisioning.launches.is_empty()
         && snapshot.outages.is_empty()
         && snapshot.rollouts.iter().all(|rollout| rollout.state().batch.is_none())
-        && snapshot.claims.iter().all(|claim| at_rest(claim.state()))
+        && snapshot.claims.iter().all(|claim| at_rest(claim))
 }
 
 /// Tells why to each pod that fits nowhere, each pool that lacks spare capacity and each held node.
@@ -145,8 +148,10 @@ fn explain(coordinator: &Coordinator, provisioning: &Provisioning, snapshot: &Sn
     }
     for claim in &snapshot.claims {
         let state = claim.state();
-        let held =
-            state.waiting_on.as_ref().filter(|it| WaitingOn::HELD.contains(&it.reason.as_str()));
+        let held = state
+            .waiting_on
+            .as_ref()
+            .filter(|_| WaitReason::of(claim).is_some_and(WaitReason::needs_a_person));
         let node = held.and(state.node_name.as_ref()).and_then(|it| coordinator.node_reference(it));
         if let Some((held, node)) = held.zip(node) {
             events.publish(node, EventInfo::warning("DrainHeld", held.message.clone()));

@@ -15,8 +15,9 @@ use super::verdict::Verdict;
 use crate::cluster::Pod;
 use crate::disruption::Context;
 use crate::output::{Blocker, Command, WaitingOn};
+use crate::reason::DepartureReason;
 use crate::revisions::with_template;
-use crate::scheduling::{is_key_of, schedule};
+use crate::scheduling::{View, is_key_of};
 use crate::state::{has_pods_to_evict, is_going_for_good, reason_of};
 
 const USUAL_SURGE: NodeCount = NodeCount::Percent(25);
@@ -42,15 +43,18 @@ impl<'a> Roll<'_, 'a> {
     }
 
     /// A node that is near its expiry may go as expired when it may not as drifted.
-    fn admit(&mut self, claim: &'a NodeClaim) -> Result<Reason, Blocker> {
+    fn admit(&mut self, claim: &'a NodeClaim) -> Result<DepartureReason, Blocker> {
         let state_node = self.context.cluster.node_of_claim(claim);
-        let as_drifted =
-            self.context.budgets.admit(&state_node, Reason::Drifted).map(|()| Reason::Drifted);
+        let as_drifted = self
+            .context
+            .budgets
+            .admit(&state_node, Reason::Drifted)
+            .map(|()| DepartureReason::Drifted);
         if as_drifted.is_err()
             && self.context.expiring.contains(claim.name())
             && self.context.budgets.admit(&state_node, Reason::Expired).is_ok()
         {
-            return Ok(Reason::Expired);
+            return Ok(DepartureReason::Expired);
         }
         as_drifted
     }
@@ -62,7 +66,7 @@ impl<'a> Roll<'_, 'a> {
         let Context { snapshot, cluster, now, .. } = &*self.context;
         let is_awaited = |old: &Arc<NodeClaim>| {
             let is_planned =
-                |pod: &&Pod| claim.spec.planned_pods.keys().any(|key| is_key_of(key, pod));
+                |pod: &Arc<Pod>| claim.spec.planned_pods.keys().any(|key| is_key_of(key, pod));
             old.is_leaving()
                 && (claim.spec.replaces.iter().any(|it| it == old.name())
                     || cluster.node_of_claim(old).pods.iter().any(is_planned))
@@ -205,15 +209,14 @@ impl<'a> Roll<'_, 'a> {
         };
         claim.state().stranded_since.as_ref()?;
         // A pod that is pinned to its node has nowhere to go under any template.
-        let mut before = self.context.snapshot.clone();
+        let mut before = View::new(self.context.cluster, self.context.now);
         let pool = before
             .pools
             .iter_mut()
             .find(|it| it.metadata.name == self.history.pool.metadata.name)?;
         *pool = with_template(pool, self.history.good_template()?);
-        let had_room = !schedule(&before, self.context.now)
-            .stranded()
-            .contains_key(claim.state().node_name.as_ref()?);
+        let had_room =
+            !before.schedule().stranded().contains_key(claim.state().node_name.as_ref()?);
         had_room.then(|| format!("with the changed template, {why}"))
     }
 
@@ -245,11 +248,8 @@ impl<'a> Roll<'_, 'a> {
                 self.history.outdated.iter().find(|(outdated, _)| outdated.name() == claim.name());
             let why =
                 drift.map_or("a roll was asked for".to_owned(), |(_, drift)| drift.to_string());
-            let departure = Departure::new(
-                reason.as_str(),
-                format!("{why} (rollout {})", self.rollout.name()),
-                self.context.now,
-            );
+            let departure = reason
+                .departure(format!("{why} (rollout {})", self.rollout.name()), self.context.now);
             return Some(Command::Disrupt(Departure { replace_first, ..departure }));
         }
         let reason = reason_of(claim)?;

@@ -2,6 +2,7 @@
 //! available again, and both have stayed so for the bake time.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use drover_api::condition::stored_time;
 use drover_api::rollout::Batch;
@@ -10,7 +11,7 @@ use drover_api::{Duration, NodeClaim};
 use super::Roll;
 use crate::cluster::{Pod, full_name};
 use crate::outage::Scope;
-use crate::reason;
+use crate::reason::DepartureReason;
 use crate::revisions::template_digests;
 use crate::snapshot::Snapshot;
 use crate::state::StateNode;
@@ -30,12 +31,13 @@ pub(super) enum Verdict {
 
 /// Why the node failed, if it did so in a way that its class could be to blame for.
 pub(super) fn failure_of(claim: &NodeClaim) -> Option<String> {
-    let cause = &claim.state().departure.as_ref()?.cause;
-    let blames =
-        [reason::NEVER_STARTED, reason::FAILED_HARDWARE_CHECK, reason::UNHEALTHY, reason::REBOOT];
-    blames
-        .contains(&cause.reason.as_str())
-        .then(|| format!("new node {} failed: {}", claim.name(), cause.message))
+    use DepartureReason::{FailedHardwareCheck, NeverStarted, Reboot, Unhealthy};
+    let departure = claim.state().departure.as_ref()?;
+    matches!(
+        DepartureReason::of(departure)?,
+        NeverStarted | FailedHardwareCheck | Unhealthy | Reboot
+    )
+    .then(|| format!("new node {} failed: {}", claim.name(), departure.cause.message))
 }
 
 fn workload_of(pod: &Pod) -> String {
@@ -145,6 +147,7 @@ impl Roll<'_, '_> {
         let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = new
             .flat_map(|claim| self.context.cluster.node_of_claim(claim).pods)
             .filter(|pod| pod.is_live_workload())
+            .map(Arc::as_ref)
             .partition(|pod| pod.ready);
         let working: HashSet<_> = ready.into_iter().map(workload_of).collect();
         let is_successor = |pod: &Pod| {

@@ -9,8 +9,10 @@ use drover_api::{Condition, NodeClaim, NodePool, Taint, labels};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::{Node, Owner, Pod};
+use crate::disruption::DisruptionBudgets;
 use crate::lifecycle::{LifecycleInputs, plan};
 use crate::output::Action;
+use crate::repair::UnhealthyNodes;
 use crate::snapshot::{Instance, InstanceListing, InstanceState, InstanceStatus, Snapshot};
 use crate::state::ClusterState;
 
@@ -160,7 +162,10 @@ impl World {
     }
 
     pub fn plan(&self) -> Vec<Action> {
-        plan(&self.snapshot, &ClusterState::new(&self.snapshot), &self.inputs, |_| Ok(()), self.now)
+        let cluster = ClusterState::new(&self.snapshot);
+        let unhealthy = UnhealthyNodes::new(&self.snapshot, &cluster, self.now);
+        let mut budgets = DisruptionBudgets::new(&self.snapshot, &cluster, self.now);
+        plan(&cluster, &self.inputs, &unhealthy, &mut budgets, self.now)
     }
 
     /// Plans and acts until nothing new is planned. Returns what was done, status writes aside.

@@ -148,7 +148,7 @@ fn siblings<'m>(model: &'m Model) -> HashMap<(&'m str, &'m str), Siblings<'m>> {
     let owners = model.groups.iter().filter_map(|it| spread_owner(it.pod));
     let mut all: HashMap<_, _> = owners.map(|it| (it, Siblings::default())).collect();
     for (index, host) in model.hosts.iter().enumerate().filter(|it| it.1.takes_pods()) {
-        for owner in host.pods.iter().filter_map(|pod| spread_owner(pod)) {
+        for owner in host.pods().filter_map(|pod| spread_owner(pod)) {
             all.get_mut(&owner).into_iter().for_each(|it| it.add(index, model));
         }
     }

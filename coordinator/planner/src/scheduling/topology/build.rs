@@ -125,7 +125,8 @@ impl<'a> Builder<'_, 'a> {
     /// against it.
     fn rules_of_others(&mut self, groups: &[EquivalentPods<'a>], daemons: &[Daemon<'a>]) {
         let staying = self.hosts.iter().filter(|host| host.stage != Stage::MarkedForDeletion);
-        let pods = staying.flat_map(|host| host.pods.iter().copied());
+        let pods =
+            staying.flat_map(|host| host.with_expected(&host.bound.totals().with_pod_selectors));
         let pods =
             groups.iter().map(|it| it.pod).chain(daemons.iter().map(|it| it.pod)).chain(pods);
         let mut seen = HashSet::new();
@@ -179,7 +180,7 @@ impl<'a> Builder<'_, 'a> {
             .enumerate()
             .filter(|(_, it)| it.stage != Stage::MarkedForDeletion && !kinds.is_empty())
         {
-            for pod in &it.pods {
+            for pod in it.pods() {
                 let likeness = (&pod.namespace, Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.needs));
                 for &counter in of_replicas.entry(likeness).or_insert_with(|| counting(pod)).iter()
                 {
@@ -211,7 +212,7 @@ impl<'a> Builder<'_, 'a> {
                 let waiting =
                     self.hosts.iter().enumerate().filter(|(_, it)| it.waits_for_replacement());
                 let held = waiting.flat_map(|(host, it)| {
-                    it.pods.iter().filter(|pod| is_alike(pod)).map(move |_| host)
+                    it.pods().filter(|pod| is_alike(pod)).map(move |_| host)
                 });
                 let held: Vec<_> = held.collect();
                 if held.len() > 1 && cluster.pod_budgets.iter().any(|it| it.covers(group.pod)) {
