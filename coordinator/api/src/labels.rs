@@ -18,6 +18,7 @@ pub const KARPENTER_NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 /// What the labels that describe an instance type start with, as in `…/instance-family`.
 pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
 /// On reserved nodes: the capacity reservation that they fill.
+pub const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
 pub const CAPACITY_RESERVATION_ID: &str = "karpenter.k8s.aws/capacity-reservation-id";
 /// On nodes launched for pods that request EFA devices: how many are attached.
 pub const EFA_INTERFACES: &str = "drover.dev/efa-interfaces";

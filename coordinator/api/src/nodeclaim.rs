@@ -353,6 +353,13 @@ impl Departure {
     }
 }
 
+impl NodeClaimStatus {
+    /// The id of the network that the instance is in.
+    pub fn location(&self) -> Option<&String> {
+        self.subnet_id.as_ref()
+    }
+}
+
 impl NodeClaim {
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()

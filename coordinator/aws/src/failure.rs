@@ -10,7 +10,8 @@ use std::time::Duration;
 use drover_api::CapacityType;
 use drover_api::fleet::FleetRequest;
 use drover_api::labels::tags;
-use drover_planner::outage::{QuotaGroup, Scope};
+use drover_cloud::outage::Scope;
+use drover_cloud::provider::Failure;
 
 use crate::Error;
 use crate::error::is_throttle;
@@ -25,47 +26,25 @@ const MISCONFIGURED: Duration = Duration::from_secs(60);
 const PROPAGATION: Duration = Duration::from_secs(5);
 const PASSING: Duration = Duration::from_secs(1);
 
-/// A definite reason why instances were not launched.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// EC2's error code, or a word of drover's in the same style.
-    pub code: String,
-    pub message: String,
-    /// What to plan around. With none, the same launch is worth trying again under a new token.
-    pub outage: Option<Scope>,
-    /// How long the outage lasts, or how long to wait before trying again.
-    pub retry_after: Duration,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.code, self.message)
+pub(crate) fn misconfigured(code: &str, message: impl fmt::Display, scope: Scope) -> Failure {
+    Failure {
+        code: code.to_owned(),
+        message: message.to_string(),
+        outage: Some(scope),
+        retry_after: MISCONFIGURED,
     }
 }
 
-impl std::error::Error for Failure {}
-
-impl Failure {
-    pub(crate) fn misconfigured(code: &str, message: impl fmt::Display, scope: Scope) -> Self {
-        Self {
-            code: code.to_owned(),
-            message: message.to_string(),
-            outage: Some(scope),
-            retry_after: MISCONFIGURED,
-        }
-    }
-
-    /// For a call that failed before any instance was asked for.
-    pub(crate) fn while_preparing(error: &Error, class: &str) -> Self {
-        match error.code() {
-            Some(code) => Self::misconfigured(code, error, Scope::Class(class.to_owned())),
-            None => Self {
-                code: "CallFailed".to_owned(),
-                message: error.to_string(),
-                outage: None,
-                retry_after: PASSING,
-            },
-        }
+/// For a call that failed before any instance was asked for.
+pub(crate) fn while_preparing(error: &Error, class: &str) -> Failure {
+    match error.code() {
+        Some(code) => misconfigured(code, error, Scope::Class(class.to_owned())),
+        None => Failure {
+            code: "CallFailed".to_owned(),
+            message: error.to_string(),
+            outage: None,
+            retry_after: PASSING,
+        },
     }
 }
 
@@ -186,14 +165,17 @@ pub(crate) fn classify(
                 })
             };
             let whole_zone =
-                || Some(Scope::Subnet { class: class.to_owned(), zone: zone.to_owned() });
+                || Some(Scope::Zone { class: class.to_owned(), zone: zone.to_owned() });
             let (outage, retry_after) = match kind {
                 Kind::NoCapacity => (offering(), SHORTAGE),
                 Kind::NotOffered => (offering(), NOT_OFFERED),
                 Kind::SubnetFull if zone_has_room(zone) => (None, Duration::ZERO),
                 Kind::SubnetFull | Kind::PlacementGroupFull => (whole_zone(), SHORTAGE),
                 Kind::FamilyQuota => (
-                    Some(Scope::Quota { capacity_type, group: Some(QuotaGroup::of(name)) }),
+                    Some(Scope::Quota {
+                        capacity_type,
+                        group: Some(drover_ec2::quota_group(name).to_owned()),
+                    }),
                     SHORTAGE,
                 ),
                 Kind::PurchaseQuota => {
@@ -226,7 +208,7 @@ pub(crate) fn classify(
         }
     }
     if failures.is_empty() && launched == 0 {
-        failures.push(Failure::misconfigured(
+        failures.push(misconfigured(
             "NothingLaunched",
             "EC2 launched no instance and gave no reason",
             Scope::Class(class.to_owned()),

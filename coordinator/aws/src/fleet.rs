@@ -8,60 +8,18 @@ use aws_sdk_ec2::operation::create_fleet::builders::CreateFleetFluentBuilder;
 use aws_sdk_ec2::types::{self as ec2, DefaultTargetCapacityType, FleetType, ResourceType};
 use drover_api::CapacityType;
 use drover_api::fleet::{FleetRequest, FleetTemplate};
+use drover_cloud::provider::{LaunchResult, Launched};
 use tokio::time::Instant;
 
 use crate::api::tag_specification;
 use crate::error::steady;
 use crate::failure::{Kind, Refusal, SHORTAGE, class_of, classify};
 use crate::limit::Meter;
-use crate::{Cloud, Error, Failure, Instance};
+use crate::{Cloud, Error, Failure};
 
 const LAUNCHES: Meter = Meter::Instances("ec2:CreateFleet");
 /// About what the VPC CNI takes for a small node's first two interfaces.
 const ADDRESSES_PER_NODE: i32 = 20;
-
-/// EC2's definite answer. It can have fewer instances than were asked for, and failures beside a full count.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Fleet {
-    /// By id.
-    pub instances: Vec<Launched>,
-    pub failures: Vec<Failure>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Launched {
-    pub id: String,
-    pub instance_type: String,
-    pub zone: String,
-    pub subnet_id: String,
-    pub image_id: String,
-    pub capacity_type: CapacityType,
-    pub capacity_reservation_id: Option<String>,
-}
-
-impl From<Instance> for Launched {
-    fn from(it: Instance) -> Self {
-        let Instance {
-            id,
-            instance_type,
-            zone,
-            subnet_id,
-            image_id,
-            capacity_type,
-            capacity_reservation_id,
-            ..
-        } = it;
-        Self {
-            id,
-            instance_type,
-            zone,
-            subnet_id,
-            image_id,
-            capacity_type,
-            capacity_reservation_id,
-        }
-    }
-}
 
 impl Cloud {
     /// The most instances that can be launched now without being throttled.
@@ -71,7 +29,7 @@ impl Cloud {
 
     /// Launches what the request asks for. After `Ok` the token is spent, whatever came of it.
     /// After `Err` instances may or may not exist, and the same request must be sent again.
-    pub async fn create_fleet(&self, request: &FleetRequest) -> Result<Fleet, Error> {
+    pub async fn create_fleet(&self, request: &FleetRequest) -> Result<LaunchResult, Error> {
         let api = self.api();
         api.admit(LAUNCHES, request.count).await?;
         let answer = match api
@@ -89,7 +47,7 @@ impl Cloud {
         api.buckets().refund(LAUNCHES, request.count.saturating_sub(launched), Instant::now());
         let (instances, refusals) = answer?;
         let failures = self.learn(request, &instances, &refusals);
-        Ok(Fleet { instances, failures })
+        Ok(LaunchResult { instances, failures })
     }
 
     /// Corrects what is remembered of subnets and templates, and says what the caller must avoid.
@@ -223,7 +181,6 @@ fn launched(request: &FleetRequest, group: &ec2::CreateFleetInstance) -> Vec<Lau
         subnet_id: request.subnets.get(&zone).cloned().unwrap_or_default(),
         image_id: template.map(|it| it.image_id.clone()).unwrap_or_default(),
         capacity_type: request.capacity_type,
-        capacity_reservation_id: template.and_then(|it| it.capacity_reservation_id.clone()),
     };
     group.instance_ids().iter().map(one).collect()
 }

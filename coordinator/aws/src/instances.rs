@@ -8,6 +8,7 @@ use aws_sdk_ec2::types::{
 };
 use drover_api::CapacityType;
 use drover_api::labels::tags;
+use drover_cloud::provider::{Identity, Instance, InstanceState, Notices, ScheduledEvent, Status};
 use jiff::Timestamp;
 
 use crate::api::{PAGE, filter, tag, timestamp};
@@ -19,70 +20,6 @@ const IDS_PER_FILTER: usize = 200;
 const IDS_PER_STATUS_CALL: usize = 100;
 /// The value of [`tags::WARM`] once an instance has left its warm pool.
 pub(crate) const USED: &str = "used";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InstanceState {
-    Pending,
-    Running,
-    Stopping,
-    Stopped,
-    ShuttingDown,
-    Terminated,
-}
-
-/// An instance as EC2 lists it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Instance {
-    pub id: String,
-    pub state: InstanceState,
-    /// Why it last stopped or was terminated, in EC2's words.
-    pub state_reason: Option<String>,
-    pub instance_type: String,
-    pub zone: String,
-    pub subnet_id: String,
-    pub security_group_ids: Vec<String>,
-    pub capacity_type: CapacityType,
-    pub capacity_reservation_id: Option<String>,
-    pub image_id: String,
-    /// When it last started.
-    pub launch_time: Timestamp,
-    pub private_dns_name: String,
-    pub pool: Option<String>,
-    /// The client token of the launch that made it.
-    pub token: Option<String>,
-    /// While it is in a warm pool, the fingerprint that it was launched with.
-    pub warm: Option<String>,
-}
-
-/// What an agent's proof of identity is checked against.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub instance: Instance,
-    pub account: String,
-    /// The names of the roles in its instance profile.
-    pub roles: Vec<String>,
-    /// Whether drover launched it for this cluster.
-    pub managed: bool,
-}
-
-/// What EC2 says is about to happen to an instance.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Notices {
-    /// None if EC2 does not list it.
-    pub state: Option<InstanceState>,
-    /// Whether it is stopping or ending. A warm instance is meant to be stopped, even once a claim has it.
-    pub going: bool,
-    /// Whether its spot request is marked for interruption.
-    pub spot_interruption: bool,
-    pub scheduled: Vec<ScheduledEvent>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ScheduledEvent {
-    /// Such as `instance-retirement` or `system-reboot`.
-    pub code: String,
-    pub not_before: Option<Timestamp>,
-}
 
 /// An instance, with the facts that stay inside this crate.
 pub(crate) struct Listed {
@@ -259,11 +196,6 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
         instance_type: text(it.instance_type().map(ec2::InstanceType::as_str)),
         zone: text(it.placement().and_then(|placement| placement.availability_zone())),
         subnet_id: text(it.subnet_id()),
-        security_group_ids: it
-            .security_groups()
-            .iter()
-            .filter_map(|group| group.group_id.clone())
-            .collect(),
         capacity_type: match it.instance_lifecycle() {
             Some(InstanceLifecycleType::Spot) => CapacityType::Spot,
             // An on-demand launch that happened into an open reservation did not target it.
@@ -278,7 +210,6 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
         capacity_reservation_id: it.capacity_reservation_id.clone(),
         image_id: text(it.image_id()),
         launch_time: timestamp(it.launch_time()).unwrap_or_else(Timestamp::now),
-        private_dns_name: text(it.private_dns_name()),
         pool: tag(tags::NODE_POOL).map(str::to_owned),
         token: tag(tags::LAUNCH).map(str::to_owned),
         warm: tag(tags::WARM).filter(|value| *value != USED).map(str::to_owned),
@@ -295,13 +226,4 @@ fn read_event(event: &ec2::InstanceStatusEvent) -> Option<ScheduledEvent> {
         .any(|mark| event.description().is_some_and(|it| it.starts_with(mark)));
     let code = event.code().filter(|_| !over)?.as_str().to_owned();
     Some(ScheduledEvent { code, not_before: timestamp(event.not_before()) })
-}
-
-/// What EC2's status checks and scheduled events say of an instance.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Status {
-    pub id: String,
-    /// Whether the check of its host, of its system or of its volumes fails.
-    pub is_impaired: bool,
-    pub scheduled: Vec<ScheduledEvent>,
 }

@@ -5,38 +5,22 @@ use std::collections::BTreeMap;
 use drover_api::fleet::{FleetRequest, FleetTemplate};
 use drover_api::labels::{CAPACITY_RESERVATION_ID, EFA_INTERFACES, tags};
 use drover_api::nodeclass::{Ami, CapacityReservation, EC2NodeClassSpec, EC2NodeClassStatus};
-use drover_api::{CapacityType, EC2NodeClass, Taint};
-use drover_planner::catalog::{Catalog, InstanceType, Sizing};
-use drover_planner::outage::Scope;
+use drover_api::{CapacityType, EC2NodeClass};
+use drover_cloud::catalog::{Catalog, InstanceType};
+use drover_cloud::outage::Scope;
+use drover_cloud::provider::LaunchSpec;
+use drover_ec2::Sizing;
 use tokio::time::Instant;
 
 use crate::template_data::Recipe;
-use crate::{AgentSettings, Cloud, Failure, Offering};
+use crate::{Cloud, Failure, failure};
 
 /// EC2's limit on the launch templates in one fleet.
 const MOST_TEMPLATES: usize = 50;
 /// Keeps the request well under the size at which EC2 refuses it.
 const MOST_OFFERINGS: usize = 300;
 
-/// A batch of like nodes to launch.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch<'a> {
-    /// With its status resolved.
-    pub class: &'a EC2NodeClass,
-    pub pool: &'a str,
-    /// The labels to register with. Each distinct set takes a launch template.
-    pub labels: &'a BTreeMap<String, String>,
-    pub taints: &'a [Taint],
-    pub capacity_type: CapacityType,
-    /// Best first.
-    pub offerings: &'a [Offering],
-    pub count: u32,
-    /// Never used before, and at most 64 ASCII characters.
-    pub token: &'a str,
-    pub agent: &'a AgentSettings,
-    /// For instances of a warm pool, which stop after their first boot: a fingerprint of their settings.
-    pub warm: Option<&'a str>,
-}
+pub type Launch<'a> = LaunchSpec<'a, EC2NodeClass>;
 
 /// What differs between the templates of one launch.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,22 +36,22 @@ type Offerings = BTreeMap<String, BTreeMap<String, i32>>;
 impl Cloud {
     /// Chooses subnets and images, and makes whichever launch templates are missing.
     pub async fn prepare_launch(&self, launch: &Launch<'_>) -> Result<FleetRequest, Failure> {
-        let class = launch.class_name();
+        let class = class_name(launch);
         let status = launch.class.status.as_ref().filter(|status| status.is_ready());
         let status = status.ok_or_else(|| {
-            Failure::misconfigured(
+            failure::misconfigured(
                 "ClassNotReady",
                 format!("class {class} is not Ready; its conditions say why"),
                 Scope::Class(class.to_owned()),
             )
         })?;
         let catalog = self.memory().catalog.clone();
-        let variants = launch.variants(status, &catalog);
+        let variants = variants(launch, status, &catalog);
         if variants.is_empty() {
             let message = format!(
                 "class {class} has no subnet, image, reservation or interfaces for any offering that was planned"
             );
-            return Err(Failure::misconfigured(
+            return Err(failure::misconfigured(
                 "NoUsableOffering",
                 message,
                 Scope::Pool(launch.pool.to_owned()),
@@ -101,7 +85,7 @@ impl Cloud {
             .to_owned(),
             subnets: self.subnets_for(class, status, &templates),
             templates,
-            tags: launch.tags(self.cluster_name()),
+            tags: tags(launch, self.cluster_name()),
             context: launch.class.spec.context.clone(),
         })
     }
@@ -129,7 +113,7 @@ impl Cloud {
         status: &EC2NodeClassStatus,
         variant: &Variant<'_>,
     ) -> Result<String, Failure> {
-        let (class, spec) = (launch.class_name(), &launch.class.spec);
+        let (class, spec) = (class_name(launch), &launch.class.spec);
         let cluster = self.memory().facts.cluster.clone();
         let node = drover_userdata::Node {
             cluster: &cluster,
@@ -142,7 +126,7 @@ impl Cloud {
         };
         // The class passed this check alone, so it is the pool's labels and taints that broke it.
         let user_data = drover_userdata::render(&node).map_err(|error| {
-            Failure::misconfigured("InvalidUserData", error, Scope::Pool(launch.pool.to_owned()))
+            failure::misconfigured("InvalidUserData", error, Scope::Pool(launch.pool.to_owned()))
         })?;
         let recipe = Recipe {
             spec,
@@ -151,113 +135,105 @@ impl Cloud {
             user_data: &user_data,
             reservation: variant.reservation,
             ipv6: cluster.is_ipv6(),
-            efas: launch.efas(),
+            efas: efas(launch),
         };
         self.template(class, recipe.data())
             .await
-            .map_err(|error| Failure::while_preparing(&error, class))
+            .map_err(|error| failure::while_preparing(&error, class))
     }
 }
 
-impl Launch<'_> {
-    fn class_name(&self) -> &str {
-        self.class.metadata.name.as_deref().unwrap_or_default()
-    }
+fn class_name<'a>(launch: &Launch<'a>) -> &'a str {
+    launch.class.metadata.name.as_deref().unwrap_or_default()
+}
 
-    /// The EFA interfaces that the planned pods ask for.
-    fn efas(&self) -> i32 {
-        self.labels
-            .get(EFA_INTERFACES)
-            .and_then(|count| count.parse::<u8>().ok())
-            .unwrap_or(0)
-            .into()
-    }
+/// The EFA interfaces that the planned pods ask for.
+fn efas(launch: &Launch) -> i32 {
+    launch.labels.get(EFA_INTERFACES).and_then(|count| count.parse::<u8>().ok()).unwrap_or(0).into()
+}
 
-    /// Sorts the offerings that the class can launch by the template that each needs.
-    fn variants<'s>(
-        &self,
-        status: &'s EC2NodeClassStatus,
-        catalog: &Catalog,
-    ) -> Vec<(Variant<'s>, Offerings)> {
-        let mut variants: Vec<(Variant<'s>, Offerings)> = Vec::new();
-        for (priority, offering) in (0..).zip(self.offerings.iter().take(MOST_OFFERINGS)) {
-            let Some(variant) = catalog
-                .get(&offering.instance_type)
-                .and_then(|it| self.variant(status, it, &offering.zone))
-            else {
-                continue;
-            };
-            // A fleet takes a Capacity Block only by itself.
-            let is_block = |it: &Variant<'_>| it.reservation.is_some_and(|it| it.capacity_block);
-            let alone = is_block(&variant) || variants.iter().any(|(it, _)| is_block(it));
-            if variants.iter().all(|(it, _)| *it != variant)
-                && variants.len() < if alone { 1 } else { MOST_TEMPLATES }
-            {
-                variants.push((variant.clone(), Offerings::new()));
-            }
-            if let Some((_, offerings)) = variants.iter_mut().find(|(it, _)| *it == variant) {
-                offerings
-                    .entry(offering.instance_type.clone())
-                    .or_default()
-                    .entry(offering.zone.clone())
-                    .or_insert(priority);
-            }
-        }
-        variants
-    }
-
-    fn variant<'s>(
-        &self,
-        status: &'s EC2NodeClassStatus,
-        it: &InstanceType,
-        zone: &str,
-    ) -> Option<Variant<'s>> {
-        let spec = &self.class.spec;
-        if !status.subnets.iter().any(|subnet| subnet.zone == zone) || !takes_interfaces(it, spec) {
-            return None;
-        }
-        let suits = |image: &&Ami| {
-            image.requirements.iter().all(|need| need.admits(it.label(&need.key).as_deref()))
+/// Sorts the offerings that the class can launch by the template that each needs.
+fn variants<'s>(
+    launch: &Launch,
+    status: &'s EC2NodeClassStatus,
+    catalog: &Catalog,
+) -> Vec<(Variant<'s>, Offerings)> {
+    let mut variants: Vec<(Variant<'s>, Offerings)> = Vec::new();
+    for (priority, offering) in (0..).zip(launch.offerings.iter().take(MOST_OFFERINGS)) {
+        let Some(variant) = catalog
+            .get(&offering.instance_type)
+            .and_then(|it| variant(launch, status, it, &offering.zone))
+        else {
+            continue;
         };
-        let planned = self.labels.get(CAPACITY_RESERVATION_ID);
-        let reservations = status
-            .capacity_reservations
-            .iter()
-            .filter(|reservation| planned.is_none_or(|id| *id == reservation.id));
-        // EC2 refuses an offering that is listed twice, so each gets its roomiest reservation.
-        let roomiest = reservations
-            .filter(|held| held.instance_type == it.name && held.availability_zone == zone)
-            .max_by_key(|it| it.available_instance_count);
-        Some(Variant {
-            image: status.amis.iter().find(suits)?,
-            // A node works out its own limit, but cannot know that some interfaces have no addresses.
-            max_pods: (spec.efa_interfaces(Some(0)) > 0)
-                .then(|| Sizing::new(spec).max_pods(it).try_into().unwrap_or(0)),
-            reservation: if self.capacity_type == CapacityType::Reserved {
-                Some(roomiest?)
-            } else {
-                None
-            },
-        })
+        // A fleet takes a Capacity Block only by itself.
+        let is_block = |it: &Variant<'_>| it.reservation.is_some_and(|it| it.capacity_block);
+        let alone = is_block(&variant) || variants.iter().any(|(it, _)| is_block(it));
+        if variants.iter().all(|(it, _)| *it != variant)
+            && variants.len() < if alone { 1 } else { MOST_TEMPLATES }
+        {
+            variants.push((variant.clone(), Offerings::new()));
+        }
+        if let Some((_, offerings)) = variants.iter_mut().find(|(it, _)| *it == variant) {
+            offerings
+                .entry(offering.instance_type.clone())
+                .or_default()
+                .entry(offering.zone.clone())
+                .or_insert(priority);
+        }
     }
+    variants
+}
 
-    fn tags(&self, cluster: &str) -> BTreeMap<String, String> {
-        let mut all = BTreeMap::from([("Name".to_owned(), format!("{cluster}/{}", self.pool))]);
-        all.extend(self.class.spec.tags.clone());
-        let owned = format!("kubernetes.io/cluster/{cluster}");
-        let own = [
-            (owned.as_str(), "owned"),
-            (tags::CLUSTER, cluster),
-            (tags::NODE_POOL, self.pool),
-            (tags::NODE_CLASS, self.class_name()),
-            (tags::LAUNCH, self.token),
-        ];
-        let warm = self.warm.map(|fingerprint| (tags::WARM, fingerprint));
-        all.extend(
-            own.into_iter().chain(warm).map(|(key, value)| (key.to_owned(), value.to_owned())),
-        );
-        all
+fn variant<'s>(
+    launch: &Launch,
+    status: &'s EC2NodeClassStatus,
+    it: &InstanceType,
+    zone: &str,
+) -> Option<Variant<'s>> {
+    let spec = &launch.class.spec;
+    if !status.subnets.iter().any(|subnet| subnet.zone == zone) || !takes_interfaces(it, spec) {
+        return None;
     }
+    let suits = |image: &&Ami| {
+        image.requirements.iter().all(|need| need.admits(it.label(&need.key).as_deref()))
+    };
+    let planned = launch.labels.get(CAPACITY_RESERVATION_ID);
+    let reservations = status
+        .capacity_reservations
+        .iter()
+        .filter(|reservation| planned.is_none_or(|id| *id == reservation.id));
+    // EC2 refuses an offering that is listed twice, so each gets its roomiest reservation.
+    let roomiest = reservations
+        .filter(|held| held.instance_type == it.name && held.availability_zone == zone)
+        .max_by_key(|it| it.available_instance_count);
+    Some(Variant {
+        image: status.amis.iter().find(suits)?,
+        // A node works out its own limit, but cannot know that some interfaces have no addresses.
+        max_pods: (spec.efa_interfaces(Some(0)) > 0)
+            .then(|| Sizing::new(spec).max_pods(it).try_into().unwrap_or(0)),
+        reservation: if launch.capacity_type == CapacityType::Reserved {
+            Some(roomiest?)
+        } else {
+            None
+        },
+    })
+}
+
+fn tags(launch: &Launch, cluster: &str) -> BTreeMap<String, String> {
+    let mut all = BTreeMap::from([("Name".to_owned(), format!("{cluster}/{}", launch.pool))]);
+    all.extend(launch.class.spec.tags.clone());
+    let owned = format!("kubernetes.io/cluster/{cluster}");
+    let own = [
+        (owned.as_str(), "owned"),
+        (tags::CLUSTER, cluster),
+        (tags::NODE_POOL, launch.pool),
+        (tags::NODE_CLASS, class_name(launch)),
+        (tags::LAUNCH, launch.token),
+    ];
+    let warm = launch.warm.map(|fingerprint| (tags::WARM, fingerprint));
+    all.extend(own.into_iter().chain(warm).map(|(key, value)| (key.to_owned(), value.to_owned())));
+    all
 }
 
 fn takes_interfaces(it: &InstanceType, spec: &EC2NodeClassSpec) -> bool {

@@ -17,6 +17,7 @@ mod instances;
 mod launch;
 mod limit;
 mod power;
+mod provider;
 mod subnets;
 mod template_data;
 mod templates;
@@ -25,18 +26,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aws_config::SdkConfig;
-use drover_planner::catalog::Catalog;
+use drover_cloud::catalog::Catalog;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 pub use catalog::read_catalog;
 pub use cluster::Settings;
 pub use drover_api::nodeclaim::Offering;
-pub use drover_userdata::AgentSettings;
+pub use drover_cloud::provider::{
+    AgentSettings, Failure, Identity, Instance, InstanceState, LaunchResult, Launched, Notices,
+    ScheduledEvent, Status,
+};
 pub use error::Error;
-pub use failure::Failure;
-pub use fleet::{Fleet, Launched};
-pub use instances::{Identity, Instance, InstanceState, Notices, ScheduledEvent, Status};
 pub use launch::Launch;
 pub use power::Outcomes;
 
@@ -67,7 +68,7 @@ impl Cloud {
         let api = api::Api::new(config)?;
         let memory = Memory {
             facts: cluster::discover(&api, &settings).await?,
-            catalog: Arc::new(Catalog::built_in()),
+            catalog: Arc::new(drover_ec2::built_in_catalog()),
             subnets: subnets::Subnets::default(),
             templates: HashMap::new(),
         };

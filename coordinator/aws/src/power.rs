@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types::Tag;
 use drover_api::labels::tags;
+use drover_cloud::provider::Change;
 
 use crate::error::is_denial;
 use crate::instances::USED;
@@ -19,33 +20,8 @@ const IDS_PER_CALL: usize = 200;
 /// What became of each instance id.
 pub type Outcomes = Vec<(String, Result<(), Error>)>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Terminate,
-    Reboot,
-    Start,
-    LeaveWarmPool,
-}
-
 impl Cloud {
-    pub async fn terminate(&self, ids: &[String]) -> Outcomes {
-        self.change(Change::Terminate, ids).await
-    }
-
-    pub async fn reboot(&self, ids: &[String]) -> Outcomes {
-        self.change(Change::Reboot, ids).await
-    }
-
-    pub async fn start(&self, ids: &[String]) -> Outcomes {
-        self.change(Change::Start, ids).await
-    }
-
-    /// Tags warm instances as ordinary ones.
-    pub async fn leave_warm_pool(&self, ids: &[String]) -> Outcomes {
-        self.change(Change::LeaveWarmPool, ids).await
-    }
-
-    async fn change(&self, change: Change, ids: &[String]) -> Outcomes {
+    pub async fn change(&self, change: Change, ids: &[String]) -> Outcomes {
         let listed = match self.describe_ids(ids.iter().map(String::as_str)).await {
             Ok(listed) => listed,
             Err(error) => {

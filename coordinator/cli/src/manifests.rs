@@ -10,7 +10,6 @@ use clap::Args;
 use drover_api::nodepool::NodePoolSpec;
 use drover_explain::SnapshotFile;
 use drover_import::{Input, Knowledge, Loaded, MAX_FILE_BYTES, Remark};
-use drover_planner::catalog::Catalog;
 
 use crate::terminal::{counted, remark};
 
@@ -95,7 +94,7 @@ fn pool_faults(spec: &NodePoolSpec) -> Vec<(String, String)> {
 }
 
 fn families() -> BTreeSet<String> {
-    Catalog::built_in().instance_types.iter().map(|it| it.family().to_owned()).collect()
+    drover_ec2::built_in_catalog().instance_types.iter().map(|it| it.family().to_owned()).collect()
 }
 
 /// In the order of their names. Hidden folders, such as .terraform, and links to folders are passed over.

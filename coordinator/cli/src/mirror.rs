@@ -93,7 +93,10 @@ impl Mirror {
 
     /// All else that bears on a plan.
     pub(crate) fn with_planning(mut self) -> Self {
-        self.own::<EC2NodeClass>(|it| &mut it.classes);
+        self.add("", false, |class: EC2NodeClass| {
+            let class = drover_ec2::resolve(class);
+            Box::new(move |all| all.snapshot.classes.push(Arc::clone(&class)))
+        });
         self.view::<apps::DaemonSet, _>(|it| &mut it.cluster.daemon_sets);
         self.view::<policy::PodDisruptionBudget, _>(|it| &mut it.cluster.pod_budgets);
         self.view::<core::Namespace, _>(|it| &mut it.cluster.namespaces);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use drover_explain::comparison::for_cluster;
-use drover_planner::catalog::Catalog;
 
 use crate::mirror::{Mirror, Observed};
 use crate::terminal::remark;
@@ -18,6 +17,6 @@ pub(crate) async fn without_coordinator(mirror: Mirror, why: &anyhow::Error) -> 
         "{why:#}. Reading the API server instead, with built-in prices and no word of what EC2 has lately refused."
     ));
     let snapshot = &mut observed.snapshot;
-    snapshot.catalog = Arc::new(for_cluster(Catalog::built_in(), snapshot));
+    snapshot.catalog = Arc::new(for_cluster(drover_ec2::built_in_catalog(), snapshot));
     Ok(observed)
 }

@@ -36,15 +36,17 @@ pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClas
         }
     }
     for class in classes {
-        match changed.classes.iter_mut().find(|it| it.metadata.name == class.metadata.name) {
-            Some(stored) => Arc::make_mut(stored).spec = class.spec,
+        match changed.classes.iter_mut().find(|it| Some(&it.name) == class.metadata.name.as_ref()) {
+            Some(stored) => {
+                drover_ec2::edit(stored).into_iter().for_each(|mut it| it.spec = class.spec.clone())
+            }
             None => {
                 // Only AWS could resolve it, and the class that it succeeds is the best guess.
                 let name = class.metadata.name.as_deref().unwrap_or_default();
                 let mut users = changed.pools.iter().filter(|pool| class_name(pool) == name);
                 let former =
                     users.find_map(|pool| class_of(snapshot, pool.metadata.name.as_deref()?));
-                changed.classes.push(Arc::new(EC2NodeClass {
+                changed.classes.push(drover_ec2::resolve(EC2NodeClass {
                     status: former.and_then(|it| it.status.clone()),
                     ..class
                 }));
@@ -52,7 +54,7 @@ pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClas
         }
     }
     changed.pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-    changed.classes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+    changed.classes.sort_by(|a, b| a.name.cmp(&b.name));
     changed
 }
 
@@ -133,7 +135,7 @@ fn class_name(pool: &NodePool) -> &str {
 }
 
 fn class_of<'a>(snapshot: &'a Snapshot, pool: &str) -> Option<&'a EC2NodeClass> {
-    snapshot.class(class_name(snapshot.pool(pool)?)).map(AsRef::as_ref)
+    drover_ec2::resource(snapshot.class(class_name(snapshot.pool(pool)?))?)
 }
 
 fn selects_alike(a: &EC2NodeClassSpec, b: &EC2NodeClassSpec) -> bool {

@@ -10,16 +10,15 @@ use std::sync::Arc;
 use drover_api::nodeclass::{
     Agent, AgentPackages, Containerd, EC2NodeClassSpec, NodeSettings, condition,
 };
-use drover_api::{ConditionStatus, Conditions, EC2NodeClass, NodePool};
+use drover_api::{ConditionStatus, Conditions, EC2NodeClass};
 use drover_planner::Snapshot;
-use drover_planner::revisions::origin;
-use drover_planner::scheduling::build_of;
+use drover_planner::class::NodeClass;
 use drover_planner::snapshot::{BUILD_LABEL, ObservedSizes};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SnapshotFile {
@@ -27,6 +26,7 @@ pub struct SnapshotFile {
     drover_snapshot: u32,
     /// The time to replay it at.
     pub taken_at: Timestamp,
+    #[serde(serialize_with = "with_classes")]
     pub snapshot: Snapshot,
 }
 
@@ -59,21 +59,49 @@ impl SnapshotFile {
         struct Header {
             drover_snapshot: u32,
         }
-        match serde_json::from_str::<Header>(text) {
-            Ok(Header { drover_snapshot }) if drover_snapshot > VERSION => {
-                Err(UnreadableSnapshot::Newer(drover_snapshot))
-            }
-            _ => serde_json::from_str(text).map_err(UnreadableSnapshot::Damaged),
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct File<Part> {
+            drover_snapshot: u32,
+            taken_at: Timestamp,
+            snapshot: Part,
         }
+        #[derive(Deserialize)]
+        struct Classes {
+            #[serde(default)]
+            classes: Vec<EC2NodeClass>,
+        }
+        if let Ok(Header { drover_snapshot }) = serde_json::from_str(text)
+            && drover_snapshot > VERSION
+        {
+            return Err(UnreadableSnapshot::Newer(drover_snapshot));
+        }
+        let File::<Snapshot> { drover_snapshot, taken_at, mut snapshot } =
+            serde_json::from_str(text).map_err(UnreadableSnapshot::Damaged)?;
+        let Classes { classes } =
+            serde_json::from_str::<File<_>>(text).map_err(UnreadableSnapshot::Damaged)?.snapshot;
+        snapshot.classes = classes.into_iter().map(drover_ec2::resolve).collect();
+        Ok(Self { drover_snapshot, taken_at, snapshot })
     }
+}
+
+fn with_classes<S: Serializer>(snapshot: &Snapshot, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Whole<'a> {
+        classes: Vec<&'a EC2NodeClass>,
+        #[serde(flatten)]
+        snapshot: &'a Snapshot,
+    }
+    let classes = snapshot.classes.iter().filter_map(|it| drover_ec2::resource(it)).collect();
+    Whole { classes, snapshot }.serialize(serializer)
 }
 
 fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
     let mut blanks = Blanks::default();
     let quotes = quoting_messages(&snapshot);
-    for class in snapshot.classes.iter_mut().map(Arc::make_mut) {
+    for mut class in snapshot.classes.iter_mut().filter_map(drover_ec2::edit) {
         strip(&mut class.metadata);
-        blanks.class(class);
+        blanks.class(&mut class);
         class.status.iter_mut().for_each(|it| unquote(&mut it.conditions, &quotes));
     }
     for pool in snapshot.pools.iter_mut().map(Arc::make_mut) {
@@ -121,10 +149,9 @@ fn strip(metadata: &mut ObjectMeta) {
 
 /// A parser's complaint about user data may quote it.
 fn quoting_messages(snapshot: &Snapshot) -> Vec<String> {
-    let verdicts = snapshot
-        .classes
-        .iter()
-        .filter_map(|it| it.status.as_ref()?.conditions.get(condition::VALIDATION_SUCCEEDED));
+    let verdicts = snapshot.classes.iter().filter_map(|it| {
+        drover_ec2::resource(it)?.status.as_ref()?.conditions.get(condition::VALIDATION_SUCCEEDED)
+    });
     let faults = verdicts.filter(|it| it.status != ConditionStatus::True && !it.message.is_empty());
     faults.map(|it| it.message.clone()).collect()
 }
@@ -157,17 +184,13 @@ impl Blanks {
     }
 
     fn class(&mut self, class: &mut EC2NodeClass) {
-        // The digests of a class do not depend on the pool.
-        let pool = NodePool::new("", Default::default());
-        let before = origin(&pool, class);
-        let build = build_of(&class.spec);
+        let before = drover_ec2::resolve(class.clone());
         self.spec(&mut class.spec);
-        self.digests.insert(build, build_of(&class.spec));
-        let after = origin(&pool, class);
-        self.digests.extend([
-            (before.settings, after.settings),
-            (before.class_revision, after.class_revision),
-        ]);
+        let digests = |it: &NodeClass| {
+            [&it.build, &it.origin.settings, &it.origin.class_revision].map(String::clone)
+        };
+        self.digests
+            .extend(digests(&before).into_iter().zip(digests(&drover_ec2::resolve(class.clone()))));
     }
 
     /// Without this, every node would seem to have drifted from its blanked class.

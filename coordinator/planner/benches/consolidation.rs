@@ -11,7 +11,7 @@ use drover_api::nodeclaim::{
     INITIALIZED, LAUNCHED, NodeClaimSpec, NodeClaimStatus, Offering, Phase, REGISTERED,
 };
 use drover_api::{CapacityType, Condition, EC2NodeClass, NodeClaim, NodePool, labels};
-use drover_planner::catalog::{Catalog, Sizing};
+use drover_ec2::Sizing;
 use drover_planner::cluster::{self, Node, Owner, Pod};
 use drover_planner::output::Action;
 use drover_planner::scheduling::offering_labels;
@@ -58,7 +58,7 @@ fn cluster(mean_millicores: usize, now: Timestamp) -> Result<Snapshot> {
             json!({"amiSelectorTerms": [{"alias": "al2023@latest"}], "subnetSelectorTerms": []}),
         )?,
     );
-    let catalog = Catalog::built_in();
+    let catalog = drover_ec2::built_in_catalog();
     let kind = catalog.get("m6a.4xlarge").ok_or("the catalog has no m6a.4xlarge")?;
     let size = Sizing::new(&class.spec).of(kind);
     let workloads =
@@ -105,7 +105,12 @@ fn cluster(mean_millicores: usize, now: Timestamp) -> Result<Snapshot> {
         }
         snapshot.cluster.nodes.push(Arc::new(Node {
             provider_id: Some(format!("aws:///{}/{name}", offering.zone)),
-            labels: offering_labels(&catalog, Some(&class), &offering, CapacityType::OnDemand),
+            labels: offering_labels(
+                &catalog,
+                Some(&drover_ec2::resolve(class.clone())),
+                &offering,
+                CapacityType::OnDemand,
+            ),
             capacity: size.capacity.clone(),
             allocatable: size.allocatable.clone(),
             ready: true,
@@ -116,7 +121,7 @@ fn cluster(mean_millicores: usize, now: Timestamp) -> Result<Snapshot> {
     Ok(Snapshot {
         catalog: Arc::new(catalog),
         pools: vec![Arc::new(pool)],
-        classes: vec![Arc::new(class)],
+        classes: vec![drover_ec2::resolve(class)],
         ..snapshot
     })
 }

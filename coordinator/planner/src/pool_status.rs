@@ -86,7 +86,7 @@ fn class_ready(pool: &NodePool, snapshot: &Snapshot, now: Timestamp) -> Conditio
         );
         return Condition::unmet(NODE_CLASS_READY, "NodeClassNotFound", message, now);
     };
-    match class.status.as_ref().and_then(|status| status.conditions.get(READY)) {
+    match &class.ready {
         Some(ready) if ready.status == ConditionStatus::True => {
             Condition::met(NODE_CLASS_READY, now)
         }
@@ -120,7 +120,7 @@ fn launches_succeeding(
         Scope::Everything => true,
         Scope::Offering { .. }
         | Scope::InstanceType { .. }
-        | Scope::Subnet { .. }
+        | Scope::Zone { .. }
         | Scope::Quota { .. } => false,
     };
     match snapshot.outages.iter().find(|outage| now < outage.until && stops_pool(&outage.scope)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use drover_api::NodeClaim;
 use drover_api::nodeclaim::NodeClaimStatus;
-use drover_aws::AgentSettings;
+use drover_cloud::provider::{AgentSettings, CloudProvider};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use jiff::Timestamp;
@@ -14,7 +14,6 @@ use kube::Api;
 use kube::api::PostParams;
 
 use crate::cache::Cache;
-use crate::cloud::Cloud;
 use crate::events::Events;
 use crate::reply::{ATTEMPTS, Reply, classify};
 use crate::terminator::Terminator;
@@ -26,7 +25,7 @@ pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 pub struct Coordinator {
     pub(crate) kube: kube::Client,
     pub(crate) drainer: Drainer,
-    pub(crate) cloud: Arc<dyn Cloud>,
+    pub(crate) cloud: Arc<dyn CloudProvider>,
     pub(crate) clock: Clock,
     pub(crate) cache: Arc<Cache>,
     pub(crate) events: Events,

@@ -5,7 +5,6 @@
 
 mod agents;
 mod cache;
-mod cloud;
 mod context;
 mod events;
 mod executor;
@@ -20,6 +19,6 @@ pub use run::main;
 // For the simulation.
 #[doc(hidden)]
 pub use {
-    agents::Agents, cloud::Cloud, context::Coordinator, reconcile::start::Dependencies,
+    agents::Agents, context::Coordinator, reconcile::start::Dependencies,
     run::leader_election::Leadership,
 };

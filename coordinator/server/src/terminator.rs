@@ -4,22 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use drover_cloud::provider::{Change, CloudProvider};
 use tokio::sync::{mpsc, oneshot};
-
-use crate::cloud::Cloud;
 
 const QUEUE: usize = 256;
 
 /// The actions of one round come within this, and share a call.
 const GATHER: Duration = Duration::from_millis(100);
 
-type Request = (String, oneshot::Sender<Result<(), drover_aws::Error>>);
+type Request = (String, oneshot::Sender<Result<(), drover_cloud::provider::Error>>);
 
 pub struct Terminator(mpsc::Sender<Request>);
 
 impl Terminator {
     /// Returns the future that makes the calls, too.
-    pub fn new(cloud: Arc<dyn Cloud>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(cloud: Arc<dyn CloudProvider>) -> (Self, impl Future<Output = ()>) {
         let (sender, mut queue) = mpsc::channel::<Request>(QUEUE);
         let serve = async move {
             while let Some(first) = queue.recv().await {
@@ -29,7 +28,9 @@ impl Terminator {
                 let wanted =
                     std::iter::once(first).chain(more).filter(|(_, reply)| !reply.is_closed());
                 let (ids, replies): (Vec<_>, Vec<_>) = wanted.unzip();
-                for ((_, outcome), reply) in cloud.terminate(&ids).await.into_iter().zip(replies) {
+                for ((_, outcome), reply) in
+                    cloud.change(Change::Terminate, &ids).await.into_iter().zip(replies)
+                {
                     reply.send(outcome).ok();
                 }
             }

@@ -35,15 +35,7 @@ pub struct Cluster {
     pub service_cidr: String,
 }
 
-/// How an agent finds and trusts its coordinator.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AgentSettings {
-    /// `HOST:PORT` of the agent endpoint.
-    pub address: String,
-    /// The coordinator's CA, as PEM.
-    pub ca: String,
-    pub queue_url: Option<String>,
-}
+pub use drover_cloud::provider::AgentSettings;
 
 /// All that user data is made from.
 #[derive(Clone, Copy, Debug)]

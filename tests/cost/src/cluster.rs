@@ -103,7 +103,7 @@ impl<'a> Cluster<'a> {
         let subnets = ZONES.map(|zone| json!({"id": zone, "zone": zone}));
         let status = json!({"subnets": subnets, "amis": [{"id": "ami"}], "conditions": [Condition::met(READY, start)]});
         class.status = serde_json::from_value(status)?;
-        snapshot.classes.push(Arc::new(class));
+        snapshot.classes.push(drover_ec2::resolve(class));
         for (index, request) in DAEMONS.into_iter().enumerate() {
             let daemon = Workload { request, ..Workload::default() };
             let template = template(&daemon, "DaemonSet", &format!("daemon-{index}"))?;

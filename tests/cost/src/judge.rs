@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use drover_planner::catalog::{Catalog, InstanceType, Sizing};
+use drover_ec2::Sizing;
+use drover_planner::catalog::{Catalog, InstanceType};
 use drover_planner::cluster::Resources;
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 use serde_json::{Value, json};

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use drover_api::condition::stored_time;
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec, NodeClaimStatus, Notice, NoticeKind};
 use drover_api::{CapacityType, Condition, Duration, NodeClaim, Taint, labels};
-use drover_planner::catalog::Sizing;
 use drover_planner::cluster::{Node, Phase, Pod};
 use drover_planner::snapshot::{Instance, InstanceState};
 
@@ -111,7 +110,7 @@ impl Cluster<'_> {
     fn join(&mut self, name: &str) -> Result<()> {
         let status = self.status(name)?.clone();
         let kind = status.instance_type.and_then(|it| self.snapshot.catalog.get(&it));
-        let size = Sizing::new(&self.snapshot.classes[0].spec).of(kind.context("no type")?);
+        let size = self.snapshot.classes[0].kind.size(kind.context("no type")?);
         self.snapshot.cluster.nodes.push(Arc::new(Node {
             name: name.to_owned(),
             provider_id: Some(format!("aws:///zone/{name}")),

@@ -8,7 +8,6 @@ use clap::{Parser, ValueEnum};
 use drover_cost::scenario::Scenario;
 use drover_cost::story::Story;
 use drover_cost::{Look, Outcome, play, trace};
-use drover_planner::catalog::Catalog;
 use fastrand::Rng;
 
 #[global_allocator]
@@ -95,7 +94,7 @@ fn print(name: &str, row: [f64; COLUMNS.len()]) {
 }
 
 fn main() -> Result<()> {
-    let (flags, catalog) = (Flags::parse(), Catalog::built_in());
+    let (flags, catalog) = (Flags::parse(), drover_ec2::built_in_catalog());
     let csv = match flags.story {
         Kind::Trace => std::io::read_to_string(std::io::stdin())?,
         _ => String::new(),

@@ -4,13 +4,13 @@ use anyhow::Result;
 use drover_cost::scenario::Scenario;
 use drover_cost::story::Story;
 use drover_cost::{Outcome, play};
-use drover_planner::catalog::Catalog;
 use fastrand::Rng;
 
 fn run(story: impl Fn(&Scenario) -> Story) -> Result<Outcome> {
     let mut workloads = Scenario::all(1).swap_remove(1).workloads;
     workloads.truncate(30);
-    let (scenario, mut catalog) = (Scenario::of("small", workloads), Catalog::built_in());
+    let (scenario, mut catalog) =
+        (Scenario::of("small", workloads), drover_ec2::built_in_catalog());
     catalog.instance_types.retain(|it| ["c6a", "m6a", "r6a"].contains(&it.family()));
     play(&scenario, &catalog, &story(&scenario), 1, |_| {})
 }

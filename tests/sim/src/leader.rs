@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drover_aws::AgentSettings;
+use drover_cloud::provider::AgentSettings;
 use drover_coordinator::{Agents, Coordinator, Dependencies};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;

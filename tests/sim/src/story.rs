@@ -1,7 +1,7 @@
 //! What befalls a cluster: bursts of events that overlap, with quiet days between them.
 
 use drover_api::{CapacityType, labels};
-use drover_aws::{InstanceState, Launched};
+use drover_cloud::provider::{InstanceState, Launched};
 use drover_planner::snapshot::Remedy;
 use drover_protocol::{Notice, NoticeKind};
 use fastrand::Rng;
@@ -375,7 +375,6 @@ impl World {
             subnet_id: ZONES[0].to_owned(),
             image_id: "ami-0".to_owned(),
             capacity_type: CapacityType::OnDemand,
-            capacity_reservation_id: None,
         };
         self.add_machine(launched, "twin-0", Template::default());
     }

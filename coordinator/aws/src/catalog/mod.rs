@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 use aws_sdk_ec2::types::{LocationType, UsageClassType};
-use drover_planner::catalog::{Catalog, InstanceType};
+use drover_cloud::catalog::{Catalog, InstanceType};
 
 use crate::api::{Api, PAGE};
 use crate::{Cloud, Error};
@@ -30,7 +30,7 @@ impl Cloud {
 
 /// As [`Cloud::catalog`], with no need of a cluster.
 pub async fn read_catalog(config: &SdkConfig) -> Result<Catalog, Error> {
-    read(&Api::new(config)?, &Catalog::built_in()).await
+    read(&Api::new(config)?, &drover_ec2::built_in_catalog()).await
 }
 
 async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {

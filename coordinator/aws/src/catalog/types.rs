@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::{
     ArchitectureType, EphemeralNvmeSupport, InstanceTypeInfo, NetworkInfo, PlacementGroupStrategy,
 };
-use drover_planner::catalog::{Gpu, InstanceType, Neuron};
+use drover_cloud::catalog::{Gpu, InstanceType, Neuron};
 
 /// None for a type that cannot be a node, such as a Mac. Zones and prices are left empty.
 pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {

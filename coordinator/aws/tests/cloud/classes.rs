@@ -1,5 +1,4 @@
 use drover_api::nodeclass::{AmiFamily, EC2NodeClassStatus};
-use drover_planner::catalog::Catalog;
 use drover_sandbox::{ALWAYS, Tags};
 use jiff::SignedDuration;
 
@@ -212,7 +211,7 @@ async fn the_catalog_is_read_in_pages_and_falls_back_to_built_in_prices() {
     aws.clear_faults();
     let live = cloud.catalog().await.unwrap();
     // The stand-in serves the built-in table, so reading it back must lose nothing.
-    let table = Catalog::built_in();
+    let table = drover_ec2::built_in_catalog();
     assert_eq!((&fallback.date, &live.date), (&table.date, &None));
     for catalog in [fallback, live] {
         assert_eq!(catalog.instance_types.len(), table.instance_types.len());

@@ -27,14 +27,19 @@ async fn only_instances_that_drover_launched_for_this_cluster_are_listed_or_touc
         ours
     );
     for outcomes in [
-        cloud.reboot(&foreign).await,
-        cloud.leave_warm_pool(&foreign).await,
-        cloud.start(&foreign).await,
-        cloud.terminate(&foreign).await,
+        cloud.change(drover_cloud::provider::Change::Reboot, &foreign).await,
+        cloud.change(drover_cloud::provider::Change::LeaveWarmPool, &foreign).await,
+        cloud.change(drover_cloud::provider::Change::Start, &foreign).await,
+        cloud.change(drover_cloud::provider::Change::Terminate, &foreign).await,
     ] {
         assert_eq!(outcomes, foreign.clone().map(|id| (id.clone(), Err(Error::NotOurs(id)))));
     }
-    let outcomes = cloud.terminate(&["i-*".into(), foreign[0].clone(), ours[0].clone()]).await;
+    let outcomes = cloud
+        .change(
+            drover_cloud::provider::Change::Terminate,
+            &["i-*".into(), foreign[0].clone(), ours[0].clone()],
+        )
+        .await;
     assert_eq!(
         outcomes.iter().map(|(_, result)| result.is_ok()).collect::<Vec<_>>(),
         [false, false, true]
@@ -49,7 +54,10 @@ async fn an_instance_that_is_not_listed_yet_is_not_reported_as_terminated() {
     let ids = ids(&order(1, &[("m5.large", 'a')])
         .launch(&cloud, &resolve(&cloud, json!({})).await)
         .await);
-    assert_eq!(cloud.terminate(&ids).await[0].1, Err(Error::NotVisible(ids[0].clone())));
+    assert_eq!(
+        cloud.change(drover_cloud::provider::Change::Terminate, &ids).await[0].1,
+        Err(Error::NotVisible(ids[0].clone()))
+    );
     assert_eq!(cloud.notices(&ids[0]).await.unwrap().state, None);
     assert_eq!(aws.live_instances().len(), 1);
 }
@@ -62,9 +70,23 @@ async fn one_instance_that_cannot_be_terminated_does_not_hold_up_its_batch() {
         .await);
     // The whole batch, one half, and one instance of that half.
     aws.fail_calls("TerminateInstances", "OperationNotPermitted", 3);
-    assert_eq!(cloud.terminate(&ids).await.iter().filter(|(_, result)| result.is_ok()).count(), 3);
+    assert_eq!(
+        cloud
+            .change(drover_cloud::provider::Change::Terminate, &ids)
+            .await
+            .iter()
+            .filter(|(_, result)| result.is_ok())
+            .count(),
+        3
+    );
     assert_eq!(aws.live_instances().len(), 1);
-    assert!(cloud.terminate(&ids).await.iter().all(|(_, result)| result.is_ok()));
+    assert!(
+        cloud
+            .change(drover_cloud::provider::Change::Terminate, &ids)
+            .await
+            .iter()
+            .all(|(_, result)| result.is_ok())
+    );
     assert!(aws.live_instances().is_empty());
 }
 
@@ -79,7 +101,10 @@ async fn a_stopped_instance_is_news_only_once_it_has_left_its_warm_pool() {
         .await
         .unwrap();
     assert!(!cloud.notices(&ids[0]).await.unwrap().going);
-    assert_eq!(cloud.leave_warm_pool(&ids).await[0].1, Ok(()));
+    assert_eq!(
+        cloud.change(drover_cloud::provider::Change::LeaveWarmPool, &ids).await[0].1,
+        Ok(())
+    );
     assert!(cloud.notices(&ids[0]).await.unwrap().going);
 }
 
@@ -116,7 +141,7 @@ async fn an_instance_is_identified_and_terminated_while_another_zone_is_disrupte
     aws.disrupt_zone("us-east-1b");
     assert!(cloud.identify(&ids[0]).await.unwrap().unwrap().managed);
     assert_eq!(cloud.identify("i-0123456789abcdef0").await, Ok(None));
-    assert_eq!(cloud.terminate(&ids).await[0].1, Ok(()));
+    assert_eq!(cloud.change(drover_cloud::provider::Change::Terminate, &ids).await[0].1, Ok(()));
 }
 
 #[tokio::test]
@@ -126,7 +151,12 @@ async fn an_instance_that_ec2_does_not_know_does_not_hide_the_rest_of_its_batch(
         .launch(&cloud, &resolve(&cloud, json!({})).await)
         .await);
     ids.push("i-0123456789abcdef0".to_owned());
-    let outcomes: Vec<_> = cloud.terminate(&ids).await.into_iter().map(|(_, it)| it).collect();
+    let outcomes: Vec<_> = cloud
+        .change(drover_cloud::provider::Change::Terminate, &ids)
+        .await
+        .into_iter()
+        .map(|(_, it)| it)
+        .collect();
     assert_eq!(outcomes, [Ok(()), Err(Error::NotVisible(ids[1].clone()))]);
     assert!(aws.live_instances().is_empty());
 }

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use drover_api::labels::{EFA_INTERFACES, tags};
-use drover_planner::outage::Scope;
+use drover_cloud::outage::Scope;
 use drover_sandbox::{ALWAYS, Offerings, Tags};
 
 use super::*;
 
-fn outages(fleet: &drover_aws::Fleet) -> Vec<String> {
+fn outages(fleet: &drover_aws::LaunchResult) -> Vec<String> {
     fleet.failures.iter().filter_map(|it| Some(it.outage.as_ref()?.to_string())).collect()
 }
 

@@ -96,12 +96,12 @@ impl Order {
         cloud.prepare_launch(&launch).await
     }
 
-    async fn launch(&self, cloud: &Cloud, class: &EC2NodeClass) -> drover_aws::Fleet {
+    async fn launch(&self, cloud: &Cloud, class: &EC2NodeClass) -> drover_aws::LaunchResult {
         assert_eq!(readiness(class), "Ready: ");
         cloud.create_fleet(&self.prepare(cloud, class).await.unwrap()).await.unwrap()
     }
 }
 
-fn ids(fleet: &drover_aws::Fleet) -> Vec<String> {
+fn ids(fleet: &drover_aws::LaunchResult) -> Vec<String> {
     fleet.instances.iter().map(|it| it.id.clone()).collect()
 }

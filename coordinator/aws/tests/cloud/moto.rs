@@ -4,7 +4,7 @@
 use aws_sdk_ec2::types::{ResourceType, Tag, TagSpecification};
 use base64::Engine;
 use drover_aws::InstanceState;
-use drover_planner::catalog::{Catalog, InstanceType};
+use drover_cloud::catalog::InstanceType;
 use drover_sandbox::Moto;
 
 use super::*;
@@ -108,10 +108,22 @@ async fn an_instance_lives_its_whole_life_on_moto() -> anyhow::Result<()> {
     };
     ec2.stop_instances().instance_ids(&ids[0]).send().await?;
     assert!(cloud.notices(&ids[0]).await?.going);
-    assert_eq!(state(cloud.start(&ids).await).await, InstanceState::Running);
-    assert_eq!(state(cloud.reboot(&ids).await).await, InstanceState::Running);
-    assert_eq!(state(cloud.leave_warm_pool(&ids).await).await, InstanceState::Running);
-    assert_eq!(state(cloud.terminate(&ids).await).await, InstanceState::Terminated);
+    assert_eq!(
+        state(cloud.change(drover_cloud::provider::Change::Start, &ids).await).await,
+        InstanceState::Running
+    );
+    assert_eq!(
+        state(cloud.change(drover_cloud::provider::Change::Reboot, &ids).await).await,
+        InstanceState::Running
+    );
+    assert_eq!(
+        state(cloud.change(drover_cloud::provider::Change::LeaveWarmPool, &ids).await).await,
+        InstanceState::Running
+    );
+    assert_eq!(
+        state(cloud.change(drover_cloud::provider::Change::Terminate, &ids).await).await,
+        InstanceState::Terminated
+    );
     assert_eq!(
         cloud
             .sweep_launch_templates([], Timestamp::now() + std::time::Duration::from_secs(3600))
@@ -126,7 +138,7 @@ async fn motos_instance_types_read_as_the_built_in_table_has_them() -> anyhow::R
     let moto = Moto::start().await?;
     let catalog =
         drover_aws::read_catalog(&config(moto.url(), "test".into(), "test".into()).await).await?;
-    let table = Catalog::built_in();
+    let table = drover_ec2::built_in_catalog();
     assert!(catalog.instance_types.len() > 1000 && catalog.date == table.date);
     let hardware =
         |it: &InstanceType| InstanceType { zones: Vec::new(), spot: BTreeMap::new(), ..it.clone() };

@@ -61,7 +61,7 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
         }
         block_on(from_cluster(target, given))?
     };
-    let prices = prices.unwrap_or_else(Catalog::built_in);
+    let prices = prices.unwrap_or_else(drover_ec2::built_in_catalog);
     cluster.catalog = Arc::new(for_cluster(prices.clone(), &cluster));
     if cluster.catalog.region != prices.region {
         let region = &cluster.catalog.region;
@@ -163,7 +163,7 @@ fn add_missing_classes(snapshot: &mut Snapshot) -> Result<()> {
             remark(format_args!(
                 "there is no EC2NodeClass {name}, so planning with AL2023 and its default disk and kubelet"
             ));
-            snapshot.classes.push(Arc::new(default_class(name)?));
+            snapshot.classes.push(drover_ec2::resolve(default_class(name)?));
         }
     }
     Ok(())

@@ -65,7 +65,7 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
 }
 
 pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
-    let Some(path) = path else { return Ok(Catalog::built_in()) };
+    let Some(path) = path else { return Ok(drover_ec2::built_in_catalog()) };
     let read = || {
         ensure!(
             path.metadata()?.len() <= MOST_CATALOG_BYTES,
@@ -110,7 +110,7 @@ pub(crate) fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<Snapshot> {
     Ok(Snapshot {
         catalog: Arc::new(catalog),
         pools: pools.into_iter().map(Arc::new).collect(),
-        classes: classes.into_iter().map(Arc::new).collect(),
+        classes: classes.into_iter().map(drover_ec2::resolve).collect(),
         claims,
         cluster,
         ..Snapshot::default()

@@ -39,11 +39,8 @@ pub(crate) struct Options {
 pub(super) async fn run(client: &Client, options: &Options) -> Result<()> {
     let mut snapshot =
         Mirror::new(client, false).with_fleet().with_planning().read().await?.snapshot;
-    snapshot.catalog = drover_explain::comparison::for_cluster(
-        drover_planner::catalog::Catalog::built_in(),
-        &snapshot,
-    )
-    .into();
+    snapshot.catalog =
+        drover_explain::comparison::for_cluster(drover_ec2::built_in_catalog(), &snapshot).into();
     let named = named_claims(&snapshot, &options.nodes)?;
     let pool =
         options.pool.clone().or(named.first().map(|(_, pool)| pool.clone())).unwrap_or_default();

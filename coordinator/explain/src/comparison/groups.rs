@@ -76,7 +76,7 @@ pub(super) fn like_for_like<'a>(nodes: &[&'a Node]) -> Vec<Trial<'a>> {
         ));
         Trial {
             pools: vec![Arc::new(NodePool::new(name, spec))],
-            classes: vec![Arc::new(class(name, &nodes))],
+            classes: vec![drover_ec2::resolve(class(name, &nodes))],
             nodes,
         }
     });

@@ -9,8 +9,9 @@ mod prices;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drover_api::{CapacityType, EC2NodeClass, NodePool};
+use drover_api::{CapacityType, NodePool};
 use drover_planner::Snapshot;
+use drover_planner::class::NodeClass;
 use drover_planner::cluster::{DaemonSet, Node, Phase, Pod};
 use drover_planner::output::Provisioning;
 use drover_planner::scheduling::schedule;
@@ -65,7 +66,7 @@ pub struct Kept {
 struct Trial<'a> {
     nodes: Vec<&'a Node>,
     pools: Vec<Arc<NodePool>>,
-    classes: Vec<Arc<EC2NodeClass>>,
+    classes: Vec<Arc<NodeClass>>,
 }
 
 impl Comparison {

@@ -76,8 +76,8 @@ pub(super) fn capacity_type(node: &Node) -> CapacityType {
 pub fn for_cluster(mut catalog: Catalog, snapshot: &Snapshot) -> Catalog {
     let label =
         |key: &'static str| snapshot.cluster.nodes.iter().filter_map(move |it| it.labels.get(key));
-    let subnets = snapshot.classes.iter().flat_map(|it| &it.status).flat_map(|it| &it.subnets);
-    let zones: BTreeSet<_> = label(labels::ZONE).chain(subnets.map(|it| &it.zone)).collect();
+    let of_classes = snapshot.classes.iter().flat_map(|it| &it.zones).flat_map(|it| it.keys());
+    let zones: BTreeSet<_> = label(labels::ZONE).chain(of_classes).collect();
     if zones.is_empty() {
         return catalog;
     }

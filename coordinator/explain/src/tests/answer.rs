@@ -77,7 +77,8 @@ fn a_node_says_why_it_exists_why_its_type_and_what_keeps_it() {
         "1",
         json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}),
     );
-    Arc::make_mut(&mut world.0.classes[0]).status.as_mut().unwrap().amis[0].id = "ami-2".to_owned();
+    drover_ec2::edit(&mut world.0.classes[0]).unwrap().status.as_mut().unwrap().amis[0].id =
+        "ami-2".to_owned();
     let answer = world.explain_node("a").unwrap();
     assert!(section(&answer, "Why it exists").starts_with(
         "launched for 1 unit of the pool's headroom\nlaunched for 3 pods of shop/web"

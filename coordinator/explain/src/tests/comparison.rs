@@ -8,7 +8,7 @@ fn labelled(labels: Value) -> Value {
 }
 
 fn compare(world: &mut World) -> Comparison {
-    world.0.catalog = Arc::new(for_cluster(Catalog::built_in(), &world.0));
+    world.0.catalog = Arc::new(for_cluster(drover_ec2::built_in_catalog(), &world.0));
     Comparison::of(&world.0, now())
 }
 

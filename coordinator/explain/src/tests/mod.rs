@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use drover_api::{EC2NodeClass, NodeClaim, NodePool};
 use drover_planner::Snapshot;
-use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{Interner, Node};
 use drover_planner::revisions::origin;
 use jiff::Timestamp;
@@ -72,12 +71,16 @@ struct World(Snapshot);
 
 impl World {
     fn without_drover() -> Self {
-        Self(Snapshot { catalog: Arc::new(Catalog::built_in()), ..Snapshot::default() })
+        Self(Snapshot { catalog: Arc::new(drover_ec2::built_in_catalog()), ..Snapshot::default() })
     }
 
     fn with(pools: impl IntoIterator<Item = NodePool>, class: EC2NodeClass) -> Self {
         let pools = pools.into_iter().map(Arc::new).collect();
-        Self(Snapshot { pools, classes: vec![Arc::new(class)], ..Self::without_drover().0 })
+        Self(Snapshot {
+            pools,
+            classes: vec![drover_ec2::resolve(class)],
+            ..Self::without_drover().0
+        })
     }
 
     fn new() -> Self {

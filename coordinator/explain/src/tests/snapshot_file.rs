@@ -1,6 +1,5 @@
 use drover_planner::forecast::forecast;
 use drover_planner::plan;
-use drover_planner::scheduling::build_of;
 use drover_planner::snapshot::BUILD_LABEL;
 
 use super::*;
@@ -27,14 +26,15 @@ fn secretive(word: &str) -> EC2NodeClass {
 /// Node "old" was built from the last good class, and node "new" from the class as it is now.
 fn mid_roll() -> World {
     let (old, new) = (secretive("old"), secretive("new"));
-    let revision = origin(&pool("default", json!({})), &old).class_revision;
+    let revision =
+        origin(&pool("default", json!({})), &drover_ec2::resolve(old.clone())).class_revision;
     let good =
         json!({"revision": revision, "name": "default", "spec": old.spec, "status": old.status});
     let mut world = World::with(
         [pool("default", json!({"status": {"lastGood": good, "previousGood": good}}))],
         old,
     );
-    world.running("old").0.classes = vec![Arc::new(new)];
+    world.running("old").0.classes = vec![drover_ec2::resolve(new)];
     let environment = json!({"spec": {"initContainers": [{"name": "init", "command": ["hunter2"], "env": [{"name": "KEY", "value": "hunter2"}]}]}});
     world.running("new").pod("big", None, "7", environment);
     world
@@ -50,7 +50,7 @@ fn no_secret_is_saved_from_a_class_any_copy_of_it_or_a_pod() {
     let invalid = |kind| json!({"type": kind, "status": "False", "reason": "Invalid", "message": "bad TOML at hunter2", "lastTransitionTime": NOW});
     let conditions =
         json!({"status": {"conditions": [invalid("ValidationSucceeded"), invalid("Ready")]}});
-    world.0.classes.push(Arc::new(class(conditions)));
+    world.0.classes.push(drover_ec2::resolve(class(conditions)));
     world.0.pools.push(Arc::new(pool(
         "other",
         json!({"status": {"conditions": [invalid("NodeClassReady")]}}),
@@ -65,7 +65,8 @@ fn a_replay_launches_the_same_and_finds_the_same_nodes_outdated() {
     // The formula would fit the pending pod on this type, which has turned out to be smaller.
     let size = json!({"cpu": 6000, "memory": 30_u64 << 30, "pods": 58});
     let small = json!({"m5.2xlarge": {"capacity": size, "allocatable": size}});
-    let builds = ["old", "new"].map(|it| (build_of(&secretive(it).spec), small.clone()));
+    let builds =
+        ["old", "new"].map(|it| (drover_ec2::resolve(secretive(it)).build.clone(), small.clone()));
     world.0.observed_sizes =
         serde_json::from_value(Value::Object(builds.into_iter().collect())).unwrap();
     let file = SnapshotFile::read(&saved(&world)).unwrap();

@@ -10,16 +10,17 @@ mod pod_budget;
 mod pod_requirements;
 mod pods;
 mod requests;
-mod resources;
 mod selector;
 mod volume;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 
+pub use drover_cloud::Labels;
+pub use drover_cloud::resources::Resources;
+pub(crate) use drover_cloud::resources::{Amount, EBS_DRIVER, attachments_of};
 pub use drover_eviction::DoNotDisrupt;
 pub use node::{Node, NodeCondition};
 pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, Replicas};
@@ -29,16 +30,10 @@ pub use pod_requirements::PodRequirements;
 pub(crate) use pod_requirements::{HostPort, PodTerm, Spread};
 pub(crate) use pods::NO_PODS;
 pub use pods::{BoundPods, NodePods, Pods};
-pub(crate) use resources::Amount;
-pub use resources::Resources;
 pub(crate) use selector::{Selector, describe, equals};
 pub use volume::{
     CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment,
 };
-pub(crate) use volume::{EBS_DRIVER, attachments_of};
-
-/// The labels of an object.
-pub type Labels = BTreeMap<String, String>;
 
 /// The cluster as the planner sees it. The order of each list has no bearing on a plan.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -6,14 +6,8 @@ use drover_api::Requirement;
 use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
 use serde::{Deserialize, Serialize};
 
+use super::EBS_DRIVER;
 use super::{Selector, each, equals};
-
-pub(crate) const EBS_DRIVER: &str = "ebs.csi.aws.com";
-
-/// The name under which a driver's attachments are counted like any other resource of a node.
-pub(crate) fn attachments_of(driver: &str) -> String {
-    format!("attachable-volumes-{driver}")
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -9,11 +9,11 @@ use fastrand::Rng;
 use super::candidates::{Candidate, candidates};
 use super::trial::{Evaluator, Saving};
 use crate::disruption::{Context, Decisions};
-use crate::fingerprint::fingerprint;
 use crate::output::Command;
 use crate::provisioning::Provisioned;
 use crate::reason::DepartureReason;
 use crate::revisions::RevisionHistory;
+use drover_cloud::digest::fingerprint;
 
 /// A trial's cost grows with the cluster. This many pods are looked at in a search, over all
 /// trials.

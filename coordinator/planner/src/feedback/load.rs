@@ -6,8 +6,8 @@ use drover_api::Duration;
 use jiff::Timestamp;
 
 use crate::cluster::{Pod, PodLookup, Resources};
-use crate::fingerprint::fingerprint;
 use crate::snapshot::{CHANGE_MATTERS_FOR, Snapshot, Trends, consolidate_after};
+use drover_cloud::digest::fingerprint;
 
 /// The period of a HorizontalPodAutoscaler.
 const SAMPLE_EVERY: Duration = Duration::from_secs(15);

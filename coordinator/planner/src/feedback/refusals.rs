@@ -119,7 +119,7 @@ impl Refusals {
 
     fn reset_after_edits(&mut self, snapshot: &Snapshot, now: Timestamp) {
         let pools = snapshot.pools.iter().map(|it| it.metadata.generation);
-        let classes = snapshot.classes.iter().map(|it| it.metadata.generation);
+        let classes = snapshot.classes.iter().map(|it| it.generation);
         let generations = pools.chain(classes).collect();
         if std::mem::replace(&mut self.generations, generations) != self.generations {
             self.refusals.values_mut().for_each(|it| it.retry_at = it.retry_at.min(now));

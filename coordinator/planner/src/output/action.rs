@@ -11,10 +11,11 @@ use drover_api::nodeclaim::{
 };
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::rollout::NodeRolloutSpec;
-use drover_api::{Condition, EC2NodeClass, NodeRollout, ResourceList, Taint};
+use drover_api::{Condition, NodeRollout, ResourceList, Taint};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use crate::class::NodeClass;
 use crate::cluster::{Labels, Pod};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -271,7 +272,7 @@ pub enum WarmAction {
 pub struct Refill {
     pub pool: String,
     /// The class that the pool launches from, which during a rollout is not the one written.
-    pub class: Arc<EC2NodeClass>,
+    pub class: Arc<NodeClass>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// Best first.

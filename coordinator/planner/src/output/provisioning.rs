@@ -7,7 +7,7 @@ use drover_api::CapacityType;
 use drover_api::nodeclaim::Offering;
 
 use super::UnschedulableReason;
-use crate::catalog::NodeSize;
+use crate::class::NodeSize;
 use crate::cluster::{Labels, Pod, Resources};
 
 /// Where every pod that needs room is to go.

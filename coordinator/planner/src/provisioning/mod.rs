@@ -260,7 +260,7 @@ fn specs(launches: &[Launch], view: &View, disrupting: &Disrupting) -> Vec<NodeC
         let template = &pool.spec.template;
         Some(NodeClaimSpec {
             node_pool: launch.pool.clone(),
-            node_class: class.metadata.name.clone().unwrap_or_default(),
+            node_class: class.name.clone(),
             capacity_type: launch.capacity_type,
             offerings: launch.offerings.to_vec(),
             launch_token: String::new(),
@@ -270,7 +270,7 @@ fn specs(launches: &[Launch], view: &View, disrupting: &Disrupting) -> Vec<NodeC
             startup_taints: template.spec.startup_taints.clone(),
             planned_pods: launch.planned_pods.clone(),
             devices: launch.devices.clone(),
-            agent: class.spec.has_agent(),
+            agent: class.has_agent,
             termination_grace_period: template.spec.termination_grace_period,
             expire_after: template.spec.expire_after,
             built_from: Some(origin.clone()),

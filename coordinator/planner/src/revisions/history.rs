@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::rollout::{DesiredState, ProvenClass, RolloutPhase};
-use drover_api::{Duration, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_api::{Duration, NodeClaim, NodePool, NodeRollout};
 use jiff::Timestamp;
 
 use super::drift::{DesiredTemplate, Drift};
 use super::template::with_template;
+use crate::class::NodeClass;
 use crate::outage::Scope;
 use crate::reason::DepartureReason;
 use crate::snapshot::Snapshot;
@@ -26,11 +27,11 @@ pub(crate) struct RevisionHistory<'a> {
     /// From the oldest.
     pub rollouts: Vec<&'a NodeRollout>,
     /// The class as written, and its revision, if it is ready.
-    current: Option<(Arc<EC2NodeClass>, String)>,
+    current: Option<(Arc<NodeClass>, String)>,
     /// The best class that is neither the current one nor rejected.
     fallback: Option<&'a ProvenClass>,
     /// What the pool's nodes should be built from.
-    pub target: Option<Arc<EC2NodeClass>>,
+    pub target: Option<Arc<NodeClass>>,
     /// The pool with the template that they should match.
     pub target_pool: Arc<NodePool>,
     /// The claims that differ from those, and are not leaving for some other reason.
@@ -58,11 +59,8 @@ impl<'a> RevisionHistory<'a> {
             .collect();
         rollouts.sort_by_key(|rollout| rollout.order());
         let written = written_class(pool, snapshot);
-        let ready =
-            written.filter(|class| class.status.as_ref().is_some_and(|status| status.is_ready()));
-        let current = ready.map(|class| {
-            (Arc::clone(class), DesiredTemplate::new(pool, class).origin.class_revision)
-        });
+        let ready = written.filter(|class| class.is_ready());
+        let current = ready.map(|class| (Arc::clone(class), class.origin.class_revision.clone()));
         let mut this = Self {
             pool,
             name,
@@ -86,7 +84,7 @@ impl<'a> RevisionHistory<'a> {
         this.fallback = usable.next().filter(|_| written.is_some());
         this.target = match (&this.current, this.fallback) {
             (Some((class, revision)), Some(fallback)) if this.is_rejected(revision) => {
-                Some(restore(fallback, Some(class)))
+                Some(class.kind.restore(fallback, true))
             }
             (current, _) => current.as_ref().map(|(class, _)| Arc::clone(class)),
         };
@@ -161,13 +159,11 @@ impl<'a> RevisionHistory<'a> {
         &self,
         snapshot: &Snapshot,
         is_last_good_broken: bool,
-    ) -> Option<Arc<EC2NodeClass>> {
+    ) -> Option<Arc<NodeClass>> {
         let Some((class, revision)) = &self.current else {
             let good =
                 self.last_good().filter(|good| !self.is_rejected(&good.revision)).or(self.fallback);
-            return good
-                .filter(|_| written_class(self.pool, snapshot).is_some())
-                .map(|good| restore(good, None));
+            return Some(written_class(self.pool, snapshot)?.kind.restore(good?, false));
         };
         let tested = self
             .rollouts
@@ -185,7 +181,7 @@ impl<'a> RevisionHistory<'a> {
         let is_trusted = is_trusted || (is_last_good_broken && verdict.is_none());
         match self.fallback {
             Some(fallback) if self.has_changed() && !is_trusted && !self.is_on_trial() => {
-                Some(restore(fallback, Some(class)))
+                Some(class.kind.restore(fallback, true))
             }
             _ => self.target.clone(),
         }
@@ -198,25 +194,16 @@ impl<'a> RevisionHistory<'a> {
         else {
             return;
         };
-        let copy = || {
-            let mut resolved = class.status.clone().unwrap_or_default();
-            resolved.capacity_reservations.clear();
-            ProvenClass {
-                revision: revision.clone(),
-                name: class.metadata.name.clone().unwrap_or_default(),
-                spec: class.spec.clone(),
-                status: resolved,
-            }
-        };
         let is_rolling = self.is_rolling();
         if self.last_good().is_some_and(|good| good.revision == *revision) {
-            status.last_good = Some(copy());
+            status.last_good = Some(class.kind.copy());
         } else if self.has_started(revision)
             && !is_rolling
             && !self.outdated.iter().any(|(_, drift)| drift.is_of_class())
             && (self.last_good().is_none() || self.has_been_tried(revision, snapshot))
         {
-            (status.last_good, status.previous_good) = (Some(copy()), self.fallback.cloned());
+            (status.last_good, status.previous_good) =
+                (Some(class.kind.copy()), self.fallback.cloned());
         } else if self.has_changed() && !is_rolling && self.cannot_launch_last_good(snapshot) {
             status.last_good = None;
             status.previous_good = None;
@@ -287,7 +274,7 @@ pub(crate) fn is_last_good_broken(
         && built.filter_map(|it| it.node).all(|node| node.ready)
 }
 
-fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<EC2NodeClass>> {
+fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<NodeClass>> {
     snapshot.class(&pool.spec.template.spec.node_class_ref.name)
 }
 
@@ -296,34 +283,13 @@ fn written_class<'a>(pool: &NodePool, snapshot: &'a Snapshot) -> Option<&'a Arc<
 pub fn class_to_launch(
     claim: &NodeClaim,
     pool: &NodePool,
-    written: Option<Arc<EC2NodeClass>>,
-) -> Option<Arc<EC2NodeClass>> {
-    let Some(origin) = &claim.spec.built_from else { return written };
-    if written.as_ref().is_some_and(|class| {
-        DesiredTemplate::new(pool, class).origin.class_revision == origin.class_revision
-    }) {
-        return written;
+    written: &Arc<NodeClass>,
+) -> Option<Arc<NodeClass>> {
+    let revision = claim.spec.built_from.as_ref().map(|it| &it.class_revision);
+    if written.ready.is_some() && revision.is_none_or(|it| *it == written.origin.class_revision) {
+        return Some(Arc::clone(written));
     }
-    let mut copies =
-        pool.status.iter().flat_map(|status| [&status.last_good, &status.previous_good]).flatten();
-    copies
-        .find(|copy| copy.revision == origin.class_revision)
-        .map(|copy| restore(copy, written.as_ref()))
-}
-
-/// A stored class as an object. The room in reservations is only known for the present.
-fn restore(proven: &ProvenClass, current: Option<&Arc<EC2NodeClass>>) -> Arc<EC2NodeClass> {
-    let mut status = proven.status.clone();
-    let same_terms = current.filter(|it| {
-        it.spec.capacity_reservation_selector_terms
-            == proven.spec.capacity_reservation_selector_terms
-    });
-    status.capacity_reservations = same_terms
-        .and_then(|it| it.status.as_ref())
-        .map(|it| it.capacity_reservations.clone())
-        .unwrap_or_default();
-    Arc::new(EC2NodeClass {
-        status: Some(status),
-        ..EC2NodeClass::new(&proven.name, proven.spec.clone())
-    })
+    let copies = pool.status.iter().flat_map(|status| [&status.last_good, &status.previous_good]);
+    let copy = copies.flatten().find(|copy| Some(&copy.revision) == revision)?;
+    Some(written.kind.restore(copy, true))
 }

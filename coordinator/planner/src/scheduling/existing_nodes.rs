@@ -340,7 +340,7 @@ impl<'a> AvailableResources<'_, 'a> {
 
     fn predicted(&self, host: &ExistingNode, resource: &str) -> Option<i64> {
         let (claim, pool) = (host.claim?, &self.pools[host.pool?]);
-        if resource == EFA && pool.class.is_none_or(|it| it.spec.efa_interfaces(None) == 0) {
+        if resource == EFA && pool.class.is_none_or(|it| !it.has_fixed_efas) {
             return host.label(labels::EFA_INTERFACES)?.parse().ok();
         }
         let name = claim.state().instance_type.as_ref().or(claim

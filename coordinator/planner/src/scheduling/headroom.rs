@@ -14,8 +14,8 @@ use super::pools::Pool;
 use super::resource_vec::{self, ResourceVec};
 use super::solve::Results;
 use crate::cluster::Resources;
-use crate::fingerprint::fingerprint;
 use crate::output::{Purpose, Shortfall};
+use drover_cloud::digest::fingerprint;
 
 /// Names the room for the next pods of a load that is climbing, which nobody misses if it cannot be
 /// had.

@@ -67,7 +67,7 @@ impl<'m, 'a> Launcher<'m, 'a> {
         let mut labels = template.labels.clone();
         labels.retain(|key, _| key != ZONE && key != ZONE_ID);
         let efas = capacity.dims.index(EFA).map_or(0, |dim| new_node.load[dim]);
-        if efas > 0 && pool.class.is_some_and(|it| it.spec.efa_interfaces(None) == 0) {
+        if efas > 0 && pool.class.is_some_and(|it| !it.has_fixed_efas) {
             labels.insert(EFA_INTERFACES.to_owned(), efas.to_string());
         }
         let mut planned_pods = new_node.spare.clone();

@@ -41,10 +41,11 @@ mod volumes;
 
 use drover_api::nodeclaim::Offering;
 use drover_api::nodepool::NodePoolSpec;
-use drover_api::{CapacityType, EC2NodeClass, labels};
+use drover_api::{CapacityType, labels};
 use jiff::Timestamp;
 
 use crate::catalog::{Catalog, with_aliases};
+use crate::class::NodeClass;
 use crate::cluster::Labels;
 use crate::output::{Placement, Provisioning, Purpose, Unschedulable};
 use crate::snapshot::Snapshot;
@@ -59,7 +60,6 @@ use solve::Results;
 pub use faults::{PoolFault, pool_faults};
 pub(crate) use on_demand::on_demand_offerings;
 pub(crate) use pod_groups::{is_key_of, workload_in};
-pub use sizes::build_of;
 pub(crate) use view::View;
 pub(crate) use volumes::needs_ebs;
 
@@ -168,7 +168,7 @@ fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
 /// The labels that a node gets once EC2 has chosen among its offerings.
 pub fn offering_labels(
     catalog: &Catalog,
-    class: Option<&EC2NodeClass>,
+    class: Option<&NodeClass>,
     offering: &Offering,
     capacity_type: CapacityType,
 ) -> Labels {
@@ -177,10 +177,7 @@ pub fn offering_labels(
     all.insert(labels::ZONE.to_owned(), offering.zone.clone());
     all.insert(labels::REGION.to_owned(), catalog.region.clone());
     all.insert(labels::CAPACITY_TYPE.to_owned(), capacity_type.as_str().to_owned());
-    let mut subnets =
-        class.and_then(|it| it.status.as_ref()).into_iter().flat_map(|it| &it.subnets);
-    if let Some(subnet) = subnets.find(|it| it.zone == offering.zone) {
-        all.insert(labels::ZONE_ID.to_owned(), subnet.zone_id.clone());
-    }
+    let zone_id = class.and_then(|it| it.zones.as_ref()?.get(&offering.zone));
+    all.extend(zone_id.map(|it| (labels::ZONE_ID.to_owned(), it.clone())));
     with_aliases(all)
 }

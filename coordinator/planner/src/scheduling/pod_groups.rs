@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::view::View;
 use super::volumes::{Mounts, Volumes};
 use crate::cluster::{Cluster, Pod, PodRequirements, Resources, Selector, attachments_of};
-use crate::fingerprint::fingerprint;
 use crate::output::UnschedulableReason;
 use crate::snapshot::Refusal;
+use drover_cloud::digest::fingerprint;
 
 /// Pods of one workload with the same needs and volumes, and the same labels where any matter.
 pub(super) struct EquivalentPods<'a> {

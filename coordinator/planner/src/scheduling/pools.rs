@@ -3,21 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::labels::{self, CAPACITY_TYPE, ZONE, ZONE_ID};
-use drover_api::nodeclass::{AmiFamily, EC2NodeClassSpec};
 use drover_api::nodepool::NodePoolSpec;
-use drover_api::{CapacityType, EC2NodeClass, NodePool, Operator, Requirement};
+use drover_api::{CapacityType, NodePool, Operator, Requirement};
 use jiff::Timestamp;
 
 use super::faults::pool_faults;
 use super::sizes::Sizes;
 use super::view::View;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
+use crate::class::{NodeClass, TypeTest};
 use crate::cluster::{Labels, Resources, describe, equals};
 use crate::snapshot::{BUILD_LABEL, ObservedSizes, Snapshot};
 
 pub(super) const RESERVATION_ID: &str = labels::CAPACITY_RESERVATION_ID;
 const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
-const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
 const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
 
 /// The labels that come from the class and the offering, apart from those of the instance type.
@@ -33,7 +32,7 @@ const GIVEN: [&str; 13] = [
     CAPACITY_TYPE,
     RESERVATION_ID,
     RESERVATION_TYPE,
-    PLACEMENT_GROUP_ID,
+    labels::PLACEMENT_GROUP_ID,
     TENANCY,
 ];
 
@@ -49,8 +48,6 @@ pub(super) fn is_well_known(key: &str) -> bool {
 /// The node labels that pending pods care about, each with the values that they name.
 pub(super) type ReferencedLabels<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
-type TypeTest<'a> = Box<dyn Fn(&InstanceType) -> bool + 'a>;
-
 /// Whether a requirement asks for a type by its name, family or category.
 pub(super) fn names(requirement: &Requirement, it: &InstanceType) -> bool {
     let key = canonical_key(&requirement.key);
@@ -62,9 +59,9 @@ pub(super) fn names(requirement: &Requirement, it: &InstanceType) -> bool {
 pub(super) struct Pool<'a> {
     pub name: &'a str,
     pub spec: &'a NodePoolSpec,
-    pub class: Option<&'a EC2NodeClass>,
+    pub class: Option<&'a NodeClass>,
     is_preferred: bool,
-    pub sizes: Sizes,
+    pub sizes: Sizes<'a>,
     /// Why it can launch nothing.
     pub unusable: Option<String>,
     /// Its requirements, and its template's labels as requirements too.
@@ -93,21 +90,17 @@ impl<'a> Pool<'a> {
     pub fn new(pool: &'a NodePool, view: &'a View, observed: &ObservedSizes) -> Self {
         let template = &pool.spec.template;
         let class = view.class_of(pool).map(AsRef::as_ref);
-        let unknown = EC2NodeClassSpec::default();
         let as_requirements =
             template.metadata.labels.iter().map(|(key, value)| equals(key, value));
         let canonical =
             |it: Requirement| Requirement { key: canonical_key(&it.key).to_owned(), ..it };
-        let (name, spec) = (
-            pool.metadata.name.as_deref().unwrap_or_default(),
-            class.map_or(&unknown, |it| &it.spec),
-        );
+        let name = pool.metadata.name.as_deref().unwrap_or_default();
         Self {
             name,
             spec: &pool.spec,
             class,
             is_preferred: view.preferred_pool.as_deref() == Some(name),
-            sizes: Sizes::new(name, spec, observed, &view.snapshot.catalog),
+            sizes: Sizes::new(name, class, observed, &view.snapshot.catalog),
             unusable: unusable(pool, class),
             requirements: template
                 .spec
@@ -121,9 +114,7 @@ impl<'a> Pool<'a> {
     }
 
     pub fn class_name(&self) -> &'a str {
-        self.class
-            .and_then(|it| it.metadata.name.as_ref())
-            .unwrap_or(&self.spec.template.spec.node_class_ref.name)
+        self.class.map_or(&self.spec.template.spec.node_class_ref.name, |it| &it.name)
     }
 
     pub fn weight(&self) -> u32 {
@@ -157,7 +148,14 @@ impl<'a> Pool<'a> {
             }
         }
         let Some(class) = self.class else { return Ok(types) };
-        for (need, has_it) in self.needs_of(class) {
+        // A kubelet whose reservations leave nothing does not start.
+        let has_room = |it: &InstanceType| {
+            [Resources::CPU, Resources::MEMORY]
+                .iter()
+                .all(|name| self.sizes.allocatable(it, name) > 0)
+        };
+        let has_room: TypeTest = ("the kubelet's reservations", Box::new(has_room));
+        for (need, has_it) in class.kind.type_tests().into_iter().chain([has_room]) {
             types.retain(|index| has_it(&catalog[*index]));
             if types.is_empty() {
                 let class = self.class_name();
@@ -165,46 +163,6 @@ impl<'a> Pool<'a> {
             }
         }
         Ok(types)
-    }
-
-    /// What a class asks of an instance type, each in words and as a test.
-    fn needs_of<'s>(&'s self, class: &'s EC2NodeClass) -> [(&'static str, TypeTest<'s>); 5] {
-        let (spec, status) = (&class.spec, class.status.as_ref());
-        let images = status.map(|status| &status.amis).filter(|it| !it.is_empty());
-        let boots = move |it: &InstanceType| {
-            let meets = |need: &Requirement| {
-                !describes_type(&need.key) || need.admits(it.label(&need.key).as_deref())
-            };
-            images.is_none_or(|all| all.iter().any(|image| image.requirements.iter().all(meets)))
-                && (it.arch == "amd64" || !spec.family().is_windows())
-                // AL2023 needs a later processor than the first Graviton.
-                && (it.family() != "a1" || spec.family() != AmiFamily::AL2023)
-        };
-        let cards = spec.network_interfaces.iter().map(|it| i64::from(it.network_card_index) + 1);
-        let (cards, efas) = (cards.max(), spec.efa_interfaces(None));
-        let connects = move |it: &InstanceType| {
-            cards.is_none_or(|cards| cards <= it.network_cards.or(it.efas).unwrap_or(1).into())
-                && efas <= it.efas.unwrap_or(0) as usize
-                && (spec.connection_tracking.is_none() || it.hypervisor != "xen")
-        };
-        let group = status.and_then(|it| it.placement_group.as_ref());
-        let is_cluster = group.is_some_and(|it| it.strategy == "cluster");
-        // A kubelet whose reservations leave nothing does not start.
-        let has_room = |it: &InstanceType| {
-            [Resources::CPU, Resources::MEMORY]
-                .iter()
-                .all(|name| self.sizes.allocatable(it, name) > 0)
-        };
-        [
-            ("the images", Box::new(boots)),
-            ("the agent packages", Box::new(|it| spec.has_agent_for(&it.arch))),
-            ("the network interfaces", Box::new(connects)),
-            (
-                "the placement group",
-                Box::new(move |it| !is_cluster || it.cluster_placement != Some(false)),
-            ),
-            ("the kubelet's reservations", Box::new(has_room)),
-        ]
     }
 
     /// Whether it launches this type for pods that do not ask for it.
@@ -220,19 +178,17 @@ impl<'a> Pool<'a> {
         referenced: &ReferencedLabels,
         now: Timestamp,
     ) -> Result<Vec<ZonalTemplate>, String> {
-        let status = self.class.and_then(|it| it.status.as_ref());
-        let zones: BTreeMap<&str, Option<&str>> = match status {
-            Some(status) => status
-                .subnets
-                .iter()
-                .map(|it| (it.zone.as_str(), Some(it.zone_id.as_str())))
-                .collect(),
+        let zones: BTreeMap<&str, Option<&str>> = match self.class.and_then(|it| it.zones.as_ref())
+        {
+            Some(zones) => {
+                zones.iter().map(|(zone, id)| (zone.as_str(), Some(id.as_str()))).collect()
+            }
             // Offline, a class has every zone of the catalog.
             None => (snapshot.catalog.instance_types.iter().flat_map(|it| &it.zones))
                 .map(|zone| (zone.as_str(), None))
                 .collect(),
         };
-        let reservations = status.iter().flat_map(|it| &it.capacity_reservations);
+        let reservations = self.class.iter().flat_map(|it| &it.reservations);
         let reservations =
             reservations.filter(|it| it.end_time.as_ref().is_none_or(|end| now < end.0));
         let ways = [(CapacityType::Spot, None), (CapacityType::OnDemand, None)].into_iter();
@@ -293,22 +249,16 @@ impl<'a> Pool<'a> {
     }
 
     fn fixed_labels(&self, snapshot: &Snapshot) -> Labels {
-        let family = self.class.map_or(AmiFamily::Custom, |it| it.spec.family());
-        // Only the pool can tell that a custom image is Windows.
+        let mut all = self.class.map(|it| it.labels.clone()).unwrap_or_default();
         let says_windows = |it: &Requirement| it.key == labels::OS && !it.admits(Some("linux"));
-        let windows = family.is_windows()
-            || (family == AmiFamily::Custom && self.requirements.iter().any(says_windows));
-        let group = self.class.and_then(|it| it.status.as_ref()?.placement_group.as_ref());
-        let mut all = Labels::new();
-        set(&mut all, labels::OS, Some(if windows { "windows" } else { "linux" }));
-        set(&mut all, labels::WINDOWS_BUILD, family.windows_build());
+        let os = if self.requirements.iter().any(says_windows) { "windows" } else { "linux" };
+        all.entry(labels::OS.to_owned()).or_insert(os.to_owned());
         set(&mut all, labels::REGION, Some(&snapshot.catalog.region));
         set(&mut all, labels::NODE_POOL, Some(self.name));
         set(&mut all, labels::KARPENTER_NODE_POOL, Some(self.name));
         set(&mut all, labels::KARPENTER_NODE_CLASS, Some(self.class_name()));
-        set(&mut all, PLACEMENT_GROUP_ID, group.map(|it| it.id.as_str()));
         set(&mut all, TENANCY, Some("default"));
-        set(&mut all, BUILD_LABEL, Some(&self.sizes.build));
+        set(&mut all, BUILD_LABEL, self.class.map(|it| it.build.as_str()));
         all
     }
 
@@ -364,7 +314,7 @@ fn set(labels: &mut Labels, key: &str, value: Option<&str>) {
     labels.extend(value.map(|value| (key.to_owned(), value.to_owned())));
 }
 
-fn unusable(pool: &NodePool, class: Option<&EC2NodeClass>) -> Option<String> {
+fn unusable(pool: &NodePool, class: Option<&NodeClass>) -> Option<String> {
     let name = &pool.spec.template.spec.node_class_ref.name;
     if pool.metadata.deletion_timestamp.is_some() {
         return Some("it is being deleted".to_owned());
@@ -375,8 +325,7 @@ fn unusable(pool: &NodePool, class: Option<&EC2NodeClass>) -> Option<String> {
     let Some(class) = class else {
         return Some(format!("its EC2NodeClass {name} does not exist; create it"));
     };
-    let status = class.status.as_ref().filter(|it| !it.is_ready())?;
-    let ready = status.conditions.get(drover_api::condition::READY);
-    let why = ready.map_or("it has not been looked up yet", |it| &it.message);
+    class.zones.as_ref().filter(|_| !class.is_ready())?;
+    let why = class.ready.as_ref().map_or("it has not been looked up yet", |it| &it.message);
     Some(format!("its EC2NodeClass {name} is not ready: {why}"))
 }

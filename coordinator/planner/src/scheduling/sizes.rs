@@ -9,55 +9,48 @@
 
 use std::collections::BTreeMap;
 
-use drover_api::nodeclass::EC2NodeClassSpec;
+use drover_cloud::class::NodeSize;
 
-use crate::catalog::{Catalog, InstanceType, NodeSize, Sizing};
+use crate::catalog::{Catalog, InstanceType};
+use crate::class::NodeClass;
 use crate::cluster::Resources;
-use crate::fingerprint::fingerprint;
 use crate::snapshot::{ESTIMATED, ObservedSizes, plugins_key};
 
-/// Names the settings of a class that can change the size of its nodes.
-pub fn build_of(class: &EC2NodeClassSpec) -> String {
-    let disks = (class.kubelet_volume_bytes(), class.instance_store_policy);
-    let boot = (class.family(), &class.user_data, &class.launch_template, &class.node);
-    let settings = (&class.kubelet, disks, boot, &class.network_interfaces);
-    format!("{:016x}", fingerprint(&serde_json::to_string(&settings).unwrap_or_default()))
-}
-
 /// The best estimate of the nodes that one class builds.
-pub(super) struct Sizes {
-    pub build: String,
-    formula: Sizing,
+pub(super) struct Sizes<'a> {
+    class: Option<&'a NodeClass>,
     seen: BTreeMap<String, NodeSize>,
     plugins: BTreeMap<String, NodeSize>,
     /// For each estimated resource, the worst miss: what was predicted, and by how much too much.
     misses: [(i64, i64); ESTIMATED.len()],
 }
 
-impl Sizes {
+impl<'a> Sizes<'a> {
     pub fn new(
         pool: &str,
-        class: &EC2NodeClassSpec,
+        class: Option<&'a NodeClass>,
         observed: &ObservedSizes,
         catalog: &Catalog,
     ) -> Self {
-        let (build, formula) = (build_of(class), Sizing::new(class));
-        let seen = observed.0.get(&build).cloned().unwrap_or_default();
+        let build = class.map_or("", |it| &it.build);
+        let seen = observed.0.get(build).cloned().unwrap_or_default();
         let misses = ESTIMATED.map(|resource| {
             let miss = |(name, size): (&String, &NodeSize)| {
-                let predicted = formula.allocatable(catalog.get(name)?, resource);
+                let predicted = class?.kind.allocatable(catalog.get(name)?, resource);
                 let missing = predicted - size.allocatable.get(resource);
                 (missing > 0 && size.allocatable.lists(resource)).then_some((predicted, missing))
             };
             seen.iter().filter_map(miss).max_by_key(|(_, missing)| *missing).unwrap_or((1, 0))
         });
-        let plugins = observed.0.get(&plugins_key(&build, pool)).cloned().unwrap_or_default();
-        Self { build, formula, seen, plugins, misses }
+        let plugins = observed.0.get(&plugins_key(build, pool)).cloned().unwrap_or_default();
+        Self { class, seen, plugins, misses }
     }
 
     /// What counts against a pool's limits.
     pub fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
-        let predicted = self.formula.capacity(it, resource);
+        let predicted = self
+            .class
+            .map_or_else(|| nominal(it, resource), |class| class.kind.capacity(it, resource));
         let reports = if ESTIMATED.contains(&resource) { &self.seen } else { &self.plugins };
         match reports.get(&it.name).map(|size| size.capacity.get(resource)) {
             Some(reported @ 1..) => reported,
@@ -68,7 +61,9 @@ impl Sizes {
     }
 
     pub fn allocatable(&self, it: &InstanceType, resource: &str) -> i64 {
-        let predicted = self.formula.allocatable(it, resource);
+        let predicted = self
+            .class
+            .map_or_else(|| nominal(it, resource), |class| class.kind.allocatable(it, resource));
         let reported = self.seen.get(&it.name).map_or(0, |size| size.allocatable.get(resource));
         match ESTIMATED.iter().position(|name| *name == resource) {
             // A node has only those that its launch asked for.
@@ -84,9 +79,21 @@ impl Sizes {
     }
 
     pub fn of(&self, it: &InstanceType) -> NodeSize {
-        let NodeSize { capacity, allocatable } = self.formula.of(it);
+        let NodeSize { capacity, allocatable } =
+            self.class.map(|class| class.kind.size(it)).unwrap_or_default();
         let allocatable = allocatable.iter().map(|(name, _)| (name, self.allocatable(it, name)));
         let seen = self.seen.get(&it.name).map(|size| size.capacity.clone());
         NodeSize { allocatable: allocatable.collect(), capacity: seen.unwrap_or(capacity) }
+    }
+}
+
+/// For a node in flight whose class has been deleted.
+fn nominal(it: &InstanceType, resource: &str) -> i64 {
+    const KUBELET_MAX_PODS: i64 = 110;
+    match resource {
+        Resources::CPU => i64::from(it.vcpus) * 1000,
+        Resources::MEMORY => i64::from(it.memory_mib) << 20,
+        Resources::PODS => KUBELET_MAX_PODS,
+        _ => 0,
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use drover_api::{EC2NodeClass, NodePool};
+use drover_api::NodePool;
 use jiff::Timestamp;
 
+use crate::class::NodeClass;
 use crate::cluster::{Pod, Resources};
 use crate::snapshot::Snapshot;
 use crate::state::ClusterState;
@@ -19,7 +20,7 @@ pub(crate) struct View<'a> {
     /// In the snapshot's order.
     pub pools: Vec<Arc<NodePool>>,
     /// By pool: the class that it launches from, where that is not the one that it names.
-    pub classes: BTreeMap<String, Arc<EC2NodeClass>>,
+    pub classes: BTreeMap<String, Arc<NodeClass>>,
     /// The pool that is tried before all others, whatever its weight.
     pub preferred_pool: Option<String>,
     /// The claims whose nodes are to get no pods.
@@ -51,7 +52,7 @@ impl<'a> View<'a> {
     }
 
     /// The class that the pool launches from.
-    pub fn class_of(&self, pool: &NodePool) -> Option<&Arc<EC2NodeClass>> {
+    pub fn class_of(&self, pool: &NodePool) -> Option<&Arc<NodeClass>> {
         let other = pool.metadata.name.as_ref().and_then(|name| self.classes.get(name));
         other.or_else(|| self.snapshot.class(&pool.spec.template.spec.node_class_ref.name))
     }

@@ -58,7 +58,8 @@ pub struct WarmInstance {
     pub fingerprint: String,
     pub instance_type: String,
     pub zone: String,
-    pub subnet_id: String,
+    #[serde(rename = "subnetId")]
+    pub location: String,
     pub image_id: String,
     /// Whether it has fully stopped, and so can be started.
     pub stopped: bool,

@@ -12,13 +12,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_api::pause::DisruptionPauseSpec;
-use drover_api::{
-    DisruptionPause, Duration, DurationOrNever, EC2NodeClass, NodeClaim, NodePool, NodeRollout,
-};
+use drover_api::{DisruptionPause, Duration, DurationOrNever, NodeClaim, NodePool, NodeRollout};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
+use crate::class::NodeClass;
 use crate::cluster::Cluster;
 use crate::outage::Outage;
 
@@ -41,7 +40,9 @@ pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     /// In order of name, like `classes` and `claims`.
     pub pools: Vec<Arc<NodePool>>,
-    pub classes: Vec<Arc<EC2NodeClass>>,
+    /// A snapshot file holds the objects that they were resolved from.
+    #[serde(skip)]
+    pub classes: Vec<Arc<NodeClass>>,
     pub claims: Vec<Arc<NodeClaim>>,
     pub rollouts: Vec<Arc<NodeRollout>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -83,8 +84,8 @@ impl Snapshot {
         self.pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)).map(Arc::as_ref)
     }
 
-    pub fn class(&self, name: &str) -> Option<&Arc<EC2NodeClass>> {
-        self.classes.iter().find(|class| class.metadata.name.as_deref() == Some(name))
+    pub fn class(&self, name: &str) -> Option<&Arc<NodeClass>> {
+        self.classes.iter().find(|class| class.name == name)
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {

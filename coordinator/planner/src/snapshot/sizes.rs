@@ -7,10 +7,10 @@ use drover_api::{NodeClaim, labels};
 use serde::{Deserialize, Serialize};
 
 use super::Snapshot;
-use crate::catalog::NodeSize;
+use crate::class::NodeSize;
 use crate::cluster::{Labels, Resources, attachments_of};
 
-/// On claims and nodes: the [`build_of`] their class when they were launched.
+/// On claims and nodes: the `build` of their class when they were launched.
 pub const BUILD_LABEL: &str = "drover.dev/sizing";
 
 /// The resources that the formula only estimates.

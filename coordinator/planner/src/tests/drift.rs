@@ -26,11 +26,11 @@ fn requiring(sim: &mut Sim, family: &str) {
 fn each_change_that_matters_to_a_node_is_drift() {
     assert_eq!(
         drift_after(|sim| sim.release("ami-2")),
-        Some(Drift::Image { have: "ami-1".into(), want: "ami-2".into() })
+        Some(Drift::Class("it runs image ami-1, and its class now has ami-2".into()))
     );
     assert_eq!(
         drift_after(|sim| sim.class().spec.user_data = Some("true".into())),
-        Some(Drift::Settings)
+        Some(Drift::Class("the settings of its class have changed".into()))
     );
     assert_eq!(
         drift_after(|sim| sim
@@ -40,11 +40,11 @@ fn each_change_that_matters_to_a_node_is_drift() {
             .unwrap()
             .security_groups
             .push(Default::default())),
-        Some(Drift::SecurityGroups)
+        Some(Drift::Class("its class now selects other security groups".into()))
     );
     assert_eq!(
         drift_after(|sim| sim.class().status.as_mut().unwrap().subnets[0].id = "other".into()),
-        Some(Drift::Subnet("subnet-a".into()))
+        Some(Drift::Location("subnet-a".into()))
     );
     assert_eq!(
         drift_after(|sim| sim.edit_pool(json!({"template": {"metadata": {"labels": {"a": "b"}}}}))),
@@ -116,5 +116,8 @@ fn a_node_that_has_more_than_the_default_security_group_is_not_rolled() {
         })
     };
     assert_eq!(narrowed_to(&["sg-cluster"]), None);
-    assert_eq!(narrowed_to(&["sg-other"]), Some(Drift::SecurityGroups));
+    assert_eq!(
+        narrowed_to(&["sg-other"]),
+        Some(Drift::Class("its class now selects other security groups".into()))
+    );
 }

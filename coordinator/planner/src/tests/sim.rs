@@ -14,7 +14,6 @@ use drover_api::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::catalog::{Catalog, Sizing};
 use crate::cluster::{self, DeletionCost, Node, Owner, Pod, Resources};
 use crate::feedback::{Backoff, History};
 use crate::outage::Scope;
@@ -55,7 +54,7 @@ pub struct Sim {
 impl Sim {
     /// One pool, "pool", of these types, with `spec` merged over its spec.
     pub fn new(types: &[&str], spec: Value) -> Self {
-        let mut catalog = Catalog::built_in();
+        let mut catalog = drover_ec2::built_in_catalog();
         catalog.instance_types.retain(|it| types.contains(&it.name.as_str()));
         let on_demand =
             json!({"key": labels::CAPACITY_TYPE, "operator": "In", "values": ["on-demand"]});
@@ -68,9 +67,10 @@ impl Sim {
         };
         snapshot.pools.push(Arc::new(NodePool::new("pool", serde_json::from_value(pool).unwrap())));
         let class = json!({"amiSelectorTerms": [{"alias": "al2023@latest"}], "subnetSelectorTerms": [], "agent": {"enabled": false}});
-        snapshot
-            .classes
-            .push(Arc::new(EC2NodeClass::new("class", serde_json::from_value(class).unwrap())));
+        snapshot.classes.push(drover_ec2::resolve(EC2NodeClass::new(
+            "class",
+            serde_json::from_value(class).unwrap(),
+        )));
         let now = START.parse().unwrap();
         (snapshot.observer.since, snapshot.observer.start_timeout) = (now, Duration::from_secs(60));
         let (sold_out, evictions, launched, backoff) = Default::default();
@@ -97,8 +97,8 @@ impl Sim {
         self.class().status = serde_json::from_value(status).unwrap();
     }
 
-    pub fn class(&mut self) -> &mut EC2NodeClass {
-        Arc::make_mut(&mut self.snapshot.classes[0])
+    pub fn class(&mut self) -> drover_ec2::Edit<'_> {
+        drover_ec2::edit(&mut self.snapshot.classes[0]).unwrap()
     }
 
     pub fn pool(&mut self) -> &mut NodePoolSpec {
@@ -276,10 +276,11 @@ impl Sim {
         let class = class_to_launch(
             &claim,
             self.snapshot.pool(&claim.spec.node_pool).unwrap(),
-            Some(self.snapshot.classes[0].clone()),
+            &self.snapshot.classes[0],
         )
         .unwrap();
-        let image = class.status.as_ref().unwrap().amis[0].id.clone();
+        let image =
+            drover_ec2::resource(&class).unwrap().status.as_ref().unwrap().amis[0].id.clone();
         let (sold_out, available): (Vec<_>, Vec<_>) = claim
             .spec
             .offerings
@@ -324,7 +325,7 @@ impl Sim {
             if is_up && state.image_id.as_deref() != Some(NEVER_JOINS) {
                 let kind =
                     self.snapshot.catalog.get(state.instance_type.as_ref().unwrap()).unwrap();
-                let size = Sizing::new(&self.snapshot.classes[0].spec).of(kind);
+                let size = self.snapshot.classes[0].kind.size(kind);
                 self.snapshot.cluster.nodes.push(Arc::new(Node {
                     name: claim.name().into(),
                     provider_id: Some(format!("aws:///zone/{}", claim.name())),

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use drover_api::nodeclaim::Offering;
-use drover_api::nodeclass::EC2NodeClassStatus;
 use drover_api::warm_pool::WarmPool;
-use drover_api::{CapacityType, Duration, EC2NodeClass, NodePool, Taint, labels};
+use drover_api::{CapacityType, Duration, NodePool, Taint, labels};
+use drover_cloud::digest::fingerprint;
 use jiff::Timestamp;
 
 use super::{fingerprint_of, unclaimed};
-use crate::fingerprint::fingerprint;
+use crate::class::NodeClass;
 use crate::outage::Target;
 use crate::output::Refill;
 use crate::revisions::origin;
@@ -35,7 +35,7 @@ pub(super) struct WarmInventory<'a> {
     snapshot: &'a Snapshot,
     name: &'a str,
     pool: &'a NodePool,
-    class: &'a EC2NodeClass,
+    class: &'a Arc<NodeClass>,
     /// Best first.
     offerings: Vec<Offering>,
     fingerprint: String,
@@ -66,9 +66,10 @@ impl<'a> WarmInventory<'a> {
         let class = view.class_of(pool);
         let class =
             class.ok_or_else(|| Blocked::Unsuitable("its class does not exist".to_owned()))?;
-        let status =
-            class.status.as_ref().filter(|it| it.is_ready()).ok_or(Blocked::ClassNotReady)?;
-        if let Some(obstacle) = class.spec.warm_pool_obstacle() {
+        if !class.is_ready() {
+            return Err(Blocked::ClassNotReady);
+        }
+        if let Some(obstacle) = class.warm_pool_obstacle {
             return Err(Blocked::Unsuitable(obstacle.to_owned()));
         }
         let nodes = snapshot.claims.iter().filter(|claim| {
@@ -87,16 +88,16 @@ impl<'a> WarmInventory<'a> {
             kept: Vec::new(),
             unfit: Vec::new(),
         };
-        inventory.sort_instances(status, now);
+        inventory.sort_instances(now);
         Ok(inventory)
     }
 
-    fn sort_instances(&mut self, status: &EC2NodeClassStatus, now: Timestamp) {
+    fn sort_instances(&mut self, now: Timestamp) {
         let mut instances: Vec<Entry<'a>> =
             unclaimed(self.snapshot).filter(|(_, it)| it.pool == self.name).collect();
         instances.sort_by_key(|(_, it)| !it.stopped);
         for (id, it) in instances {
-            match self.flaw(id, it, status, now) {
+            match self.flaw(id, it, now) {
                 Some(flaw) => self.unfit.push((id, flaw)),
                 None if self.kept.len() >= self.size => {
                     self.unfit.push((id, "the warm pool has enough".to_owned()))
@@ -106,18 +107,12 @@ impl<'a> WarmInventory<'a> {
         }
     }
 
-    fn flaw(
-        &self,
-        id: &str,
-        it: &WarmInstance,
-        status: &EC2NodeClassStatus,
-        now: Timestamp,
-    ) -> Option<String> {
+    fn flaw(&self, id: &str, it: &WarmInstance, now: Timestamp) -> Option<String> {
         let observer = &self.snapshot.observer;
         let launched = self.snapshot.instance(id).map_or(now, |it| it.launched_at);
         let flaw = if it.fingerprint != self.fingerprint {
             "its pool's or class's settings or images have changed"
-        } else if status.subnets.iter().all(|subnet| subnet.id != it.subnet_id) {
+        } else if !self.class.locations.contains(&it.location) {
             "its class no longer selects its subnet"
         } else if !self.offerings.iter().any(|offering| it.is(offering)) {
             "its type or zone is no longer wanted"
@@ -173,7 +168,7 @@ impl<'a> WarmInventory<'a> {
         ));
         Ok(Some(Refill {
             pool: self.name.to_owned(),
-            class: Arc::new(self.class.clone()),
+            class: Arc::clone(self.class),
             labels: self.pool.spec.template.metadata.labels.clone(),
             taints: taints(self.pool),
             offerings,
@@ -189,7 +184,8 @@ impl<'a> WarmInventory<'a> {
         for offering in &self.offerings {
             let target = Target {
                 pool: self.name,
-                class: self.class_name(),
+                class: &self.class.name,
+                quota_group: self.class.kind.quota_group(&offering.instance_type),
                 instance_type: &offering.instance_type,
                 zone: &offering.zone,
                 capacity_type: CapacityType::OnDemand,
@@ -210,10 +206,6 @@ impl<'a> WarmInventory<'a> {
         } else {
             Ok(zones)
         }
-    }
-
-    fn class_name(&self) -> &str {
-        self.class.metadata.name.as_deref().unwrap_or_default()
     }
 }
 

@@ -2,11 +2,10 @@ use std::sync::Arc;
 
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimSpec};
 use drover_api::{EC2NodeClass, Taint};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::catalog::Catalog;
 use crate::cluster::Node;
 use crate::outage::{Outage, Scope};
 use crate::output::Refill;
@@ -33,9 +32,9 @@ impl World {
             ..EC2NodeClass::new("class", serde_json::from_value(spec).unwrap())
         };
         let snapshot = Snapshot {
-            catalog: Arc::new(Catalog::built_in()),
+            catalog: Arc::new(drover_ec2::built_in_catalog()),
             pools: vec![Arc::new(NodePool::new("pool", serde_json::from_value(pool).unwrap()))],
-            classes: vec![Arc::new(class)],
+            classes: vec![drover_ec2::resolve(class)],
             instances: Some(Arc::default()),
             ..Snapshot::default()
         };
@@ -56,8 +55,8 @@ impl World {
         Arc::make_mut(self.snapshot.instances.as_mut().unwrap())
     }
 
-    fn class(&mut self) -> &mut EC2NodeClass {
-        Arc::make_mut(&mut self.snapshot.classes[0])
+    fn class(&mut self) -> drover_ec2::Edit<'_> {
+        drover_ec2::edit(&mut self.snapshot.classes[0]).unwrap()
     }
 
     fn pool(&mut self) -> &mut NodePool {
@@ -96,7 +95,7 @@ impl World {
                     fingerprint,
                     instance_type,
                     zone,
-                    subnet_id,
+                    location: subnet_id,
                     image_id: "ami-1".into(),
                     stopped: false,
                 },

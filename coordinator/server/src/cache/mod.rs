@@ -6,7 +6,9 @@ mod store;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use drover_api::condition::READY;
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_cloud::class::NodeClass;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{self, Cluster};
@@ -30,7 +32,8 @@ pub struct Cache {
 #[derive(Default)]
 pub struct State {
     pub pools: Store<NodePool>,
-    pub classes: Store<EC2NodeClass>,
+    /// Each with what the planner makes of it.
+    pub classes: Store<(EC2NodeClass, Arc<NodeClass>)>,
     pub claims: Store<NodeClaim>,
     pub rollouts: Store<NodeRollout>,
     pub pauses: Store<DisruptionPause>,
@@ -125,7 +128,7 @@ impl State {
         Snapshot {
             catalog: self.catalog.clone().unwrap_or_default(),
             pools: self.pools.to_vec(),
-            classes: self.classes.iter().map(as_resolved).collect(),
+            classes: self.classes.iter().map(|it| Arc::clone(&it.1)).collect(),
             claims: self.claims.to_vec(),
             rollouts: self.rollouts.to_vec(),
             pauses: self.pauses.to_vec(),
@@ -208,17 +211,9 @@ impl State {
 }
 
 /// A class whose status is missing, or is about an older spec, is shown as not yet looked up.
-fn as_resolved(class: &Arc<EC2NodeClass>) -> Arc<EC2NodeClass> {
-    if is_resolved(class) {
-        return Arc::clone(class);
-    }
-    Arc::new(EC2NodeClass { status: Some(Default::default()), ..EC2NodeClass::clone(class) })
-}
-
-pub fn is_resolved(class: &EC2NodeClass) -> bool {
-    let ready = class
-        .status
-        .as_ref()
-        .and_then(|status| status.conditions.get(drover_api::condition::READY));
-    ready.is_some_and(|ready| ready.observed_generation == class.metadata.generation)
+pub fn with_resolved(class: &EC2NodeClass) -> (EC2NodeClass, Arc<NodeClass>) {
+    let ready = class.status.as_ref().and_then(|it| it.conditions.get(READY));
+    let is_current = ready.is_some_and(|it| it.observed_generation == class.metadata.generation);
+    let status = class.status.clone().filter(|_| is_current).or(Some(Default::default()));
+    (class.clone(), drover_ec2::resolve(EC2NodeClass { status, ..class.clone() }))
 }

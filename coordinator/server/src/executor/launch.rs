@@ -12,10 +12,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use drover_api::fleet::FleetRequest;
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
-use drover_aws::{Failure, Fleet, Launch, Launched};
+use drover_cloud::provider::LaunchRequest;
+use drover_cloud::provider::{Failure, LaunchResult, LaunchSpec, Launched};
 use drover_planner::outage::Scope;
 use drover_planner::reason::DepartureReason;
 use drover_planner::revisions::class_to_launch;
@@ -38,27 +38,27 @@ impl Coordinator {
         let Some(primary) = open.first() else {
             return Ok(());
         };
-        let mut fleet = match &primary.state().fleet {
+        let mut result = match &primary.state().fleet {
             Some(request) => self.repeat(request).await?,
             None => match self.prepare(primary, open.len()).await {
                 Ok(request) => self.send(primary, request).await?,
-                Err(failure) => Fleet { instances: Vec::new(), failures: vec![failure] },
+                Err(failure) => LaunchResult { instances: Vec::new(), failures: vec![failure] },
             },
         };
         let taken: BTreeSet<_> =
             settled.iter().filter_map(|claim| claim.state().instance_id.as_ref()).collect();
-        fleet.instances.retain(|instance| !taken.contains(&instance.id));
-        self.note_outages(&fleet.failures);
-        if fleet.instances.is_empty()
-            && fleet.failures.iter().all(|failure| failure.outage.is_none())
+        result.instances.retain(|instance| !taken.contains(&instance.id));
+        self.note_outages(&result.failures);
+        if result.instances.is_empty()
+            && result.failures.iter().all(|failure| failure.outage.is_none())
         {
             // The same launch is planned again as soon as these claims fail, so they wait first.
-            let asked = fleet.failures.iter().map(|failure| failure.retry_after).max();
+            let asked = result.failures.iter().map(|failure| failure.retry_after).max();
             tokio::time::sleep(asked.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE)).await;
         }
 
         let record_launch = |index: usize| {
-            self.record_launch(&open[index], fleet.instances.get(index), &fleet.failures)
+            self.record_launch(&open[index], result.instances.get(index), &result.failures)
         };
         stream::iter(1..open.len())
             .map(record_launch)
@@ -87,18 +87,16 @@ impl Coordinator {
         }
     }
 
-    async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<FleetRequest, Failure> {
+    async fn prepare(&self, claim: &NodeClaim, count: usize) -> Result<LaunchRequest, Failure> {
         let spec = &claim.spec;
-        let (pool, written) = {
+        let class = || {
             let state = self.cache.read();
-            (
-                state.pools.named(&spec.node_pool).cloned(),
-                state.classes.named(&spec.node_class).cloned(),
-            )
+            let pool = state.pools.named(&spec.node_pool)?;
+            // A copy in the pool's status may be of a class that the pool no longer names.
+            let named = [&spec.node_class, &pool.spec.template.spec.node_class_ref.name];
+            named.iter().find_map(|it| class_to_launch(claim, pool, &state.classes.named(it)?.1))
         };
-        let Some(class) = pool.and_then(|pool| {
-            class_to_launch(claim, &pool, written.filter(|class| crate::cache::is_resolved(class)))
-        }) else {
+        let Some(class) = class() else {
             let message = format!(
                 "EC2NodeClass {} has changed since the launch was planned",
                 spec.node_class
@@ -113,8 +111,8 @@ impl Coordinator {
         let starting = Taint::no_schedule(labels::STARTING_TAINT);
         let taints: Vec<_> =
             spec.taints.iter().chain(&spec.startup_taints).cloned().chain([starting]).collect();
-        let launch = Launch {
-            class: &class,
+        let launch = LaunchSpec {
+            class: class.as_ref(),
             pool: &spec.node_pool,
             labels: &spec.labels,
             taints: &taints,
@@ -125,31 +123,31 @@ impl Coordinator {
             agent: &self.agent_settings,
             warm: None,
         };
-        self.cloud.prepare_launch(&launch).await
+        self.cloud.prepare(&launch).await
     }
 
-    async fn send(&self, primary: &NodeClaim, request: FleetRequest) -> Result<Fleet> {
+    async fn send(&self, primary: &NodeClaim, request: LaunchRequest) -> Result<LaunchResult> {
         let cache = |status: &mut NodeClaimStatus| {
             status.fleet.get_or_insert_with(|| request.clone());
         };
         self.update_status(primary.name(), cache)
             .await?
             .context("its claim changed before the request could be stored")?;
-        Ok(self.cloud.create_fleet(&request).await?)
+        Ok(self.cloud.launch(&request).await?)
     }
 
     /// Instances that carry the token are proof of what the first call did, so they are looked for
     /// first. Only if some are missing does this rest on EC2 honouring the token.
-    async fn repeat(&self, request: &FleetRequest) -> Result<Fleet> {
-        let listed = self.cloud.instances().await?.into_iter();
+    async fn repeat(&self, request: &LaunchRequest) -> Result<LaunchResult> {
+        let listed = self.cloud.list(None).await?.into_iter();
         let mut instances: Vec<Launched> = listed
             .filter(|it| it.token.as_ref() == Some(&request.token))
             .map(Launched::from)
             .collect();
         if instances.len() >= request.count as usize {
-            return Ok(Fleet { instances, failures: Vec::new() });
+            return Ok(LaunchResult { instances, failures: Vec::new() });
         }
-        let again = self.cloud.create_fleet(request).await?;
+        let again = self.cloud.launch(request).await?;
         // A call that is refused for its credentials says nothing of the one that it repeats.
         if let Some(failure) = again.failures.iter().find(|it| it.outage == Some(Scope::Everything))
         {
@@ -157,7 +155,7 @@ impl Coordinator {
         }
         instances.retain(|listed| again.instances.iter().all(|returned| returned.id != listed.id));
         instances.extend(again.instances);
-        Ok(Fleet { instances, failures: again.failures })
+        Ok(LaunchResult { instances, failures: again.failures })
     }
 
     pub(super) fn note_outages(&self, failures: &[Failure]) {

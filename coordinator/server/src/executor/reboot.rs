@@ -3,6 +3,7 @@
 use anyhow::Result;
 use drover_api::condition::stored_time;
 use drover_api::repair::Reboot;
+use drover_cloud::provider::Change;
 use drover_planner::is_reboot;
 use drover_planner::output::ExpectEmpty;
 use kube::Resource;
@@ -37,7 +38,9 @@ impl Coordinator {
         {
             return Ok(());
         }
-        if let Some((_, Err(error))) = self.cloud.reboot(&[instance.to_owned()]).await.pop() {
+        if let Some((_, Err(error))) =
+            self.cloud.change(Change::Reboot, &[instance.to_owned()]).await.pop()
+        {
             self.events.publish(
                 claim.object_ref(&()),
                 EventInfo::warning("RebootFailed", error.to_string()),

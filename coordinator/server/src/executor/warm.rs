@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
-use drover_aws::{Error, Launch, Launched, Outcomes};
+use drover_cloud::provider::{Change, Error, LaunchSpec, Launched};
 use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 use drover_planner::output::{Refill, WarmAction};
@@ -38,9 +38,8 @@ impl Coordinator {
         match action {
             WarmAction::Refill(fill) => self.fill(&fill).await,
             WarmAction::Start { instances } => self.start_warm(&instances).await,
-            WarmAction::Promote { instances } => {
-                self.record_warm(self.cloud.leave_warm_pool(&instances).await, |_| false)
-            }
+            WarmAction::Promote { instances } => self
+                .record_warm(self.cloud.change(Change::LeaveWarmPool, &instances).await, |_| false),
             WarmAction::Discard { instance, pool, why } => {
                 self.discard(&instance, &pool, &why).await
             }
@@ -65,7 +64,8 @@ impl Coordinator {
         let warm = open.first().map(|claim| candidates(claim, &snapshot)).unwrap_or_default();
         let cold = open.split_off(warm.len().min(open.len()));
         for (claim, (id, it)) in open.iter().zip(warm) {
-            let WarmInstance { instance_type, zone, subnet_id, image_id, .. } = it.clone();
+            let WarmInstance { instance_type, zone, location: subnet_id, image_id, .. } =
+                it.clone();
             let instance = Launched {
                 id: id.to_owned(),
                 instance_type,
@@ -73,7 +73,6 @@ impl Coordinator {
                 subnet_id,
                 image_id,
                 capacity_type: CapacityType::OnDemand,
-                capacity_reservation_id: None,
             };
             self.record_launch(claim, Some(&instance), &[]).await?;
             self.events.publish_and_log(
@@ -101,8 +100,8 @@ impl Coordinator {
     }
 
     async fn fill(&self, fill: &Refill) -> Result<()> {
-        let launch = Launch {
-            class: &fill.class,
+        let launch = LaunchSpec {
+            class: fill.class.as_ref(),
             pool: &fill.pool,
             labels: &fill.labels,
             taints: &fill.taints,
@@ -114,18 +113,18 @@ impl Coordinator {
             warm: Some(&fill.fingerprint),
         };
         // Not recorded as an outage: what stops only warm instances must not stop cold launches.
-        let request = self.cloud.prepare_launch(&launch).await.inspect_err(|failure| {
+        let request = self.cloud.prepare(&launch).await.inspect_err(|failure| {
             self.publish_on_pool(
                 &fill.pool,
                 EventInfo::warning("RefillFailed", failure.to_string()),
             )
         })?;
-        let fleet = self.cloud.create_fleet(&request).await?;
-        self.note_outages(&fleet.failures);
-        if let Some(failure) = fleet.failures.first().filter(|_| fleet.instances.is_empty()) {
+        let result = self.cloud.launch(&request).await?;
+        self.note_outages(&result.failures);
+        if let Some(failure) = result.failures.first().filter(|_| result.instances.is_empty()) {
             bail!("{failure}");
         }
-        for instance in fleet.instances {
+        for instance in result.instances {
             self.publish_on_pool(
                 &fill.pool,
                 EventInfo::normal(
@@ -158,7 +157,7 @@ impl Coordinator {
                     fingerprint,
                     instance_type,
                     zone,
-                    subnet_id,
+                    location: subnet_id,
                     image_id,
                     stopped: false,
                 },
@@ -178,10 +177,10 @@ impl Coordinator {
     /// A claim whose instance EC2 will not start fails, and its pods are planned again.
     async fn start_warm(&self, instances: &[String]) -> Result<()> {
         let mut others = Vec::new();
-        for (id, outcome) in self.cloud.start(instances).await {
+        for (id, outcome) in self.cloud.change(Change::Start, instances).await {
             match &outcome {
-                Err(error @ Error::Refused { action: "ec2:StartInstances", code, .. }) => {
-                    self.give_up_on(&id, code, error).await?
+                Err(error @ (Error::Refused(_) | Error::NoCapacity(_))) => {
+                    self.give_up_on(&id, error).await?
                 }
                 _ => others.push((id, outcome)),
             }
@@ -192,11 +191,11 @@ impl Coordinator {
         })
     }
 
-    async fn give_up_on(&self, instance: &str, code: &str, error: &Error) -> Result<()> {
+    async fn give_up_on(&self, instance: &str, error: &Error) -> Result<()> {
         let Some(claim) = self.cache.read().claim_of(instance).cloned() else { return Ok(()) };
         let (status, now) = (claim.state().clone(), self.now());
-        if let ("InsufficientInstanceCapacity", Some(instance_type), Some(zone)) =
-            (code, status.instance_type, status.zone)
+        if let (Error::NoCapacity(_), Some(instance_type), Some(zone)) =
+            (error, status.instance_type, status.zone)
         {
             let scope =
                 Scope::Offering { instance_type, zone, capacity_type: CapacityType::OnDemand };
@@ -213,7 +212,7 @@ impl Coordinator {
     /// `change` says whether the instance is still warm.
     fn record_warm(
         &self,
-        outcomes: Outcomes,
+        outcomes: Vec<(String, Result<(), Error>)>,
         change: impl Fn(&mut WarmInstance) -> bool,
     ) -> Result<()> {
         self.cache.update(|state| {

@@ -111,7 +111,7 @@ fn scope_name(scope: &Scope) -> &'static str {
     match scope {
         Scope::Offering { .. } => "offering",
         Scope::InstanceType { .. } => "instance_type",
-        Scope::Subnet { .. } => "subnet",
+        Scope::Zone { .. } => "subnet",
         Scope::Quota { .. } => "quota",
         Scope::Class(_) => "class",
         Scope::Pool(_) => "pool",

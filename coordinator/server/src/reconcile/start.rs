@@ -2,23 +2,22 @@
 
 use std::sync::Arc;
 
-use drover_aws::AgentSettings;
+use drover_cloud::provider::{AgentSettings, CloudProvider};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_planner::snapshot::Observer;
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
-use crate::cloud::Cloud;
 use crate::context::{Clock, Coordinator};
 use crate::events::Events;
 use crate::terminator::Terminator;
-use crate::watch::{watch_aws, watch_cluster};
+use crate::watch::{watch_cloud, watch_cluster};
 
 pub struct Dependencies {
     pub kube: kube::Client,
     pub drainer: Drainer,
-    pub cloud: Arc<dyn Cloud>,
+    pub cloud: Arc<dyn CloudProvider>,
     pub clock: Clock,
     pub cache: Arc<Cache>,
     pub dashboard: Dashboard,
@@ -54,7 +53,7 @@ impl Coordinator {
         tasks.spawn(make_terminations);
         let (for_cluster, for_aws) = (Arc::clone(&this), Arc::clone(&this));
         tasks.spawn(async move { watch_cluster(&for_cluster).await });
-        tasks.spawn(async move { watch_aws(&for_aws).await });
+        tasks.spawn(async move { watch_cloud(&for_aws).await });
         (this, tasks)
     }
 }

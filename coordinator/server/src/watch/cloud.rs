@@ -16,7 +16,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use crate::cache::is_resolved;
+use crate::cache::with_resolved;
 use crate::context::Coordinator;
 use crate::reply::{Reply, classify};
 
@@ -24,8 +24,7 @@ use crate::reply::{Reply, classify};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
-const CLUSTER_EVERY: Duration = Duration::from_secs(5 * 60);
-const TEMPLATES_EVERY: Duration = Duration::from_secs(10 * 60);
+const MAINTAIN_EVERY: Duration = Duration::from_secs(5 * 60);
 const CLASS_EVERY: Duration = Duration::from_secs(60);
 const INSTANCES_EVERY: Duration = Duration::from_secs(30);
 /// While a claim waits for its instance to end.
@@ -33,7 +32,7 @@ const INSTANCES_SOON: Duration = Duration::from_secs(2);
 /// Only instances that a decision waits for are asked about.
 const STATUSES_EVERY: Duration = Duration::from_secs(15);
 
-pub async fn watch_aws(coordinator: &Coordinator) {
+pub async fn watch_cloud(coordinator: &Coordinator) {
     let Coordinator { cloud, cache, .. } = coordinator;
     tokio::join!(
         repeat("read the instance types and their prices", CATALOG_EVERY, || async {
@@ -41,11 +40,8 @@ pub async fn watch_aws(coordinator: &Coordinator) {
             cache.update(|state| state.catalog = Some(catalog));
             Ok(())
         }),
-        repeat("read the cluster's settings", CLUSTER_EVERY, || async {
-            Ok(cloud.refresh_cluster().await?)
-        }),
-        repeat("delete unused launch templates", TEMPLATES_EVERY, || {
-            sweep_templates(coordinator)
+        repeat("renew the cluster's settings or clean up after launches", MAINTAIN_EVERY, || {
+            maintain(coordinator)
         }),
         repeat("read the status checks of instances", STATUSES_EVERY, || read_statuses(
             coordinator
@@ -62,7 +58,7 @@ async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run
     }
 }
 
-async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
+async fn maintain(coordinator: &Coordinator) -> Result<()> {
     let claims = loop {
         if let Some(claims) = Some(coordinator.cache.read())
             .filter(|state| state.claims.is_current())
@@ -73,7 +69,7 @@ async fn sweep_templates(coordinator: &Coordinator) -> Result<()> {
         sleep(POLL_INTERVAL).await;
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
-    coordinator.cloud.sweep_launch_templates(&in_use, coordinator.now()).await?;
+    coordinator.cloud.maintain(&in_use, coordinator.now()).await?;
     Ok(())
 }
 
@@ -99,7 +95,7 @@ async fn follow_instances(coordinator: &Coordinator) {
     };
     loop {
         let (asked_at, asked) = (coordinator.now(), Instant::now());
-        match coordinator.cloud.instances().await {
+        match coordinator.cloud.list(None).await {
             Ok(instances) => {
                 let warm = instances.iter().filter_map(listed_as_warm).collect();
                 let instances = instances.into_iter().filter_map(listed).collect();
@@ -130,29 +126,31 @@ fn is_warming(coordinator: &Coordinator) -> bool {
     warm.any(|it| !it.stopped)
 }
 
-fn listed_as_warm(it: &drover_aws::Instance) -> Option<(String, WarmInstance)> {
-    use drover_aws::InstanceState::{ShuttingDown, Stopped, Terminated};
+fn listed_as_warm(it: &drover_cloud::provider::Instance) -> Option<(String, WarmInstance)> {
+    use drover_cloud::provider::InstanceState::{ShuttingDown, Stopped, Terminated};
     let warm = WarmInstance {
         fingerprint: it.warm.clone().filter(|_| !matches!(it.state, ShuttingDown | Terminated))?,
         pool: it.pool.clone()?,
         instance_type: it.instance_type.clone(),
         zone: it.zone.clone(),
-        subnet_id: it.subnet_id.clone(),
+        location: it.subnet_id.clone(),
         image_id: it.image_id.clone(),
         stopped: it.state == Stopped,
     };
     Some((it.id.clone(), warm))
 }
 
-fn listed(instance: drover_aws::Instance) -> Option<(String, Instance)> {
-    use drover_aws::InstanceState as Ec2;
+fn listed(instance: drover_cloud::provider::Instance) -> Option<(String, Instance)> {
+    use drover_cloud::provider::InstanceState as Ec2;
     let state = match instance.state {
         Ec2::Pending | Ec2::Running => InstanceState::Up,
         Ec2::Stopping | Ec2::Stopped => InstanceState::Stopped,
         Ec2::ShuttingDown => InstanceState::ShuttingDown,
         Ec2::Terminated => InstanceState::Terminated,
     };
-    let drover_aws::Instance { id, token, launch_time: launched_at, state_reason, .. } = instance;
+    let drover_cloud::provider::Instance {
+        id, token, launch_time: launched_at, state_reason, ..
+    } = instance;
     Some((id, Instance { state, launch_token: token?, launched_at, state_reason }))
 }
 
@@ -161,17 +159,17 @@ async fn follow_classes(coordinator: &Coordinator) {
     let mut looked_up: HashMap<Option<String>, (Option<i64>, Instant)> = HashMap::new();
     loop {
         sleep(POLL_INTERVAL).await;
-        let mut classes = coordinator.cache.read().classes.to_vec();
-        looked_up.retain(|uid, _| classes.iter().any(|class| class.uid() == *uid));
-        classes.retain(|class| {
-            let ready =
-                is_resolved(class) && class.status.as_ref().is_some_and(|status| status.is_ready());
-            let fresh_for = if ready { CLASS_EVERY } else { RETRY_AFTER };
+        let classes = coordinator.cache.read().classes.to_vec();
+        let mut classes: Vec<_> = classes.iter().map(|it| (&it.0, it.1.is_ready())).collect();
+        looked_up.retain(|uid, _| classes.iter().any(|(class, _)| class.uid() == *uid));
+        classes.retain(|(class, is_ready)| {
+            let fresh_for = if *is_ready { CLASS_EVERY } else { RETRY_AFTER };
             let last = looked_up.get(&class.uid());
             last.is_none_or(|(generation, at)| {
                 *generation != class.metadata.generation || at.elapsed() >= fresh_for
             })
         });
+        let classes: Vec<_> = classes.into_iter().map(|it| it.0).collect();
         looked_up.extend(
             classes.iter().map(|class| (class.uid(), (class.metadata.generation, Instant::now()))),
         );
@@ -187,7 +185,9 @@ async fn follow_classes(coordinator: &Coordinator) {
 }
 
 async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> {
-    let status = Some(coordinator.cloud.resolve_class(class, coordinator.now()).await);
+    let status =
+        coordinator.cloud.resolve(&drover_ec2::resolve(class.clone()), coordinator.now()).await;
+    let status = serde_json::from_value(status)?;
     if status == class.status {
         return Ok(());
     }
@@ -197,7 +197,9 @@ async fn resolve(coordinator: &Coordinator, class: &EC2NodeClass) -> Result<()> 
     let reply =
         tokio::time::timeout(RETRY_AFTER, classes.replace_status(&name, &params, &class)).await?;
     if let Reply::Done(class) = classify(reply)? {
-        coordinator.cache.update(|state| state.classes.wrote(&class.metadata, class.clone()));
+        coordinator
+            .cache
+            .update(|state| state.classes.wrote(&class.metadata, with_resolved(&class)));
     }
     Ok(())
 }

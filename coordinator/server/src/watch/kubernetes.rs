@@ -2,10 +2,12 @@
 
 use std::fmt::Debug;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use Need::{Secondary, Vital};
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
+use drover_cloud::class::NodeClass;
 use drover_planner::cluster;
 use drover_planner::outage::Scope;
 use drover_planner::snapshot::Unreadable;
@@ -24,8 +26,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use crate::cache::Store;
-use crate::cache::{LeanPod, State};
+use crate::cache::{LeanPod, State, Store, with_resolved};
 use crate::context::Coordinator;
 use crate::events::EventInfo;
 
@@ -89,10 +90,10 @@ fn follow<K: Watched, V: PartialEq + for<'a> From<&'a K> + 'static>(
 }
 
 /// One object that cannot be read must neither hide the others of its kind nor pass for absent.
-fn follow_own<K: Watched + PartialEq>(
+fn follow_own<K: Watched, V: PartialEq + 'static>(
     coordinator: &Coordinator,
-    store_of: fn(&mut State) -> &mut Store<K>,
-    take: fn(&mut State, &K) -> K,
+    store_of: fn(&mut State) -> &mut Store<V>,
+    take: fn(&mut State, &K) -> V,
 ) -> BoxFuture<'_, ()> {
     let key = |object: &DeserializeGuard<K>| (K::kind(&()).into_owned(), object.name_any());
     let convert = move |state: &mut State, object: &DeserializeGuard<K>| match &object.0 {
@@ -184,8 +185,8 @@ fn take_pool(state: &mut State, pool: &NodePool) -> NodePool {
     pool.clone()
 }
 
-fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
-    if state.classes.get(&class.metadata).is_some_and(|old| old.spec != class.spec) {
+fn take_class(state: &mut State, class: &EC2NodeClass) -> (EC2NodeClass, Arc<NodeClass>) {
+    if state.classes.get(&class.metadata).is_some_and(|old| old.0.spec != class.spec) {
         let name = class.name_any();
         let uses_it = |pool: &str| {
             state
@@ -199,7 +200,7 @@ fn take_class(state: &mut State, class: &EC2NodeClass) -> EC2NodeClass {
             _ => false,
         });
     }
-    class.clone()
+    with_resolved(class)
 }
 
 fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::Pod {

@@ -3,5 +3,5 @@
 mod cloud;
 mod kubernetes;
 
-pub use cloud::watch_aws;
+pub use cloud::watch_cloud;
 pub use kubernetes::watch_cluster;

@@ -15,7 +15,6 @@ use drover_api::nodeclaim::Phase;
 use drover_bench::usage::Usage;
 use drover_cost::judge;
 use drover_cost::scenario::Scenario;
-use drover_planner::catalog::Catalog;
 use drover_sandbox::{NODE_CLASS, Sandbox, Settings};
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
@@ -58,7 +57,8 @@ fn scenario() -> Result<(String, f64)> {
         .into_iter()
         .find(|it| it.name == "web-1k")
         .context("no scenario is web-1k")?;
-    let bound = judge::lower_bound(&scenario, &judge::shapes(&scenario, &Catalog::built_in())?)?;
+    let bound =
+        judge::lower_bound(&scenario, &judge::shapes(&scenario, &drover_ec2::built_in_catalog())?)?;
     Ok((format!("{NODE_CLASS}{}", scenario.manifests()), bound))
 }
 

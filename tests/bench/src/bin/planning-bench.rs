@@ -51,7 +51,7 @@ fn main() -> Result<ExitCode> {
                 .collect::<Result<Vec<_>>>()?,
         ));
     }
-    let (catalog, scratch) = (Catalog::built_in(), tempfile::tempdir()?);
+    let (catalog, scratch) = (drover_ec2::built_in_catalog(), tempfile::tempdir()?);
     for seed in seeds {
         let rows = Scenario::all(seed)
             .into_iter()

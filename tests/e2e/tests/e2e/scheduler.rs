@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use drover_api::labels::{ARCH, CAPACITY_TYPE, HOSTNAME, ZONE};
 use drover_api::nodeclaim::Offering;
-use drover_planner::catalog::{Catalog, Sizing};
+use drover_ec2::Sizing;
+use drover_planner::catalog::Catalog;
 use drover_planner::scheduling::offering_labels;
 use drover_sandbox::{ControlPlane, drover_binary, isolated_command, wait_for};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -277,7 +278,7 @@ async fn unbound(cluster: &ControlPlane) -> Result<Vec<String>> {
 async fn kube_scheduler_binds_every_pod_where_it_was_planned_and_refuses_one_that_was_not()
 -> Result<()> {
     let _slot = drover_e2e::slot().await?;
-    let (nodes, catalog) = (plan()?, Catalog::built_in());
+    let (nodes, catalog) = (plan()?, drover_ec2::built_in_catalog());
     let specs: BTreeMap<_, _> =
         workloads().into_iter().map(|(name, _, spec)| (name, spec)).collect();
     let cluster = ControlPlane::start().await?;

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use drover_api::Quantity;
-use drover_planner::catalog::{InstanceType, branch_interfaces};
+use drover_ec2::branch_interfaces;
+use drover_planner::catalog::InstanceType;
 
 use super::add_ons::{POD_ENI, WINDOWS_ADDRESS};
 use super::user_data::{Boot, System};

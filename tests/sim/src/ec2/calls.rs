@@ -6,13 +6,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use drover_api::condition::READY;
 use drover_api::fleet::{FleetRequest, FleetTemplate};
-use drover_api::nodeclass::{Ami, EC2NodeClassStatus, Subnet};
-use drover_api::{CapacityType, Condition, EC2NodeClass};
-use drover_aws::{
-    Error, Failure, Fleet, Identity, Instance, InstanceState, Launch, Launched, Notices, Outcomes,
+use drover_api::nodeclass::{Ami, Subnet};
+use drover_api::{CapacityType, Condition};
+use drover_cloud::provider::{Change, CloudProvider};
+use drover_cloud::provider::{
+    Error, Failure, Identity, Instance, InstanceState, LaunchResult, LaunchSpec, Launched, Notices,
     ScheduledEvent, Status,
 };
 use drover_planner::catalog::Catalog;
+use drover_planner::class::NodeClass;
 use drover_planner::outage::Scope;
 use drover_protocol::NoticeKind;
 use jiff::Timestamp;
@@ -25,8 +27,6 @@ use crate::world::{MINUTE, Seconds, Shared, World, timestamp};
 
 pub struct Account(pub Shared, pub Caller);
 
-const ACTION: &str = "ec2:Call";
-
 impl Account {
     async fn call<T: Send + 'static>(
         &self,
@@ -35,48 +35,26 @@ impl Account {
     ) -> Result<T, Error> {
         let admit = move |world: &mut World| {
             if world.faults.has(&Injected::Throttling) && world.rng.bool() {
-                return Err(Error::Throttled { action: ACTION });
+                return Err(Error::Failed("throttled".to_owned()));
             }
             Ok(effect(world))
         };
         let reply = self.0.call(&self.1, Server::Aws, is_write, admit).await;
-        reply.unwrap_or_else(|_| {
-            Err(Error::Unanswered { action: ACTION, cause: "timed out".to_owned() })
-        })
-    }
-
-    /// As the real one, it acts only on instances that EC2 lists.
-    async fn change(&self, ids: &[String], change: fn(&mut World, &str)) -> Outcomes {
-        let mut outcomes = Vec::new();
-        for id in ids {
-            let target = id.clone();
-            let effect = move |world: &mut World| {
-                let listed = world.ec2.machines.get(&target).and_then(|it| it.listed(world.now()));
-                listed.ok_or_else(|| Error::NotVisible(target.clone()))?;
-                world.wrote(format_args!("a change to {target}"));
-                change(world, &target);
-                Ok(())
-            };
-            outcomes.push((id.clone(), self.call(true, effect).await.flatten()));
-        }
-        outcomes
+        reply.unwrap_or_else(|_| Err(Error::Failed("timed out".to_owned())))
     }
 }
 
 #[async_trait]
-impl drover_coordinator::Cloud for Account {
+impl CloudProvider for Account {
     async fn catalog(&self) -> Result<Catalog, Error> {
         Ok(CATALOG.clone())
     }
 
-    async fn refresh_cluster(&self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    async fn resolve_class(&self, class: &EC2NodeClass, now: Timestamp) -> EC2NodeClassStatus {
+    async fn resolve(&self, class: &NodeClass, now: Timestamp) -> serde_json::Value {
+        let Some(class) = drover_ec2::resource(class) else { return json!(null) };
         let mut status = class.status.clone().unwrap_or_default();
         let Ok(id) = self.call(false, |world| world.ec2.newest_image()).await else {
-            return status;
+            return json!(status);
         };
         let subnet =
             |zone: &str| Subnet { id: zone.to_owned(), zone: zone.to_owned(), ..Subnet::default() };
@@ -87,22 +65,18 @@ impl drover_coordinator::Cloud for Account {
             _ => Condition::met(READY, now),
         };
         status.conditions.set(ready.for_generation(class.metadata.generation));
-        status
+        json!(status)
     }
 
-    async fn sweep_launch_templates(
-        &self,
-        _: &[&FleetRequest],
-        _: Timestamp,
-    ) -> Result<usize, Error> {
-        Ok(0)
+    async fn maintain(&self, _: &[&FleetRequest], _: Timestamp) -> Result<(), Error> {
+        Ok(())
     }
 
     fn launch_allowance(&self) -> u32 {
         1000
     }
 
-    async fn prepare_launch(&self, launch: &Launch<'_>) -> Result<FleetRequest, Failure> {
+    async fn prepare(&self, launch: &LaunchSpec<'_>) -> Result<FleetRequest, Failure> {
         let template = Template {
             pool: launch.pool.to_owned(),
             labels: json!(launch.labels),
@@ -119,7 +93,10 @@ impl drover_coordinator::Cloud for Account {
                 .or_default()
                 .insert(it.zone.clone(), priority);
         }
-        let mut images = launch.class.status.iter().flat_map(|status| &status.amis);
+        let mut images = drover_ec2::resource(launch.class)
+            .into_iter()
+            .flat_map(|it| &it.status)
+            .flat_map(|status| &status.amis);
         let image_id = images.next().map(|it| it.id.clone()).unwrap_or_default();
         Ok(FleetRequest {
             token: launch.token.to_owned(),
@@ -138,24 +115,26 @@ impl drover_coordinator::Cloud for Account {
         })
     }
 
-    async fn create_fleet(&self, request: &FleetRequest) -> Result<Fleet, Error> {
+    async fn launch(&self, request: &FleetRequest) -> Result<LaunchResult, Error> {
         let request = request.clone();
         self.call(true, move |world| world.create_fleet(&request)).await
     }
 
-    async fn instances(&self) -> Result<Vec<Instance>, Error> {
-        let list = |world: &mut World| {
-            world.ec2.machines.values().filter_map(|it| it.listed(world.now())).collect()
+    async fn list(&self, ids: Option<&[String]>) -> Result<Vec<Instance>, Error> {
+        let ids = ids.map(<[_]>::to_vec);
+        let list = move |world: &mut World| {
+            let listed = world.ec2.machines.values().filter_map(|it| it.listed(world.now()));
+            listed.filter(|it| ids.as_ref().is_none_or(|ids| ids.contains(&it.id))).collect()
         };
         self.call(false, list).await
     }
 
     async fn identify(&self, _: &str) -> Result<Option<Identity>, Error> {
-        Err(Error::Settings("enrolment is not simulated".to_owned()))
+        Err(Error::Failed("enrolment is not simulated".to_owned()))
     }
 
     async fn notices(&self, _: &str) -> Result<Notices, Error> {
-        Err(Error::Settings("relays are not simulated".to_owned()))
+        Err(Error::Failed("relays are not simulated".to_owned()))
     }
 
     async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error> {
@@ -164,40 +143,21 @@ impl drover_coordinator::Cloud for Account {
             .await
     }
 
-    async fn terminate(&self, ids: &[String]) -> Outcomes {
-        let terminate = |world: &mut World, id: &str| {
-            if world.ec2.machines[id].is_live() {
-                world.check_termination(id);
-                world.set_state(id, InstanceState::ShuttingDown);
-            }
-        };
-        self.change(ids, terminate).await
-    }
-
-    async fn reboot(&self, ids: &[String]) -> Outcomes {
-        let reboot = |world: &mut World, id: &str| {
-            world.check_power_cut(id);
-            world.count("reboots to repair", 1);
-            world.reboot(id);
-        };
-        self.change(ids, reboot).await
-    }
-
-    async fn start(&self, ids: &[String]) -> Outcomes {
-        let start = |world: &mut World, id: &str| {
-            if world.ec2.machines[id].state == InstanceState::Stopped {
-                world.count("warm starts", 1);
-                world.set_state(id, InstanceState::Running);
-            }
-        };
-        self.change(ids, start).await
-    }
-
-    async fn leave_warm_pool(&self, ids: &[String]) -> Outcomes {
-        let untag = |world: &mut World, id: &str| {
-            world.ec2.machines.entry(id.to_owned()).and_modify(|it| it.template.warm = None);
-        };
-        self.change(ids, untag).await
+    /// As the real one, it acts only on instances that EC2 lists.
+    async fn change(&self, change: Change, ids: &[String]) -> Vec<(String, Result<(), Error>)> {
+        let mut outcomes = Vec::new();
+        for id in ids {
+            let target = id.clone();
+            let effect = move |world: &mut World| {
+                let listed = world.ec2.machines.get(&target).and_then(|it| it.listed(world.now()));
+                listed.ok_or_else(|| Error::Failed(target.clone()))?;
+                world.wrote(format_args!("a change to {target}"));
+                world.change(change, &target);
+                Ok(())
+            };
+            outcomes.push((id.clone(), self.call(true, effect).await.flatten()));
+        }
+        outcomes
     }
 }
 
@@ -213,10 +173,8 @@ impl Machine {
         Some(Instance {
             state: if now < self.stale.1 { self.stale.0? } else { self.state },
             state_reason: None,
-            security_group_ids: Vec::new(),
             capacity_reservation_id: None,
             launch_time: timestamp(self.started),
-            private_dns_name: id.clone(),
             pool: Some(self.template.pool.clone()),
             token: Some(self.token.clone()),
             warm: self.template.warm.clone(),
@@ -231,6 +189,29 @@ impl Machine {
 }
 
 impl World {
+    fn change(&mut self, change: Change, id: &str) {
+        let machine = &self.ec2.machines[id];
+        match change {
+            Change::Terminate if machine.is_live() => {
+                self.check_termination(id);
+                self.set_state(id, InstanceState::ShuttingDown);
+            }
+            Change::Reboot => {
+                self.check_power_cut(id);
+                self.count("reboots to repair", 1);
+                self.reboot(id);
+            }
+            Change::Start if machine.state == InstanceState::Stopped => {
+                self.count("warm starts", 1);
+                self.set_state(id, InstanceState::Running);
+            }
+            Change::LeaveWarmPool => {
+                self.ec2.machines.entry(id.to_owned()).and_modify(|it| it.template.warm = None);
+            }
+            Change::Terminate | Change::Start => {}
+        }
+    }
+
     fn status_of(&self, id: &str) -> Option<Status> {
         let machine = self.ec2.machines.get(id)?;
         let events =
@@ -244,7 +225,7 @@ impl World {
         Some(Status { id: id.to_owned(), is_impaired, scheduled: events.collect() })
     }
 
-    fn create_fleet(&mut self, request: &FleetRequest) -> Fleet {
+    fn create_fleet(&mut self, request: &FleetRequest) -> LaunchResult {
         self.wrote("CreateFleet");
         if let Some(fleet) = self.ec2.fleets.get(&request.token) {
             let fleet = fleet.clone();
@@ -255,7 +236,7 @@ impl World {
         let template = self.ec2.templates.get(&stored.name).cloned().unwrap_or_default();
         let mut offerings: Vec<_> = stored.each_offering().collect();
         offerings.sort_by_key(|(.., priority)| *priority);
-        let mut fleet = Fleet::default();
+        let mut fleet = LaunchResult::default();
         for (instance_type, zone, _) in offerings {
             let (instance_type, zone) = (instance_type.to_owned(), zone.to_owned());
             while fleet.instances.len() < request.count as usize {
@@ -270,7 +251,6 @@ impl World {
                     subnet_id: zone.clone(),
                     image_id: stored.image_id.clone(),
                     capacity_type,
-                    capacity_reservation_id: None,
                 };
                 fleet.instances.push(launched.clone());
                 self.add_machine(launched, &request.token, template.clone());

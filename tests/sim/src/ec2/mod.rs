@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 
 use add_ons::{CLOUD_TAINT, NOT_READY_TAINT};
 use drover_api::labels;
-use drover_aws::{Fleet, InstanceState, Launched};
-use drover_planner::catalog::{Catalog, Sizing};
+use drover_cloud::provider::{InstanceState, LaunchResult, Launched};
+use drover_ec2::Sizing;
+use drover_planner::catalog::Catalog;
 use drover_planner::snapshot::Remedy;
 use drover_protocol::{Notice, NoticeKind};
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ pub const TOKEN_PREFIX: &str = "ours-";
 const SILENCE: Seconds = 40;
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-    let mut catalog = Catalog::built_in();
+    let mut catalog = drover_ec2::built_in_catalog();
     catalog.instance_types.retain(|it| TYPES.contains(&it.name.as_str()));
     catalog
 });
@@ -48,7 +49,7 @@ pub struct Ec2 {
     /// The flaw of each image since the first, which has none.
     pub images: Vec<Option<Flaw>>,
     /// The first answer to each client token.
-    fleets: BTreeMap<String, Fleet>,
+    fleets: BTreeMap<String, LaunchResult>,
     /// By the name that a request gives.
     templates: BTreeMap<String, Template>,
     /// Each message, and when it is next delivered.

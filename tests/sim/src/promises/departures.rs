@@ -1,7 +1,7 @@
 //! Promises 3, 5 and 6: when a node may be told to leave, and its pods be evicted.
 
 use drover_api::labels;
-use drover_aws::InstanceState;
+use drover_cloud::provider::InstanceState;
 use drover_protocol::NoticeKind;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Promises 1, 2, 4 and 6: what may be launched and terminated, and what a deadline must find.
 
-use drover_aws::Launched;
+use drover_cloud::provider::Launched;
 use drover_protocol::NoticeKind;
 use serde_json::Value;
 

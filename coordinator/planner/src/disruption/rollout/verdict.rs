@@ -244,9 +244,7 @@ impl Roll<'_, '_> {
             .filter(|claim| batch.old_claims().any(|name| name == claim.name()))
             .collect();
         if old.iter().any(|claim| claim.state().draining_since.is_none()) {
-            let class = Scope::Class(
-                self.history.target.as_ref()?.metadata.name.clone().unwrap_or_default(),
-            );
+            let class = Scope::Class(self.history.target.as_ref()?.name.clone());
             if let Some(outage) = snapshot.outages.iter().find(|outage| outage.scope == class) {
                 return Some(Verdict::Failed(format!(
                     "EC2 refused the new class: {}",

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::generate::FAMILY;
 use super::world::{World, asks, cpu, is, on_demand, refusal, types};
-use crate::catalog::Sizing;
+use drover_ec2::Sizing;
 
 #[test]
 fn two_small_nodes_are_chosen_where_one_large_costs_more() {

@@ -6,7 +6,6 @@ use drover_api::{CapacityType, labels};
 use serde_json::{Value, json};
 
 use super::world::*;
-use crate::catalog::Catalog;
 use crate::outage::Scope;
 
 const FAMILY: &str = "karpenter.k8s.aws/instance-family";
@@ -14,7 +13,7 @@ const CATEGORY: &str = "karpenter.k8s.aws/instance-category";
 const GPU: &str = "nvidia.com/gpu";
 
 fn with_families(families: &[&str], requirements: &[Value]) -> World {
-    let mut catalog = Catalog::built_in();
+    let mut catalog = drover_ec2::built_in_catalog();
     catalog.instance_types.retain(|it| families.contains(&it.family()));
     let mut world = World::new();
     world.catalog = Arc::new(catalog);
@@ -113,7 +112,7 @@ fn pods_with_the_requests_that_eks_adds_get_a_first_node() {
     for launch in &plan.launches {
         assert_eq!(launch.devices, ["vpc.amazonaws.com/pod-eni"]);
         for offering in launch.offerings.iter() {
-            let most = crate::catalog::branch_interfaces(&offering.instance_type).unwrap();
+            let most = drover_ec2::branch_interfaces(&offering.instance_type).unwrap();
             assert!(count(launch, "guarded") <= most, "{}", offering.instance_type);
         }
     }

@@ -40,7 +40,7 @@ pub fn world(random: &mut Rng) -> World {
     world.others.push(json!({"kind": "Namespace", "metadata": {"name": "default"}}));
     match random.u32(..8) {
         0 => world
-            .outage(Scope::Subnet { class: "default".into(), zone: one_of(random, &ZONES).into() }),
+            .outage(Scope::Zone { class: "default".into(), zone: one_of(random, &ZONES).into() }),
         1 => world.outage(Scope::Quota { capacity_type: CapacityType::Spot, group: None }),
         _ => &mut world,
     };

@@ -12,7 +12,7 @@ use super::world::{
     NOW, World, ZONES, asks, by_zone, count, cpu, is, merged, object, on_demand, pools, refusal,
     required, spread, term, types,
 };
-use crate::outage::{QuotaGroup, Scope};
+use crate::outage::Scope;
 use crate::output::{Launch, Provisioning, Purpose};
 
 const NO_SPOT: Scope = Scope::Quota { capacity_type: CapacityType::Spot, group: None };
@@ -72,7 +72,7 @@ fn a_spot_quota_sends_the_rest_to_the_on_demand_pool_in_the_next_plan() {
     let second = world
         .outage(Scope::Quota {
             capacity_type: CapacityType::Spot,
-            group: Some(QuotaGroup::of("m5.large")),
+            group: Some(drover_ec2::quota_group("m5.large").to_owned()),
         })
         .checked_plan();
     assert_eq!((pools(&second), second.launches.len()), (vec!["on-demand"], 5));

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use drover_api::nodeclaim::{INITIALIZED, NodeClaimSpec, NodeClaimStatus};
 use drover_api::{Condition, EC2NodeClass, NodeClaim, NodePool, labels};
+use drover_ec2::Sizing;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::core::v1 as core;
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Snapshot;
-use crate::catalog::{Catalog, Sizing};
+use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Interner};
 use crate::outage::{Outage, Scope};
 use crate::output::{Launch, Provisioning};
@@ -26,7 +27,7 @@ pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// A tenth of the built-in catalog, which keeps unoptimised tests quick.
 static CATALOG: LazyLock<Arc<Catalog>> = LazyLock::new(|| {
     let families = ["c5", "c5n", "c6a", "m5", "m5dn", "m6a", "m6g", "r6a", "g4dn", "inf2"];
-    let mut catalog = Catalog::built_in();
+    let mut catalog = drover_ec2::built_in_catalog();
     catalog.instance_types.retain(|it| families.contains(&it.family()));
     Arc::new(catalog)
 });
@@ -210,7 +211,7 @@ impl World {
         Snapshot {
             catalog: Arc::clone(&self.catalog),
             pools: self.pools.iter().cloned().map(Arc::new).collect(),
-            classes: vec![Arc::new(self.class.clone())],
+            classes: vec![drover_ec2::resolve(self.class.clone())],
             claims: self.claims.iter().cloned().map(Arc::new).collect(),
             cluster,
             outages: self.outages.clone(),
@@ -263,8 +264,12 @@ impl World {
             let offering = &spec.offerings[choose(spec.offerings.len())];
             let size = Sizing::new(&self.class.spec)
                 .of(self.catalog.get(&offering.instance_type).unwrap());
-            let mut labels =
-                offering_labels(&self.catalog, Some(&self.class), offering, spec.capacity_type);
+            let mut labels = offering_labels(
+                &self.catalog,
+                Some(&drover_ec2::resolve(self.class.clone())),
+                offering,
+                spec.capacity_type,
+            );
             labels.extend(spec.labels.clone());
             labels.insert(labels::HOSTNAME.to_owned(), name.clone());
             let (capacity, allocatable) =

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::select::{Ids, Listing};
 use crate::aws::wire::{Params, Refusal, Reply, date};
 
-static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
+static CATALOG: LazyLock<Catalog> = LazyLock::new(drover_ec2::built_in_catalog);
 static BY_NAME: LazyLock<BTreeMap<&str, &InstanceType>> =
     LazyLock::new(|| instance_types().iter().map(|it| (it.name.as_str(), it)).collect());
 static OFFERINGS: LazyLock<Vec<(&InstanceType, &String)>> = LazyLock::new(|| {

@@ -1,17 +1,13 @@
 //! The instance types of a region: what each has, where it is offered and what it costs.
 
-mod built_in;
 mod labels;
-mod sizing;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use built_in::branch_interfaces;
 pub use labels::with_aliases;
-pub(crate) use labels::{canonical_key, describes_type};
-pub use sizing::{NodeSize, Sizing};
+pub use labels::{canonical_key, describes_type};
 
 /// The instance types of one region. Fields that a reader does not know are ignored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +37,10 @@ impl Catalog {
     pub const VERSION: u32 = 1;
 
     pub fn get(&self, name: &str) -> Option<&InstanceType> {
-        self.instance_types.iter().find(|it| it.name == name)
+        // The tables that drover makes are in order of name. A user's need not be.
+        let types = &self.instance_types;
+        let sorted = types.binary_search_by(|it| it.name.as_str().cmp(name)).ok();
+        sorted.map(|at| &types[at]).or_else(|| types.iter().find(|it| it.name == name))
     }
 }
 
@@ -131,26 +130,26 @@ impl InstanceType {
         self.name.split_once('.').map_or(&self.name, |(family, _)| family)
     }
 
-    pub(crate) fn size(&self) -> &str {
+    pub fn size(&self) -> &str {
         self.name.split_once('.').map_or("", |(_, size)| size)
     }
 
     /// The leading letters: `g` for `g4dn.8xlarge`.
-    pub(crate) fn category(&self) -> &str {
+    pub fn category(&self) -> &str {
         let family = self.family();
         family.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(family)
     }
 
     /// Its vCPUs are shared: sustained use is throttled, or charged for on top of its price.
-    pub(crate) fn is_burstable(&self) -> bool {
+    pub fn is_burstable(&self) -> bool {
         self.category() == "t"
     }
 
-    pub(crate) fn is_metal(&self) -> bool {
+    pub fn is_metal(&self) -> bool {
         self.size().starts_with("metal")
     }
 
-    pub(crate) fn has_accelerator(&self) -> bool {
+    pub fn has_accelerator(&self) -> bool {
         self.gpu.is_some() || self.neuron.is_some()
     }
 }

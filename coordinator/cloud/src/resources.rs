@@ -19,12 +19,12 @@ impl Resources {
     pub const STORAGE: &str = "ephemeral-storage";
 
     /// Whether something other than the kubelet offers the resource, some time after a node joins.
-    pub(crate) fn is_extended(name: &str) -> bool {
+    pub fn is_extended(name: &str) -> bool {
         name.contains('/')
     }
 
     /// Whether the resource is a GPU or a Neuron device, or a part of one.
-    pub(crate) fn is_accelerator(name: &str) -> bool {
+    pub fn is_accelerator(name: &str) -> bool {
         let vendors = ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron"];
         vendors.iter().any(|prefix| name.starts_with(prefix))
     }
@@ -60,14 +60,14 @@ impl Resources {
     }
 
     /// Raises each amount to at least that of `other`.
-    pub(crate) fn raise_to(&mut self, other: &Self) {
+    pub fn raise_to(&mut self, other: &Self) {
         for (name, amount) in other.iter() {
             self.set(name, self.get(name).max(amount));
         }
     }
 
     /// Roughly what it costs, in vCPUs. It puts things in order, and prices nothing.
-    pub(crate) fn in_cpus(&self) -> f64 {
+    pub fn in_cpus(&self) -> f64 {
         const GIB: f64 = 0.1;
         const DEVICE: f64 = 20.0;
         let worth = |(name, amount): (&str, i64)| match name {
@@ -80,23 +80,23 @@ impl Resources {
     }
 
     /// Requests of one class are within twice each other's size.
-    pub(crate) fn size_class(&self) -> u32 {
+    pub fn size_class(&self) -> u32 {
         ((self.in_cpus() * 4.0) as u64).checked_ilog2().map_or(0, |it| it + 1)
     }
 
-    pub(crate) fn lists(&self, name: &str) -> bool {
+    pub fn lists(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
     /// A quantity of the named resource in its unit, rounded up.
-    pub(crate) fn amount(name: &str, quantity: &Quantity) -> i64 {
+    pub fn amount(name: &str, quantity: &Quantity) -> i64 {
         let amount = if name == Self::CPU { quantity.millis() } else { quantity.units() };
         // Far above any machine, and low enough that sums of requests cannot overflow.
         amount.min(1 << 52) as i64
     }
 
     /// Reads a Kubernetes resource list. An entry that is no quantity is left out.
-    pub(crate) fn read(list: Option<&BTreeMap<String, resource::Quantity>>) -> Self {
+    pub fn read(list: Option<&BTreeMap<String, resource::Quantity>>) -> Self {
         let amount = |name, text: &str| Some(Self::amount(name, &text.parse().ok()?));
         let entries = list.into_iter().flatten();
         Self(entries.filter_map(|(name, it)| Some((name.clone(), amount(name, &it.0)?))).collect())
@@ -122,7 +122,7 @@ impl<'a> FromIterator<(&'a str, i64)> for Resources {
 }
 
 /// An amount of a named resource, which displays as Kubernetes would write it.
-pub(crate) struct Amount<'a>(pub &'a str, pub i64);
+pub struct Amount<'a>(pub &'a str, pub i64);
 
 impl Amount<'_> {
     fn is_bytes(&self) -> bool {
@@ -150,4 +150,11 @@ impl fmt::Display for Amount<'_> {
             f.write_str(&self.exact())
         }
     }
+}
+
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+
+/// The name under which a driver's attachments are counted like any other resource of a node.
+pub fn attachments_of(driver: &str) -> String {
+    format!("attachable-volumes-{driver}")
 }

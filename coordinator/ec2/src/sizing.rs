@@ -5,10 +5,12 @@
 
 use drover_api::Quantity;
 use drover_api::nodeclass::{AmiFamily, EC2NodeClassSpec, InstanceStorePolicy, Kubelet};
-use serde::{Deserialize, Serialize};
 
-use super::{InstanceType, branch_interfaces};
-use crate::cluster::{EBS_DRIVER, Resources, attachments_of};
+use drover_cloud::catalog::InstanceType;
+use drover_cloud::class::NodeSize;
+use drover_cloud::resources::{EBS_DRIVER, Resources, attachments_of};
+
+use crate::branch_interfaces;
 
 const MIB: i64 = 1 << 20;
 /// The disk of an image whose class does not tell.
@@ -17,13 +19,6 @@ const USUAL_DISK: i64 = 20 << 30;
 const USUAL_EBS_VOLUMES: u32 = 27;
 /// The root volume takes one attachment, and on most types so does each added network interface.
 const EBS_VOLUMES_KEPT_BACK: i64 = 2;
-
-/// What a node has, and how much of it pods may request.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeSize {
-    pub capacity: Resources,
-    pub allocatable: Resources,
-}
 
 /// The settings of a node class that bear on the size of its nodes.
 #[derive(Clone, Debug)]
@@ -123,7 +118,7 @@ impl Sizing {
         }
     }
 
-    pub(crate) fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
+    pub fn capacity(&self, it: &InstanceType, resource: &str) -> i64 {
         let gpus =
             |maker| it.gpu.as_ref().filter(|gpu| gpu.manufacturer == maker).map(|gpu| gpu.count);
         let neuron = it.neuron.as_ref();
@@ -160,7 +155,7 @@ impl Sizing {
         count.unwrap_or(0).into()
     }
 
-    pub(crate) fn allocatable(&self, it: &InstanceType, resource: &str) -> i64 {
+    pub fn allocatable(&self, it: &InstanceType, resource: &str) -> i64 {
         let capacity = self.capacity(it, resource);
         let (by_default, threshold) = match resource {
             Resources::CPU => (reserved_millicores(it.vcpus.into()), 0),
@@ -197,13 +192,12 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::catalog::Catalog;
 
     /// Millicores, MiB, pods and GiB of disk.
     fn allocatable(name: &str, mut class: Value) -> [i64; 4] {
         class["subnetSelectorTerms"] = json!([]);
         let sizing = Sizing::new(&serde_json::from_value(class).unwrap());
-        let it = sizing.of(Catalog::built_in().get(name).unwrap()).allocatable;
+        let it = sizing.of(crate::built_in_catalog().get(name).unwrap()).allocatable;
         [it.get("cpu"), it.get("memory") >> 20, it.get("pods"), it.get("ephemeral-storage") >> 30]
     }
 

@@ -31,51 +31,34 @@ pub enum Scope {
         class: String,
         instance_type: String,
     },
-    /// One zone for one class, whose subnet there is full.
-    Subnet {
+    /// One zone for one class, which can place no more nodes there.
+    #[serde(rename = "subnet")]
+    Zone {
         class: String,
         zone: String,
     },
     /// Everything that counts against one vCPU quota. With no group, the whole capacity type.
     Quota {
         capacity_type: CapacityType,
-        group: Option<QuotaGroup>,
+        group: Option<String>,
     },
     Class(String),
     Pool(String),
     Everything,
 }
 
-/// The instance types that share a vCPU quota.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct QuotaGroup(String);
-
-impl QuotaGroup {
-    pub fn of(instance_type: &str) -> Self {
-        Self(Self::name_for(instance_type).to_owned())
-    }
-
-    fn name_for(instance_type: &str) -> &str {
-        match instance_type.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default() {
-            "a" | "c" | "d" | "h" | "i" | "im" | "is" | "m" | "r" | "t" | "z" => "standard",
-            "g" | "gr" | "vt" => "g and vt",
-            own => own,
-        }
-    }
-}
-
 /// An offering of a pool, to be held against outages.
-pub(crate) struct Target<'a> {
+pub struct Target<'a> {
     pub pool: &'a str,
     pub class: &'a str,
     pub instance_type: &'a str,
+    pub quota_group: &'a str,
     pub zone: &'a str,
     pub capacity_type: CapacityType,
 }
 
 impl Scope {
-    pub(crate) fn covers(&self, it: &Target) -> bool {
+    pub fn covers(&self, it: &Target) -> bool {
         match self {
             Self::Offering { instance_type, zone, capacity_type } => {
                 *capacity_type == it.capacity_type
@@ -85,12 +68,10 @@ impl Scope {
             Self::InstanceType { class, instance_type } => {
                 class == it.class && instance_type == it.instance_type
             }
-            Self::Subnet { class, zone } => class == it.class && zone == it.zone,
+            Self::Zone { class, zone } => class == it.class && zone == it.zone,
             Self::Quota { capacity_type, group } => {
                 *capacity_type == it.capacity_type
-                    && group
-                        .as_ref()
-                        .is_none_or(|group| group.0 == QuotaGroup::name_for(it.instance_type))
+                    && group.as_ref().is_none_or(|group| group == it.quota_group)
             }
             Self::Class(class) => class == it.class,
             Self::Pool(pool) => pool == it.pool,
@@ -108,10 +89,10 @@ impl fmt::Display for Scope {
             Self::InstanceType { class, instance_type } => {
                 write!(f, "{instance_type} for class {class}")
             }
-            Self::Subnet { class, zone } => write!(f, "zone {zone} of class {class}"),
+            Self::Zone { class, zone } => write!(f, "zone {zone} of class {class}"),
             Self::Quota { capacity_type, group: None } => write!(f, "{capacity_type} capacity"),
             Self::Quota { capacity_type, group: Some(group) } => {
-                write!(f, "{capacity_type} capacity of the {} families", group.0)
+                write!(f, "{capacity_type} capacity of the {group} families")
             }
             Self::Class(class) => write!(f, "class {class}"),
             Self::Pool(pool) => write!(f, "pool {pool}"),

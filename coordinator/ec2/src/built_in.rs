@@ -3,23 +3,21 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::{Catalog, Gpu, InstanceType, Neuron};
+use drover_cloud::catalog::{Catalog, Gpu, InstanceType, Neuron};
 
 const REGION: &str = "us-east-1";
 const DATE: &str = "2026-07";
 /// A comment, a row of headings, then a type a line. `-` marks what a type does not have.
 const TABLE: &str = include_str!("us-east-1.tsv");
 
-impl Catalog {
-    /// AWS's published figures for three zones of us-east-1. Spot prices are estimates: the list
-    /// price less the typical saving.
-    pub fn built_in() -> Self {
-        Self {
-            version: Self::VERSION,
-            region: REGION.to_owned(),
-            date: Some(DATE.to_owned()),
-            instance_types: TABLE.lines().skip(2).filter_map(row).collect(),
-        }
+/// AWS's published figures for three zones of us-east-1. Spot prices are estimates: the list
+/// price less the typical saving.
+pub fn built_in_catalog() -> Catalog {
+    Catalog {
+        version: Catalog::VERSION,
+        region: REGION.to_owned(),
+        date: Some(DATE.to_owned()),
+        instance_types: TABLE.lines().skip(2).filter_map(row).collect(),
     }
 }
 
@@ -99,15 +97,39 @@ fn neuron(cell: &str) -> Option<Neuron> {
 
 #[cfg(test)]
 mod tests {
+    use drover_api::labels::INSTANCE_PREFIX;
+
     use super::*;
 
     #[test]
     fn every_row_of_the_table_is_read() {
-        let catalog = Catalog::built_in();
+        let catalog = crate::built_in_catalog();
         assert_eq!(catalog.instance_types.len(), TABLE.lines().count() - 2);
         let large = catalog.get("m5.large").unwrap();
         assert_eq!((large.on_demand, large.spot["us-east-1b"]), (0.096, 0.03264));
         assert_eq!(catalog.get("trn1.32xlarge").unwrap().neuron.as_ref().unwrap().count, 16);
         assert_eq!(catalog.get("p5.48xlarge").unwrap().network_cards, Some(32));
+    }
+
+    fn traits(name: &str, traits: &[&str]) -> Vec<String> {
+        let labels = crate::built_in_catalog().get(name).unwrap().labels();
+        let value = |name| labels.get(&format!("{INSTANCE_PREFIX}{name}")).cloned();
+        traits.iter().map(|name| value(name).unwrap_or_else(|| "absent".into())).collect()
+    }
+
+    #[test]
+    fn a_name_gives_category_generation_family_and_size() {
+        let parts = ["category", "generation", "family", "size"];
+        assert_eq!(traits("g4dn.8xlarge", &parts), ["g", "4", "g4dn", "8xlarge"]);
+        assert_eq!(traits("inf2.xlarge", &parts), ["inf", "2", "inf2", "xlarge"]);
+        assert_eq!(traits("u-6tb1.56xlarge", &parts), ["u", "1", "u-6tb1", "56xlarge"]);
+        assert_eq!(traits("u7i-12tb.224xlarge", &parts[..2]), ["u", "7"]);
+    }
+
+    #[test]
+    fn a_label_that_does_not_apply_is_absent() {
+        let hardware = ["gpu-count", "gpu-name", "accelerator-name", "local-nvme"];
+        assert_eq!(traits("m5.large", &hardware), ["absent"; 4]);
+        assert_eq!(traits("g4dn.12xlarge", &hardware), ["4", "t4", "absent", "900"]);
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use drover_api::labels::{ARCH, INSTANCE_PREFIX, INSTANCE_TYPE, OS, REGION, ZONE};
 
 use super::InstanceType;
-use crate::cluster::Labels;
+use crate::Labels;
 
 /// What may follow [`INSTANCE_PREFIX`].
 const TRAITS: [&str; 21] = [
@@ -43,7 +43,7 @@ const ALIASES: [(&str, &str); 6] = [
 ];
 
 /// The usual spelling of a label's key.
-pub(crate) fn canonical_key(key: &str) -> &str {
+pub fn canonical_key(key: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, usual)| usual)
 }
 
@@ -58,7 +58,7 @@ pub fn with_aliases(mut labels: Labels) -> Labels {
 }
 
 /// Whether the instance type alone decides the value of a label, given in its usual spelling.
-pub(crate) fn describes_type(key: &str) -> bool {
+pub fn describes_type(key: &str) -> bool {
     matches!(key, ARCH | INSTANCE_TYPE)
         || key.strip_prefix(INSTANCE_PREFIX).is_some_and(|name| TRAITS.contains(&name))
 }
@@ -117,33 +117,5 @@ impl InstanceType {
         let after_size = rest.strip_prefix('-').and_then(|it| it.split_once("tb"));
         let rest = after_size.map_or(rest, |(_, rest)| rest);
         rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::catalog::Catalog;
-
-    fn traits(name: &str, traits: &[&str]) -> Vec<String> {
-        let labels = Catalog::built_in().get(name).unwrap().labels();
-        let value = |name| labels.get(&format!("{INSTANCE_PREFIX}{name}")).cloned();
-        traits.iter().map(|name| value(name).unwrap_or_else(|| "absent".into())).collect()
-    }
-
-    #[test]
-    fn a_name_gives_category_generation_family_and_size() {
-        let parts = ["category", "generation", "family", "size"];
-        assert_eq!(traits("g4dn.8xlarge", &parts), ["g", "4", "g4dn", "8xlarge"]);
-        assert_eq!(traits("inf2.xlarge", &parts), ["inf", "2", "inf2", "xlarge"]);
-        assert_eq!(traits("u-6tb1.56xlarge", &parts), ["u", "1", "u-6tb1", "56xlarge"]);
-        assert_eq!(traits("u7i-12tb.224xlarge", &parts[..2]), ["u", "7"]);
-    }
-
-    #[test]
-    fn a_label_that_does_not_apply_is_absent() {
-        let hardware = ["gpu-count", "gpu-name", "accelerator-name", "local-nvme"];
-        assert_eq!(traits("m5.large", &hardware), ["absent"; 4]);
-        assert_eq!(traits("g4dn.12xlarge", &hardware), ["4", "t4", "absent", "900"]);
     }
 }

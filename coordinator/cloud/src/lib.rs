@@ -1,0 +1,12 @@
+//! The boundary between drover and a cloud: offerings, instances, a resolved node class, and the
+//! [`provider`] that launches and terminates. No type here comes from a cloud's SDK.
+
+pub mod catalog;
+pub mod class;
+pub mod digest;
+pub mod outage;
+pub mod provider;
+pub mod resources;
+
+/// The labels of an object.
+pub type Labels = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,19 @@
+//! What an `EC2NodeClass` means for its nodes, and EC2's published figures. The command line plans
+//! with it, so it makes no call and needs no SDK.
+
+mod built_in;
+mod class;
+mod sizing;
+
+pub use built_in::{branch_interfaces, built_in_catalog};
+pub use class::{Edit, edit, resolve, resource};
+pub use sizing::Sizing;
+
+/// The instance types that share a vCPU quota with this one.
+pub fn quota_group(instance_type: &str) -> &str {
+    match instance_type.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default() {
+        "a" | "c" | "d" | "h" | "i" | "im" | "is" | "m" | "r" | "t" | "z" => "standard",
+        "g" | "gr" | "vt" => "g and vt",
+        own => own,
+    }
+}
