@@ -1,20 +1,20 @@
 //! Every decision that drover makes, as functions of a [`Snapshot`] and the time.
 //!
-//! [`plan`] is the whole of it: [`schedule`] finds room for pods, and the lifecycle follows each
-//! node from launch to termination. Nothing here reads a clock or touches a network, and the same
-//! input gives the same plan.
+//! [`plan`] lists the steps, and docs/architecture.md shows the layers. Nothing here reads a clock or
+//! touches a network, and the same input gives the same plan.
 
-pub mod batcher;
 mod binpack;
 mod bitset;
 pub mod budget_schedule;
 pub mod cluster;
-pub mod consolidation;
+mod consolidation;
 pub mod disruption;
 pub mod feedback;
 pub mod forecast;
 mod lifecycle;
+mod memory;
 pub mod output;
+mod pacing;
 mod plan;
 mod pool_status;
 mod provisioning;
@@ -26,10 +26,12 @@ pub mod snapshot;
 pub mod state;
 #[cfg(test)]
 mod tests;
-pub mod warm;
+mod warm;
 
 pub use drover_cloud::{catalog, class, outage};
 pub use lifecycle::{instances_in_doubt, is_reboot};
+pub use memory::Memory;
 pub use output::{Plan, WaitingOn};
-pub use plan::plan;
+pub use pacing::CONCURRENT_ACTIONS;
+pub use plan::{plan, search_for_savings};
 pub use snapshot::Snapshot;

@@ -5,26 +5,28 @@ use jiff::Timestamp;
 use crate::disruption::{self, Context};
 use crate::lifecycle::{self, LifecycleInputs};
 use crate::output::Plan;
+use crate::provisioning::{self, Provisioned};
 use crate::repair::UnhealthyNodes;
 use crate::revisions::RevisionHistory;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Savings, Snapshot};
 use crate::state::ClusterState;
-use crate::{consolidation, pool_status, provisioning, warm};
+use crate::{consolidation, feedback, pacing, pool_status, warm};
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let cluster = ClusterState::new(snapshot);
     let histories = RevisionHistory::of_each_pool(snapshot);
     let unhealthy = UnhealthyNodes::new(snapshot, &cluster, now);
     let mut context = Context::new(&cluster, now);
+    let is_partial = pacing::is_batching(snapshot, now);
 
     let mut decisions = disruption::plan(&histories, &mut context);
     consolidation::reconcile_in_flight(&context, &mut decisions);
-    let provisioned = provisioning::provision(&context, &histories, &mut decisions);
-    if snapshot.observer.seeks_savings && !snapshot.is_batching {
-        consolidation::rank(&histories, &context, &mut decisions);
-        if provisioned.claims.is_empty() {
-            consolidation::search(&histories, &mut context, &provisioned, &mut decisions);
-        }
+    let provisioned = provisioning::provision(&context, !is_partial, &histories, &mut decisions);
+    let search = || consolidation::search(&histories, &context, &provisioned, &decisions);
+    if let Some(savings) =
+        snapshot.observer.seeks_savings.then(search).as_ref().or(snapshot.savings.as_ref())
+    {
+        consolidation::apply(savings, &histories, &mut context, &provisioned, &mut decisions);
     }
 
     let inputs = LifecycleInputs::new(&provisioned, &context, &decisions);
@@ -32,5 +34,21 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     actions.extend(warm::plan(&provisioned.view));
     actions.extend(pool_status::plan(&histories, &unhealthy, &context));
     actions.extend(decisions.into_actions(&cluster));
-    Plan { provisioning: provisioned.provisioning, claims: provisioned.claims, actions }
+
+    let Provisioned { provisioning, claims, .. } = provisioned;
+    let mut plan = Plan { provisioning, claims, actions, is_partial, ..Plan::default() };
+    feedback::compare_with_scheduler(&cluster, &mut plan, now);
+    pacing::limit(&mut plan, snapshot, now);
+    plan
+}
+
+/// The slow part of consolidation, which runs beside the rounds so that no pod waits for it.
+pub fn search_for_savings(snapshot: &Snapshot, now: Timestamp) -> Savings {
+    let cluster = ClusterState::new(snapshot);
+    let histories = RevisionHistory::of_each_pool(snapshot);
+    let mut context = Context::new(&cluster, now);
+    let mut decisions = disruption::plan(&histories, &mut context);
+    consolidation::reconcile_in_flight(&context, &mut decisions);
+    let provisioned = provisioning::provision(&context, true, &histories, &mut decisions);
+    consolidation::search(&histories, &context, &provisioned, &decisions)
 }

@@ -1,39 +1,32 @@
-//! The part of a leader that observes and acts. All that it knows of the world it is handed, so
-//! the simulation runs the same code.
+//! What the leader's tasks share. All that they know of the world they are handed, so the simulation
+//! runs the same code.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use drover_api::NodeClaim;
 use drover_api::nodeclaim::NodeClaimStatus;
-use drover_cloud::provider::{AgentSettings, CloudProvider};
+use drover_cloud::provider::CloudProvider;
 use drover_dashboard::Dashboard;
-use drover_drain::Drainer;
 use jiff::Timestamp;
-use kube::Api;
+use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::api::PostParams;
+use kube::{Api, Resource};
 
 use crate::cache::Cache;
 use crate::events::Events;
 use crate::reply::{ATTEMPTS, Reply, classify};
-use crate::terminator::Terminator;
 
 /// Tells the time of day.
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
-/// What the leader's tasks share.
 pub struct Coordinator {
     pub(crate) kube: kube::Client,
-    pub(crate) drainer: Drainer,
     pub(crate) cloud: Arc<dyn CloudProvider>,
     pub(crate) clock: Clock,
     pub(crate) cache: Arc<Cache>,
     pub(crate) events: Events,
     pub(crate) dashboard: Dashboard,
-    pub(crate) terminator: Terminator,
-    pub(crate) agent_settings: AgentSettings,
-    /// Held while a warm instance is given to a claim or discarded.
-    pub(crate) warm_lock: tokio::sync::Mutex<()>,
 }
 
 impl Coordinator {
@@ -70,6 +63,13 @@ impl Coordinator {
             }
         }
         bail!("NodeClaim {name} keeps changing under the write")
+    }
+
+    pub(crate) fn node_reference(&self, name: &str) -> Option<ObjectReference> {
+        let uid = Some(self.cache.read().nodes.named(name)?.uid.clone());
+        let metadata =
+            kube::api::ObjectMeta { name: Some(name.to_owned()), uid, ..Default::default() };
+        Some(Node { metadata, ..Node::default() }.object_ref(&()))
     }
 
     pub(crate) fn now(&self) -> Timestamp {

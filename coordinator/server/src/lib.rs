@@ -12,13 +12,13 @@ mod metrics;
 mod reconcile;
 mod reply;
 mod run;
-mod terminator;
 mod watch;
 
 pub use run::main;
 // For the simulation.
 #[doc(hidden)]
 pub use {
-    agents::Agents, context::Coordinator, reconcile::start::Dependencies,
+    agents::Agents,
+    reconcile::{Dependencies, Reconciler},
     run::leader_election::Leadership,
 };

@@ -1,68 +1,46 @@
 //! The coordinator's rounds around the real planner, and the effect of each action.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use drover_api::nodeclaim::{NodeClaimStatus, Phase, REGISTERED};
+use drover_api::nodeclaim::{NodeClaimStatus, REGISTERED};
 use drover_api::{Condition, Taint, TaintEffect, labels};
-use drover_planner::batcher::Batcher;
 use drover_planner::cluster::{DeletionCost, Node};
-use drover_planner::feedback::{History, Refusals};
 use drover_planner::output::Action;
-use drover_planner::plan;
 use drover_planner::snapshot::InstanceState;
+use drover_planner::{Memory, search_for_savings};
+use jiff::Timestamp;
 
 use crate::cluster::{Cluster, Replica};
 use crate::machines::SHUTDOWN;
 
-const SEARCH_GAP: u32 = 10;
-/// While nothing changes, the gap between searches doubles this many times.
-const MOST_DOUBLINGS: u32 = 3;
-
 #[derive(Default)]
 pub struct Coordinator {
-    batcher: Batcher,
-    refusals: Refusals,
-    history: History,
-    last_search: u32,
-    searches_in_vain: u32,
-    is_busy: bool,
+    memory: Memory,
+    next_wakeup: Timestamp,
 }
 
 impl Cluster<'_> {
     pub fn run_coordinator(&mut self) -> Result<()> {
         let (now, it) = (self.now(), &mut self.coordinator);
-        if self.is_stirred || it.is_busy {
-            it.searches_in_vain = 0;
-        }
-        let gap = SEARCH_GAP << it.searches_in_vain.saturating_sub(1).min(MOST_DOUBLINGS);
-        let is_due = self.second >= it.last_search + gap;
-        if !(std::mem::take(&mut self.is_stirred) || it.is_busy || is_due) {
+        if !std::mem::take(&mut self.is_stirred) && now < it.next_wakeup {
             return Ok(());
         }
         let snapshot = &mut self.snapshot;
         let daemons = self.machines.values().flat_map(|it| &it.daemons);
         snapshot.cluster.pods =
             self.replicas.iter().map(|it| &it.pod).chain(daemons).cloned().collect();
-        snapshot.refusals = it.refusals.all();
-        snapshot.observer.seeks_savings = is_due;
-        snapshot.trends = it.history.trends();
-        if snapshot.observer.seeks_savings {
-            (it.last_search, it.searches_in_vain) = (self.second, it.searches_in_vain + 1);
+        snapshot.pacing.last_pod_arrival = self.last_arrival;
+        let plan = it.memory.plan(snapshot, now);
+        it.next_wakeup = plan.next_wakeup;
+        if plan.wants_search {
+            it.memory.found(search_for_savings(snapshot, now), Duration::ZERO, now);
+            self.is_stirred = true;
         }
-        let mut plan = plan(snapshot, now);
-        it.refusals.observe(snapshot, &mut plan, now);
-        it.history.observe(snapshot, &plan, now);
-        let is_held =
-            it.batcher.hold(&plan.provisioning.launches, self.last_arrival, now).is_some();
-        let is_at_rest =
-            |it: &NodeClaimStatus| it.phase == Phase::Running && it.waiting_on.is_none();
-        it.is_busy = is_held
-            || !plan.actions.is_empty()
-            || !snapshot.claims.iter().all(|it| is_at_rest(it.state()));
         snapshot.cluster.pods.clear();
         plan.actions.into_iter().try_for_each(|it| self.apply(it))?;
-        plan.claims.into_iter().filter(|_| !is_held).try_for_each(|it| self.launch(it))
+        plan.claims.into_iter().try_for_each(|it| self.launch(it))
     }
 
     pub fn status(&mut self, claim: &str) -> Result<&mut NodeClaimStatus> {

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_cloud::provider::AgentSettings;
-use drover_coordinator::{Agents, Coordinator, Dependencies};
+use drover_coordinator::{Agents, Dependencies, Reconciler};
 use drover_dashboard::Dashboard;
 use drover_drain::Drainer;
 use drover_planner::snapshot::{AgentHealth, Observer};
-use drover_planner::{Snapshot, plan};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -45,6 +44,7 @@ impl Leader {
             cloud: Arc::new(Account(shared.clone(), Caller::Coordinator(run))),
             clock: Arc::new(move || clock.read(skew)),
             cache: Arc::default(),
+            offload: |work| work(),
             dashboard: Dashboard::new("simulation", "coordinator"),
             agent_settings: AgentSettings {
                 address: String::new(),
@@ -58,13 +58,13 @@ impl Leader {
             start_timeout: START_TIMEOUT,
             ..Observer::default()
         };
-        let (coordinator, mut tasks) = Coordinator::start("coordinator", observer, dependencies);
+        let (reconciler, mut tasks) = Reconciler::start("coordinator", observer, dependencies);
+        let coordinator = Arc::clone(&reconciler.coordinator);
         let (reports, reported) = watch::channel(BTreeMap::new());
         let world = shared.clone();
-        let rounds = Arc::clone(&coordinator).run_rounds(move |snapshot, now| {
+        let rounds = reconciler.run(move || {
             world.lock().count("rounds planned", 1);
-            let snapshot = Snapshot { agents: reported.borrow().clone(), ..snapshot };
-            std::future::ready(Ok((plan(&snapshot, now), snapshot)))
+            reported.borrow().clone()
         });
         tasks.spawn(async { drop(rounds.await) });
         Self { run, endpoint: Arc::new(Agents(coordinator)), reports, tasks }

@@ -12,7 +12,6 @@ use drover_api::labels;
 use jiff::Timestamp;
 
 use crate::cluster::{DeletionCost, Labels, Pod};
-use crate::output::Action;
 use crate::snapshot::{Snapshot, Trends};
 
 /// In one ranking. The rest are written by the next.
@@ -25,14 +24,19 @@ const MIDDLE: i64 = 1 << 30;
 type Nodes<'a> = HashMap<&'a str, (&'a Labels, Option<usize>)>;
 
 /// `order` has the nodes that can be spared, from the first to go.
-pub(super) fn plan(snapshot: &Snapshot, order: &[&str], now: Timestamp) -> Option<Action> {
+pub(super) fn plan(
+    snapshot: &Snapshot,
+    order: &[&str],
+    now: Timestamp,
+) -> Vec<(Arc<Pod>, Option<i32>)> {
     let places: HashMap<_, _> = order.iter().zip(0..).collect();
     let nodes = snapshot.cluster.nodes.iter();
     let nodes: Nodes = nodes
         .map(|it| (it.name.as_str(), (&it.labels, places.get(&it.name.as_str()).copied())))
         .collect();
     let mut sets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for pod in snapshot.cluster.pods.iter().filter(|it| it.node.is_some() && it.deleting.is_none())
+    for pod in
+        snapshot.cluster.pods.unfinished().filter(|it| it.node.is_some() && it.deleting.is_none())
     {
         if let Some(owner) = pod.owner.as_ref().filter(|it| it.kind == "ReplicaSet") {
             sets.entry((&pod.namespace, &owner.name)).or_default().push(pod);
@@ -48,8 +52,7 @@ pub(super) fn plan(snapshot: &Snapshot, order: &[&str], now: Timestamp) -> Optio
     // Writes that a policy refuses must not always come first.
     fastrand::Rng::with_seed(now.as_second().unsigned_abs()).shuffle(&mut sets);
     let writes = sets.into_iter().flat_map(|pods| of_replica_set(pods, &nodes, &snapshot.trends));
-    let costs: Vec<_> = writes.take(MOST_WRITES).collect();
-    (!costs.is_empty()).then_some(Action::SetDeletionCosts { costs })
+    writes.take(MOST_WRITES).collect()
 }
 
 fn node_of<'a>(pod: &Pod, nodes: &Nodes<'a>) -> Option<(&'a Labels, Option<usize>)> {

@@ -14,17 +14,20 @@ mod search;
 mod steps;
 mod trial;
 
+use drover_api::condition::stored_time;
 use drover_api::disruption::Reason;
+use drover_api::nodeclaim::Departure;
 
 use crate::disruption::{Context, Decisions};
-use crate::output::Command;
+use crate::output::{Action, Command};
+use crate::provisioning::Provisioned;
+use crate::revisions::RevisionHistory;
+use crate::snapshot::Savings;
 use crate::state::{has_pods_to_evict, mark_of, step_of};
 
 pub(crate) use candidates::check_consolidatable;
 pub(crate) use order::first_to_go;
-pub(crate) use ranking::rank;
-pub use search::LARGEST_STEP;
-pub(crate) use search::search;
+pub(crate) use search::LARGEST_STEP;
 pub(crate) use steps::{record, shortfall};
 
 /// Reconciles the steps that are under way, and keeps the marks that the last ranking made.
@@ -43,6 +46,65 @@ pub(crate) fn reconcile_in_flight<'a>(context: &Context<'a>, decisions: &mut Dec
             && !decisions.batching.contains(claim.spec.node_pool.as_str())
         {
             decisions.queued.entry(name).or_insert(Reason::Underutilized);
+        }
+    }
+}
+
+/// It looks for a step only if there is nothing more pressing.
+pub(crate) fn search(
+    histories: &[RevisionHistory],
+    context: &Context,
+    provisioned: &Provisioned,
+    decisions: &Decisions,
+) -> Savings {
+    let mut savings = ranking::rank(histories, context, decisions);
+    if provisioned.claims.is_empty() {
+        savings.step = search::find_step(histories, context, provisioned, decisions);
+    }
+    savings
+}
+
+/// Acts on what a search found, as far as that still holds. A step starts whole or not at all.
+pub(crate) fn apply<'a>(
+    savings: &Savings,
+    histories: &[RevisionHistory<'a>],
+    context: &mut Context<'a>,
+    provisioned: &Provisioned,
+    decisions: &mut Decisions<'a>,
+) {
+    let costs = savings.deletion_costs.clone();
+    decisions.actions.extend((!costs.is_empty()).then_some(Action::SetDeletionCosts { costs }));
+    decisions.queued.retain(|_, reason| *reason != Reason::Underutilized);
+    for history in histories {
+        if !ranking::is_rolling(history, decisions) {
+            let spare = history.claims.iter().filter(|it| savings.spare.contains(it.name()));
+            decisions.queued.extend(spare.map(|it| (it.name(), Reason::Underutilized)));
+        }
+        let own = history.claims.iter().copied().filter(|it| savings.step.contains_key(it.name()));
+        let step = candidates::candidates(
+            history.pool,
+            &own.collect::<Vec<_>>(),
+            context,
+            provisioned,
+            decisions,
+        );
+        if step.len() < savings.step.len()
+            || step.len() > context.budgets.slots(history.name, Reason::Underutilized)
+            || decisions.batching.contains(history.name)
+        {
+            continue;
+        }
+        for (claim, departure) in
+            step.iter().filter_map(|it| Some((it.claim, savings.step.get(it.claim.name())?)))
+        {
+            if context
+                .budgets
+                .admit(&context.cluster.node_of_claim(claim), Reason::Underutilized)
+                .is_ok()
+            {
+                let departure = Departure { since: stored_time(context.now), ..departure.clone() };
+                decisions.commands.insert(claim.name(), Command::Disrupt(departure));
+            }
         }
     }
 }

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use drover_api::disruption::Reason;
-use drover_api::{Duration, NodePool};
+use drover_api::{Duration, NodeClaim, NodePool};
 
 use super::candidates::{fullness, is_in_service};
 use super::deletion_costs;
 use crate::cluster::{Node, Pod, Resources};
 use crate::disruption::{Context, Decisions};
 use crate::revisions::RevisionHistory;
-use crate::snapshot::consolidate_after;
+use crate::snapshot::{Savings, consolidate_after};
 use crate::state::{StateNode, mark_of};
 
 /// A node that is fuller than this is not marked.
@@ -39,13 +39,20 @@ impl Ranked<'_> {
     }
 }
 
-pub(crate) fn rank<'a>(
-    histories: &[RevisionHistory<'a>],
-    context: &Context<'a>,
-    decisions: &mut Decisions<'a>,
-) {
+/// A rollout has marks of its own, and its new nodes must get the pods that they are judged by.
+pub(super) fn is_rolling(history: &RevisionHistory, decisions: &Decisions) -> bool {
+    let is_queued =
+        |claim: &&NodeClaim| decisions.queued.get(claim.name()) == Some(&Reason::Drifted);
+    decisions.batching.contains(history.name) || history.claims.iter().any(is_queued)
+}
+
+pub(super) fn rank(
+    histories: &[RevisionHistory],
+    context: &Context,
+    decisions: &Decisions,
+) -> Savings {
     let Context { snapshot, now, .. } = *context;
-    decisions.queued.retain(|_, reason| *reason != Reason::Underutilized);
+    let mut savings = Savings::default();
     let are_costs_due = snapshot.trends.ranked_at.is_none_or(|at| now >= BETWEEN_WRITES.after(at));
     let mut order = Vec::new();
     for history in histories.iter().filter(|it| consolidate_after(it.pool).is_some()) {
@@ -54,14 +61,12 @@ pub(crate) fn rank<'a>(
         let nodes =
             nodes.filter_map(|state_node| Some(Ranked { node: state_node.node?, state_node }));
         let nodes: Vec<_> = nodes.filter(|it| !it.node.do_not_disrupt).collect();
-        // A rollout has marks of its own, and its new nodes must get the pods that they are judged
-        // by.
-        let is_rolling = decisions.batching.contains(history.name)
-            || history.claims.iter().any(|it| decisions.queued.contains_key(it.name()));
-        let spare = if is_rolling { BTreeSet::new() } else { spare(&nodes, history.pool) };
-        decisions.queued.extend(
-            spare.iter().map(|it| (nodes[*it].state_node.claim.name(), Reason::Underutilized)),
-        );
+        let spare = if is_rolling(history, decisions) {
+            BTreeSet::new()
+        } else {
+            spare(&nodes, history.pool)
+        };
+        savings.spare.extend(spare.iter().map(|it| nodes[*it].state_node.name()));
         if are_costs_due {
             let mut own = in_order_of_emptying(&nodes);
             own.sort_by_key(|it| !spare.contains(it));
@@ -69,8 +74,9 @@ pub(crate) fn rank<'a>(
         }
     }
     if are_costs_due {
-        decisions.actions.extend(deletion_costs::plan(snapshot, &order, now));
+        savings.deletion_costs = deletion_costs::plan(snapshot, &order, now);
     }
+    savings
 }
 
 /// The emptiest nodes, as many as the others have room for the pods of.

@@ -1,19 +1,19 @@
 //! Looks for a step in each pool. Its work is bounded by a count of trials.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::Departure;
+use drover_cloud::digest::fingerprint;
 use fastrand::Rng;
+use jiff::Timestamp;
 
 use super::candidates::{Candidate, candidates};
 use super::trial::{Evaluator, Saving};
 use crate::disruption::{Context, Decisions};
-use crate::output::Command;
 use crate::provisioning::Provisioned;
 use crate::reason::DepartureReason;
 use crate::revisions::RevisionHistory;
-use drover_cloud::digest::fingerprint;
 
 /// A trial's cost grows with the cluster. This many pods are looked at in a search, over all
 /// trials.
@@ -25,14 +25,14 @@ const RANDOM_SETS: usize = 6;
 /// How many are drawn once the load has been steady for an hour, when any saving is worth having.
 const THOROUGH_SETS: usize = 40;
 /// Past this, a larger step packs no better, and the rest can be the next.
-pub const LARGEST_STEP: usize = 500;
+pub(crate) const LARGEST_STEP: usize = 500;
 
-pub(crate) fn search<'a>(
-    histories: &[RevisionHistory<'a>],
-    context: &mut Context<'a>,
+pub(super) fn find_step(
+    histories: &[RevisionHistory],
+    context: &Context,
     provisioned: &Provisioned,
-    decisions: &mut Decisions<'a>,
-) {
+    decisions: &Decisions,
+) -> BTreeMap<String, Departure> {
     let view = &provisioned.view;
     let mut trials_left =
         (WORK / view.snapshot.cluster.pods.unfinished().count().max(1)).max(FEWEST_TRIALS);
@@ -57,11 +57,11 @@ pub(crate) fn search<'a>(
         trials_left -= sets.len();
         let paying = sets.into_iter().filter_map(|set| Some((evaluator.try_without(&set)?, set)));
         if let Some((change, step)) = paying.max_by(|a, b| a.0.score.total_cmp(&b.0.score)) {
-            start(&step, &change, context, decisions);
             // Another step would count on the same room.
-            return;
+            return departures(&step, &change, context.now);
         }
     }
+    BTreeMap::new()
 }
 
 /// The sets that are worth a trial.
@@ -121,12 +121,7 @@ fn set_sizes(largest: usize, count: usize) -> BTreeSet<usize> {
     (0..count).map(size).filter(|size| (1..=largest).contains(size)).collect()
 }
 
-fn start<'a>(
-    step: &[&Candidate<'a>],
-    change: &Saving,
-    context: &mut Context,
-    decisions: &mut Decisions<'a>,
-) {
+fn departures(step: &[&Candidate], change: &Saving, now: Timestamp) -> BTreeMap<String, Departure> {
     let Saving { old_price, new_price, launches, .. } = change;
     let aim = if change.restores_ratio {
         "to restore the spot percentage or the pools' shares"
@@ -137,20 +132,14 @@ fn start<'a>(
     let message = format!(
         "{aim}: {nodes} for ${old_price:.4}/h give way to {launches} for ${new_price:.4}/h"
     );
-    for node in step {
+    let departure = |node: &&Candidate| {
         let part = if *old_price > 0.0 { node.price / old_price } else { 1.0 / nodes as f64 };
         let departure = Departure {
-            replace_first: true,
             price_ceiling: Some(change.ceiling() * part),
             expected_saving: Some((old_price - new_price) * part),
-            ..DepartureReason::Underutilized.departure(&message, context.now)
+            ..DepartureReason::Underutilized.replacing_first(&message, now)
         };
-        if context
-            .budgets
-            .admit(&context.cluster.node_of_claim(node.claim), Reason::Underutilized)
-            .is_ok()
-        {
-            decisions.commands.insert(node.claim.name(), Command::Disrupt(departure));
-        }
-    }
+        (node.claim.name().to_owned(), departure)
+    };
+    step.iter().map(departure).collect()
 }

@@ -25,9 +25,11 @@ impl History {
     pub fn observe(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) {
         self.load.observe(snapshot, now, &mut self.trends);
         self.recurrence.observe(snapshot, &plan.provisioning, now, &mut self.trends.awaiting_pods);
-        if snapshot.observer.seeks_savings {
+        if plan.wants_search || snapshot.observer.seeks_savings {
             let mut all = BTreeMap::<_, BTreeSet<_>>::new();
-            for pod in snapshot.cluster.pods.iter().filter(|it| self.trends.is_ranked_by_user(it)) {
+            for pod in
+                snapshot.cluster.pods.unfinished().filter(|it| self.trends.is_ranked_by_user(it))
+            {
                 all.entry(pod.namespace.clone()).or_default().insert(pod.workload.clone());
             }
             self.trends.ranked_by_user = all;

@@ -85,7 +85,7 @@ fn workloads(snapshot: &Snapshot, since: Timestamp) -> HashMap<u64, Workload> {
         .filter_map(|it| Some((it.state().node_name.as_ref()?, &it.spec.node_pool)))
         .collect();
     let mut all = PodLookup::default();
-    for pod in snapshot.cluster.pods.iter().filter(|pod| pod.is_live_workload()) {
+    for pod in snapshot.cluster.pods.unfinished().filter(|pod| pod.is_live_workload()) {
         let first = || (Workload { may_climb: may_climb(pod), ..Workload::default() }, &pod.owner);
         let (workload, owner) = all.entry((&pod.namespace, &pod.workload)).or_insert_with(first);
         let requests = MEASURED.map(|it| pod.needs.requests.get(it));

@@ -8,5 +8,5 @@ mod recurrence;
 mod refusals;
 
 pub use backoff::Backoff;
-pub use history::History;
-pub use refusals::Refusals;
+pub(crate) use history::History;
+pub(crate) use refusals::compare_with_scheduler;

@@ -4,7 +4,9 @@
 //! room for the pod again, and it is planned anew after a wait that grows each time. The same goes
 //! for a pod on a leaving node, if the node that was launched for it turns out barred.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use drover_api::nodeclaim::Phase;
 use drover_api::{Duration, labels};
@@ -12,7 +14,7 @@ use jiff::Timestamp;
 
 use crate::cluster::Pod;
 use crate::output::{Launch, Placement, Plan, Provisioning};
-use crate::snapshot::{Refusal, Snapshot, time_to_work_off};
+use crate::snapshot::{Expectations, Expected, Refusal, Snapshot, time_to_work_off};
 use crate::state::ClusterState;
 
 /// Several times the scheduler's longest back-off, which is 10 s.
@@ -27,104 +29,51 @@ const WAITS: [Duration; 5] = [
     Duration::from_secs(15 * 60),
 ];
 
-/// The room that a pod had in the last plan.
-#[derive(Debug)]
-enum Expected {
-    /// On some open node, ever since this time.
-    Open(Timestamp),
-    /// On the node of this claim, which was still starting.
-    Starting(String),
-}
+/// Compares the plan with what kube-scheduler has done since the last, and sets the plan's refusals
+/// and expectations. A launch for a pod that has just been refused is taken out of the plan.
+pub(crate) fn compare_with_scheduler(cluster: &ClusterState, plan: &mut Plan, now: Timestamp) {
+    let (snapshot, pods) = (cluster.snapshot, &cluster.snapshot.cluster.pods);
+    let leaving = snapshot.cluster.nodes.iter().filter(|it| it.has_taint(labels::LEAVING_TAINT));
+    let evicted = leaving.flat_map(|it| pods.on(&it.name).iter()).filter(|pod| pod.is_workload());
+    let waiting = pods.pending().iter().filter(|pod| pod.unschedulable).chain(evicted);
+    let waiting: Vec<_> = waiting.filter(|pod| pod.deleting.is_none()).collect();
+    let pools = snapshot.pools.iter().map(|it| it.metadata.generation);
+    let generations = pools.chain(snapshot.classes.iter().map(|it| it.generation)).collect();
+    let mut expectations = Expectations { generations, ..Expectations::default() };
+    let was_edited = expectations.generations != snapshot.expectations.generations;
 
-/// Compares each plan with what the scheduler then does. Both maps are by pod uid.
-#[derive(Debug, Default)]
-pub struct Refusals {
-    expected: HashMap<String, Expected>,
-    refusals: BTreeMap<String, Refusal>,
-    /// The generations of the pools and classes, an edit to which may have mended the cause.
-    generations: Vec<Option<i64>>,
-}
-
-impl Refusals {
-    /// For the next snapshot.
-    pub fn all(&self) -> BTreeMap<String, Refusal> {
-        self.refusals.clone()
-    }
-
-    /// A launch for a pod that has just lost its room is taken out of the plan.
-    pub fn observe(&mut self, snapshot: &Snapshot, plan: &mut Plan, now: Timestamp) {
-        let refused = self.compare(snapshot, &plan.provisioning, now);
-        let is_wanted = |launch: &Launch| {
-            !launch.pods.iter().flat_map(|set| &set.pods).any(|pod| refused.contains(&*pod.uid))
-        };
-        let mut wanted = plan.provisioning.launches.iter().map(is_wanted);
-        plan.claims.retain(|_| wanted.next().unwrap_or(true));
-        plan.provisioning.launches.retain(is_wanted);
-    }
-
-    /// Returns the uids of the pods that have just lost their room.
-    fn compare<'a>(
-        &mut self,
-        snapshot: &'a Snapshot,
-        plan: &Provisioning,
-        now: Timestamp,
-    ) -> HashSet<&'a str> {
-        let closed = snapshot.cluster.nodes.iter().filter(|it| it.has_taint(labels::LEAVING_TAINT));
-        let closed: HashSet<_> = closed.map(|it| it.name.as_str()).collect();
-        let is_waiting = |pod: &&Pod| {
-            let has_to_move = |node| closed.contains(node) && pod.is_workload();
-            pod.deleting.is_none() && pod.node.as_deref().map_or(pod.unschedulable, has_to_move)
-        };
-        let waiting: HashMap<&str, &Pod> = (snapshot.cluster.pods.iter().map(AsRef::as_ref))
-            .filter(is_waiting)
-            .map(|pod| (pod.uid.as_str(), pod))
-            .collect();
-        self.refusals.retain(|uid, _| waiting.contains_key(uid.as_str()));
-        self.reset_after_edits(snapshot, now);
-        let before = std::mem::take(&mut self.expected);
-        let mut refused = HashSet::new();
-        if waiting.is_empty() {
-            return refused;
-        }
-        let comparison = Comparison::new(snapshot, plan, waiting.len(), now);
-        for (uid, pod) in waiting {
+    let comparison =
+        LazyCell::new(|| Comparison::new(cluster, &plan.provisioning, waiting.len(), now));
+    let mut refused = HashSet::new();
+    for pod in &waiting {
+        let mut refusal = snapshot.refusals.get(&pod.uid).cloned();
+        refusal.iter_mut().filter(|_| was_edited).for_each(|it| it.retry_at = it.retry_at.min(now));
+        match comparison.compare(pod, snapshot.expectations.pods.get(&pod.uid)) {
             // A daemon can run nowhere else, so once is enough to say.
-            if pod.is_daemon() && self.refusals.contains_key(uid) {
-                continue;
-            }
-            match comparison.compare(pod, before.get(uid)) {
-                Ok(expected) => {
-                    self.expected.extend(expected.map(|expected| (uid.to_owned(), expected)))
-                }
-                Err(node) => {
-                    self.refuse(pod, node, why_refused(pod, node, snapshot), now);
-                    refused.insert(uid);
-                }
+            _ if pod.is_daemon() && refusal.is_some() => {}
+            Ok(expected) => expectations.pods.extend(expected.map(|it| (pod.uid.clone(), it))),
+            Err(node) => {
+                let earlier = refusal.map_or(0, |it| it.times);
+                refusal = Some(Refusal {
+                    node: node.to_owned(),
+                    at: now,
+                    retry_at: WAITS[earlier.min(WAITS.len() - 1)].after(now),
+                    times: earlier.saturating_add(1),
+                    message: why_refused(pod, node, snapshot),
+                });
+                refused.insert(&pod.uid);
             }
         }
-        refused
+        plan.refusals.extend(refusal.map(|it| (pod.uid.clone(), it)));
     }
-
-    fn refuse(&mut self, pod: &Pod, node: &str, message: String, now: Timestamp) {
-        let earlier = self.refusals.get(&pod.uid).map_or(0, |it| it.times);
-        let refusal = Refusal {
-            node: node.to_owned(),
-            at: now,
-            retry_at: WAITS[earlier.min(WAITS.len() - 1)].after(now),
-            times: earlier.saturating_add(1),
-            message,
-        };
-        self.refusals.insert(pod.uid.clone(), refusal);
-    }
-
-    fn reset_after_edits(&mut self, snapshot: &Snapshot, now: Timestamp) {
-        let pools = snapshot.pools.iter().map(|it| it.metadata.generation);
-        let classes = snapshot.classes.iter().map(|it| it.generation);
-        let generations = pools.chain(classes).collect();
-        if std::mem::replace(&mut self.generations, generations) != self.generations {
-            self.refusals.values_mut().for_each(|it| it.retry_at = it.retry_at.min(now));
-        }
-    }
+    drop(comparison);
+    plan.expectations = Arc::new(expectations);
+    let is_wanted = |launch: &Launch| {
+        !launch.pods.iter().flat_map(|set| &set.pods).any(|pod| refused.contains(&pod.uid))
+    };
+    let mut wanted = plan.provisioning.launches.iter().map(is_wanted);
+    plan.claims.retain(|_| wanted.next().unwrap_or(true));
+    plan.provisioning.launches.retain(is_wanted);
 }
 
 /// The scheduler does not try a pod again for a node whose taint bars it, so its last message can
@@ -144,8 +93,7 @@ fn why_refused(pod: &Pod, node: &str, snapshot: &Snapshot) -> String {
 
 /// One plan, indexed by what [`Comparison::compare`] asks of it.
 struct Comparison<'a> {
-    snapshot: &'a Snapshot,
-    cluster: ClusterState<'a>,
+    cluster: &'a ClusterState<'a>,
     /// By pod uid.
     placements: HashMap<&'a str, &'a Placement>,
     /// The claims that pods have room on.
@@ -159,17 +107,22 @@ struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    fn new(snapshot: &'a Snapshot, plan: &'a Provisioning, waiting: usize, now: Timestamp) -> Self {
+    fn new(
+        cluster: &'a ClusterState,
+        plan: &'a Provisioning,
+        waiting: usize,
+        now: Timestamp,
+    ) -> Self {
         let placed = plan.placements.iter().flat_map(|placement| {
             let pods = placement.pods.iter().flat_map(|set| &set.pods);
             pods.map(move |pod| (pod.uid.as_str(), placement))
         });
         let starting = plan.placements.iter().filter(|it| !it.open).flat_map(|it| &it.pods);
         let to_come = starting.chain(plan.launches.iter().flat_map(|it| &it.pods));
-        let running = snapshot.claims.iter().filter(|it| it.state().phase == Phase::Running);
+        let running =
+            cluster.snapshot.claims.iter().filter(|it| it.state().phase == Phase::Running);
         Self {
-            snapshot,
-            cluster: ClusterState::new(snapshot),
+            cluster,
             placements: placed.collect(),
             awaited: plan.placements.iter().filter_map(|it| it.claim.as_deref()).collect(),
             growing: to_come.flat_map(|it| &it.pods).map(|it| it.namespace.as_str()).collect(),
@@ -213,7 +166,7 @@ impl<'a> Comparison<'a> {
     /// The node that came for the pod, if it is no room for it after all. A node that other pods
     /// have taken says nothing against the next, and one that is leaving has its own back-off.
     fn barred_from(&self, claim: &str, pod: &Pod) -> Option<&'a str> {
-        let claims = &self.snapshot.claims;
+        let claims = &self.cluster.snapshot.claims;
         let claim = claims.iter().find(|it| it.name() == claim).filter(|it| !it.is_leaving())?;
         let node = self.cluster.node_of(claim.state().instance_id.as_deref()?)?;
         let is_taken = self.awaited.contains(claim.name())

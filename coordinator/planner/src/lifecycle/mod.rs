@@ -101,8 +101,9 @@ pub(crate) fn plan(
                 .wait(WaitingOn::Disruption(Reason::Empty, blocker));
         }
         // The claims of one launch share one call.
-        step.actions
-            .retain(|it| !matches!(it, Action::Launch { token } if !tokens.insert(token.clone())));
+        step.actions.retain(
+            |it| !matches!(it, Action::Launch { token, .. } if !tokens.insert(token.clone())),
+        );
         if !step.actions.iter().any(|action| matches!(action, Action::DeleteClaim { .. })) {
             step.actions.extend(record(&state_node, &step, snapshot, now));
             step.actions.extend(notices::forget_past(claim, snapshot, now));

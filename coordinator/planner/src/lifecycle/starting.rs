@@ -20,6 +20,7 @@ use crate::repair::{Preflight, preflight};
 use crate::scheduling::{needs_ebs, offering_labels};
 use crate::snapshot::Snapshot;
 use crate::state::StateNode;
+use crate::warm;
 
 /// How long a CreateFleet call with no definite answer is repeated. Should it have launched
 /// something after all, that instance is terminated as an orphan.
@@ -87,8 +88,7 @@ fn launching(state_node: &StateNode, snapshot: &Snapshot, now: Timestamp) -> Nex
             format!("not launched after {LAUNCH_TIMEOUT}; the coordinator's log has EC2's errors");
         return step.disrupt(state_node, DepartureReason::LaunchFailed.departure(message, now));
     }
-    step.act(Action::Launch { token: state_node.claim.spec.launch_token.clone() })
-        .wait(WaitingOn::Launch)
+    step.act(warm::launch(&state_node.claim.spec, snapshot)).wait(WaitingOn::Launch)
 }
 
 impl Joined<'_> {

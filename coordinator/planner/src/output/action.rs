@@ -20,9 +20,11 @@ use crate::cluster::{Labels, Pod};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Make the CreateFleet call that the claims with this token wait for, or repeat it.
+    /// Get instances for the claims with this token, or repeat the request for them.
     Launch {
         token: String,
+        /// The warm instances to use before any is launched, best first.
+        warm: Vec<String>,
     },
     /// Give a Node that has just joined what its claim promised.
     Register {

@@ -36,10 +36,11 @@ type Disrupting<'a> = HashMap<&'a str, (&'a NodeClaim, Reason)>;
 
 pub(crate) fn provision<'a>(
     context: &Context<'a>,
+    plans_new_nodes: bool,
     histories: &[RevisionHistory<'a>],
     decisions: &mut Decisions<'a>,
 ) -> Provisioned<'a> {
-    let (view, mut provisioning) = for_demand(context, histories);
+    let (view, mut provisioning) = for_demand(context, histories, plans_new_nodes);
     let mut stranded = provisioning.stranded();
     let mut awaiting_room: BTreeSet<_> =
         provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
@@ -116,10 +117,10 @@ pub(crate) fn provision<'a>(
 fn for_demand<'a>(
     context: &Context<'a>,
     histories: &[RevisionHistory],
+    plans_new_nodes: bool,
 ) -> (View<'a>, Provisioning) {
     let snapshot = context.snapshot;
-    let mut view =
-        View { plans_new_nodes: !snapshot.is_batching, ..View::new(context.cluster, context.now) };
+    let mut view = View { plans_new_nodes, ..View::new(context.cluster, context.now) };
     let mut is_held = false;
     for (history, pool) in histories.iter().zip(&mut view.pools) {
         let class = history.for_demand(snapshot, context.budgets.is_last_good_broken(history.name));

@@ -3,6 +3,7 @@
 mod health;
 mod instances;
 mod observer;
+mod pacing;
 mod refusal;
 mod sizes;
 mod trends;
@@ -25,8 +26,9 @@ pub(crate) use health::checked;
 pub use health::{AgentHealth, Devices, Fault, Remedy};
 pub use instances::{Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance};
 pub use observer::Observer;
-pub use refusal::Refusal;
+pub use pacing::{ActionState, Pacing, Savings};
 pub(crate) use refusal::time_to_work_off;
+pub use refusal::{Expectations, Expected, Refusal};
 pub use sizes::{BUILD_LABEL, ObservedSizes};
 pub(crate) use sizes::{ESTIMATED, plugins_key};
 pub(crate) use trends::CHANGE_MATTERS_FOR;
@@ -73,10 +75,12 @@ pub struct Snapshot {
     /// The agents that are connected now, by instance id.
     pub agents: BTreeMap<String, Arc<AgentHealth>>,
     pub observer: Observer,
-    /// Pods are still arriving, so choosing new nodes for them would be work in vain. The plan then
-    /// assigns what it can on the nodes that there are, and its launches must not be made.
-    #[serde(skip)]
-    pub is_batching: bool,
+    pub pacing: Pacing,
+    /// What the last plan expected of kube-scheduler.
+    pub expectations: Arc<Expectations>,
+    /// The result of a search that has ended since the last round.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub savings: Option<Savings>,
 }
 
 impl Snapshot {

@@ -19,7 +19,7 @@ pub struct Observer {
     pub token_prefix: String,
     /// How long an instance has from its launch until it is fit for pods.
     pub start_timeout: Duration,
-    /// Whether this round looks for nodes to consolidate, which is too much work for every round.
+    /// Whether this round searches for savings itself. A coordinator does that beside its rounds.
     pub seeks_savings: bool,
 }
 

@@ -1,5 +1,7 @@
 //! Pods that kube-scheduler did not bind where drover had capacity for them.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -39,4 +41,22 @@ impl std::fmt::Display for Refusal {
             "the scheduler would not put the pod on node {node}, where drover had room for it: {message}"
         )
     }
+}
+
+/// Where a pod had capacity in the last plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Expected {
+    /// On some open node, ever since this time.
+    Open(Timestamp),
+    /// On the node of this claim, which was still starting.
+    Starting(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Expectations {
+    /// By pod uid.
+    pub pods: HashMap<String, Expected>,
+    /// The generations of the pools and classes. An edit to one may mend the cause of a refusal.
+    pub generations: Vec<Option<i64>>,
 }

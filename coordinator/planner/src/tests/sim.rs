@@ -14,11 +14,11 @@ use drover_api::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::Memory;
 use crate::cluster::{self, DeletionCost, Node, Owner, Pod, Resources};
-use crate::feedback::{Backoff, History};
+use crate::feedback::Backoff;
 use crate::outage::Scope;
 use crate::output::Action;
-use crate::plan;
 use crate::reason::DepartureReason;
 use crate::revisions::class_to_launch;
 use crate::snapshot::{Instance, InstanceState, Snapshot};
@@ -47,7 +47,7 @@ pub struct Sim {
     pub most_leaving: usize,
     pub most_nodes: usize,
     backoff: Backoff,
-    history: History,
+    memory: Memory,
     serial: u32,
 }
 
@@ -84,7 +84,7 @@ impl Sim {
             most_leaving: 0,
             most_nodes: 0,
             backoff,
-            history: History::default(),
+            memory: Memory::default(),
             serial: 0,
         };
         sim.release("ami-1");
@@ -249,10 +249,8 @@ impl Sim {
     fn step(&mut self) -> bool {
         self.now += SignedDuration::from_secs(1);
         self.snapshot.observer.seeks_savings = self.now.as_second() % 10 == 0;
-        self.snapshot.trends = self.history.trends();
         self.snapshot.outages = self.backoff.outages(self.now);
-        let plan = plan(&self.snapshot, self.now);
-        self.history.observe(&self.snapshot, &plan, self.now);
+        let plan = self.memory.plan(&mut self.snapshot, self.now);
         let is_busy = !plan.actions.is_empty() || !plan.claims.is_empty();
         plan.actions.into_iter().for_each(|action| self.apply(action));
         plan.claims.into_iter().for_each(|spec| self.launch(spec));

@@ -16,9 +16,9 @@ mod tests;
 
 use std::collections::HashSet;
 
-use drover_api::nodeclaim::{Offering, Origin};
+use drover_api::nodeclaim::{NodeClaimSpec, Offering, Origin};
 use drover_api::warm_pool::WARM_POOL_READY;
-use drover_api::{CapacityType, Condition, NodeClaim, NodePool, labels};
+use drover_api::{CapacityType, Condition, NodePool, labels};
 
 use crate::output::{Action, WarmAction};
 use crate::scheduling::View;
@@ -117,15 +117,17 @@ fn hand_over(snapshot: &Snapshot, cluster: &ClusterState) -> Vec<WarmAction> {
         .collect()
 }
 
-/// The stopped instances that would serve a claim that has none yet, best first.
-pub fn candidates<'a>(
-    claim: &NodeClaim,
-    snapshot: &'a Snapshot,
-) -> Vec<(&'a str, &'a WarmInstance)> {
-    let spec = &claim.spec;
+/// The launch of a claim that has no instance yet, with the stopped instances that would serve it.
+pub(crate) fn launch(spec: &NodeClaimSpec, snapshot: &Snapshot) -> Action {
+    Action::Launch { token: spec.launch_token.clone(), warm: candidates(spec, snapshot) }
+}
+
+/// Best first.
+fn candidates(spec: &NodeClaimSpec, snapshot: &Snapshot) -> Vec<String> {
     // EFA interfaces are attached at launch.
     let eligible = spec.capacity_type == CapacityType::OnDemand
-        && !spec.labels.contains_key(labels::EFA_INTERFACES);
+        && !spec.labels.contains_key(labels::EFA_INTERFACES)
+        && live(snapshot).next().is_some();
     let Some(wanted) = spec.built_from.as_ref().filter(|_| eligible).map(fingerprint_of) else {
         return Vec::new();
     };
@@ -136,7 +138,7 @@ pub fn candidates<'a>(
     };
     let mut found: Vec<_> = alike.filter(|it| rank(it).is_some()).collect();
     found.sort_by_key(rank);
-    found
+    found.into_iter().map(|(id, _)| id.to_owned()).collect()
 }
 
 /// None for a pool that has no warm pool.

@@ -5,6 +5,8 @@ use drover_api::{EC2NodeClass, Taint};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use drover_api::NodeClaim;
+
 use super::*;
 use crate::cluster::Node;
 use crate::outage::{Outage, Scope};
@@ -190,7 +192,7 @@ fn a_claim_is_offered_only_stopped_instances_of_its_own_build_and_offerings() {
     let built_from = crate::revisions::origin(&world.snapshot.pools[0], &world.snapshot.classes[0]);
     let offered = |world: &World, mut claim: NodeClaim| {
         claim.spec.built_from.get_or_insert(built_from.clone());
-        candidates(&claim, &world.snapshot).iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>()
+        candidates(&claim.spec, &world.snapshot)
     };
     assert_eq!(offered(&world, claim(CapacityType::OnDemand, &both)), ["i-1", "i-0"]);
     assert!(offered(&world, claim(CapacityType::Spot, &both)).is_empty());

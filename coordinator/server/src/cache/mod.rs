@@ -14,10 +14,12 @@ use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{self, Cluster};
 use drover_planner::feedback::Backoff;
 use drover_planner::snapshot::{
-    InstanceListing, InstanceStatus, ObservedSizes, Observer, Unreadable,
+    InstanceListing, InstanceStatus, ObservedSizes, Observer, Pacing, Unreadable,
 };
 use jiff::Timestamp;
 use tokio::sync::Notify;
+
+use crate::metrics::Gauges;
 
 pub use lean_pod::LeanPod;
 pub use store::Store;
@@ -153,7 +155,18 @@ impl State {
             observed_sizes: self.observed_sizes.clone(),
             instances: self.instances.clone(),
             observer: self.observer.clone(),
+            pacing: Pacing { last_pod_arrival: self.last_arrival, ..Pacing::default() },
             ..Snapshot::default()
+        }
+    }
+
+    pub fn gauges(&self, now: Timestamp) -> Gauges {
+        Gauges {
+            pools: self.pools.to_vec(),
+            claims: self.claims.to_vec(),
+            outages: self.backoff.outages(now),
+            pauses: self.pauses.to_vec(),
+            unreadable: self.unreadable.len(),
         }
     }
 

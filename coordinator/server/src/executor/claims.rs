@@ -8,11 +8,11 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
 use serde_json::json;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 use crate::reply::{Reply, classify};
 
-impl Coordinator {
+impl ActionContext {
     /// The claims of one launch as the API server has them now, in order of name.
     pub(super) async fn claims_of_launch(&self, token: &str) -> Result<Vec<NodeClaim>> {
         let selector = ListParams::default().labels(&format!("{}={token}", labels::LAUNCH));

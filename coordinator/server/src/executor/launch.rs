@@ -14,8 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use drover_api::nodeclaim::{LAUNCHED, NodeClaimStatus, Phase};
 use drover_api::{Condition, NodeClaim, Taint, labels};
-use drover_cloud::provider::LaunchRequest;
-use drover_cloud::provider::{Failure, LaunchResult, LaunchSpec, Launched};
+use drover_cloud::provider::{Failure, LaunchRequest, LaunchResult, LaunchSpec, Launched};
 use drover_planner::outage::Scope;
 use drover_planner::reason::DepartureReason;
 use drover_planner::revisions::class_to_launch;
@@ -23,17 +22,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::Resource;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 
 const WRITES_AT_ONCE: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
-impl Coordinator {
-    pub(super) async fn launch(&self, token: &str) -> Result<()> {
+impl ActionContext {
+    pub(super) async fn launch(&self, token: &str, warm: &[String]) -> Result<()> {
         let (open, settled): (Vec<_>, Vec<_>) =
             self.claims_to_launch(token).await?.into_iter().partition(is_open);
-        let mut open = self.serve_warm(open).await?;
+        let mut open = self.serve_warm(open, warm).await?;
         open.sort_by_key(|claim| claim.state().fleet.is_none());
         let Some(primary) = open.first() else {
             return Ok(());

@@ -1,7 +1,7 @@
 //! Carries out a plan's actions. It makes no choices: it rechecks preconditions and acts.
 //!
-//! Each action runs as a task of its own, so one that is slow or failing holds up no other. An
-//! action that is still running, or has just run, is skipped when the next plan asks for it again.
+//! Each action runs as a task of its own, so one that is slow or failing holds up no other. The
+//! planner is told what is running or backing off, and does not ask for it again.
 
 mod claims;
 mod launch;
@@ -12,183 +12,150 @@ mod reboot;
 mod rollouts;
 mod steering;
 mod terminate;
+mod terminator;
 mod warm;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use drover_api::nodeclaim::Departure;
-use drover_planner::consolidation::LARGEST_STEP;
-use drover_planner::output::Action;
-use drover_planner::reason::DepartureReason;
+use drover_api::nodeclaim::NodeClaimSpec;
+use drover_cloud::provider::AgentSettings;
+use drover_drain::Drainer;
+use drover_planner::CONCURRENT_ACTIONS;
+use drover_planner::output::{Action, ActionKey};
+use drover_planner::snapshot::ActionState;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use crate::context::Coordinator;
+use terminator::Terminator;
 
-/// Of each kind of action, so that a thousand stuck drains leave room for a launch.
-const AT_ONCE: usize = 32;
 const ACTION_TIMEOUT: Duration = Duration::from_secs(90);
 /// The least time between two runs of an action whose effect takes a while to show.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-/// What is done, and to what. It reads as a phrase: "drain node", "n1".
-type Key = (&'static str, String);
-
 pub struct Executor {
-    coordinator: Arc<Coordinator>,
+    context: Arc<ActionContext>,
     tasks: JoinSet<Result<()>>,
-    running: HashMap<tokio::task::Id, Key>,
-    history: HashMap<Key, ActionState>,
+    /// With how long each is not to be repeated once it has worked.
+    running: HashMap<tokio::task::Id, (ActionKey, Duration)>,
+    attempts: HashMap<ActionKey, Attempt>,
+    /// By verb, so that a thousand stuck drains leave room for a launch.
+    permits: HashMap<&'static str, Arc<Semaphore>>,
 }
 
-enum ActionState {
-    Running { failures: u32 },
-    BackingOff { until: Instant, failures: u32 },
+#[derive(Default)]
+struct Attempt {
+    failures: u32,
+    /// `None` while it runs.
+    retry_at: Option<Instant>,
 }
 
-fn key(action: &Action) -> Key {
-    let (verb, subject) = match action {
-        Action::Launch { token } => ("complete launch", token),
-        Action::Register { node, .. } => ("label node", node),
-        Action::AdmitDaemons { node } => ("admit daemons to node", node),
-        Action::RestoreStartingTaint { node } => ("restore the starting taint of node", node),
-        Action::AddTolerations { claim, .. } => ("give pods the toleration of claim", claim),
-        Action::Reserve { node, .. } => ("reserve node", node),
-        Action::RemoveStartupTaints { node } => ("open node", node),
-        Action::SetDeletionCosts { .. } => return ("set the deletion costs of", "pods".to_owned()),
-        Action::Disrupt { claim, .. } => (DISRUPT, claim),
-        Action::CancelDisruption { claim, .. } => ("keep claim", claim),
-        Action::TaintLeaving { node, leaves_load_balancers: false } => ("close node", node),
-        Action::TaintLeaving { node, .. } => ("close and deregister node", node),
-        Action::UntaintLeaving { node } => ("reopen node", node),
-        Action::Drain { node, .. } => ("drain node", node),
-        Action::MarkDeviceFault { node, .. } => ("mark the device fault of node", node),
-        Action::ForgetNotice { claim, .. } => ("drop a notice from claim", claim),
-        Action::RemoveOwner { claim } => ("remove the owner of claim", claim),
-        Action::Terminate { instance, .. } => (TERMINATE, instance),
-        Action::Reboot { instance, .. } => ("reboot instance", instance),
-        Action::DeleteClaim { claim } => ("delete claim", claim),
-        Action::Surge { namespace, deployment, .. } => {
-            return ("restart deployment", format!("{namespace}/{deployment}"));
-        }
-        Action::MarkNext { node, .. } => ("mark node", node),
-        Action::CreateRollout { name, .. } => ("create rollout", name),
-        Action::SetRolloutStatus { rollout } => return (RECORD_ROLLOUT, rollout.name().to_owned()),
-        Action::DeleteRollout { name } => ("delete rollout", name),
-        Action::TerminateOrphan { instance, .. } => ("terminate orphan", instance),
-        Action::DeleteNode { node } => ("delete node", node),
-        Action::SetClaimStatus { claim, .. } => (RECORD, claim),
-        Action::SetPoolStatus { pool, .. } => ("update the status of pool", pool),
-        Action::Warm(action) => return warm::key(action),
-    };
-    (verb, subject.clone())
+/// What an action works with.
+pub struct ActionContext {
+    coordinator: Arc<Coordinator>,
+    drainer: Drainer,
+    terminator: Terminator,
+    agent_settings: AgentSettings,
+    /// Held while a warm instance is given to a claim or discarded.
+    warm_lock: Mutex<()>,
 }
 
-/// These two are rightly needed several times in quick succession.
-const RECORD: &str = "update the status of claim";
-const RECORD_ROLLOUT: &str = "update the status of rollout";
-const DISRUPT: &str = "retire claim";
-const TERMINATE: &str = "terminate instance";
+impl Deref for ActionContext {
+    type Target = Coordinator;
+
+    fn deref(&self) -> &Coordinator {
+        &self.coordinator
+    }
+}
 
 impl Executor {
-    pub fn new(coordinator: Arc<Coordinator>) -> Self {
-        Self {
+    /// Also returns the task that terminates for it.
+    pub fn new(
+        coordinator: Arc<Coordinator>,
+        drainer: Drainer,
+        agent_settings: AgentSettings,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (terminator, task) = Terminator::new(Arc::clone(&coordinator.cloud));
+        let context = Arc::new(ActionContext {
             coordinator,
-            tasks: JoinSet::new(),
-            running: HashMap::new(),
-            history: HashMap::new(),
-        }
+            drainer,
+            terminator,
+            agent_settings,
+            warm_lock: Mutex::default(),
+        });
+        let (tasks, running, attempts, permits) = Default::default();
+        (Self { context, tasks, running, attempts, permits }, task)
     }
 
     /// To be called before a snapshot is taken, so that any action that can start again has had
     /// its effect in that snapshot.
-    pub fn collect_finished(&mut self) {
+    pub fn in_progress(&mut self) -> BTreeMap<String, BTreeMap<String, ActionState>> {
         let now = Instant::now();
         while let Some(joined) = self.tasks.try_join_next_with_id() {
             let (id, outcome) = joined.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
-            let Some(key) = self.running.remove(&id) else {
-                continue;
-            };
+            let Some((key, mut rest)) = self.running.remove(&id) else { continue };
             crate::metrics::action_finished(key.0, outcome.is_ok());
-            let (failures, rest) = match (outcome, self.history.get(&key)) {
-                (Err(error), Some(ActionState::Running { failures })) => {
-                    let rest = REPEAT_AFTER
-                        .saturating_mul(2u32.saturating_pow(*failures))
-                        .min(LONGEST_RETRY);
-                    warn!("cannot {} {}: {error:#}; trying again in {rest:?}", key.0, key.1);
-                    (failures.saturating_add(1), rest)
-                }
-                _ if [RECORD, RECORD_ROLLOUT].contains(&key.0) => (0, Duration::ZERO),
-                _ => (0, REPEAT_AFTER),
-            };
-            self.history.insert(key, ActionState::BackingOff { until: now + rest, failures });
+            let before = self.attempts.get(&key).map_or(0, |it| it.failures);
+            if let Err(error) = &outcome {
+                rest = REPEAT_AFTER.saturating_mul(2u32.saturating_pow(before)).min(LONGEST_RETRY);
+                warn!("cannot {} {}: {error:#}; trying again in {rest:?}", key.0, key.1);
+            }
+            let failures = if outcome.is_ok() { 0 } else { before.saturating_add(1) };
+            self.attempts.insert(key, Attempt { failures, retry_at: Some(now + rest) });
         }
-        self.history.retain(
-            |_, turn| !matches!(turn, ActionState::BackingOff { until, .. } if now > *until + LONGEST_RETRY),
+        self.attempts.retain(|_, it| it.retry_at.is_none_or(|at| now <= at + LONGEST_RETRY));
+        let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for ((verb, subject), it) in
+            self.attempts.iter().filter(|it| it.1.retry_at.is_none_or(|at| now < at))
+        {
+            let state = it.retry_at.map_or(ActionState::Running, |_| ActionState::BackingOff);
+            all.entry((*verb).to_owned()).or_default().insert(subject.clone(), state);
+        }
+        all
+    }
+
+    /// Returns once the claims are stored, because until then their pods look unprovided for.
+    pub async fn carry_out(
+        &mut self,
+        actions: Vec<Action>,
+        claims: Vec<NodeClaimSpec>,
+        launches: Vec<Action>,
+    ) {
+        actions.into_iter().for_each(|it| self.start(it));
+        self.context.create_claims(claims).await;
+        launches.into_iter().for_each(|it| self.start(it));
+    }
+
+    fn start(&mut self, action: Action) {
+        let (key, context) = (action.key(), Arc::clone(&self.context));
+        let rest = if action.is_status_update() { Duration::ZERO } else { REPEAT_AFTER };
+        let permits = Arc::clone(
+            self.permits.entry(key.0).or_insert_with(|| Semaphore::new(CONCURRENT_ACTIONS).into()),
         );
-    }
-
-    /// A termination that has passed its checks cannot be called back, so its node must not reopen.
-    fn is_terminating(&self, claim: &str) -> bool {
-        let state = self.coordinator.cache.read();
-        let instance = state.claims.named(claim).and_then(|it| it.state().instance_id.clone());
-        let turn = instance.and_then(|it| self.history.get(&(TERMINATE, it)));
-        matches!(turn, Some(ActionState::Running { .. }))
-    }
-
-    pub fn start(&mut self, actions: Vec<Action>) {
-        let now = Instant::now();
-        let mut busy: HashMap<&str, usize> = HashMap::new();
-        self.running.values().for_each(|(verb, _)| *busy.entry(verb).or_default() += 1);
-        // The plan may not have counted a departure that is still being stored against its budget.
-        let is_disrupting = busy.contains_key(DISRUPT);
-        for action in actions {
-            let key = key(&action);
-            if is_disrupting
-                && matches!(&action, Action::Disrupt { departure, .. } if is_voluntary(departure))
-            {
-                continue;
-            }
-            if matches!(&action, Action::CancelDisruption { claim, .. } if self.is_terminating(claim))
-            {
-                continue;
-            }
-            let failures = match self.history.get(&key) {
-                None => 0,
-                Some(ActionState::BackingOff { until, failures }) if now >= *until => *failures,
-                Some(_) => continue,
+        let task = self.tasks.spawn(async move {
+            let run = async {
+                let _permit = permits.acquire().await?;
+                run(&context, action).await
             };
-            let busy = busy.entry(key.0).or_default();
-            // The departures of a step are planned only once, and were judged together.
-            if *busy >= if key.0 == DISRUPT { LARGEST_STEP } else { AT_ONCE } {
-                continue;
-            }
-            *busy += 1;
-            let coordinator = Arc::clone(&self.coordinator);
-            let task = self.tasks.spawn(async move {
-                let outcome = timeout(ACTION_TIMEOUT, carry_out(&coordinator, action)).await;
-                coordinator.cache.wake();
-                outcome.context("it took too long")?
-            });
-            self.running.insert(task.id(), key.clone());
-            self.history.insert(key, ActionState::Running { failures });
-        }
+            let outcome = timeout(ACTION_TIMEOUT, run).await;
+            context.cache.wake();
+            outcome.context("it took too long")?
+        });
+        self.running.insert(task.id(), (key.clone(), rest));
+        self.attempts.entry(key).or_default().retry_at = None;
     }
 }
 
-fn is_voluntary(departure: &Departure) -> bool {
-    DepartureReason::of(departure).and_then(DepartureReason::in_budgets).is_some()
-}
-
-async fn carry_out(coordinator: &Coordinator, action: Action) -> Result<()> {
-    let c = coordinator;
+async fn run(c: &ActionContext, action: Action) -> Result<()> {
     match action {
-        Action::Launch { token } => c.launch(&token).await,
+        Action::Launch { token, warm } => c.launch(&token, &warm).await,
         Action::Register { claim, node, labels, annotations, taints } => {
             c.register(&claim, &node, &labels, &annotations, &taints).await
         }

@@ -1,54 +1,28 @@
 //! Stores the intent to launch: one claim for each node. No instance is asked for here.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use drover_api::nodeclaim::NodeClaimSpec;
 use drover_api::{NodeClaim, labels};
-use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 use futures::{StreamExt, stream};
 use kube::Resource;
 use kube::api::{ObjectMeta, PostParams};
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 
 const WRITES_AT_ONCE: usize = 16;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A round waits for its claims, so a huge launch is spread over several.
-const CLAIMS_PER_ROUND: usize = 500;
 /// Also lets the watch show a claim whose write succeeded with no reply.
 const AFTER_FAILED_WRITE: drover_api::Duration = drover_api::Duration::from_secs(5);
 /// A claim's name is a label on its node, which leaves this much for the pool's part of it.
 const POOL_PART_OF_NAME: usize = 63 - 9;
 
-impl Coordinator {
-    /// Returns the tokens of the launches.
-    pub(crate) async fn create_claims(
-        &self,
-        specs: Vec<NodeClaimSpec>,
-        snapshot: &Snapshot,
-    ) -> Vec<String> {
-        let allowance = usize::try_from(self.cloud.launch_allowance()).unwrap_or(usize::MAX);
-        let unsent =
-            snapshot.claims.iter().filter(|claim| claim.state().instance_id.is_none()).count();
-        let specs = specs.iter().take(allowance.saturating_sub(unsent).min(CLAIMS_PER_ROUND));
-        let mut tokens = BTreeMap::new();
-        let claims = specs.map(|spec| {
-            let offerings: Vec<_> =
-                spec.offerings.iter().map(|it| (&it.instance_type, &it.zone)).collect();
-            let alike = (&spec.node_pool, spec.capacity_type, &spec.labels, offerings);
-            let token = tokens.entry(alike).or_insert_with(|| {
-                format!("{}{:032x}", snapshot.observer.token_prefix, fastrand::u128(..))
-            });
-            claim_for(NodeClaimSpec { launch_token: token.clone(), ..spec.clone() })
-        });
-        let claims: Vec<_> = claims.collect();
-        stream::iter(claims)
-            .for_each_concurrent(WRITES_AT_ONCE, |claim| self.create_claim(claim))
-            .await;
-        tokens.into_values().collect()
+impl ActionContext {
+    pub(super) async fn create_claims(&self, specs: Vec<NodeClaimSpec>) {
+        let claims = stream::iter(specs.into_iter().map(claim_for));
+        claims.for_each_concurrent(WRITES_AT_ONCE, |claim| self.create_claim(claim)).await;
     }
 
     async fn create_claim(&self, claim: NodeClaim) {

@@ -16,7 +16,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tracing::info;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 use crate::reply::{ATTEMPTS, Reply, classify};
 
@@ -110,7 +110,7 @@ fn difference(old: &Node, new: &Node) -> serde_json::Value {
     })
 }
 
-impl Coordinator {
+impl ActionContext {
     /// Applies `change` to the Node as it is now. Returns whether there is such a Node.
     async fn update_node(&self, name: &str, change: impl Fn(&mut Node)) -> Result<bool> {
         let nodes = Api::<Node>::all(self.kube.clone());

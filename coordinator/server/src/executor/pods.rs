@@ -8,19 +8,19 @@ use drover_planner::cluster::{self, Interner};
 use drover_planner::output::{DrainOverrides, ExpectEmpty, Vacancy};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{self as core, Node};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
-use kube::{Api, Resource};
 use serde_json::json;
 use tracing::info;
 
+use super::ActionContext;
 use crate::cache::LeanPod;
-use crate::context::Coordinator;
 use crate::events::EventInfo;
 
 const MOVED_FROM: &str = "drover.dev/moved-from";
 
-impl Coordinator {
+impl ActionContext {
     /// The annotation names the node, so that asking twice restarts the Deployment once.
     pub(super) async fn surge(&self, namespace: &str, deployment: &str, node: &str) -> Result<()> {
         let patch = Patch::Merge(
@@ -66,13 +66,6 @@ impl Coordinator {
             self.events.publish(node, EventInfo::warning("DrainHeld", format!("pod {pod} {hold}")));
         }
         Ok(())
-    }
-
-    pub(crate) fn node_reference(&self, name: &str) -> Option<core::ObjectReference> {
-        let uid = Some(self.cache.read().nodes.named(name)?.uid.clone());
-        let metadata =
-            kube::api::ObjectMeta { name: Some(name.to_owned()), uid, ..Default::default() };
-        Some(Node { metadata, ..Node::default() }.object_ref(&()))
     }
 
     /// Asks the API server itself, because the cache may not yet show a pod that has just arrived.

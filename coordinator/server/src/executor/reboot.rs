@@ -8,10 +8,10 @@ use drover_planner::is_reboot;
 use drover_planner::output::ExpectEmpty;
 use kube::Resource;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 
-impl Coordinator {
+impl ActionContext {
     /// The call comes before its record. A crash between the two costs a second reboot of an empty
     /// node; the other way round it would cost the node.
     pub(super) async fn reboot(

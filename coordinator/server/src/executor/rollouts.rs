@@ -6,11 +6,11 @@ use drover_api::rollout::NodeRolloutSpec;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Resource};
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 use crate::reply::{Reply, classify};
 
-impl Coordinator {
+impl ActionContext {
     fn rollouts(&self) -> Api<NodeRollout> {
         Api::all(self.kube.clone())
     }

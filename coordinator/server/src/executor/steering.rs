@@ -12,7 +12,7 @@ use kube::Resource;
 use kube::api::{Patch, PatchParams, Request};
 use serde_json::{Value, json};
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::reply::classify;
 
 /// For each action.
@@ -24,7 +24,7 @@ async fn write_all(writes: Vec<impl Future<Output = Result<()>>>) -> Result<()> 
     outcomes.into_iter().collect()
 }
 
-impl Coordinator {
+impl ActionContext {
     pub(super) async fn add_tolerations(&self, claim: &str, pods: &[Arc<Pod>]) -> Result<()> {
         let Taint { key, value, effect } = Taint::reserved(claim);
         let toleration = json!({"key": key, "operator": "Equal", "value": value, "effect": effect});

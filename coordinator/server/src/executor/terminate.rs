@@ -8,10 +8,10 @@ use drover_planner::output::ExpectEmpty;
 use drover_planner::snapshot::InstanceState;
 use kube::Resource;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 
-impl Coordinator {
+impl ActionContext {
     pub(super) async fn terminate(
         &self,
         claim: &str,

@@ -8,32 +8,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use drover_cloud::provider::{Change, Error, LaunchSpec, Launched};
-use drover_planner::Snapshot;
 use drover_planner::outage::Scope;
 use drover_planner::output::{Refill, WarmAction};
 use drover_planner::reason::DepartureReason;
 use drover_planner::snapshot::{Instance, InstanceState, WarmInstance};
-use drover_planner::warm::candidates;
 use kube::Resource;
 use kube::api::ListParams;
 
-use crate::context::Coordinator;
+use super::ActionContext;
 use crate::events::EventInfo;
 
 /// As long as after a cold launch that finds no capacity.
 const AFTER_NO_CAPACITY: Duration = Duration::from_secs(3 * 60);
 
-/// What is done, and to what.
-pub(super) fn key(action: &WarmAction) -> (&'static str, String) {
-    match action {
-        WarmAction::Refill(fill) => ("refill the warm pool of", fill.pool.clone()),
-        WarmAction::Start { .. } => ("start", "warm instances".to_owned()),
-        WarmAction::Promote { .. } => ("tag", "warm instances as nodes".to_owned()),
-        WarmAction::Discard { instance, .. } => ("terminate warm instance", instance.clone()),
-    }
-}
-
-impl Coordinator {
+impl ActionContext {
     pub(super) async fn run_warm_action(&self, action: WarmAction) -> Result<()> {
         match action {
             WarmAction::Refill(fill) => self.fill(&fill).await,
@@ -48,20 +36,29 @@ impl Coordinator {
 
     /// Gives warm instances to the claims of a launch for which no request has been stored, and
     /// returns the claims that still need a cold one.
-    pub(super) async fn serve_warm(&self, mut open: Vec<NodeClaim>) -> Result<Vec<NodeClaim>> {
+    pub(super) async fn serve_warm(
+        &self,
+        mut open: Vec<NodeClaim>,
+        warm: &[String],
+    ) -> Result<Vec<NodeClaim>> {
         let unsent = open.iter().all(|claim| claim.state().fleet.is_none());
         let Some(pool) = open
             .first()
             .map(|claim| claim.spec.node_pool.clone())
-            .filter(|pool| unsent && self.has_warm(pool))
+            .filter(|_| unsent && !warm.is_empty())
         else {
             return Ok(open);
         };
         let _only_one = self.warm_lock.lock().await;
         let claims = self.claims_of_pool(&pool).await?;
-        let snapshot = Snapshot { claims, ..self.cache.read().snapshot(self.now()) };
-        // The claims of one launch have the same offerings.
-        let warm = open.first().map(|claim| candidates(claim, &snapshot)).unwrap_or_default();
+        let is_free =
+            |id: &&String| claims.iter().all(|it| it.state().instance_id.as_ref() != Some(*id));
+        let listing = self.cache.read().instances.clone().unwrap_or_default();
+        let is_stopped = |id: &&String| {
+            listing.instances.get(*id).is_some_and(|it| it.state == InstanceState::Stopped)
+        };
+        let warm = warm.iter().filter(is_free).filter(is_stopped);
+        let warm: Vec<_> = warm.filter_map(|id| Some((id, listing.warm.get(id)?))).collect();
         let cold = open.split_off(warm.len().min(open.len()));
         for (claim, (id, it)) in open.iter().zip(warm) {
             let WarmInstance { instance_type, zone, location: subnet_id, image_id, .. } =
@@ -83,20 +80,11 @@ impl Coordinator {
         Ok(cold)
     }
 
-    fn has_warm(&self, pool: &str) -> bool {
-        let state = self.cache.read();
-        state
-            .instances
-            .iter()
-            .flat_map(|listing| listing.warm.values())
-            .any(|it| it.stopped && it.pool == pool)
-    }
-
-    async fn claims_of_pool(&self, pool: &str) -> Result<Vec<Arc<NodeClaim>>> {
+    async fn claims_of_pool(&self, pool: &str) -> Result<Vec<NodeClaim>> {
         let selector = ListParams::default().labels(&format!("{}={pool}", labels::NODE_POOL));
         let claims =
             self.claims().list(&selector).await.context("cannot list the pool's claims")?;
-        Ok(claims.into_iter().map(Arc::new).collect())
+        Ok(claims.items)
     }
 
     async fn fill(&self, fill: &Refill) -> Result<()> {

@@ -11,28 +11,16 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, Real, Words};
-use crate::cache::Cache;
 
-pub(super) struct Gauges {
-    pools: Vec<Arc<NodePool>>,
-    claims: Vec<Arc<NodeClaim>>,
-    outages: Vec<Outage>,
-    pauses: Vec<Arc<DisruptionPause>>,
-    unreadable: usize,
+pub struct Gauges {
+    pub pools: Vec<Arc<NodePool>>,
+    pub claims: Vec<Arc<NodeClaim>>,
+    pub outages: Vec<Outage>,
+    pub pauses: Vec<Arc<DisruptionPause>>,
+    pub unreadable: usize,
 }
 
 impl Gauges {
-    pub(super) fn of(cache: &Cache, now: Timestamp) -> Self {
-        let state = cache.read();
-        Self {
-            pools: state.pools.to_vec(),
-            claims: state.claims.to_vec(),
-            outages: state.backoff.outages(now),
-            pauses: state.pauses.to_vec(),
-            unreadable: state.unreadable.len(),
-        }
-    }
-
     pub(super) fn register(&self, registry: &mut Registry, now: Timestamp) {
         self.register_claims(registry, now);
 

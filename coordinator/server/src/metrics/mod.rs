@@ -23,7 +23,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::cache::Cache;
+pub use gauges::Gauges;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -116,8 +116,8 @@ fn set(family: &Family<Words<1>, Gauge>, state: &'static str, count: usize) {
     family.get_or_create(&[("state", state)]).set(count.try_into().unwrap_or(i64::MAX));
 }
 
-/// `cache` is the leader's. A standby says only that it is one.
-pub fn encode(cache: Option<&Cache>, now: Timestamp) -> Result<String, std::fmt::Error> {
+/// `gauges` are the leader's. A standby says only that it is one.
+pub fn encode(gauges: Option<Gauges>, now: Timestamp) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("drover");
     registry.register(
         "build",
@@ -127,9 +127,9 @@ pub fn encode(cache: Option<&Cache>, now: Timestamp) -> Result<String, std::fmt:
     registry.register(
         "leader",
         "Whether this coordinator holds the Lease",
-        ConstGauge::new(i64::from(cache.is_some())),
+        ConstGauge::new(i64::from(gauges.is_some())),
     );
-    if let Some(cache) = cache {
+    if let Some(gauges) = gauges {
         let it = &*RECORDED;
         registry.register("actions", "Actions carried out or tried", it.actions.clone());
         registry.register("launches", "Instances launched", it.launches.clone());
@@ -151,7 +151,7 @@ pub fn encode(cache: Option<&Cache>, now: Timestamp) -> Result<String, std::fmt:
             "From a claim until its node takes pods",
             it.start_seconds.clone(),
         );
-        gauges::Gauges::of(cache, now).register(&mut registry, now);
+        gauges.register(&mut registry, now);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;

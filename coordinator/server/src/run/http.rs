@@ -65,8 +65,8 @@ async fn ready(State(status): State<Arc<Status>>) -> (StatusCode, String) {
 }
 
 async fn scrape(State(status): State<Arc<Status>>) -> Result<impl IntoResponse, StatusCode> {
-    let cache = status.is(Role::Leader).then_some(&*status.cache);
+    let gauges = status.is(Role::Leader).then(|| status.cache.read().gauges(Timestamp::now()));
     let text =
-        metrics::encode(cache, Timestamp::now()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        metrics::encode(gauges, Timestamp::now()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, OPEN_METRICS)], text))
 }

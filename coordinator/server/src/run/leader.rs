@@ -13,7 +13,6 @@ use drover_endpoint::Endpoint;
 use drover_interruption::queue::Queue;
 use drover_interruption::sdk;
 use drover_planner::snapshot::{AgentHealth, Observer};
-use drover_planner::{Snapshot, plan};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt};
@@ -23,12 +22,10 @@ use tokio::time::{sleep, timeout};
 
 use super::flags::Run;
 use super::service;
-use crate::agents::authority;
 use crate::agents::health::agent_health;
-use crate::agents::{Agents, QueueReader};
+use crate::agents::{Agents, QueueReader, authority};
 use crate::cache::Cache;
-use crate::context::Coordinator;
-use crate::reconcile::start::Dependencies;
+use crate::reconcile::{Dependencies, Reconciler};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a quiet watch lasts.
@@ -101,9 +98,11 @@ pub async fn lead(
         queue_url: flags.queue_url.clone(),
     };
     let (cloud, clock) = (Arc::new(cloud), Arc::new(Timestamp::now));
+    let offload = |work| drop(spawn_blocking(work));
     let dependencies =
-        Dependencies { kube, drainer, cloud, clock, cache, dashboard, agent_settings };
-    let (coordinator, mut tasks) = Coordinator::start(identity, observer, dependencies);
+        Dependencies { offload, kube, drainer, cloud, clock, cache, dashboard, agent_settings };
+    let (reconciler, mut tasks) = Reconciler::start(identity, observer, dependencies);
+    let coordinator = Arc::clone(&reconciler.coordinator);
 
     // No agent can be admitted before this, and a fleet's refused handshakes would only delay it.
     let listed = async {
@@ -140,12 +139,16 @@ pub async fn lead(
         let (queue, reader) = (Queue::new(&aws, url), QueueReader(endpoint.clone()));
         tasks.spawn(async move { queue.read(&reader).await });
     }
-    let decide = |mut snapshot: Snapshot, now| {
-        snapshot.agents = health_of_agents(&endpoint);
-        async move { Ok(spawn_blocking(move || (plan(&snapshot, now), snapshot)).await?) }
+    let (mut changes, mut health) = (endpoint.changes(), health_of_agents(&endpoint));
+    let agents = || {
+        if changes.has_changed().unwrap_or(true) {
+            changes.mark_unchanged();
+            health = health_of_agents(&endpoint);
+        }
+        health.clone()
     };
     tokio::select! {
-        outcome = coordinator.run_rounds(decide) => outcome,
+        outcome = reconciler.run(agents) => outcome,
         Some(ended) = tasks.join_next() => ended.context("a task failed").and_then(|()| bail!("a task ended early")),
     }
 }

@@ -189,7 +189,7 @@ impl World {
                 progress.apply(self.status(&claim));
                 return None;
             }
-            Action::Launch { token } => format!("call fleet {token}"),
+            Action::Launch { token, .. } => format!("call fleet {token}"),
             Action::Register { claim, node, labels, .. } => {
                 self.node(&node).labels = labels;
                 self.reach(&claim, REGISTERED);

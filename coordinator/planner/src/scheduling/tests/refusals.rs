@@ -6,14 +6,15 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::world::*;
-use crate::feedback::Refusals;
+use crate::feedback::compare_with_scheduler;
 use crate::output::{Plan, UnschedulableReason};
 use crate::scheduling::schedule;
+use crate::state::ClusterState;
 
 /// A cluster whose scheduler binds nothing.
 struct Stubborn {
     world: World,
-    refusals: Refusals,
+    last: Plan,
     now: Timestamp,
     /// Whether launches open at once.
     boots: bool,
@@ -28,14 +29,16 @@ impl Stubborn {
             1,
             json!({"metadata": {"uid": "web"}, "status": {"conditions": [why]}}),
         );
-        Self { world, refusals: Refusals::default(), now: NOW, boots: true }
+        Self { world, last: Plan::default(), now: NOW, boots: true }
     }
 
     fn round(&mut self) -> Plan {
         let mut snapshot = self.world.snapshot();
-        snapshot.refusals = self.refusals.all();
+        (snapshot.refusals, snapshot.expectations) =
+            (self.last.refusals.clone(), self.last.expectations.clone());
         let mut plan = Plan { provisioning: schedule(&snapshot, self.now), ..Plan::default() };
-        self.refusals.observe(&snapshot, &mut plan, self.now);
+        compare_with_scheduler(&ClusterState::new(&snapshot), &mut plan, self.now);
+        self.last = plan.clone();
         self.world.record(&plan.provisioning);
         self.world.now = self.now;
         if self.boots {
@@ -83,11 +86,11 @@ fn an_edit_to_a_pool_ends_the_wait() {
 fn a_pod_that_is_bound_in_time_is_forgotten() {
     let mut cluster = Stubborn::new();
     cluster.launches(2);
-    assert_eq!(cluster.refusals.all().len(), 1);
+    assert_eq!(cluster.last.refusals.clone().len(), 1);
     let seats = World::seats(&cluster.round().provisioning, &[]);
     cluster.world.bind(&seats);
     assert_eq!(cluster.launches(5), [0; 0]);
-    assert!(cluster.refusals.all().is_empty());
+    assert!(cluster.last.refusals.clone().is_empty());
 }
 
 #[test]
@@ -112,6 +115,6 @@ fn pods_that_wait_on_a_leaving_node_cause_no_runaway_when_every_new_node_is_tain
         cluster.world.nodes[before..].iter_mut().for_each(|it| taint(it, "example.com/quarantine"));
     }
     assert!((5..=7).contains(&cluster.world.nodes.len()), "{}", cluster.world.nodes.len());
-    let told = cluster.refusals.all()["web"].to_string();
+    let told = cluster.last.refusals.clone()["web"].to_string();
     assert!(told.contains("untolerated taint example.com/quarantine"), "{told}");
 }
