@@ -1,7 +1,5 @@
 //! One pass over a node's pods: carries out the plan, and reports what is left.
 
-use std::collections::BTreeSet;
-
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -75,16 +73,16 @@ impl Drainer {
         Ok(self.carry_out_all(plan(&pods, policy, now)).await)
     }
 
-    /// As [`Self::pass`], but for the pods with these uids.
+    /// As [`Self::pass`], for the pods that `choose` leaves in the fresh list.
     pub async fn partial_pass(
         &self,
         node: &str,
-        spared: &BTreeSet<String>,
+        choose: impl FnOnce(&mut Vec<Pod>),
         policy: &Policy,
         now: Timestamp,
     ) -> Result<Progress, DrainError> {
         let mut pods = self.pods_on(node, ListParams::default()).await?;
-        pods.retain(|pod| pod.metadata.uid.as_ref().is_none_or(|uid| !spared.contains(uid)));
+        choose(&mut pods);
         Ok(self.carry_out_all(plan(&pods, policy, now)).await)
     }
 

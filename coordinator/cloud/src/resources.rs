@@ -53,6 +53,10 @@ impl Resources {
         }
     }
 
+    pub fn equals(&self, list: &BTreeMap<String, Quantity>) -> bool {
+        self.iter().eq(list.iter().map(|(name, it)| (name.as_str(), Self::amount(name, it))))
+    }
+
     pub fn add_list(&mut self, list: &BTreeMap<String, Quantity>) {
         for (name, it) in list {
             self.set(name, self.get(name).saturating_add(Self::amount(name, it)));

@@ -65,6 +65,7 @@ pub struct Cluster<'a> {
     /// Whether anything has changed since the last round.
     pub is_stirred: bool,
     pub last_arrival: Timestamp,
+    pub last_unschedulable: Timestamp,
     pub serial: u32,
     pub evictions: u32,
     pub launches: u32,
@@ -132,6 +133,7 @@ impl<'a> Cluster<'a> {
             changes: 0,
             is_stirred: true,
             last_arrival: start,
+            last_unschedulable: start,
             serial: 0,
             evictions: 0,
             launches: 0,

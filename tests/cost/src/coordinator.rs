@@ -32,6 +32,7 @@ impl Cluster<'_> {
         snapshot.cluster.pods =
             self.replicas.iter().map(|it| &it.pod).chain(daemons).cloned().collect();
         snapshot.pacing.last_pod_arrival = self.last_arrival;
+        snapshot.pacing.last_unschedulable = self.last_unschedulable;
         let plan = it.memory.plan(snapshot, now);
         it.next_wakeup = plan.next_wakeup;
         if plan.wants_search {

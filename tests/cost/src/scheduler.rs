@@ -144,7 +144,7 @@ impl Cluster<'_> {
             let chosen = self.random.choice(best(&all, replica, service.workload));
             *work = work.saturating_sub(if chosen.is_some() { BINDING_WORK } else { 1 });
             if replica.pod.unschedulable != chosen.is_none() {
-                (replica.edit().unschedulable, self.last_arrival) = (chosen.is_none(), now);
+                (replica.edit().unschedulable, self.last_unschedulable) = (chosen.is_none(), now);
                 self.is_stirred = true;
             }
             (replica.since, replica.tried_after) = (second, Some(self.changes + service.bindings));

@@ -51,6 +51,8 @@ pub(crate) fn compare_with_scheduler(cluster: &ClusterState, plan: &mut Plan, no
         match comparison.compare(pod, snapshot.expectations.pods.get(&pod.uid)) {
             // A daemon can run nowhere else, so once is enough to say.
             _ if pod.is_daemon() && refusal.is_some() => {}
+            // The room that it seems to have may be taken.
+            Err(_) if snapshot.pacing.is_relisting => {}
             Ok(expected) => expectations.pods.extend(expected.map(|it| (pod.uid.clone(), it))),
             Err(node) => {
                 let earlier = refusal.map_or(0, |it| it.times);

@@ -278,6 +278,9 @@ impl Drain<'_> {
         if due.is_empty() {
             return step.wait(self.reason_to_spare(first).unwrap_or(waiting));
         }
+        if self.terms.deadline.is_none() && due.iter().all(|pod| pod.deleting.is_some()) {
+            return step.wait(waiting);
+        }
         step.wait(waiting).act(Action::Drain {
             node,
             deadline: self.terms.deadline,

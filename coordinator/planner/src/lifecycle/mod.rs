@@ -169,6 +169,9 @@ fn record(
             .filter(|_| state_node.claim.is_leaving()),
         resources: state_node
             .node
+            .filter(|it| {
+                !(it.capacity.equals(&state.capacity) && it.allocatable.equals(&state.allocatable))
+            })
             .map(|node| (node.capacity.to_quantities(), node.allocatable.to_quantities())),
         reached: step.reached.clone(),
         called_off: step.called_off.clone(),
@@ -179,8 +182,7 @@ fn record(
         pool_disruption: pool
             .map_or_else(|| state.pool_disruption.clone(), |it| it.spec.disruption.pace()),
     };
-    let mut status = state_node.claim.state().clone();
-    progress.apply(&mut status);
-    (status != *state_node.claim.state())
+    progress
+        .changes(state)
         .then(|| Action::SetClaimStatus { claim: state_node.name(), progress: progress.into() })
 }

@@ -208,7 +208,7 @@ pub struct Progress {
     pub waiting_on: Option<Explanation>,
     pub empty_since: Option<Time>,
     pub draining_since: Option<Time>,
-    /// The node's capacity and allocatable, if there is a node.
+    /// The node's capacity and allocatable, if they are not as recorded.
     pub resources: Option<(ResourceList, ResourceList)>,
     /// A milestone that has just been reached.
     pub reached: Option<Condition>,
@@ -220,6 +220,38 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub(crate) fn changes(&self, status: &NodeClaimStatus) -> bool {
+        let Self {
+            phase,
+            waiting_on,
+            empty_since,
+            draining_since,
+            resources,
+            reached,
+            called_off,
+            stranded_since,
+            devices_missing_since,
+            pool_disruption,
+        } = self;
+        let is_new = |it: &Condition| {
+            let mut all = status.conditions.clone();
+            all.set(it.clone());
+            all != status.conditions
+        };
+        (*phase, waiting_on, pool_disruption)
+            != (status.phase, &status.waiting_on, &status.pool_disruption)
+            || [empty_since, draining_since, stranded_since, devices_missing_since]
+                != [
+                    &status.empty_since,
+                    &status.draining_since,
+                    &status.stranded_since,
+                    &status.devices_missing_since,
+                ]
+            || resources.is_some()
+            || (called_off.is_some() && *called_off != status.called_off)
+            || reached.as_ref().is_some_and(is_new)
+    }
+
     pub fn apply(&self, status: &mut NodeClaimStatus) {
         status.phase = self.phase;
         status.waiting_on.clone_from(&self.waiting_on);

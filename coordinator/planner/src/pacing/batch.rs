@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::output::Launch;
-use crate::snapshot::Snapshot;
+use crate::output::Plan;
+use crate::snapshot::{Pacing, Snapshot};
 
 /// Controllers create pods at 20 a second or faster, so a pause this long ends a short burst.
 const IDLE: SignedDuration = SignedDuration::from_millis(600);
@@ -26,14 +26,22 @@ pub(super) fn closes_at(
 /// Whether a batch stays open whatever this round finds, so that choosing new nodes would be in vain.
 pub(crate) fn is_batching(snapshot: &Snapshot, now: Timestamp) -> bool {
     let pacing = &snapshot.pacing;
-    pacing.batch_since.and_then(|since| closes_at(since, pacing.last_pod_arrival, now)).is_some()
+    pacing.batch_since.and_then(|since| closes_at(since, pacing.last_unschedulable, now)).is_some()
         && !snapshot.claims.iter().any(|claim| claim.is_leaving())
 }
 
-/// The pods of a node that is leaving do not wait for others.
-pub(super) fn may_wait(launches: &[Launch]) -> bool {
-    let mut pods = launches.iter().flat_map(|launch| &launch.pods).flat_map(|set| &set.pods);
-    !launches.is_empty() && pods.all(|pod| pod.node.is_none())
+/// What the batch waits for a pause in, if these launches may wait. The pods of a leaving node do
+/// not. Pods that need a node wait only for their like, as a busy cluster is never without a new pod.
+pub(super) fn last_arrival(plan: &Plan, pacing: &Pacing) -> Option<Timestamp> {
+    let launches = &plan.provisioning.launches;
+    let mut pods = launches.iter().flat_map(|it| &it.pods).flat_map(|set| &set.pods).peekable();
+    match pods.peek() {
+        _ if plan.is_partial => Some(pacing.last_unschedulable),
+        Some(_) => pods.all(|pod| pod.node.is_none()).then_some(pacing.last_unschedulable),
+        None => {
+            (!launches.is_empty()).then_some(pacing.last_pod_arrival.max(pacing.last_unschedulable))
+        }
+    }
 }
 
 #[cfg(test)]

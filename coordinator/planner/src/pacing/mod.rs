@@ -31,14 +31,17 @@ pub(crate) fn limit(plan: &mut Plan, snapshot: &Snapshot, now: Timestamp) {
     plan.is_settled = is_settled(plan, snapshot);
     let gap = if plan.is_settled { SETTLED_GAP } else { BUSY_GAP };
     plan.next_wakeup = now.saturating_add(gap).unwrap_or(now);
-    plan.wants_search = !plan.is_partial && pacing.next_search.is_some_and(|at| now >= at);
+    plan.wants_search =
+        !(plan.is_partial || pacing.is_relisting) && pacing.next_search.is_some_and(|at| now >= at);
 
     let since = pacing.batch_since.unwrap_or(now);
-    let may_wait = plan.is_partial || batch::may_wait(&plan.provisioning.launches);
-    if let Some(until) = batch::closes_at(since, pacing.last_pod_arrival, now).filter(|_| may_wait)
-    {
+    let last_arrival = batch::last_arrival(plan, pacing);
+    if let Some(until) = last_arrival.and_then(|last| batch::closes_at(since, last, now)) {
         (plan.batch_since, plan.next_wakeup) = (Some(since), plan.next_wakeup.min(until));
         plan.claims.clear();
+    }
+    if pacing.is_relisting {
+        keep_only_scale_up(plan);
     }
     group_launches(plan, snapshot);
     limit_actions(&mut plan.actions, snapshot);
@@ -54,6 +57,16 @@ fn is_settled(plan: &Plan, snapshot: &Snapshot) -> bool {
         && snapshot.outages.is_empty()
         && snapshot.rollouts.iter().all(|rollout| rollout.state().batch.is_none())
         && snapshot.claims.iter().all(|claim| at_rest(claim))
+}
+
+/// Only a pod that kube-scheduler cannot place is sure to be as it is seen.
+fn keep_only_scale_up(plan: &mut Plan) {
+    let mut is_for_pending_pods =
+        plan.provisioning.launches.iter().map(|launch| {
+            launch.pods.iter().flat_map(|set| &set.pods).any(|pod| pod.node.is_none())
+        });
+    plan.claims.retain(|_| is_for_pending_pods.next().unwrap_or(false));
+    plan.actions.retain(|it| matches!(it, Action::Launch { .. }));
 }
 
 /// Keeps the claims that can be launched without throttling, and gives like ones a common token.

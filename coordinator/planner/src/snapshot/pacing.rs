@@ -12,8 +12,12 @@ use crate::cluster::Pod;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pacing {
-    /// When a pod was last created, found unschedulable, or placed after that.
+    /// When a pod was last created.
     pub last_pod_arrival: Timestamp,
+    /// When kube-scheduler last found a pod unschedulable, or bound one that was.
+    pub last_unschedulable: Timestamp,
+    /// Some objects are being listed again. The pending pods are up to date, and the rest may not be.
+    pub is_relisting: bool,
     /// When the batch of pending pods that is open began.
     pub batch_since: Option<Timestamp>,
     /// When the next search for savings is due. `None` while one is running.

@@ -1,6 +1,7 @@
 //! All that the coordinator has observed, from which each round takes a snapshot.
 
 mod lean_pod;
+mod pod_index;
 mod store;
 
 use std::collections::{BTreeMap, HashMap};
@@ -22,13 +23,14 @@ use tokio::sync::Notify;
 use crate::metrics::Gauges;
 
 pub use lean_pod::LeanPod;
-pub use store::Store;
+pub use store::{Index, Store};
 
 #[derive(Default)]
 pub struct Cache {
     state: Mutex<State>,
     pub changed: Notify,
     pub debounced: Notify,
+    pub relisting_pods: Notify,
 }
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ pub struct State {
     /// By kind and name. A store keeps the last version of such an object that could be read.
     pub unreadable: BTreeMap<(String, String), Unreadable>,
     pub nodes: Store<cluster::Node>,
-    pub pods: Store<cluster::Pod>,
+    pub pods: Store<cluster::Pod, pod_index::PodIndex>,
     pub daemon_sets: Store<cluster::DaemonSet>,
     pub namespaces: Store<cluster::Namespace>,
     pub volume_claims: Store<cluster::PersistentVolumeClaim>,
@@ -64,8 +66,8 @@ pub struct State {
     pub backoff: Backoff,
     pub observed_sizes: ObservedSizes,
     pub observer: Observer,
-    /// When a pod was last created, found unschedulable, or placed after that.
     pub last_arrival: Timestamp,
+    pub last_unschedulable: Timestamp,
     /// Until when a watch that has just failed is presumed to be failing.
     pub stale_until: Timestamp,
 }
@@ -108,12 +110,12 @@ impl State {
             ("a working connection to the API server", now >= self.stale_until),
             ("the list of NodePools", self.pools.is_current()),
             ("the list of EC2NodeClasses", self.classes.is_current()),
-            ("the list of NodeClaims", self.claims.is_current()),
+            ("the list of NodeClaims", self.claims.is_listed()),
             ("the list of NodeRollouts", self.rollouts.is_current()),
             ("the list of DisruptionPauses", self.pauses.is_current()),
-            ("the list of PodDisruptionBudgets", self.pod_budgets.is_current()),
-            ("the list of Nodes", self.nodes.is_current()),
-            ("the list of Pods", self.pods.is_current()),
+            ("the list of PodDisruptionBudgets", self.pod_budgets.is_listed()),
+            ("the list of Nodes", self.nodes.is_listed()),
+            ("the list of Pods", self.pods.is_listed()),
             ("the list of DaemonSets", self.daemon_sets.is_current()),
             ("the list of Namespaces", self.namespaces.is_listed()),
             ("the list of PersistentVolumeClaims", self.volume_claims.is_listed()),
@@ -139,7 +141,7 @@ impl State {
             agents_last_heard: self.agents_last_heard.clone(),
             last_pod_change: self.last_pod_change.clone(),
             cluster: Cluster {
-                pods: self.pods.to_vec().into(),
+                pods: self.pods.index.pods(),
                 nodes: self.nodes.to_vec(),
                 daemon_sets: self.daemon_sets.to_vec(),
                 namespaces: self.namespaces.to_vec(),
@@ -155,7 +157,15 @@ impl State {
             observed_sizes: self.observed_sizes.clone(),
             instances: self.instances.clone(),
             observer: self.observer.clone(),
-            pacing: Pacing { last_pod_arrival: self.last_arrival, ..Pacing::default() },
+            pacing: Pacing {
+                last_pod_arrival: self.last_arrival,
+                last_unschedulable: self.last_unschedulable,
+                is_relisting: !(self.claims.is_current()
+                    && self.nodes.is_current()
+                    && self.pods.is_current()
+                    && self.pod_budgets.is_current()),
+                ..Pacing::default()
+            },
             ..Snapshot::default()
         }
     }

@@ -11,17 +11,28 @@ use kube::api::ObjectMeta;
 /// Namespace and name.
 pub type Key = (String, String);
 
-pub struct Store<V> {
+pub struct Store<V, I = ()> {
     rows: BTreeMap<Key, Row<V>>,
+    pub index: I,
     /// The newest version that the watch has delivered.
     watched: u64,
-    /// The rows of a listing under way, which replace `rows` when it ends.
-    listing: Option<BTreeMap<Key, Row<V>>>,
-    listed: bool,
+    /// Counts the listings. One updates the rows in place, and at its end drops those it did not have.
+    listing: u64,
+    is_listing: bool,
+    is_listed: bool,
 }
+
+/// Another way to find the objects, which is kept in step with the rows.
+pub trait Index<V>: Default {
+    fn insert(&mut self, _: &Key, _: &Arc<V>) {}
+    fn remove(&mut self, _: &Key, _: &Arc<V>) {}
+}
+
+impl<V> Index<V> for () {}
 
 struct Row<V> {
     version: u64,
+    listing: u64,
     view: Arc<V>,
 }
 
@@ -33,32 +44,39 @@ fn version(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
-impl<V> Default for Store<V> {
+impl<V, I: Default> Default for Store<V, I> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), watched: 0, listing: None, listed: false }
+        Self {
+            rows: BTreeMap::new(),
+            index: I::default(),
+            watched: 0,
+            listing: 0,
+            is_listing: false,
+            is_listed: false,
+        }
     }
 }
 
-impl<V: PartialEq> Store<V> {
+impl<V: PartialEq, I: Index<V>> Store<V, I> {
     /// Whether it holds a whole listing, kept up by the watch since.
     pub fn is_current(&self) -> bool {
-        self.listed && self.listing.is_none()
+        self.is_listed && !self.is_listing
     }
 
     /// Whether it holds a whole listing, however old.
     pub fn is_listed(&self) -> bool {
-        self.listed
+        self.is_listed
     }
 
     pub fn begin_listing(&mut self) {
-        self.listing = Some(BTreeMap::new());
+        (self.listing, self.is_listing) = (self.listing + 1, true);
     }
 
     pub fn end_listing(&mut self) {
-        if let Some(rows) = self.listing.take() {
-            self.rows = rows;
-            self.listed = true;
+        for (key, row) in self.rows.extract_if(.., |_, row| row.listing != self.listing) {
+            self.index.remove(&key, &row.view);
         }
+        (self.is_listed, self.is_listing) = (true, false);
     }
 
     /// Takes an object from the watch. Returns whether its view changed.
@@ -69,7 +87,7 @@ impl<V: PartialEq> Store<V> {
 
     /// Takes the reply to a write. If the watch is past it, the object may since have been deleted.
     pub fn wrote(&mut self, meta: &ObjectMeta, view: V) {
-        if version(meta) > self.watched || self.listing.is_some() {
+        if version(meta) > self.watched || self.is_listing {
             self.put(meta, view);
         }
     }
@@ -78,23 +96,36 @@ impl<V: PartialEq> Store<V> {
     pub fn observe_deletion(&mut self, meta: &ObjectMeta) {
         self.watched = self.watched.max(version(meta));
         if self.rows.get(&key(meta)).is_some_and(|row| row.version <= version(meta)) {
-            self.rows.remove(&key(meta));
+            self.remove(&key(meta));
         }
     }
 
     /// Drops a cluster-scoped object that the API server says is gone.
     pub fn forget(&mut self, name: &str) {
-        self.rows.remove(&(String::new(), name.to_owned()));
+        self.remove(&(String::new(), name.to_owned()));
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        if let Some(row) = self.rows.remove(key) {
+            self.index.remove(key, &row.view);
+        }
     }
 
     fn put(&mut self, meta: &ObjectMeta, view: V) -> bool {
-        let (key, version) = (key(meta), version(meta));
-        match self.listing.as_mut().unwrap_or(&mut self.rows) {
-            rows if rows.get(&key).is_some_and(|row| row.version > version) => false,
-            rows => {
-                let changed = rows.get(&key).is_none_or(|row| *row.view != view);
-                rows.insert(key, Row { version, view: Arc::new(view) });
-                changed
+        let (key, version, listing) = (key(meta), version(meta), self.listing);
+        match self.rows.get_mut(&key) {
+            // Versions can go back between listings, when etcd is restored.
+            Some(row) if row.version > version && row.listing == listing => false,
+            Some(row) if *row.view == view => {
+                (row.version, row.listing) = (version, listing);
+                false
+            }
+            _ => {
+                self.remove(&key);
+                let view = Arc::new(view);
+                self.index.insert(&key, &view);
+                self.rows.insert(key, Row { version, listing, view });
+                true
             }
         }
     }
@@ -140,37 +171,50 @@ mod tests {
         }
     }
 
-    fn value(store_of: &Store<&'static str>) -> Option<&'static str> {
-        store_of.named("a").map(|view| **view)
+    fn value(store: &Store<&'static str>) -> Option<&'static str> {
+        store.named("a").map(|view| **view)
     }
 
     #[test]
     fn a_lagging_watch_does_not_undo_a_write() {
-        let mut store_of = Store::default();
-        store_of.wrote(&at(10), "written");
-        assert!(!store_of.observe(&at(9), "older"));
-        store_of.observe_deletion(&at(8));
-        assert_eq!(value(&store_of), Some("written"));
+        let mut store = Store::<_>::default();
+        store.wrote(&at(10), "written");
+        assert!(!store.observe(&at(9), "older"));
+        store.observe_deletion(&at(8));
+        assert_eq!(value(&store), Some("written"));
     }
 
     #[test]
     fn a_late_reply_does_not_bring_a_deleted_object_back() {
-        let mut store_of = Store::default();
-        store_of.observe(&at(10), "written");
-        store_of.observe_deletion(&at(11));
-        store_of.wrote(&at(10), "written");
-        assert_eq!(value(&store_of), None);
+        let mut store = Store::<_>::default();
+        store.observe(&at(10), "written");
+        store.observe_deletion(&at(11));
+        store.wrote(&at(10), "written");
+        assert_eq!(value(&store), None);
     }
 
     #[test]
     fn a_new_listing_drops_what_is_gone_and_keeps_what_was_written_meanwhile() {
-        let mut store_of = Store::default();
-        store_of.observe(&ObjectMeta { name: Some("gone".into()), ..at(1) }, "old");
-        store_of.begin_listing();
-        store_of.wrote(&at(20), "written");
-        assert!(!store_of.is_current());
-        store_of.end_listing();
-        assert!(store_of.is_current());
-        assert_eq!(store_of.to_vec(), [Arc::new("written")]);
+        let mut store = Store::<_>::default();
+        store.observe(&ObjectMeta { name: Some("gone".into()), ..at(1) }, "old");
+        store.begin_listing();
+        store.wrote(&at(20), "written");
+        assert!(!store.is_current());
+        store.end_listing();
+        assert!(store.is_current());
+        assert_eq!(store.to_vec(), [Arc::new("written")]);
+    }
+
+    #[test]
+    fn a_listing_is_seen_as_it_goes_and_does_not_undo_a_newer_change() {
+        let mut store = Store::<_>::default();
+        store.observe(&at(90), "before a restore");
+        store.begin_listing();
+        store.observe(&at(5), "listed");
+        assert_eq!(value(&store), Some("listed"));
+        store.observe(&at(7), "changed meanwhile");
+        store.observe(&at(6), "replayed");
+        store.end_listing();
+        assert_eq!(value(&store), Some("changed meanwhile"));
     }
 }

@@ -8,7 +8,7 @@ use drover_planner::cluster::{self, Interner};
 use drover_planner::output::{DrainOverrides, ExpectEmpty, Vacancy};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
@@ -43,16 +43,21 @@ impl ActionContext {
         let stops_it = |pod: &cluster::Pod| {
             (pod.is_protected(self.now()) && !overrides.do_not_disrupt) || pod.would_be_lost()
         };
-        if is_bound_to_respect && self.pods_on(name).await?.iter().any(stops_it) {
-            return Ok(());
-        }
+        let choose = |pods: &mut Vec<Pod>| {
+            let mut interner = Interner::default();
+            let is_stopped =
+                is_bound_to_respect && pods.iter().any(|it| stops_it(&interner.pod(it)));
+            pods.retain(|it| {
+                !is_stopped && it.metadata.uid.as_ref().is_none_or(|uid| !spared.contains(uid))
+            });
+        };
         let policy = &Policy {
             deadline,
             respect_budgets: !overrides.pod_budgets,
             respect_do_not_disrupt: !overrides.do_not_disrupt,
             ..Policy::default()
         };
-        let progress = self.drainer.partial_pass(name, spared, policy, self.now()).await?;
+        let progress = self.drainer.partial_pass(name, choose, policy, self.now()).await?;
         progress.evicted.iter().for_each(|pod| info!("Node {name}: evicted pod {pod}"));
         progress
             .deleted

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use drover_api::nodeclaim::{Notice, NoticeKind, Phase};
-use drover_api::{EC2NodeClass, NodeClaim};
+use drover_api::EC2NodeClass;
+use drover_api::nodeclaim::{NoticeKind, Phase};
 use drover_planner::snapshot::{
     Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance,
 };
@@ -16,7 +16,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use crate::cache::with_resolved;
+use crate::cache::{State, with_resolved};
 use crate::context::Coordinator;
 use crate::reply::{Reply, classify};
 
@@ -27,7 +27,7 @@ const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5 * 60);
 const CLASS_EVERY: Duration = Duration::from_secs(60);
 const INSTANCES_EVERY: Duration = Duration::from_secs(30);
-/// While a claim waits for its instance to end.
+/// For those that are about to change, which are asked about by id.
 const INSTANCES_SOON: Duration = Duration::from_secs(2);
 /// Only instances that a decision waits for are asked about.
 const STATUSES_EVERY: Duration = Duration::from_secs(15);
@@ -89,41 +89,45 @@ async fn read_statuses(coordinator: &Coordinator) -> Result<()> {
 }
 
 async fn follow_instances(coordinator: &Coordinator) {
-    let is_ending = |claim: &Arc<NodeClaim>| {
-        let has_ended = |notice: &Notice| notice.kind == NoticeKind::StateChange;
-        claim.state().phase == Phase::Terminating || claim.state().notices.iter().any(has_ended)
-    };
+    let mut listed_all: Option<Instant> = None;
     loop {
         let (asked_at, asked) = (coordinator.now(), Instant::now());
-        match coordinator.cloud.list(None).await {
-            Ok(instances) => {
-                let warm = instances.iter().filter_map(listed_as_warm).collect();
-                let instances = instances.into_iter().filter_map(listed).collect();
-                coordinator.cache.update(|state| {
-                    state.instances = Some(Arc::new(InstanceListing { asked_at, instances, warm }))
-                });
-            }
+        let is_due = listed_all.is_none_or(|at| at.elapsed() >= INSTANCES_EVERY);
+        let ids = (!is_due).then(|| changing_instances(&coordinator.cache.read()));
+        if ids.as_ref().is_some_and(Vec::is_empty) {
+            sleep(POLL_INTERVAL).await;
+            continue;
+        }
+        let found = match coordinator.cloud.list(ids.as_deref()).await {
+            Ok(found) => found,
             Err(error) => {
                 warn!("cannot list the cluster's instances: {error}");
                 sleep(RETRY_AFTER).await;
                 continue;
             }
-        }
+        };
+        coordinator.cache.update(|state| {
+            if is_due {
+                (listed_all, state.instances) =
+                    (Some(asked), Some(InstanceListing { asked_at, ..Default::default() }.into()));
+            }
+            let listing = Arc::make_mut(state.instances.get_or_insert_default());
+            found.iter().for_each(|it| drop(listing.warm.remove(&it.id)));
+            listing.warm.extend(found.iter().filter_map(listed_as_warm));
+            listing.instances.extend(found.into_iter().filter_map(listed));
+        });
         sleep(INSTANCES_SOON).await;
-        while asked.elapsed() < INSTANCES_EVERY
-            && !coordinator.cache.read().claims.iter().any(is_ending)
-            && !is_warming(coordinator)
-        {
-            sleep(POLL_INTERVAL).await;
-        }
     }
 }
 
-/// Whether a warm instance is on its way into or out of its warm pool.
-fn is_warming(coordinator: &Coordinator) -> bool {
-    let state = coordinator.cache.read();
-    let mut warm = state.instances.iter().flat_map(|listing| listing.warm.values());
-    warm.any(|it| !it.stopped)
+/// Those that a claim waits for the end of, or that are on their way into or out of a warm pool.
+fn changing_instances(state: &State) -> Vec<String> {
+    let ending = state.claims.iter().map(|it| it.state()).filter(|it| {
+        it.phase == Phase::Terminating
+            || it.notices.iter().any(|it| it.kind == NoticeKind::StateChange)
+    });
+    let warming = state.instances.iter().flat_map(|it| &it.warm).filter(|it| !it.1.stopped);
+    ending.filter_map(|it| it.instance_id.clone()).chain(warming.map(|it| it.0.clone())).collect()
 }
 
 fn listed_as_warm(it: &drover_cloud::provider::Instance) -> Option<(String, WarmInstance)> {

@@ -8,25 +8,24 @@ use std::time::Duration;
 use Need::{Secondary, Vital};
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_cloud::class::NodeClass;
-use drover_planner::cluster;
 use drover_planner::outage::Scope;
 use drover_planner::snapshot::Unreadable;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1 as policy;
 use k8s_openapi::api::storage::v1 as storage;
-use kube::core::{DeserializeGuard, ObjectMeta};
+use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use crate::cache::{LeanPod, State, Store, with_resolved};
+use super::pods::{bridge_relists, lose_pod, take_pod};
+use crate::cache::{Index, LeanPod, State, Store, with_resolved};
 use crate::context::Coordinator;
 use crate::events::EventInfo;
 
@@ -83,16 +82,16 @@ fn all() -> watcher::Config {
 fn follow<K: Watched, V: PartialEq + for<'a> From<&'a K> + 'static>(
     coordinator: &Coordinator,
     need: Need,
-    store_of: fn(&mut State) -> &mut Store<V>,
+    store: fn(&mut State) -> &mut Store<V>,
 ) -> BoxFuture<'_, ()> {
     let (view, changed) = (|_: &mut State, it: &K| Some(it.into()), &coordinator.cache.changed);
-    follow_with(coordinator, (all(), need), store_of, view, |_, _| {}, changed).boxed()
+    follow_with(coordinator, (all(), need), store, view, |_, _| {}, changed).boxed()
 }
 
 /// One object that cannot be read must neither hide the others of its kind nor pass for absent.
 fn follow_own<K: Watched, V: PartialEq + 'static>(
     coordinator: &Coordinator,
-    store_of: fn(&mut State) -> &mut Store<V>,
+    store: fn(&mut State) -> &mut Store<V>,
     take: fn(&mut State, &K) -> V,
 ) -> BoxFuture<'_, ()> {
     let key = |object: &DeserializeGuard<K>| (K::kind(&()).into_owned(), object.name_any());
@@ -114,7 +113,7 @@ fn follow_own<K: Watched, V: PartialEq + 'static>(
         }
     };
     let forget = move |state: &mut State, it: &_| drop(state.unreadable.remove(&key(it)));
-    follow_with(coordinator, (all(), Vital), store_of, convert, forget, &coordinator.cache.changed)
+    follow_with(coordinator, (all(), Vital), store, convert, forget, &coordinator.cache.changed)
         .boxed()
 }
 
@@ -122,13 +121,21 @@ fn follow_pods(coordinator: &Coordinator, config: watcher::Config) -> BoxFuture<
     let take = |state: &mut State, pod: &LeanPod| Some(take_pod(state, &pod.0, coordinator.now()));
     let lose = |state: &mut State, pod: &LeanPod| lose_pod(state, pod.meta(), coordinator.now());
     let changed = &coordinator.cache.debounced;
-    follow_with(coordinator, (config, Vital), |state| &mut state.pods, take, lose, changed).boxed()
+    let follow = follow_with(
+        coordinator,
+        (config.clone(), Vital),
+        |state| &mut state.pods,
+        take,
+        lose,
+        changed,
+    );
+    join(follow, bridge_relists(coordinator, config)).map(drop).boxed()
 }
 
-async fn follow_with<K: Watched, V: PartialEq>(
+async fn follow_with<K: Watched, V: PartialEq, I: Index<V>>(
     coordinator: &Coordinator,
     (config, need): (watcher::Config, Need),
-    store_of: fn(&mut State) -> &mut Store<V>,
+    store: fn(&mut State) -> &mut Store<V, I>,
     convert: impl Fn(&mut State, &K) -> Option<V>,
     before_deletion: impl Fn(&mut State, &K),
     changed: &Notify,
@@ -140,19 +147,25 @@ async fn follow_with<K: Watched, V: PartialEq>(
             Ok(Event::Init) => {
                 let state = &mut cache.read();
                 state.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
-                store_of(state).begin_listing();
+                store(state).begin_listing();
+                if state.pods.is_listed() && K::kind(&()) == LeanPod::kind(&()) {
+                    // They may have been bound or deleted since, and must not cause a launch.
+                    let pending: Vec<_> = state.pods.index.pending.keys().cloned().collect();
+                    pending.iter().for_each(|it| state.pods.remove(it));
+                    cache.relisting_pods.notify_one();
+                }
             }
-            Ok(Event::InitDone) => cache.update(|state| store_of(state).end_listing()),
+            Ok(Event::InitDone) => cache.update(|state| store(state).end_listing()),
             Ok(Event::Delete(object)) => {
                 let state = &mut cache.read();
                 before_deletion(state, &object);
-                store_of(state).observe_deletion(object.meta());
+                store(state).observe_deletion(object.meta());
                 changed.notify_one();
             }
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let state = &mut cache.read();
                 if convert(state, &object)
-                    .is_some_and(|view| store_of(state).observe(object.meta(), view))
+                    .is_some_and(|view| store(state).observe(object.meta(), view))
                 {
                     changed.notify_one();
                 }
@@ -201,38 +214,4 @@ fn take_class(state: &mut State, class: &EC2NodeClass) -> (EC2NodeClass, Arc<Nod
         });
     }
     with_resolved(class)
-}
-
-fn take_pod(state: &mut State, object: &core::Pod, now: Timestamp) -> cluster::Pod {
-    let pod = state.interner.pod(object);
-    let old =
-        state.pods.get(&object.metadata).map(|old| (old.node.is_some(), old.deleting.is_some()));
-    let has_moved =
-        old != Some((pod.node.is_some(), pod.deleting.is_some())) && state.pods.is_current();
-    if let Some(node) = pod.node.clone().filter(|_| has_moved && pod.is_workload()) {
-        note_pod_change(state, node, now);
-    }
-    let is_news = state
-        .pods
-        .get(&object.metadata)
-        .map_or(pod.node.is_none(), |old| old.unschedulable != pod.unschedulable);
-    // While the scheduler is still placing a burst, it is too early to say what will be left over.
-    if is_news && pod.is_workload() {
-        state.last_arrival = now;
-    }
-    pod
-}
-
-/// A pod that finishes drops out of the watch without ever being marked for deletion.
-fn lose_pod(state: &mut State, gone: &ObjectMeta, now: Timestamp) {
-    let pod = state.pods.get(gone).filter(|pod| pod.is_workload() && pod.deleting.is_none());
-    if let Some(node) = pod.and_then(|pod| pod.node.clone()) {
-        note_pod_change(state, node, now);
-    }
-}
-
-fn note_pod_change(state: &mut State, node: String, now: Timestamp) {
-    if state.last_pod_change.insert(node, now).is_none() {
-        state.last_pod_change.retain(|node, _| state.nodes.named(node).is_some());
-    }
 }

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod kubernetes;
+mod pods;
 
 pub use cloud::watch_cloud;
 pub use kubernetes::watch_cluster;

@@ -16,6 +16,9 @@ use crate::scheduling::existing_nodes::{ExistingNode, Stage};
 use crate::scheduling::model::Model;
 use crate::scheduling::resource_vec;
 
+/// In a large cluster it stops at the first feasible nodes, and for the next pod goes on from there.
+/// This is the least that it takes.
+const NODES_TO_SCORE: usize = 100;
 /// The weights of TaintToleration and PodTopologySpread. The scores for resources have 1.
 const TAINT_WEIGHT: f64 = 3.0;
 const SPREAD_WEIGHT: f64 = 2.0;
@@ -73,18 +76,21 @@ impl<'m, 'a> Scheduler<'m, 'a> {
         fastrand::Rng::with_seed(seed).shuffle(&mut queue);
         queue.sort_by_cached_key(|it| Reverse(model.groups[*it].needs().requests.size_class()));
         let mut siblings = siblings(model);
-        let mut hosts: HashMap<usize, Vec<usize>> = HashMap::new();
+        let mut first = 0;
         // A pod that a rule holds back is tried again once others have their nodes.
         loop {
             let before = queue.len();
             queue.retain(|&group| {
-                let suits =
-                    |it: &usize| is_there_in_time(&model.hosts[*it]) && scheduler.suits(group, *it);
-                let all = || (0..model.hosts.len()).filter(suits).collect();
-                let hosts = hosts.entry(group).or_insert_with(all);
+                let all = scheduler.with_room(group);
+                let (earlier, later) = all.split_at(all.partition_point(|it| *it < first));
+                let feasible =
+                    scheduler.feasible_hosts(group, later.iter().chain(earlier).copied());
+                if let Some(last) = feasible.get(NODES_TO_SCORE - 1) {
+                    first = last + 1;
+                }
                 let mut own =
                     spread_owner(model.groups[group].pod).and_then(|it| siblings.get_mut(&it));
-                let best = scheduler.best_host(group, hosts, own.as_deref());
+                let best = scheduler.best_host(group, &feasible, own.as_deref());
                 if let Some(host) = best {
                     scheduler.assign(group, host);
                     own.iter_mut().for_each(|it| it.add(host, model));
@@ -97,19 +103,26 @@ impl<'m, 'a> Scheduler<'m, 'a> {
         }
     }
 
-    fn best_host(
-        &self,
-        group: usize,
-        hosts: &[usize],
-        siblings: Option<&Siblings>,
-    ) -> Option<usize> {
+    fn feasible_hosts(&self, group: usize, hosts: impl Iterator<Item = usize>) -> Vec<usize> {
         let model = self.model;
         let keys = model.topology.domain_keys(group);
         let is_feasible = |host: &usize| {
             let domains = || keys.iter().map(|key| model.topology.keys[*key].of_host[*host]);
-            self.takes(group, *host) && self.allows(group, &keys, &domains().collect::<Domains>())
+            is_there_in_time(&model.hosts[*host])
+                && self.suits(group, *host)
+                && self.takes(group, *host)
+                && self.allows(group, &keys, &domains().collect::<Domains>())
         };
-        let feasible: Vec<_> = hosts.iter().copied().filter(is_feasible).collect();
+        hosts.filter(is_feasible).take(NODES_TO_SCORE).collect()
+    }
+
+    fn best_host(
+        &self,
+        group: usize,
+        feasible: &[usize],
+        siblings: Option<&Siblings>,
+    ) -> Option<usize> {
+        let model = self.model;
         let crowding = |host: &usize| {
             let Some(Siblings { on_host, in_zone }) = siblings else { return DEFAULT_SKEWS };
             let weighed = |pods: Option<&u32>, domains: usize| {

@@ -9,7 +9,9 @@ mod kube_scheduler;
 mod on_existing_nodes;
 mod on_new_nodes;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::capacity::Demand;
 use super::model::Model;
@@ -63,6 +65,8 @@ pub(super) struct Scheduler<'m, 'a> {
     demand_of: HashMap<(usize, usize), usize>,
     /// Whether new nodes may yet appear, each an empty domain for a spread over hosts.
     may_grow: bool,
+    /// By request: the hosts that had room for it before any pod was assigned.
+    with_room: RefCell<HashMap<&'m [i64], Rc<[usize]>>>,
 }
 
 impl<'m, 'a> Scheduler<'m, 'a> {
@@ -85,6 +89,7 @@ impl<'m, 'a> Scheduler<'m, 'a> {
             counts: relaxations.counts.clone(),
             demand_of: HashMap::new(),
             may_grow: true,
+            with_room: RefCell::default(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Assigns pods to nodes that exist or are on their way.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
 use super::Scheduler;
 use crate::scheduling::domain_choices::Domains;
@@ -12,12 +13,24 @@ impl Scheduler<'_, '_> {
     pub(super) fn every_host(&self, group: usize) -> Vec<(usize, u32)> {
         let constraints = &self.model.topology.constraints[group];
         let is_free = constraints.rules.is_empty() && constraints.counted_by.is_empty();
-        let hosts = (0..self.model.hosts.len()).filter(|host| self.suits(group, *host));
+        let hosts = self.with_room(group);
+        let hosts = hosts.iter().copied().filter(|host| self.suits(group, *host));
         // With no rule to turn a slot down, as many hosts as pods are enough.
         hosts
             .take(if is_free { self.left[group] as usize } else { usize::MAX })
             .map(|host| (host, u32::MAX))
             .collect()
+    }
+
+    /// Each Job is a group of its own, but few requests differ and few nodes have room.
+    pub(super) fn with_room(&self, group: usize) -> Rc<[usize]> {
+        let (hosts, request) = (&self.model.hosts, &self.model.requests[group]);
+        let has_room =
+            |it: &usize| hosts[*it].takes_pods() && resource_vec::fits(request, &hosts[*it].free);
+        let mut known = self.with_room.borrow_mut();
+        Rc::clone(
+            known.entry(request).or_insert_with(|| (0..hosts.len()).filter(has_room).collect()),
+        )
     }
 
     pub(super) fn suits(&self, group: usize, index: usize) -> bool {
