@@ -93,8 +93,7 @@ async fn main() -> Result<()> {
     phase.report(&sandbox, "every instance terminated")?;
     let launched = sandbox.aws.instances().len();
     println!("{launched} instances were launched for {nodes} pods");
-    // kube-scheduler gives a few small pods the nodes of large ones, which then need others.
-    ensure!(launched <= nodes + nodes / 20, "too many were launched in vain");
+    ensure!(launched == nodes, "some were launched in vain");
     sandbox.finish()
 }
 
