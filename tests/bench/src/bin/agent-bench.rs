@@ -24,9 +24,8 @@ const USAGE: &str = "usage: agent-bench AGENT [NODES [SOAK_SECONDS]]";
 const LIMIT: Duration = Duration::from_secs(15 * 60);
 /// Keeps instances from being reclaimed during the run. The agent is as quick with two minutes.
 const NOTICE: Duration = Duration::from_secs(3600);
-/// Between single notices, so that the control plane has mostly done with the last node. It is no
-/// multiple of the agent's poll period.
-const PACE: Duration = Duration::from_millis(937);
+/// Between single notices. It is no multiple of the agent's poll period.
+const PACE: Duration = Duration::from_millis(337);
 
 const POOL: &str = "
 apiVersion: drover.dev/v1
