@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
 RELEASE := $(CARGO_TARGET_DIR)/release
 
-.PHONY: sim sim-guards fuzz deny bench test-browser packages test-root test-boot test-iam test-install crds demo test build lint
+.PHONY: sim sim-guards fuzz deny bench test-browser test-reference packages test-root test-boot test-iam test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -15,6 +15,11 @@ demo: build
 test: build
 	python3 tests/sandbox/install.py kubernetes moto chart cfn-lint
 	RUST_TEST_THREADS=4 cargo test --locked --workspace --no-fail-fast
+
+# The real-world files in the folder that DROVER_REFERENCE_DIR names.
+test-reference: build
+	python3 tests/sandbox/install.py kubernetes
+	cargo test --locked --workspace --test cli --test e2e -- --ignored the_reference_
 
 # The web page in headless Chromium. It needs chromedriver on the PATH.
 test-browser:
@@ -55,7 +60,7 @@ test-root:
 	python3 tests/sandbox/install.py kubernetes
 	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
 	cargo test --locked --workspace --test packaging --test e2e \
-		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --test-threads=1
+		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --skip the_reference_ --test-threads=1
 
 # The coordinator's user data, booted in QEMU until its node opens. It needs root, on Debian 12.
 test-boot: build

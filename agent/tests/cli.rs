@@ -30,8 +30,9 @@ fn explain_event_prints_kind_instance_and_deadline() -> Result<()> {
 }
 
 #[test]
-fn explain_event_agrees_with_the_reference_cases_when_there_are_some() -> Result<()> {
-    let Some(reference) = std::env::var_os("DROVER_REFERENCE_DIR") else { return Ok(()) };
+#[ignore = "needs DROVER_REFERENCE_DIR: make test-reference"]
+fn explain_event_agrees_with_the_reference_cases() -> Result<()> {
+    let reference = std::env::var("DROVER_REFERENCE_DIR")?;
     let folder =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(reference).join("cases/events");
     let cases: serde_json::Map<_, _> =

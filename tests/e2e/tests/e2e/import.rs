@@ -58,8 +58,15 @@ async fn the_api_server_accepts_every_imported_file() -> Result<()> {
             .with_context(|| folder.display().to_string())?;
         ensure!(!pools.is_empty(), "{} gave no pool", folder.display());
     }
-    let reference = std::env::var_os("DROVER_REFERENCE_DIR").filter(|folder| !folder.is_empty());
-    let Some(corpus) = reference.map(|it| PathBuf::from(it).join("corpus")) else { return Ok(()) };
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs DROVER_REFERENCE_DIR: make test-reference"]
+async fn the_api_server_accepts_the_reference_files_once_imported() -> Result<()> {
+    let _slot = drover_e2e::slot().await?;
+    let cluster = ControlPlane::start().await?;
+    let corpus = PathBuf::from(std::env::var("DROVER_REFERENCE_DIR")?).join("corpus");
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(corpus);
     let expected: Value = serde_json::from_slice(&fs::read(corpus.join("expected.json"))?)?;
     for (name, objects) in expected.as_object().context("expected.json holds no object")? {

@@ -114,8 +114,9 @@ fn each_example_pool_holds_the_example_workload() -> Result<()> {
 }
 
 #[test]
-fn every_reference_workload_plans() -> Result<()> {
-    let Some(reference) = std::env::var_os("DROVER_REFERENCE_DIR") else { return Ok(()) };
+#[ignore = "needs DROVER_REFERENCE_DIR: make test-reference"]
+fn the_reference_workloads_plan() -> Result<()> {
+    let reference = std::env::var("DROVER_REFERENCE_DIR")?;
     for file in files_in(&Path::new(&reference).canonicalize()?.join("corpus/workloads"))? {
         plan(&[&file], "")?;
     }
