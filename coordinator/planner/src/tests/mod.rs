@@ -5,6 +5,7 @@ mod consolidation;
 mod drift;
 mod expiry;
 mod hard_rolls;
+mod pacing;
 mod restraint;
 mod rollout;
 mod sim;
