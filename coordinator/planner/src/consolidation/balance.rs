@@ -1,4 +1,4 @@
-//! How far the fleet is from the spot percentages and shares that its pools ask for, in vCPUs.
+//! How far the nodes are from the spot percentages and shares that their pools ask for, in vCPUs.
 
 use std::collections::{BTreeMap, BTreeSet};
 

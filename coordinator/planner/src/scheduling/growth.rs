@@ -1,6 +1,6 @@
 //! Sizes new nodes for the pods that are expected, as well as for those that wait.
 //!
-//! Launched for each few pods as they come, a fleet would end up as many small nodes.
+//! Launched for each few pods as they come, a pool would end up as many small nodes.
 
 use super::capacity::NewNode;
 use super::model::Model;
