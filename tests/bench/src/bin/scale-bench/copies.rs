@@ -191,7 +191,9 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn bind(&mut self, objects: &mut Objects) {
-        let is_open = |id: &String| !objects.all(Kind::Node)[id].contains(labels::STARTING_TAINT);
+        let is_open = |id: &String| {
+            objects.all(Kind::Node).get(id).is_some_and(|it| !it.contains(labels::STARTING_TAINT))
+        };
         let opened: BTreeSet<_> = self.closed.extract_if(.., is_open).collect();
         let waiting = objects.all(Kind::Pod).range("waiting-".to_owned().."waiting.".to_owned());
         let admitted = waiting.filter(|_| !opened.is_empty()).filter_map(|(name, text)| {

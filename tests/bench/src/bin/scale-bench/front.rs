@@ -80,34 +80,36 @@ impl Front {
         let objects = &mut *self.objects();
         let (mut version, mut next) = (objects.version(), String::new());
         let node = params.get("fieldSelector").and_then(|it| it.strip_prefix("spec.nodeName="));
-        let items: Vec<_> =
-            match (node, params.get("labelSelector"), params.get("limit").map(String::as_str)) {
-                // A copied pod's name starts with that of its node.
-                (Some(node), ..) => {
-                    self.lists_by_node.fetch_add(1, Relaxed);
-                    objects
-                        .all(kind)
-                        .range(node.to_owned()..format!("{node}~"))
-                        .map(|it| it.1.clone())
-                        .collect()
+        let items: Vec<_> = match (node, params.get("labelSelector")) {
+            _ if params.get("fieldSelector").is_some_and(|it| it.ends_with("nodeName=")) => {
+                let pods = objects.all(kind).values();
+                pods.filter(|it| !it.contains("\"nodeName\"")).cloned().collect()
+            }
+            // A copied pod's name starts with that of its node.
+            (Some(node), ..) => {
+                self.lists_by_node.fetch_add(1, Relaxed);
+                objects
+                    .all(kind)
+                    .range(node.to_owned()..format!("{node}~"))
+                    .map(|it| it.1.clone())
+                    .collect()
+            }
+            (_, Some(selector)) => {
+                let label = format!("\"{}\"", selector.replace('=', "\":\""));
+                objects.all(kind).values().filter(|it| it.contains(&label)).cloned().collect()
+            }
+            _ => {
+                let page = params.get("continue").and_then(|it| it.parse().ok()).unwrap_or(0);
+                if page == 0 {
+                    objects.listings[kind as usize] =
+                        (objects.all(kind).values().cloned().collect(), version);
                 }
-                (_, Some(selector), _) => {
-                    let label = format!("\"{}\"", selector.replace('=', "\":\""));
-                    objects.all(kind).values().filter(|it| it.contains(&label)).cloned().collect()
-                }
-                (.., Some("1")) => objects.all(kind).values().take(1).cloned().collect(),
-                _ => {
-                    let page = params.get("continue").and_then(|it| it.parse().ok()).unwrap_or(0);
-                    if page == 0 {
-                        objects.listings[kind as usize] =
-                            (objects.all(kind).values().cloned().collect(), version);
-                    }
-                    let (all, listed_at) = &objects.listings[kind as usize];
-                    version = *listed_at;
-                    next.extend((all.len() > (page + 1) * PAGE).then(|| (page + 1).to_string()));
-                    all.chunks(PAGE).nth(page).unwrap_or_default().to_vec()
-                }
-            };
+                let (all, listed_at) = &objects.listings[kind as usize];
+                version = *listed_at;
+                next.extend((all.len() > (page + 1) * PAGE).then(|| (page + 1).to_string()));
+                all.chunks(PAGE).nth(page).unwrap_or_default().to_vec()
+            }
+        };
         let metadata = json!({"continue": next, "resourceVersion": version.to_string()});
         format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.join(",")).into_response()
     }

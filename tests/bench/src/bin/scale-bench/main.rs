@@ -28,19 +28,24 @@ const LIMIT: Duration = Duration::from_secs(300);
 const WATCHED_FOR: Duration = Duration::from_secs(60);
 const LONE_PODS: usize = 100;
 
-const POOL: &str = "
+fn pool(name: &str, weight: u32, cpus: u32) -> String {
+    format!(
+        "
 apiVersion: drover.dev/v1
 kind: NodePool
-metadata: {name: default}
+metadata: {{name: {name}}}
 spec:
+  weight: {weight}
   template:
     spec:
-      nodeClassRef: {name: default}
+      nodeClassRef: {{name: default}}
       requirements:
-        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
-        - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}
-        - {key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['8']}
-";
+        - {{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}}
+        - {{key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}}
+        - {{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['{cpus}']}}
+"
+    )
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -72,7 +77,9 @@ async fn measure(nodes: usize, report: &mut impl FnMut(bool, String)) -> Result<
     let coordinator_args = vec!["--identity=bench".to_owned()];
     let sandbox = Sandbox::start(Settings { coordinator_args, ..Settings::default() }).await?;
     sandbox.cluster.apply(&deployment("web", 1, POD_CPU)).await?;
-    sandbox.cluster.apply(&[NODE_CLASS, POOL].join("---")).await?;
+    // The lone pods fit only the second pool, so that each needs a launch of its own.
+    let (default, large) = (pool("default", 2, 8), pool("large", 1, 16));
+    sandbox.cluster.apply(&[NODE_CLASS, &default, &large].join("---")).await?;
     let pods = sandbox.wait_for_pods("app=web", 1).await?;
     let original = sandbox.instance_of(&pods[0])?;
     let is_running = async || {
@@ -85,16 +92,15 @@ async fn measure(nodes: usize, report: &mut impl FnMut(bool, String)) -> Result<
     };
     sandbox.wait_for("the one claim to be at rest", is_running).await?;
     sandbox.kill_coordinator();
-    // With the pods of the draining nodes, this takes up the room that there is.
+    // With the pods of the draining nodes, this leaves less room than one node has.
     let headroom = format!(
         "  headroom: [{{percentage: 2}}, {{units: {}, requests: {{cpu: {POD_CPU}}}}}]",
-        nodes * 9 / 100
+        (nodes * 9 / 100).saturating_sub(PODS_PER_NODE / 2)
     );
-    sandbox.cluster.apply(&format!("{POOL}{headroom}")).await?;
+    sandbox.cluster.apply(&format!("{default}{headroom}")).await?;
     // The nodes that are launched from here on have no part to play.
     sandbox.aws.break_image(&original.image_id);
     let ids = sandbox.aws.copy_instance(&original.id, nodes)?;
-    let original_id = original.id.clone();
     let copies = Copies::of(&sandbox, original, &pods[0]).await?;
     let front = Front::start(&sandbox, copies.running(&ids)?).await?;
     let run = Run {
@@ -110,7 +116,7 @@ async fn measure(nodes: usize, report: &mut impl FnMut(bool, String)) -> Result<
         sleep(Duration::from_secs(15)).await;
         let share = run.steady(&coordinator, &crowd, report).await?;
         run.lone_pods(report).await?;
-        let booting = sandbox.aws.copy_instance(&original_id, nodes / 5)?;
+        let booting = sandbox.aws.copy_instance(&ids[nodes - 1], nodes / 5)?;
         run.open(&booting, report).await?;
         let peak = Usage::of(coordinator.id())?.peak_mb;
         report(peak < 800.0, format!("{peak:.0} MB at its peak"));
@@ -197,24 +203,17 @@ impl Run<'_> {
                 self.front.objects().expire_watches(Kind::Pod);
             }
             sleep(Duration::from_millis(fastrand::u64(..1000))).await;
-            let (earlier, began) =
-                (self.sandbox.aws.calls("CreateFleet").len(), jiff::Timestamp::now());
-            let name = format!("lone-{index}");
-            self.front.objects().put(Kind::Pod, self.copies.unschedulable_job(&name, "7800m"));
+            let (name, began) = (format!("lone-{index}"), jiff::Timestamp::now());
+            self.front.objects().put(Kind::Pod, self.copies.unschedulable_job(&name, "15500m"));
             let call = async || {
-                let has_claim = |it: &std::sync::Arc<str>| it.contains(&format!("/{name}/"));
-                let call = self
-                    .sandbox
-                    .aws
-                    .calls("CreateFleet")
-                    .get(earlier)
-                    .map(|it| it.time)
-                    .context("none yet")?;
-                ensure!(
-                    self.front.objects().all(Kind::Claim).values().any(has_claim),
-                    "the call was for other pods"
-                );
-                Ok(call)
+                let (objects, key) = (self.front.objects(), format!("/{name}/"));
+                let mut claims = objects.all(Kind::Claim).values();
+                let claim = claims.find(|it| it.contains(&key)).context("it has no claim")?;
+                let mut calls = self.sandbox.aws.calls("CreateFleet").into_iter();
+                let call = calls.find(|it| {
+                    it.params["ClientToken"].as_str().is_some_and(|it| claim.contains(it))
+                });
+                Ok(call.context("its claim has no call")?.time)
             };
             let delay =
                 wait_within(LIMIT, "a launch", call).await?.duration_since(began).unsigned_abs();
@@ -225,7 +224,7 @@ impl Run<'_> {
         let [median, p99, most] = [50, 99, 100].map(|it| delays[LONE_PODS * it / 100 - 1]);
         let after_relist = relisting.into_iter().max().unwrap_or_default();
         report(
-            p99.as_secs() < 2,
+            p99.max(after_relist).as_secs() < 2,
             format!(
                 "one pod to its CreateFleet: median {median:.2?}, p99 {p99:.2?}, at most {most:.2?}, and {after_relist:.2?} as a relist begins"
             ),
