@@ -63,8 +63,6 @@ pub const FINALIZER: &str = "drover.dev/termination";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// `"false"` on a pod means the same as [`DO_NOT_DISRUPT`].
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-/// `"true"`, as a label on a pod, means the same as [`DO_NOT_DISRUPT`].
-pub const RESTRICT_SCALE_DOWN: &str = "spotinst.io/restrict-scale-down";
 
 /// `"true"`, as an annotation on a node, keeps it from being repaired.
 pub const DO_NOT_REPAIR: &str = "karpenter.sh/do-not-repair";

@@ -28,8 +28,8 @@ pub(crate) use pod::{first_by_name, full_name};
 pub use pod_budget::PodBudget;
 pub use pod_requirements::PodRequirements;
 pub(crate) use pod_requirements::{HostPort, PodTerm, Spread};
-pub(crate) use pods::NO_PODS;
 pub use pods::{BoundPods, NodePods, Pods};
+pub(crate) use pods::{NO_PODS, PodDigest};
 pub(crate) use selector::{Selector, describe, equals};
 pub use volume::{
     CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment,
@@ -77,4 +77,4 @@ fn each<T>(list: &Option<Vec<T>>) -> &[T] {
 }
 
 /// For a map that is consulted for every pod, where the standard hasher is a fifth of a round.
-pub(crate) type PodLookup<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub(crate) type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -169,9 +169,13 @@ impl PodRequirements {
     }
 
     /// Every selector that is matched against pods.
-    pub(crate) fn pod_selectors(&self) -> impl Iterator<Item = &Selector> {
+    fn pod_selectors(&self) -> impl Iterator<Item = &Selector> {
         let terms = self.affinity.iter().chain(&self.anti_affinity).map(|it| &it.selector);
         terms.chain(self.spreads.iter().map(|it| &it.selector)).flatten()
+    }
+
+    pub(crate) fn selected_keys(&self) -> impl Iterator<Item = &str> {
+        self.pod_selectors().flat_map(|it| &it.0).map(|it| it.key.as_str())
     }
 
     fn key_with_unknown_operator(&self) -> Option<&str> {

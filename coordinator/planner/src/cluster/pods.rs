@@ -3,10 +3,11 @@
 //! A round asks for a few nodes' pods and for each node's totals, never for all pods. The live
 //! cache keeps them by node and shares each node's unchanged part with the next snapshot.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
+use drover_cloud::digest::fingerprint;
 use serde::{Deserialize, Serialize};
 
 use super::{Pod, Resources};
@@ -37,8 +38,34 @@ pub(crate) struct Totals {
     pub requests: Resources,
     pub workloads: usize,
     pub daemons: Vec<Arc<Pod>>,
-    /// Those with affinity, anti-affinity or spread.
-    pub with_pod_selectors: Vec<Arc<Pod>>,
+    pub with_anti_affinity: Vec<Arc<Pod>>,
+    /// The pod labels that their affinities and spreads look at.
+    pub selected_keys: BTreeSet<String>,
+    /// One for each pod, in their order.
+    pub digests: Vec<PodDigest>,
+}
+
+/// What counting a pod takes, so that a pass over all pods follows no pointer to one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PodDigest {
+    /// Every selector treats alike the pods that share it.
+    pub likeness: (u64, usize, usize),
+    /// What kube-scheduler spreads it within, if it has no spread of its own.
+    pub spread_owner: Option<u64>,
+    pub is_deleting: bool,
+}
+
+impl PodDigest {
+    pub fn of(pod: &Pod) -> Self {
+        let (labels, needs) = (Arc::as_ptr(&pod.labels).addr(), Arc::as_ptr(&pod.needs).addr());
+        let is_spread = pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet");
+        let owner = pod.owner.as_ref().filter(|_| is_spread && pod.needs.spreads.is_empty());
+        Self {
+            likeness: (fingerprint(&pod.namespace), labels, needs),
+            spread_owner: owner.map(|it| fingerprint(&(&pod.namespace, &it.name))),
+            is_deleting: pod.deleting.is_some(),
+        }
+    }
 }
 
 impl Pods {
@@ -105,11 +132,14 @@ impl NodePods {
                 |test: fn(&Pod) -> bool| self.pods.iter().filter(|it| test(it)).cloned().collect();
             let mut requests = Resources::default();
             self.pods.iter().for_each(|pod| requests.add(&pod.needs.requests, 1));
+            let keys = self.pods.iter().flat_map(|pod| pod.needs.selected_keys());
             Totals {
                 requests,
                 workloads: self.pods.iter().filter(|pod| pod.is_workload()).count(),
                 daemons: having(Pod::is_daemon),
-                with_pod_selectors: having(|pod| pod.needs.pod_selectors().next().is_some()),
+                with_anti_affinity: having(|pod| !pod.needs.anti_affinity.is_empty()),
+                selected_keys: keys.map(str::to_owned).collect(),
+                digests: self.pods.iter().map(|pod| PodDigest::of(pod)).collect(),
             }
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use drover_api::Duration;
 use jiff::Timestamp;
 
-use crate::cluster::{Pod, PodLookup, Resources};
+use crate::cluster::{FastMap, Pod, Resources};
 use crate::snapshot::{CHANGE_MATTERS_FOR, Snapshot, Trends, consolidate_after};
 use drover_cloud::digest::fingerprint;
 
@@ -81,10 +81,10 @@ fn may_climb(pod: &Pod) -> bool {
 
 fn workloads(snapshot: &Snapshot, since: Timestamp) -> HashMap<u64, Workload> {
     let claims = snapshot.claims.iter();
-    let pools: PodLookup<_, _> = claims
+    let pools: FastMap<_, _> = claims
         .filter_map(|it| Some((it.state().node_name.as_ref()?, &it.spec.node_pool)))
         .collect();
-    let mut all = PodLookup::default();
+    let mut all = FastMap::default();
     for pod in snapshot.cluster.pods.unfinished().filter(|pod| pod.is_live_workload()) {
         let first = || (Workload { may_climb: may_climb(pod), ..Workload::default() }, &pod.owner);
         let (workload, owner) = all.entry((&pod.namespace, &pod.workload)).or_insert_with(first);

@@ -1,6 +1,6 @@
 //! The DaemonSets, which take room on each node before any other pod does.
 
-use crate::cluster::{Cluster, Pod, PodLookup, Resources};
+use crate::cluster::{Cluster, FastMap, Pod, Resources};
 
 pub(super) struct Daemon<'a> {
     /// Its template. The name is the DaemonSet's.
@@ -11,7 +11,7 @@ pub(super) struct Daemon<'a> {
 /// Admission may give a pod more than its template asks, through a LimitRange or an injected
 /// sidecar, so a daemon is taken to need at least what its newest pod has.
 pub(super) fn daemons(cluster: &Cluster) -> Vec<Daemon<'_>> {
-    let mut newest: PodLookup<(&str, &str), &Pod> = PodLookup::default();
+    let mut newest: FastMap<(&str, &str), &Pod> = FastMap::default();
     let bound = cluster.pods.of_each_node().flat_map(|it| &it.totals().daemons);
     for pod in bound.chain(cluster.pods.pending().iter().filter(|pod| pod.is_daemon())) {
         let known = newest.entry((&pod.namespace, &pod.workload)).or_insert(pod);

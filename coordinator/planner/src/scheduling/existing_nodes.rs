@@ -22,8 +22,8 @@ use super::volumes::Volumes;
 use super::{EFA, offering_labels};
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{
-    EBS_DRIVER, Labels, NO_PODS, Node, NodePods, Pod, PodRequirements, Resources, Selector,
-    attachments_of,
+    EBS_DRIVER, Labels, NO_PODS, Node, NodePods, Pod, PodDigest, PodRequirements, Resources,
+    Selector, attachments_of,
 };
 use crate::snapshot::Snapshot;
 use crate::state::departure_of;
@@ -61,6 +61,12 @@ impl<'a> ExistingNode<'a> {
     /// Some of its bound pods, and all that it expects.
     pub fn with_expected(&self, bound: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Pod> + Clone {
         bound.iter().map(Arc::as_ref).chain(self.expected.iter().copied())
+    }
+
+    /// In the order of [`Self::pods`].
+    pub fn digests(&self) -> impl Iterator<Item = PodDigest> {
+        let expected = self.expected.iter().map(|pod| PodDigest::of(pod));
+        self.bound.totals().digests.iter().copied().chain(expected)
     }
 
     pub fn workloads(&self) -> usize {
@@ -175,7 +181,7 @@ pub(super) fn hosts<'a>(
         Some(claim) => claim.metadata.creation_timestamp.as_ref().map(|it| it.0),
         None => host.node.and_then(|it| it.created),
     };
-    hosts.sort_by(|a, b| (a.stage, created(a), a.name()).cmp(&(b.stage, created(b), b.name())));
+    hosts.sort_by_cached_key(|it| (it.stage, created(it), it.name().to_owned()));
     hosts
 }
 

@@ -19,7 +19,7 @@ use super::view::View;
 use super::volumes::Volumes;
 use super::{headroom, static_capacity};
 use crate::output::Shortfall;
-use crate::snapshot::{ObservedSizes, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::state::overrides_protection;
 
 pub(super) struct Model<'a> {
@@ -47,9 +47,9 @@ impl<'a> Model<'a> {
     pub fn new(view: &'a View<'a>, emptied: &[&str]) -> Self {
         let View { snapshot, now, .. } = *view;
         let cluster = &snapshot.cluster;
-        let observed = ObservedSizes::of(snapshot);
+        let observed = view.cluster.observed_sizes();
         let mut pools: Vec<_> =
-            view.pools.iter().map(|pool| Pool::new(pool, view, &observed)).collect();
+            view.pools.iter().map(|pool| Pool::new(pool, view, observed)).collect();
         pools.sort_by_key(|pool| pool.name);
         let mut hosts = existing_nodes::hosts(view, &pools, emptied);
         let preempting = existing_nodes::add_nominated_pods(&mut hosts, view.pending_pods());

@@ -179,9 +179,7 @@ pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resour
 fn selected_keys(cluster: &Cluster) -> HashSet<&str> {
     let templates = cluster.replicas.iter().map(|it| it.template.as_ref());
     let daemons = cluster.daemon_sets.iter().map(|it| &it.template);
-    let bound = cluster.pods.of_each_node().flat_map(|it| &it.totals().with_pod_selectors);
-    let pods =
-        bound.chain(cluster.pods.pending()).map(AsRef::as_ref).chain(templates).chain(daemons);
-    let selectors = pods.flat_map(|pod| pod.needs.pod_selectors());
-    selectors.flat_map(|selector| &selector.0).map(|it| it.key.as_str()).collect()
+    let bound = cluster.pods.of_each_node().flat_map(|it| &it.totals().selected_keys);
+    let pods = cluster.pods.pending().iter().map(AsRef::as_ref).chain(templates).chain(daemons);
+    pods.flat_map(|pod| pod.needs.selected_keys()).chain(bound.map(String::as_str)).collect()
 }

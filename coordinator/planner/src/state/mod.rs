@@ -2,6 +2,7 @@
 
 mod departure;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,9 +12,9 @@ use drover_api::{CapacityType, Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
 use crate::catalog::Catalog;
-use crate::cluster::{Node, Pod, PodLookup};
+use crate::cluster::{FastMap, Node, Pod};
 use crate::output::Vacancy;
-use crate::snapshot::{InstanceState, Snapshot};
+use crate::snapshot::{InstanceState, ObservedSizes, Snapshot};
 
 pub(crate) use departure::{
     departure_of, is_going_for_good, is_replacement_for, overrides_protection, reason_of, step_of,
@@ -27,10 +28,11 @@ const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
 pub struct ClusterState<'a> {
     pub snapshot: &'a Snapshot,
     /// By instance id.
-    nodes: PodLookup<&'a str, &'a Node>,
+    nodes: FastMap<&'a str, &'a Node>,
     /// By name, for a Node whose instance has another: the pods of both.
     merged_pods: HashMap<&'a str, Vec<Arc<Pod>>>,
-    claims: PodLookup<*const NodeClaim, StateNode<'a>>,
+    claims: FastMap<*const NodeClaim, StateNode<'a>>,
+    sizes: OnceCell<ObservedSizes>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,8 +56,8 @@ pub(crate) enum InstanceObservation {
 impl<'a> ClusterState<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (nodes, stale) = nodes_by_instance(snapshot);
-        let mut this =
-            Self { snapshot, nodes, merged_pods: HashMap::new(), claims: PodLookup::default() };
+        let (merged_pods, claims, sizes) = Default::default();
+        let mut this = Self { snapshot, nodes, merged_pods, claims, sizes };
         // Whichever of its Nodes a pod is bound to, it ends with the instance.
         for node in stale {
             let Some(chosen) = node.instance().and_then(|id| this.node_of(id)) else { continue };
@@ -64,6 +66,10 @@ impl<'a> ClusterState<'a> {
         }
         this.claims = snapshot.claims.iter().map(|it| (Arc::as_ptr(it), this.join(it))).collect();
         this
+    }
+
+    pub(crate) fn observed_sizes(&self) -> &ObservedSizes {
+        self.sizes.get_or_init(|| ObservedSizes::of(self.snapshot))
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
@@ -180,12 +186,12 @@ pub(crate) fn price(claim: &NodeClaim, catalog: &Catalog) -> f64 {
 
 /// A kubelet that registers under a new name leaves two Nodes for one instance. The one that is
 /// Ready counts, then the one that a claim has recorded, then the newer. Also returns the others.
-fn nodes_by_instance(snapshot: &Snapshot) -> (PodLookup<&str, &Node>, Vec<&Node>) {
+fn nodes_by_instance(snapshot: &Snapshot) -> (FastMap<&str, &Node>, Vec<&Node>) {
     let rank = |node: &Node| {
         let mut names = snapshot.claims.iter().filter_map(|it| it.state().node_name.as_ref());
         (node.ready, names.any(|it| *it == node.name), node.created)
     };
-    let (mut nodes, mut stale) = (PodLookup::default(), Vec::new());
+    let (mut nodes, mut stale) = (FastMap::default(), Vec::new());
     for mut node in snapshot.cluster.nodes.iter().map(Arc::as_ref) {
         let Some(id) = node.instance() else { continue };
         let chosen: &mut &Node = nodes.entry(id).or_insert(node);

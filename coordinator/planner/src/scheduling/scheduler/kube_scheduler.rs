@@ -5,12 +5,11 @@
 //! wrong pod.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use drover_api::{TaintEffect, labels};
 
 use super::{Relaxations, Scheduler};
-use crate::cluster::Pod;
+use crate::cluster::{FastMap, PodDigest};
 use crate::scheduling::domain_choices::Domains;
 use crate::scheduling::existing_nodes::{ExistingNode, Stage};
 use crate::scheduling::model::Model;
@@ -27,28 +26,33 @@ const DEFAULT_SKEWS: f64 = 6.0;
 
 /// A ReplicaSet's or a StatefulSet's pods on each host and in each zone.
 #[derive(Default)]
-struct Siblings<'a> {
-    on_host: HashMap<usize, u32>,
-    in_zone: HashMap<Option<&'a str>, u32>,
+struct Siblings {
+    on_host: FastMap<usize, u32>,
+    in_zone: FastMap<usize, u32>,
 }
 
-impl<'a> Siblings<'a> {
-    fn add(&mut self, host: usize, model: &'a Model) {
+impl Siblings {
+    fn add(&mut self, host: usize, zones: &[usize]) {
         *self.on_host.entry(host).or_default() += 1;
-        *self.in_zone.entry(model.hosts[host].label(labels::ZONE)).or_default() += 1;
+        *self.in_zone.entry(zones[host]).or_default() += 1;
+    }
+
+    /// PodTopologySpread's raw score for each of these hosts.
+    fn crowding(&self, hosts: &[usize], zones: &[usize]) -> Vec<f64> {
+        let [by_host, by_zone] = [hosts.len(), self.in_zone.len()].map(|it| (it as f64 + 2.0).ln());
+        let pods = |it: Option<&u32>| f64::from(it.copied().unwrap_or(0));
+        let of_host = |host: &usize| {
+            pods(self.on_host.get(host)) * by_host
+                + pods(self.in_zone.get(&zones[*host])) * by_zone
+                + DEFAULT_SKEWS
+        };
+        hosts.iter().map(of_host).collect()
     }
 }
 
 /// A node that is starting for other pods is theirs.
 fn is_there_in_time(host: &ExistingNode) -> bool {
     host.stage == Stage::Schedulable || host.claim.is_none_or(|it| !it.spec.replaces.is_empty())
-}
-
-/// What a pod with no spread of its own is spread within.
-fn spread_owner(pod: &Pod) -> Option<(&str, &str)> {
-    let is_spread = pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet");
-    let owner = pod.owner.as_ref().filter(|_| is_spread && pod.needs.spreads.is_empty())?;
-    Some((&pod.namespace, &owner.name))
 }
 
 impl<'m, 'a> Scheduler<'m, 'a> {
@@ -75,7 +79,8 @@ impl<'m, 'a> Scheduler<'m, 'a> {
             moving.flat_map(|(group, it)| std::iter::repeat_n(group, it.count as usize)).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut queue);
         queue.sort_by_cached_key(|it| Reverse(model.groups[*it].needs().requests.size_class()));
-        let mut siblings = siblings(model);
+        let zones = zones(model);
+        let mut siblings = siblings(model, &zones);
         let mut first = 0;
         // A pod that a rule holds back is tried again once others have their nodes.
         loop {
@@ -88,12 +93,14 @@ impl<'m, 'a> Scheduler<'m, 'a> {
                 if let Some(last) = feasible.get(NODES_TO_SCORE - 1) {
                     first = last + 1;
                 }
-                let mut own =
-                    spread_owner(model.groups[group].pod).and_then(|it| siblings.get_mut(&it));
-                let best = scheduler.best_host(group, &feasible, own.as_deref());
+                let owner = PodDigest::of(model.groups[group].pod).spread_owner;
+                let mut own = owner.and_then(|it| siblings.get_mut(&it));
+                let crowding =
+                    own.as_deref().unwrap_or(&Siblings::default()).crowding(&feasible, &zones);
+                let best = scheduler.best_host(group, &feasible, &crowding);
                 if let Some(host) = best {
                     scheduler.assign(group, host);
-                    own.iter_mut().for_each(|it| it.add(host, model));
+                    own.iter_mut().for_each(|it| it.add(host, &zones));
                 }
                 best.is_none()
             });
@@ -116,24 +123,8 @@ impl<'m, 'a> Scheduler<'m, 'a> {
         hosts.filter(is_feasible).take(NODES_TO_SCORE).collect()
     }
 
-    fn best_host(
-        &self,
-        group: usize,
-        feasible: &[usize],
-        siblings: Option<&Siblings>,
-    ) -> Option<usize> {
+    fn best_host(&self, group: usize, feasible: &[usize], crowding: &[f64]) -> Option<usize> {
         let model = self.model;
-        let crowding = |host: &usize| {
-            let Some(Siblings { on_host, in_zone }) = siblings else { return DEFAULT_SKEWS };
-            let weighed = |pods: Option<&u32>, domains: usize| {
-                f64::from(pods.copied().unwrap_or(0)) * (domains as f64 + 2.0).ln()
-            };
-            let zone = model.hosts[*host].label(labels::ZONE);
-            weighed(on_host.get(host), feasible.len())
-                + weighed(in_zone.get(&zone), in_zone.len())
-                + DEFAULT_SKEWS
-        };
-        let crowding: Vec<_> = feasible.iter().map(crowding).collect();
         let most = crowding.iter().copied().fold(DEFAULT_SKEWS, f64::max);
         let scores = feasible.iter().zip(crowding).map(|(&host, crowding)| {
             let is_repelled = model.hosts[host].taints.iter().any(|it| {
@@ -157,12 +148,21 @@ impl<'m, 'a> Scheduler<'m, 'a> {
     }
 }
 
-fn siblings<'m>(model: &'m Model) -> HashMap<(&'m str, &'m str), Siblings<'m>> {
-    let owners = model.groups.iter().filter_map(|it| spread_owner(it.pod));
-    let mut all: HashMap<_, _> = owners.map(|it| (it, Siblings::default())).collect();
+/// Numbers the hosts' zones.
+fn zones(model: &Model) -> Vec<usize> {
+    let mut numbers = FastMap::default();
+    let hosts = model.hosts.iter().enumerate();
+    hosts.map(|(index, it)| *numbers.entry(it.label(labels::ZONE)).or_insert(index)).collect()
+}
+
+/// By spread owner.
+fn siblings(model: &Model, zones: &[usize]) -> FastMap<u64, Siblings> {
+    let moving = model.groups.iter().filter(|it| it.is_consolidated);
+    let owners = moving.filter_map(|it| PodDigest::of(it.pod).spread_owner);
+    let mut all: FastMap<_, _> = owners.map(|it| (it, Siblings::default())).collect();
     for (index, host) in model.hosts.iter().enumerate().filter(|it| it.1.takes_pods()) {
-        for owner in host.pods().filter_map(|pod| spread_owner(pod)) {
-            all.get_mut(&owner).into_iter().for_each(|it| it.add(index, model));
+        for owner in host.digests().filter_map(|it| it.spread_owner) {
+            all.get_mut(&owner).into_iter().for_each(|it| it.add(index, zones));
         }
     }
     all

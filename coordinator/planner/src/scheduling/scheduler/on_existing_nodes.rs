@@ -9,12 +9,12 @@ use crate::scheduling::topology::{HOST, RuleKind};
 use crate::scheduling::{resource_vec, static_capacity};
 
 impl Scheduler<'_, '_> {
-    /// Every host that suits a group, with no limit on its slots.
+    /// Every host that may suit a group, with no limit on its slots.
     pub(super) fn every_host(&self, group: usize) -> Vec<(usize, u32)> {
         let constraints = &self.model.topology.constraints[group];
         let is_free = constraints.rules.is_empty() && constraints.counted_by.is_empty();
         let hosts = self.with_room(group);
-        let hosts = hosts.iter().copied().filter(|host| self.suits(group, *host));
+        let hosts = hosts.iter().copied().filter(|host| !is_free || self.suits(group, *host));
         // With no rule to turn a slot down, as many hosts as pods are enough.
         hosts
             .take(if is_free { self.left[group] as usize } else { usize::MAX })

@@ -1,7 +1,6 @@
 //! Turns the pods' terms into rules and counters, and counts the pods that are already placed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use drover_api::{Operator, Requirement};
 
@@ -9,7 +8,7 @@ use super::kinds::{CountedPods, Index, IndexKey, Namespaces, PodSelector};
 use super::{Counts, DomainCounter, GroupConstraints, HOST, Key, Rule, RuleKind, Scope, Topology};
 use crate::bitset::BitSet;
 use crate::catalog::canonical_key;
-use crate::cluster::{Cluster, Pod, PodLookup, PodRequirements, Selector, Spread};
+use crate::cluster::{Cluster, FastMap, Pod, PodDigest, PodRequirements, Selector, Spread};
 use crate::scheduling::daemons::Daemon;
 use crate::scheduling::existing_nodes::{ExistingNode, Stage};
 use crate::scheduling::offerings::OfferingIndex;
@@ -126,7 +125,7 @@ impl<'a> Builder<'_, 'a> {
     fn rules_of_others(&mut self, groups: &[EquivalentPods<'a>], daemons: &[Daemon<'a>]) {
         let staying = self.hosts.iter().filter(|host| host.stage != Stage::MarkedForDeletion);
         let pods =
-            staying.flat_map(|host| host.with_expected(&host.bound.totals().with_pod_selectors));
+            staying.flat_map(|host| host.with_expected(&host.bound.totals().with_anti_affinity));
         let pods =
             groups.iter().map(|it| it.pod).chain(daemons.iter().map(|it| it.pod)).chain(pods);
         let mut seen = HashSet::new();
@@ -174,20 +173,18 @@ impl<'a> Builder<'_, 'a> {
         for (daemon, it) in daemons.iter().enumerate() {
             counting(it.pod).into_iter().for_each(|it| topology.counters[it].daemons.push(daemon));
         }
-        let mut of_replicas = PodLookup::default();
+        let mut of_replicas = FastMap::default();
         for (host, it) in hosts
             .iter()
             .enumerate()
             .filter(|(_, it)| it.stage != Stage::MarkedForDeletion && !kinds.is_empty())
         {
-            for pod in it.pods() {
-                let likeness = (&pod.namespace, Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.needs));
+            for (PodDigest { likeness, is_deleting, .. }, pod) in it.digests().zip(it.pods()) {
                 for &counter in of_replicas.entry(likeness).or_insert_with(|| counting(pod)).iter()
                 {
                     let DomainCounter { key, scope, .. } = &topology.counters[counter];
-                    let counts = scope
-                        .as_ref()
-                        .is_none_or(|scope| scope.hosts.has(host) && pod.deleting.is_none());
+                    let counts =
+                        scope.as_ref().is_none_or(|scope| scope.hosts.has(host) && !is_deleting);
                     if let Some(domain) = topology.keys[*key].of_host[host].filter(|_| counts) {
                         topology.counts.add(counter, domain, 1);
                     }
@@ -260,11 +257,9 @@ impl<'a> Builder<'_, 'a> {
             return *known;
         }
         let scope = identity.2.as_ref().map(|node_filter| self.scope(node_filter));
-        let of_host = &self.topology.keys[key].of_host;
-        let mut domains: Vec<_> =
-            scope.iter().flat_map(|it| it.hosts.iter()).filter_map(|host| of_host[host]).collect();
-        domains.sort_unstable();
-        domains.dedup();
+        let Key { of_host, values, .. } = &self.topology.keys[key];
+        let domains = scope.iter().flat_map(|it| it.hosts.iter()).filter_map(|host| of_host[host]);
+        let domains = BitSet::of(of_host.len().max(values.len()), domains).iter().collect();
         let Topology { counters, counts, .. } = &mut self.topology;
         counters.push(DomainCounter {
             key,

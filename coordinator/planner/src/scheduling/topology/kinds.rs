@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use drover_api::Operator;
 
-use crate::cluster::{HostPort, Labels, Pod, PodTerm, Selector};
+use crate::cluster::{FastMap, HostPort, Labels, Pod, PodTerm, Selector};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum CountedPods<'a> {
@@ -122,7 +122,7 @@ impl<'a> IndexKey<'a> {
 
 /// Numbers filed by key, so that matching pods to selectors is not every pod against every one.
 #[derive(Default)]
-pub(super) struct Index<'a>(HashMap<IndexKey<'a>, Vec<usize>>);
+pub(super) struct Index<'a>(FastMap<IndexKey<'a>, Vec<usize>>);
 
 impl<'a> Index<'a> {
     pub fn file(&mut self, index_key: IndexKey<'a>, number: usize) {

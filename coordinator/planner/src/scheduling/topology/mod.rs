@@ -119,13 +119,10 @@ impl Counts {
             RuleKind::Affinity => here > 0 || self.is_first(rule),
             RuleKind::Spread { max_skew, min_domains } => {
                 let domains = &self.domains[rule.counter];
-                let least = match may_grow || domains.len() < min_domains as usize {
-                    true => 0,
-                    false => {
-                        domains.iter().map(|it| self.get(rule.counter, *it)).min().unwrap_or(0)
-                    }
-                };
-                here + u32::from(rule.counts_itself) <= least.saturating_add(max_skew)
+                let has_empty = may_grow || domains.len() < min_domains.max(1) as usize;
+                let least = (here + u32::from(rule.counts_itself)).saturating_sub(max_skew);
+                least == 0
+                    || (!has_empty && domains.iter().all(|it| self.get(rule.counter, *it) >= least))
             }
         }
     }
