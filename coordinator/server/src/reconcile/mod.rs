@@ -28,7 +28,8 @@ use rate_limiter::{LEAST_GAP, RateLimiter};
 /// How long a change to pods or agents waits for others. A lone pod's launch is held back for
 /// nearly as long anyway, so it needs only the one round.
 const DEBOUNCE: Duration = Duration::from_millis(700);
-/// Planning rests for this many times as long as it took, to leave the watches most of a core.
+/// Planning rests for this many times as long as it took, to leave the watches most of a core. While
+/// a new pod waits for a node, it rests only as long as it took.
 const REST_FACTOR: u32 = 3;
 
 pub struct Dependencies {
@@ -113,10 +114,12 @@ impl Reconciler {
             }
 
             let wakeup = began + plan.next_wakeup.duration_since(now).unsigned_abs();
-            let mut rested = rate_limiter.next().max(Instant::now() + took * REST_FACTOR);
-            if plan.batch_since.is_some() {
-                rested = rested.min(wakeup.max(began + LEAST_GAP));
-            }
+            let (planned, allowed) = (Instant::now(), rate_limiter.next());
+            let [briefly, fully] = [1, REST_FACTOR].map(|times| {
+                let rested = allowed.max(planned + took * times);
+                plan.batch_since.map_or(rested, |_| rested.min(wakeup.max(began + LEAST_GAP)))
+            });
+            let last_unschedulable = snapshot.pacing.last_unschedulable;
             self.act(plan, snapshot, took, now).await;
             let cache = &self.coordinator.cache;
             let debounced = async {
@@ -129,7 +132,10 @@ impl Reconciler {
                 () = debounced => {}
                 () = sleep_until(wakeup) => {}
             }
-            sleep_until(rested).await;
+            sleep_until(briefly).await;
+            if cache.read().last_unschedulable == last_unschedulable {
+                sleep_until(fully).await;
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use drover_planner::cluster;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{ListParams, ObjectMeta, WatchEvent, WatchParams};
@@ -15,7 +15,7 @@ use crate::cache::{LeanPod, State};
 use crate::context::Coordinator;
 
 /// A list of all pods can take minutes, and shows them as they were when it began. Until it ends, a
-/// second watch brings what has changed since, so that a new pod need not wait for its node.
+/// list of the pending ones and a second watch stand in, so that no pod has to wait for its node.
 pub(super) async fn bridge_relists(coordinator: &Coordinator, config: watcher::Config) {
     let cache = &coordinator.cache;
     let is_relisting = || {
@@ -24,10 +24,13 @@ pub(super) async fn bridge_relists(coordinator: &Coordinator, config: watcher::C
     };
     let bridge = async || {
         let pods = Api::<LeanPod>::all(coordinator.kube.clone());
-        let version = pods.list(&ListParams::default().limit(1)).await?.metadata.resource_version;
-        let params =
-            WatchParams { field_selector: config.field_selector.clone(), ..WatchParams::default() };
-        let mut events = pin!(pods.watch(&params, &version.unwrap_or_default()).await?);
+        let fields = config.field_selector.as_deref().unwrap_or_default();
+        let unbound = ListParams::default().fields(&format!("{fields},spec.nodeName="));
+        let pending = pods.list(&unbound).await?;
+        let version = pending.metadata.resource_version.unwrap_or_default();
+        let changes = pods.watch(&WatchParams::default().fields(fields), &version).await?;
+        let listed = stream::iter(pending.items).map(|pod| Ok(WatchEvent::Added(pod)));
+        let mut events = pin!(listed.chain(changes));
         while let Some(event) = events.try_next().await?.filter(|_| is_relisting()) {
             let (state, now) = (&mut *cache.read(), coordinator.now());
             match event {
