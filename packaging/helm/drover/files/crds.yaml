@@ -36,23 +36,24 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: A set of nodes that drover may launch for pods that have no room.
+        description: A set of nodes that drover may launch for pending pods.
         properties:
           spec:
             properties:
               disruption:
                 default: {}
-                description: When drover may remove nodes of its own accord.
+                description: When drover may voluntarily disrupt the pool's nodes.
                 properties:
                   budgets:
                     description: |-
-                      How many nodes may be leaving or not ready at once. The smallest that is in force counts,
-                      and with none in force there is no limit. Unset: one budget of 10%.
+                      Disruption budgets: how many nodes may be disrupted or not ready at once. The most
+                      restrictive active budget applies, and with none active there is no limit. Unset: one budget
+                      of 10%.
                     items:
                       description: A limit on how many nodes are disrupted at once.
                       properties:
                         duration:
-                          description: How long it then stays in force.
+                          description: How long it then stays active.
                           maxLength: 32
                           nullable: true
                           pattern: ^([0-9]+[dhms])+$
@@ -68,7 +69,7 @@ spec:
                         reasons:
                           description: "The reasons that it limits. Unset: all but `Unhealthy`."
                           items:
-                            description: Why a node is removed.
+                            description: The reason for a disruption.
                             enum:
                             - Drifted
                             - Empty
@@ -78,7 +79,7 @@ spec:
                             type: string
                           type: array
                         schedule:
-                          description: "When it comes into force: five cron fields, or a name such as `@daily`. Unset: always."
+                          description: "When the budget becomes active: five cron fields, or a name such as `@daily`. Unset: always."
                           maxLength: 256
                           nullable: true
                           type: string
@@ -94,16 +95,18 @@ spec:
                     nullable: true
                     type: array
                   consolidateAfter:
-                    description: "How long a node is left alone after a pod last arrived or left, or `Never`. Unset: `0s`."
+                    description: |-
+                      How long after a pod is added to or removed from a node the node may be consolidated, or
+                      `Never`. Unset: `0s`.
                     maxLength: 32
                     nullable: true
                     pattern: ^(([0-9]+[dhms])+|Never)$
                     type: string
                   consolidationPolicy:
                     description: |-
-                      Which nodes are removed to save money. `WhenEmpty` moves no pod. `Balanced` makes a move only
-                      if its share of the pool's cost saved is at least half its share of the pool's pods moved.
-                      Unset: `WhenEmptyOrUnderutilized`.
+                      Which nodes are consolidated. `WhenEmpty` removes only empty nodes. `Balanced` also requires
+                      a saving, for each evicted pod, of half the pool's average cost per pod. Unset:
+                      `WhenEmptyOrUnderutilized`.
                     enum:
                     - WhenEmpty
                     - WhenEmptyOrUnderutilized
@@ -113,17 +116,17 @@ spec:
                     type: string
                   minSavingPercentage:
                     description: |-
-                      A consolidation must save this much of what the nodes that it removes cost, and more while the
-                      pool's load changes. Unset: 5.
+                      The minimum saving of a consolidation, as a percentage of the price of the nodes that it
+                      removes. The minimum can be higher while the pool's load is changing. Unset: 5.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   windows:
-                    description: >-
-                      When any window names a reason, that reason acts only while one of those
-                      windows is open.
+                    description: |-
+                      Maintenance windows. If any window lists a reason, nodes are disrupted for that reason only
+                      while one of those windows is open.
                     items:
                       description: A recurring period in which nodes may be disrupted.
                       properties:
@@ -133,9 +136,9 @@ spec:
                           pattern: ^([0-9]+[dhms])+$
                           type: string
                         reasons:
-                          description: "The reasons that it is for. Unset: all but `Unhealthy`."
+                          description: "The reasons that it applies to. Unset: all but `Unhealthy`."
                           items:
-                            description: Why a node is removed.
+                            description: The reason for a disruption.
                             enum:
                             - Drifted
                             - Empty
@@ -160,14 +163,14 @@ spec:
                     type: array
                 type: object
               headroom:
-                description: Room that is kept free for pods to come. The entries add up.
+                description: Spare capacity that is kept free for future pods. The entries add up.
                 items:
-                  description: "Spare room: either `units` of `requests`, or a `percentage`."
+                  description: "Spare capacity: either `units` of `requests`, or a `percentage`."
                   properties:
                     percentage:
-                      description: >-
-                        Room for this much more than the pool's pods request, in units the size of
-                        their average.
+                      description: |-
+                        Spare capacity as a percentage of what the pool's pods request, in units the size of the
+                        average pod.
                       format: uint32
                       maximum: 1000.0
                       minimum: 0.0
@@ -200,13 +203,13 @@ spec:
                   minimum: 0.0
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
                   x-kubernetes-int-or-string: true
-                description: |-
-                  The most capacity that the pool's nodes may have together, by resource. `nodes` caps their
-                  number.
+                description: >-
+                  The maximum total capacity of the pool's nodes, by resource. `nodes` limits
+                  their number.
                 type: object
               minNodes:
                 description: >-
-                  The pool keeps at least this many nodes, even empty ones. The ceiling is
+                  The pool keeps at least this many nodes, even empty ones. The maximum is
                   `limits.nodes`.
                 format: uint32
                 maximum: 10000.0
@@ -218,13 +221,15 @@ spec:
                 nullable: true
                 properties:
                   enabled:
-                    description: "False also calls off the repairs that are under way. Unset: true."
+                    description: |-
+                      Whether nodes are repaired. Setting it to false also cancels repairs in progress. Unset:
+                      true.
                     nullable: true
                     type: boolean
                   maxUnhealthy:
                     description: |-
-                      No repair starts while more nodes than this look bad: a count, or a percentage of the
-                      pool's nodes, rounded up. Unset: 20%.
+                      No repair starts while more nodes than this are faulty, not Ready or under repair: a count,
+                      or a percentage of the pool's nodes, rounded up. Unset: 20%.
                     maximum: 999999999.0
                     minimum: 0.0
                     nullable: true
@@ -232,28 +237,31 @@ spec:
                     x-kubernetes-int-or-string: true
                 type: object
               replicas:
-                description: The pool has exactly this many nodes. Pods use them, but cause no launch.
+                description: |-
+                  The pool has exactly this many nodes. Pods are scheduled on them, but pending pods launch no
+                  more.
                 format: uint32
                 maximum: 10000.0
                 minimum: 0.0
                 nullable: true
                 type: integer
               rollout:
-                description: How outdated nodes are replaced.
+                description: How drifted nodes are replaced.
                 nullable: true
                 properties:
                   bakeTime:
                     description: |-
-                      How long the new nodes and the moved workloads must stay healthy. The old nodes are kept,
-                      empty, until then. Unset: 5m.
+                      How long the new nodes and the evicted workloads must stay healthy for a batch to pass. The
+                      old nodes are kept, empty, until then. Unset: 5m.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+[dhms])+$
                     type: string
                   maxSurge:
                     description: |-
-                      How many nodes of a batch get their replacement first: a count, or a percentage of the pool,
-                      rounded up. Budgets apply as well. Unset: 25%.
+                      How many nodes of a batch are drained only after their replacements are initialized: a
+                      count, or a percentage of the pool, rounded up. Disruption budgets apply as well. Unset:
+                      25%.
                     maximum: 999999999.0
                     minimum: 0.0
                     nullable: true
@@ -261,22 +269,26 @@ spec:
                     x-kubernetes-int-or-string: true
                   maxUnavailable:
                     description: |-
-                      How many more are drained without waiting for one: a count, or a percentage, rounded down
-                      (but to 1 if maxSurge is 0). Unset: 0.
+                      How many more are drained without waiting for a replacement: a count, or a percentage,
+                      rounded down (but to 1 if maxSurge is 0). Unset: 0.
                     maximum: 999999999.0
                     minimum: 0.0
                     nullable: true
                     pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
                     x-kubernetes-int-or-string: true
                   minHealthyPercentage:
-                    description: "How many of a batch's new nodes must be healthy for it to pass. Unset: 100."
+                    description: |-
+                      The percentage of a batch's new nodes that must be healthy for it to pass. The canary always
+                      needs 100. Unset: 100.
                     format: uint32
                     maximum: 100.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   onFailure:
-                    description: "`Rollback` also replaces the new nodes with ones of the last good class. Unset: `Rollback`."
+                    description: |-
+                      What to do when a batch fails. `Rollback` replaces the new nodes with ones of the last good
+                      class. `Pause` leaves them until the rollout is resumed. Unset: `Rollback`.
                     enum:
                     - Rollback
                     - Pause
@@ -284,15 +296,19 @@ spec:
                     nullable: true
                     type: string
                   respectDoNotDisrupt:
-                    description: "If false, a roll replaces nodes and evicts pods that are marked do-not-disrupt. Unset: true."
+                    description: "If false, drift and expiry ignore do-not-disrupt on nodes and pods. Unset: true."
                     nullable: true
                     type: boolean
                   respectPodDisruptionBudgets:
-                    description: "If false, a roll deletes the pods that a PodDisruptionBudget holds. Unset: true."
+                    description: |-
+                      If false, drift and expiry delete pods whose eviction a PodDisruptionBudget blocks. Unset:
+                      true.
                     nullable: true
                     type: boolean
                   trigger:
-                    description: "With `Manual`, outdated nodes stay until `drover rollout start`. Unset: `Automatic`."
+                    description: |-
+                      With `Manual`, drifted nodes are not replaced until `drover rollout start`. Unset:
+                      `Automatic`.
                     enum:
                     - Automatic
                     - Manual
@@ -301,8 +317,8 @@ spec:
                     type: string
                 type: object
               share:
-                description: >-
-                  Pools of equal weight that set this split their vCPUs in its ratio, such as 60
+                description: |-
+                  Pools of equal weight that set this split their total vCPUs in proportion to it, such as 60
                   to 40.
                 format: uint32
                 maximum: 1000000.0
@@ -314,7 +330,7 @@ spec:
                 nullable: true
                 properties:
                   fallbackToOnDemand:
-                    description: "Whether on-demand nodes stand in while spot capacity is unavailable. Unset: true."
+                    description: "Whether to launch on-demand nodes while spot capacity is unavailable. Unset: true."
                     nullable: true
                     type: boolean
                   onDemandBase:
@@ -326,8 +342,8 @@ spec:
                     type: integer
                   onRebalance:
                     description: |-
-                      What to do when EC2 says that a spot instance is at risk. `Cordon` keeps new pods off it.
-                      `Replace` launches its replacement first, then drains it. Unset: `Ignore`.
+                      What to do on an EC2 rebalance recommendation. `Cordon` taints the node so that it gets no
+                      new pods. `Replace` launches a replacement, then drains the node. Unset: `Ignore`.
                     enum:
                     - Ignore
                     - Cordon
@@ -336,14 +352,16 @@ spec:
                     nullable: true
                     type: string
                   percentage:
-                    description: "How much of the pool's vCPUs above the base is spot. Unset: spot wherever it is allowed."
+                    description: |-
+                      The percentage of the pool's vCPUs that is spot, not counting the onDemandBase nodes. Unset:
+                      spot wherever it is allowed.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   returnToSpot:
-                    description: "Whether such nodes are replaced by spot ones when those can be had again. Unset: true."
+                    description: "Whether consolidation may replace on-demand nodes with spot ones. Unset: true."
                     nullable: true
                     type: boolean
                 type: object
@@ -370,8 +388,9 @@ spec:
                     properties:
                       expireAfter:
                         description: |-
-                          The age that no node may pass, or `Never`. A node is replaced shortly before that, or in the
-                          last windows that name `Expired`; at that age it goes whatever the budgets. Unset: `30d`.
+                          The maximum age of a node, or `Never`. A node is replaced shortly before that age, or in the
+                          last windows for `Expired` before it. At that age it is drained regardless of disruption
+                          budgets and windows. Unset: `30d`.
                         maxLength: 32
                         nullable: true
                         pattern: ^(([0-9]+[dhms])+|Never)$
@@ -400,9 +419,9 @@ spec:
                         type: object
                       requirements:
                         default: []
-                        description: >-
-                          All must hold for a node. A well-known label that none of them names may take
-                          any value.
+                        description: |-
+                          A node must meet all of these. A well-known label that none of them names may take any
+                          value.
                         items:
                           description: A condition on one node label.
                           properties:
@@ -511,8 +530,9 @@ spec:
                         type: array
                       terminationGracePeriod:
                         description: |-
-                          The longest that the drain of a deleted node may take. Pods that a PodDisruptionBudget or
-                          do-not-disrupt still holds are deleted in time to stop by then. Unset: no limit.
+                          The longest that a drain may take. Pods that a PodDisruptionBudget or do-not-disrupt still
+                          blocks are deleted early enough to stop by then. It does not apply to consolidation. Unset:
+                          no limit.
                         maxLength: 32
                         nullable: true
                         pattern: ^([0-9]+[dhms])+$
@@ -524,24 +544,26 @@ spec:
                 - spec
                 type: object
               warmPool:
-                description: Stopped instances that are kept ready, to start in place of a cold launch.
+                description: Stopped instances that can be started instead of launching new ones.
                 nullable: true
                 properties:
                   instanceTypes:
-                    description: "The types to keep warm, most wanted first. Unset: the cheapest that the pool allows."
+                    description: "The types to keep warm, in order of preference. Unset: the cheapest that the pool allows."
                     items:
                       type: string
                     maxItems: 60
                     type: array
                   maxSize:
-                    description: Warm instances make the pool's nodes up to this number.
+                    description: |-
+                      The target for nodes plus warm instances: drover keeps maxSize minus the pool's nodes, and
+                      at least minSize.
                     format: uint32
                     maximum: 1000.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   minSize:
-                    description: The least number of warm instances, however many nodes the pool has.
+                    description: The minimum number of warm instances, however many nodes the pool has.
                     format: uint32
                     maximum: 1000.0
                     minimum: 0.0
@@ -555,8 +577,8 @@ spec:
                   rule: "!has(self.minSize) || !has(self.maxSize) || self.minSize <= self.maxSize"
               weight:
                 description: |-
-                  A pod goes to the heaviest pool that can hold it, even if a lighter one is cheaper. Unset
-                  counts as 0.
+                  The pool's priority. A pod gets a node from the highest-weight pool that can run it, even if
+                  a lower-weight pool is cheaper. Unset counts as 0.
                 format: uint32
                 maximum: 100.0
                 minimum: 1.0
@@ -585,18 +607,18 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: The cause and the fix, for people.
+                      description: A human-readable cause and fix.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that was judged.
+                      description: The generation of the spec that the condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: One word in CamelCase, for programs.
+                      description: A machine-readable reason in CamelCase.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
@@ -614,13 +636,15 @@ spec:
                 type: array
               consolidating:
                 description: >-
-                  The consolidation steps that are under way, or whose saving has yet to be
+                  The consolidation steps that are in progress, or whose saving is not yet
                   measured.
                 items:
-                  description: Nodes of one pool that leave together to save money or to restore a ratio.
+                  description: |-
+                    One consolidation step: nodes of one pool that are disrupted together, to save money or to
+                    restore a spot percentage or the pools' shares.
                   properties:
                     ended:
-                      description: When the last of its pods was evicted, or it was called off.
+                      description: When the last of its pods was evicted, or it was cancelled.
                       format: date-time
                       nullable: true
                       type: string
@@ -629,31 +653,32 @@ spec:
                       description: Whether eviction has begun.
                       type: boolean
                     expectedSaving:
-                      description: >-
-                        In US dollars an hour. A step that restores a ratio may be expected to cost
-                        money.
+                      description: |-
+                        In US dollars an hour. It can be negative for a step that restores a spot percentage or the
+                        pools' shares.
                       format: double
                       type: number
                     nodes:
                       additionalProperties:
                         format: double
                         type: number
-                      description: The claims that leave, each with its price in US dollars an hour.
+                      description: The NodeClaims that it removes, each with its price in US dollars an hour.
                       type: object
                     ratioExcess:
-                      description: >-
-                        The vCPUs that were on the wrong side of a spot percentage or a share when it
-                        began.
+                      description: |-
+                        How many vCPUs the pools were off their spot percentages and shares when it started, beyond
+                        the tolerance of 10%.
                       format: double
                       type: number
                     since:
-                      description: When it was decided.
+                      description: When the step started.
                       format: date-time
                       type: string
                     workloads:
                       description: |-
-                        The workloads that it moves, as NAMESPACE/NAME. A node that is launched for one of them
-                        counts against its saving. If there are too many to list, every launch does.
+                        The workloads whose pods it evicts, as NAMESPACE/NAME. The price of a node launched for one
+                        of them is subtracted from its saving. With more than 200, the list is empty and a launch
+                        for any workload counts.
                       items:
                         type: string
                       type: array
@@ -664,7 +689,7 @@ spec:
                   type: object
                 type: array
               lastConsolidation:
-                description: What came of the last step that has been measured.
+                description: The measured result of the last consolidation step.
                 nullable: true
                 properties:
                   evicted:
@@ -672,22 +697,24 @@ spec:
                     description: Whether it evicted any pod.
                     type: boolean
                   expectedSaving:
-                    description: What it should have saved, in US dollars an hour.
+                    description: The expected saving, in US dollars an hour.
                     format: double
                     type: number
                   failures:
                     default: 0
-                    description: How many steps in a row have fallen short.
+                    description: |-
+                      How many consecutive steps have failed, by saving under half of what was expected or by
+                      moving the pools further from their spot percentages and shares.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   firstFrom:
-                    description: When the first of those was decided.
+                    description: When the first of those failed steps started.
                     format: date-time
                     nullable: true
                     type: string
                   from:
-                    description: When the step was decided.
+                    description: When the step started.
                     format: date-time
                     type: string
                   poolGenerations:
@@ -698,12 +725,15 @@ spec:
                     nullable: true
                     type: integer
                   retryAt:
-                    description: Until then, a step has to save more than twice what this one missed.
+                    description: |-
+                      The end of the back-off after a failed step. Until then, a step must save an extra 2 x
+                      (expectedSaving - saving). If this step evicted pods, the back-off also lasts until the pool
+                      has a new pod.
                     format: date-time
                     nullable: true
                     type: string
                   saving:
-                    description: What it did save, in US dollars an hour.
+                    description: The measured saving, in US dollars an hour.
                     format: double
                     type: number
                   until:
@@ -716,15 +746,15 @@ spec:
                 type: object
               lastGood:
                 description: |-
-                  The class that last built good nodes for this pool. New nodes are built from it until a
-                  changed class has passed its canary.
+                  A copy of the last EC2NodeClass that produced working nodes for this pool. New nodes are
+                  launched from it until a changed class has passed its canary.
                 nullable: true
                 properties:
                   name:
                     description: The class's name.
                     type: string
                   revision:
-                    description: A hash of all in it that matters to a node.
+                    description: A hash of the settings and resolved resources that affect a node.
                     type: string
                   spec:
                     description: Its spec at the time.
@@ -742,25 +772,25 @@ spec:
                 type: object
               lastGoodTemplate:
                 description: |-
-                  The template that the pool's nodes last all matched. New nodes get its labels and taints
-                  until a changed template has passed its canary.
+                  The last template that all of the pool's nodes matched. New nodes get its labels,
+                  annotations and taints until a changed template has passed its canary.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               nodes:
                 default: 0
-                description: How many nodes the pool has, those still starting or leaving included.
+                description: How many nodes the pool has, including those in flight or being disrupted.
                 format: uint32
                 minimum: 0.0
                 type: integer
               previousGood:
-                description: The one before that, which `drover rollout undo` returns to.
+                description: The previous value of lastGood, which `drover rollout undo` returns to.
                 nullable: true
                 properties:
                   name:
                     description: The class's name.
                     type: string
                   revision:
-                    description: A hash of all in it that matters to a node.
+                    description: A hash of the settings and resolved resources that affect a node.
                     type: string
                   spec:
                     description: Its spec at the time.
@@ -906,7 +936,7 @@ spec:
               amiMinimumAge:
                 description: |-
                   A new image is not used until it is this old, such as `7d`. Until then the newest that is
-                  old enough serves, or the one already in use.
+                  old enough is used, or the one already in use.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]+[dhms])+$
@@ -971,7 +1001,7 @@ spec:
                       nullable: true
                       properties:
                         deleteOnTermination:
-                          description: Whether the volume goes with its instance. The default is true.
+                          description: Whether the volume is deleted with its instance. The default is true.
                           nullable: true
                           type: boolean
                         encrypted:
@@ -1148,9 +1178,9 @@ spec:
                   evictionHard:
                     additionalProperties:
                       type: string
-                    description: >-
-                      Signals, such as `memory.available`, and the quantity or percentage at which
-                      pods are evicted.
+                    description: |-
+                      Signals, such as `memory.available`, and the quantity or percentage at which pods are
+                      evicted.
                     type: object
                   evictionMaxPodGracePeriod:
                     description: The most seconds that a pod gets to stop in a soft eviction.
@@ -1208,7 +1238,7 @@ spec:
                       pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                     description: >-
-                      The `cpu`, `memory`, `ephemeral-storage` and `pid` kept back for the operating
+                      The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating
                       system.
                     type: object
                 type: object
@@ -1247,9 +1277,9 @@ spec:
                     nullable: true
                     type: string
                   httpPutResponseHopLimit:
-                    description: >-
-                      How many hops a token travels. The default, 1, shuts out pods that are not on
-                      the host network.
+                    description: |-
+                      How many hops a token travels. The default, 1, shuts out pods that are not on the host
+                      network.
                     format: int32
                     maximum: 64.0
                     minimum: 1.0
@@ -1265,9 +1295,9 @@ spec:
                     type: string
                 type: object
               networkInterfaces:
-                description: >-
-                  The interfaces attached at launch, for EFA. One must be a plain interface at
-                  card 0, device 0.
+                description: |-
+                  The interfaces attached at launch, for EFA. One must be a plain interface at card 0,
+                  device 0.
                 items:
                   description: A network interface attached at launch.
                   properties:
@@ -1484,15 +1514,15 @@ spec:
               rule: "!has(self.blockDeviceMappings) || self.blockDeviceMappings.filter(m, has(m.rootVolume) && m.rootVolume).size() <= 1"
           status:
             description: >-
-              What the class resolves to in AWS. While AWS cannot be asked, the last findings
-              stay.
+              What the class resolves to in AWS. While AWS is unreachable, the last results
+              are kept.
             nullable: true
             properties:
               amis:
                 default: []
                 description: The images in use. An instance type boots the first whose requirements it meets.
                 items:
-                  description: An image, and the instance types that it suits.
+                  description: An image, and the instance types that can boot it.
                   properties:
                     creationTime:
                       description: When the image was made.
@@ -1598,7 +1628,7 @@ spec:
                       type: string
                     availableInstanceCount:
                       default: 0
-                      description: How many more instances it had room for at the last look.
+                      description: How many more instances it could take when last checked.
                       format: int32
                       type: integer
                     capacityBlock:
@@ -1613,7 +1643,7 @@ spec:
                       description: The reservation's id.
                       type: string
                     instanceType:
-                      description: The instance type that it holds.
+                      description: The instance type that it reserves.
                       type: string
                   required:
                   - availabilityZone
@@ -1633,18 +1663,18 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: The cause and the fix, for people.
+                      description: A human-readable cause and fix.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that was judged.
+                      description: The generation of the spec that the condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: One word in CamelCase, for programs.
+                      description: A machine-readable reason in CamelCase.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
@@ -1732,9 +1762,9 @@ spec:
                   type: object
                 type: array
               waitingAmis:
-                description: Newer images that are held back by `amiMinimumAge`.
+                description: Newer images that are not yet used because of `amiMinimumAge`.
                 items:
-                  description: An image, and the instance types that it suits.
+                  description: An image, and the instance types that can boot it.
                   properties:
                     creationTime:
                       description: When the image was made.
@@ -1889,16 +1919,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One EC2 instance that drover launched. Deleting it finds its pods room, drains
-          the node and terminates the instance.
+          One EC2 instance that drover launched. Deleting it waits for replacement
+          capacity, drains the node and terminates the instance.
         properties:
           spec:
             properties:
               agent:
                 default: false
-                description: >-
-                  Whether the node runs drover-agent. If so, it takes no pods until the agent has
-                  checked it.
+                description: |-
+                  Whether the node runs drover-agent. If so, it is not initialized until it passes the agent's
+                  hardware check.
                 type: boolean
               annotations:
                 additionalProperties:
@@ -1906,14 +1936,14 @@ spec:
                 description: Annotations for its Node.
                 type: object
               builtFrom:
-                description: What the node was built from, to tell when it has drifted.
+                description: Hashes of the NodePool and EC2NodeClass at launch, used to detect drift.
                 nullable: true
                 properties:
                   classRevision:
                     description: "The class's revision: its settings, and what its selectors resolved to."
                     type: string
                   requirements:
-                    description: A digest of the pool's requirements.
+                    description: A hash of the pool's requirements.
                     type: string
                   securityGroups:
                     default: []
@@ -1922,13 +1952,15 @@ spec:
                       type: string
                     type: array
                   selectsSecurityGroups:
-                    description: Whether the class selected those itself, and did not leave them to the default.
+                    description: |-
+                      Whether the class selected those with securityGroupSelectorTerms, instead of using the
+                      default.
                     type: boolean
                   settings:
-                    description: A digest of the class's settings, without its selectors.
+                    description: A hash of the class's settings, without its selectors.
                     type: string
                   template:
-                    description: A digest of the pool's labels, annotations and taints.
+                    description: A hash of the pool's labels, annotations and taints.
                     type: string
                 required:
                 - classRevision
@@ -1937,7 +1969,7 @@ spec:
                 - template
                 type: object
               capacityType:
-                description: How an instance is bought.
+                description: An instance's capacity type.
                 enum:
                 - reserved
                 - spot
@@ -1945,13 +1977,15 @@ spec:
                 type: string
               devices:
                 description: |-
-                  The extended resources, such as `nvidia.com/gpu`, that it was launched for. It takes no pods
-                  until its Node offers each.
+                  The extended resources, such as `nvidia.com/gpu`, that it was launched for. The node is not
+                  initialized until each is allocatable.
                 items:
                   type: string
                 type: array
               expireAfter:
-                description: The pool's expireAfter at the launch. Shortening it later forces no node out.
+                description: |-
+                  The pool's expireAfter at launch. If the pool's value is shortened later, this node is still
+                  disrupted only within the budgets and windows until it reaches this age.
                 maxLength: 32
                 nullable: true
                 pattern: ^(([0-9]+[dhms])+|Never)$
@@ -1965,19 +1999,19 @@ spec:
                 type: object
               launchToken:
                 description: >-
-                  The client token of the CreateFleet call. Claims that share it are launched
+                  The client token of the CreateFleet call. NodeClaims that share it are launched
                   together.
                 maxLength: 63
                 minLength: 1
                 type: string
               nodeClass:
-                description: The class that it is built from.
+                description: The EC2NodeClass that it is launched from.
                 type: string
               nodePool:
-                description: The pool that it belongs to.
+                description: The NodePool that it belongs to.
                 type: string
               offerings:
-                description: What EC2 may choose from, best first.
+                description: The instance types and zones that EC2 may choose from, in order of preference.
                 items:
                   description: An instance type in a zone.
                   properties:
@@ -2003,10 +2037,12 @@ spec:
                   format: uint32
                   minimum: 0.0
                   type: integer
-                description: "The pods that the node was launched for: how many of each group of like pods."
+                description: >-
+                  The pods that the node was launched for, as a count for each group of
+                  equivalent pods.
                 type: object
               replaces:
-                description: The claims whose place it was launched to take.
+                description: The NodeClaims that it was launched to replace.
                 items:
                   type: string
                 type: array
@@ -2063,7 +2099,9 @@ spec:
                   type: object
                 type: array
               terminationGracePeriod:
-                description: "The longest that a drain may take once the claim is deleted. Unset: no limit."
+                description: |-
+                  The pool's terminationGracePeriod at launch: the longest that a drain may take. Unset: no
+                  limit.
                 maxLength: 32
                 nullable: true
                 pattern: ^([0-9]+[dhms])+$
@@ -2089,26 +2127,28 @@ spec:
                 description: As the node reports it.
                 type: object
               calledOff:
-                description: >-
-                  The last voluntary departure that was given up because the node's pods could
-                  not move.
+                description: |-
+                  The last voluntary disruption that was cancelled because the node's pods could not be
+                  rescheduled, and the back-off that follows it.
                 nullable: true
                 properties:
                   message:
-                    description: Why its pods could not move.
+                    description: Why its pods could not be rescheduled.
                     type: string
                   poolGeneration:
-                    description: The pool's generation then. An edit to the pool ends the wait.
+                    description: The pool's generation at the time. Editing the pool ends the back-off.
                     format: int64
                     nullable: true
                     type: integer
                   times:
-                    description: How often that has happened. Each time, the wait doubles.
+                    description: |-
+                      How many disruptions of this node were cancelled this way. The back-off starts at 1 hour and
+                      doubles each time, up to 24 hours.
                     format: uint32
                     minimum: 0.0
                     type: integer
                   until:
-                    description: When it is tried again.
+                    description: The end of the back-off, after which the node may be disrupted again.
                     format: date-time
                     type: string
                 required:
@@ -2135,18 +2175,18 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: The cause and the fix, for people.
+                      description: A human-readable cause and fix.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that was judged.
+                      description: The generation of the spec that the condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: One word in CamelCase, for programs.
+                      description: A machine-readable reason in CamelCase.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
@@ -2163,12 +2203,14 @@ spec:
                   type: object
                 type: array
               departure:
-                description: Why the node is going, once it is.
+                description: Why the node is being disrupted or terminated. Unset unless it is.
                 nullable: true
                 properties:
                   agentDrains:
                     default: false
-                    description: Whether the drain is left to the node's agent, for as long as that is connected.
+                    description: |-
+                      Whether the node's agent does the drain. The coordinator drains if the agent is disconnected
+                      or late.
                     type: boolean
                   deadline:
                     description: When the instance will stop whether or not it has been drained.
@@ -2176,15 +2218,17 @@ spec:
                     nullable: true
                     type: string
                   expectedSaving:
-                    description: "For a consolidation: this node's part of what the step should save, in US dollars an hour."
+                    description: "For a consolidation: this node's share of the step's expected saving, in US dollars an hour."
                     format: double
                     nullable: true
                     type: number
                   message:
-                    description: The same, for people.
+                    description: The reason as a human-readable message.
                     type: string
                   priceCeiling:
-                    description: "For a consolidation: this node's part of what the new nodes may cost, in US dollars an hour."
+                    description: |-
+                      For a consolidation: this node's share of the price limit for the replacement nodes, in US
+                      dollars an hour.
                     format: double
                     nullable: true
                     type: number
@@ -2193,10 +2237,12 @@ spec:
                     type: string
                   replaceFirst:
                     default: false
-                    description: Whether the drain waits until the node's pods have room on nodes that are ready.
+                    description: >-
+                      Whether the drain waits until initialized nodes have capacity for the node's
+                      pods.
                     type: boolean
                   since:
-                    description: When it was decided that the node goes.
+                    description: When drover decided to disrupt the node.
                     format: date-time
                     type: string
                 required:
@@ -2205,9 +2251,9 @@ spec:
                 - since
                 type: object
               devicesMissingSince:
-                description: >-
-                  Since when the Node has offered fewer accelerators than it has, or than it was
-                  launched for.
+                description: |-
+                  Since when the Node has had fewer allocatable accelerators than its capacity, or none of a
+                  kind that it was launched for.
                 format: date-time
                 nullable: true
                 type: string
@@ -2223,15 +2269,15 @@ spec:
                 type: string
               fleet:
                 description: |-
-                  The exact CreateFleet call, on one claim of a launch, from just before the call is made
-                  until its result is recorded.
+                  The exact CreateFleet request. It is set on one NodeClaim of a launch, from just before the
+                  call until the result is recorded.
                 nullable: true
                 properties:
                   allocationStrategy:
                     description: How EC2 chooses among the offerings.
                     type: string
                   capacityType:
-                    description: How they are bought.
+                    description: Their capacity type.
                     enum:
                     - reserved
                     - spot
@@ -2322,22 +2368,22 @@ spec:
                 nullable: true
                 properties:
                   at:
-                    description: When the reboot was asked for.
+                    description: When the reboot was requested.
                     format: date-time
                     type: string
                   bootId:
-                    description: The kernel's id for the boot that was ended.
+                    description: The kernel's boot id before the reboot.
                     type: string
                 required:
                 - at
                 - bootId
                 type: object
               nodeName:
-                description: Its Node, once that has joined.
+                description: Its Node, once that has registered.
                 nullable: true
                 type: string
               notices:
-                description: What AWS has announced about the instance.
+                description: The interruption notices that AWS has issued for the instance.
                 items:
                   description: An event that AWS has announced for an instance.
                   properties:
@@ -2346,16 +2392,16 @@ spec:
                       nullable: true
                       type: string
                     deadline:
-                      description: When the instance stops serving.
+                      description: When AWS will interrupt the instance.
                       format: date-time
                       nullable: true
                       type: string
                     eventId:
-                      description: Tells one maintenance event from another.
+                      description: The id of the maintenance event.
                       nullable: true
                       type: string
                     kind:
-                      description: What AWS has announced.
+                      description: The kind of notice.
                       enum:
                       - SpotInterruption
                       - CapacityReservationInterruption
@@ -2369,7 +2415,7 @@ spec:
                 type: array
               phase:
                 default: Launching
-                description: Where a claim is in its life.
+                description: The lifecycle phase of a NodeClaim.
                 enum:
                 - Launching
                 - Booting
@@ -2380,8 +2426,8 @@ spec:
                 - Terminating
                 type: string
               poolDisruption:
-                description: >-
-                  A copy of its pool's budgets and windows, which still pace it if the pool is
+                description: |-
+                  A copy of its pool's disruption budgets and windows, which still apply if the pool is
                   deleted.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -2391,7 +2437,9 @@ spec:
                 nullable: true
                 type: number
               strandedSince:
-                description: Since when a pod of the leaving node has had nowhere else to go.
+                description: |-
+                  While the node is being disrupted: since when one of its pods has fit on no other node,
+                  existing or new.
                 format: date-time
                 nullable: true
                 type: string
@@ -2400,11 +2448,11 @@ spec:
                 nullable: true
                 type: string
               waitingOn:
-                description: What holds the claim in its phase.
+                description: What the NodeClaim is waiting for in its current phase.
                 nullable: true
                 properties:
                   message:
-                    description: The same, for people.
+                    description: The reason as a human-readable message.
                     type: string
                   reason:
                     description: One word in CamelCase.
@@ -2467,22 +2515,22 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One roll of a pool's nodes. drover creates one when nodes drift, and `drover
+          One rollout of a pool's nodes. drover creates one when nodes drift, and `drover
           rollout start` does on request.
         properties:
           spec:
             properties:
               all:
-                description: Replace every node that is older than the rollout, outdated or not.
+                description: Replace every node that is older than the rollout, drifted or not.
                 type: boolean
               attempt:
                 default: 0
-                description: Raise this to go on after a failure has paused the roll.
+                description: Increase this to resume after a failure has paused the rollout.
                 format: uint32
                 minimum: 0.0
                 type: integer
               comment:
-                description: Why, for the history.
+                description: A note that is shown in the rollout history.
                 maxLength: 1024
                 type: string
               nodePool:
@@ -2493,19 +2541,21 @@ spec:
                 - message: a rollout cannot move to another pool; create a new one
                   rule: self == oldSelf
               nodes:
-                description: Replace exactly these, outdated or not. Names of nodes or of claims.
+                description: Replace exactly these nodes, drifted or not. Node or NodeClaim names.
                 items:
                   type: string
                 maxItems: 5000
                 type: array
               rollback:
-                description: Set by drover on the roll that follows a failure or an undo, and leads back.
+                description: >-
+                  Set by drover on a rollout that returns to the last good class after a failure
+                  or an undo.
                 type: boolean
               state:
                 default: Running
                 description: |-
-                  `Aborted` stops for good and leaves the nodes as they are. `Undone` also returns the pool to
-                  the class that it had before, even after the roll has succeeded.
+                  The desired state. `Aborted` stops the rollout permanently and leaves the nodes as they are.
+                  `Undone` also returns the pool to its previous class, even after the rollout has succeeded.
                 enum:
                 - Running
                 - Paused
@@ -2525,7 +2575,7 @@ spec:
                 minimum: 0.0
                 type: integer
               batch:
-                description: The batch under way.
+                description: The batch in progress.
                 nullable: true
                 properties:
                   drainedAt:
@@ -2545,13 +2595,15 @@ spec:
                     type: string
                   passed:
                     default: false
-                    description: It has passed, and its old nodes are being terminated.
+                    description: Whether the batch has passed. Its old nodes are then terminated.
                     type: boolean
                   replacements:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: The claims launched for them, each with why it failed, or with nothing.
+                    description: >-
+                      The replacement NodeClaims, each with the reason that it failed, or an empty
+                      string.
                     type: object
                   startedAt:
                     description: When its nodes were chosen.
@@ -2559,13 +2611,15 @@ spec:
                     type: string
                   surged:
                     default: []
-                    description: The old claims that get their replacement first.
+                    description: >-
+                      The old NodeClaims that are drained only after their replacements are
+                      initialized.
                     items:
                       type: string
                     type: array
                   unsurged:
                     default: []
-                    description: The old claims that are drained at once.
+                    description: The old NodeClaims that are drained without waiting for a replacement.
                     items:
                       type: string
                     type: array
@@ -2592,18 +2646,18 @@ spec:
                 type: boolean
               changesClass:
                 default: false
-                description: >-
-                  Whether that class was new to the pool, and so is rejected if the roll fails or
-                  is undone.
+                description: |-
+                  Whether that class revision is new to the pool. If so, it is rejected if the rollout fails
+                  or is undone.
                 type: boolean
               changesTemplate:
-                description: >-
-                  A digest of the pool's template, if that was new to the pool. It is then
-                  rejected likewise.
+                description: |-
+                  A hash of the pool's template, if that is new to the pool. It is then rejected if the
+                  rollout fails or is undone.
                 type: string
               classRevision:
                 default: ""
-                description: The revision of the node class that it rolls to.
+                description: The revision of the node class that it rolls out.
                 type: string
               conditions:
                 default: []
@@ -2617,18 +2671,18 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: The cause and the fix, for people.
+                      description: A human-readable cause and fix.
                       type: string
                     observedGeneration:
-                      description: The generation of the spec that was judged.
+                      description: The generation of the spec that the condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: One word in CamelCase, for programs.
+                      description: A machine-readable reason in CamelCase.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition is true.
                       enum:
                       - "True"
                       - "False"
@@ -2645,7 +2699,7 @@ spec:
                   type: object
                 type: array
               failure:
-                description: Why a batch failed. It is cleared when `spec.attempt` is raised.
+                description: Why a batch failed. It is cleared when `spec.attempt` is increased.
                 nullable: true
                 type: string
               finishedAt:
@@ -2659,7 +2713,7 @@ spec:
                 type: string
               phase:
                 default: Pending
-                description: Where the roll stands.
+                description: The rollout's phase.
                 enum:
                 - Pending
                 - Canary
@@ -2679,13 +2733,13 @@ spec:
                 type: integer
               replaced:
                 default: 0
-                description: How many it has replaced.
+                description: How many nodes it has replaced.
                 format: uint32
                 minimum: 0.0
                 type: integer
               templateRevision:
                 default: ""
-                description: The revision of the pool's template that it rolls to.
+                description: The revision of the pool's template that it rolls out.
                 type: string
             type: object
         required:
@@ -2728,22 +2782,22 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Stops rolls, expiry, consolidation and scale-down. Launches, interruptions and
-          repair go on.
+          Stops rollouts, expiry, consolidation and scale-down. Launches, interruptions
+          and repair continue.
         properties:
           spec:
             properties:
               nodePool:
-                description: "The pool that it stops. Unset: every pool."
+                description: "The pool whose voluntary disruptions are paused. Unset: every pool."
                 nullable: true
                 type: string
               reason:
-                description: Why, for whoever finds it.
+                description: Why disruption is paused, as a note for other operators.
                 maxLength: 500
                 minLength: 1
                 type: string
               until:
-                description: "When it ends by itself. Unset: when it is deleted."
+                description: "When the pause ends. Unset: it lasts until it is deleted."
                 format: date-time
                 nullable: true
                 type: string
