@@ -17,12 +17,15 @@ use crate::snapshot::time_to_work_off;
 
 /// Three times the scheduler's longest back-off. Its queue adds to this.
 const LONGEST: u32 = 30;
+/// A scheduler that is slower than that, and still at work, gets up to this many seconds more.
+const OVERTIME: u32 = 90;
 
 pub(super) struct Reservation<'a> {
     claim: &'a str,
     /// The pending pods that are meant for the node. None if no other pod could take their room.
     pods: Vec<&'a Arc<Pod>>,
-    longest: Duration,
+    /// In seconds.
+    longest: u32,
 }
 
 impl<'a> Reservation<'a> {
@@ -33,7 +36,7 @@ impl<'a> Reservation<'a> {
             pods.clear();
         }
         let longest = LONGEST.saturating_add(time_to_work_off(inputs.pending_pods));
-        Self { claim, pods, longest: Duration::from_secs(longest) }
+        Self { claim, pods, longest }
     }
 
     /// Nothing takes a toleration away again, so it is given while the node boots.
@@ -43,15 +46,21 @@ impl<'a> Reservation<'a> {
         (!pods.is_empty()).then(|| Action::AddTolerations { claim: self.claim.to_owned(), pods })
     }
 
-    /// For a node that is fit for pods. `None` while it waits for its own.
-    pub fn opening(&self, node: &Node, now: Timestamp) -> Option<Action> {
+    /// For a node that is fit for pods. `None` while it waits for its own. `worked_at` is when the
+    /// scheduler last got on with the pods that wait.
+    pub fn opening(&self, node: &Node, worked_at: Timestamp, now: Timestamp) -> Option<Action> {
+        let after = |seconds, time| Duration::from_secs(seconds).after(time);
+        let ends = |since| {
+            let overtime = after(self.longest.saturating_add(OVERTIME), since);
+            after(self.longest, since).max(after(LONGEST, worked_at).min(overtime))
+        };
         let is_awaited = self.pods.iter().any(|pod| pod.is_admitted_to(self.claim));
         let name = node.name.clone();
         match node.reserved_since {
             None if is_awaited && node.has_taint(labels::STARTING_TAINT) => {
                 Some(Action::Reserve { node: name, claim: self.claim.to_owned() })
             }
-            Some(since) if is_awaited && now < self.longest.after(since) => None,
+            Some(since) if is_awaited && now < ends(since) => None,
             _ => Some(Action::RemoveStartupTaints { node: name }),
         }
     }

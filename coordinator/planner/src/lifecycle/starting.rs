@@ -178,7 +178,8 @@ impl Joined<'_> {
             let reached = Some(Condition::met(INITIALIZED, self.now));
             return NextStep { reached, ..NextStep::at(Phase::Running) };
         }
-        match self.reservation.opening(self.node, self.now) {
+        match self.reservation.opening(self.node, self.snapshot.pacing.last_unschedulable, self.now)
+        {
             Some(action) => NextStep::at(Phase::Starting).act(action),
             None => NextStep::at(Phase::Starting).wait(WaitingOn::PlannedPods),
         }

@@ -1,7 +1,7 @@
 //! Launches hundreds of nodes in the sandbox, whose EC2 enforces the documented token buckets,
 //! removes them again, and counts the coordinator's calls.
 //!
-//! `launch-bench [NODES]`. It fails if EC2 throttled a call or 5% too many were launched.
+//! `launch-bench [NODES]`. It fails if EC2 throttled a call or an instance was launched in vain.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -264,6 +264,20 @@ fn a_node_that_other_pods_want_is_reserved_until_its_own_are_bound_or_for_30_sec
 }
 
 #[test]
+fn a_reservation_lasts_longer_while_a_slow_scheduler_binds_other_pods() {
+    let mut world = contested();
+    world.settle();
+    world.join("a");
+    world.node("a").ready = true;
+    world.settle();
+    let is_opened = |_: &u32| {
+        world.snapshot.pacing.last_unschedulable = world.now;
+        !world.after(10).settle().is_empty()
+    };
+    assert_eq!((10..300).step_by(10).find(is_opened), Some(120));
+}
+
+#[test]
 fn a_node_opens_plainly_if_its_pods_cannot_be_given_the_toleration() {
     let mut world = contested();
     world.refuses_pod_patches = true;
