@@ -31,6 +31,8 @@ use crate::{
 };
 
 const KERNEL_LOG: &str = "kernel_log";
+/// A single look gives up on a log that is written faster than it can be read.
+const LONGEST_ONCE: std::time::Duration = std::time::Duration::from_secs(60);
 const STATE_FILE: &str = "health.json";
 
 /// Probes the machine until it is dropped.
@@ -190,10 +192,14 @@ impl Probes<'_> {
         let (board, interval, name) = (self.board.clone(), self.interval, name.to_owned());
         board.update(|sources, _| sources.push(Source { name: name.clone(), area, latest: None }));
         self.loops.push(Box::pin(async move {
+            let began = tokio::time::Instant::now();
             loop {
                 board.record(&name, probe.look().await);
-                let Some(interval) = interval else { return };
-                probe.rest(interval).await;
+                match interval {
+                    Some(interval) => probe.rest(interval).await,
+                    None if probe.is_behind() && began.elapsed() < LONGEST_ONCE => {}
+                    None => return,
+                }
             }
         }));
     }

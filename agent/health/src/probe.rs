@@ -10,6 +10,11 @@ pub(crate) trait Probe: Send + 'static {
     /// Returns within a deadline, whatever the machine does.
     fn look(&mut self) -> impl Future<Output = Observation> + Send;
 
+    /// Whether the last look left something unread.
+    fn is_behind(&self) -> bool {
+        false
+    }
+
     /// Returns when it is time to look again.
     fn rest(&mut self, interval: Duration) -> impl Future<Output = ()> + Send {
         time::sleep(interval)

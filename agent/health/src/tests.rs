@@ -340,3 +340,13 @@ async fn metrics_have_dcgm_exporters_names_and_units() {
     );
     assert_eq!(value("DCGM_FI_DEV_SM_CLOCK"), None);
 }
+
+#[tokio::test]
+async fn a_single_look_reads_a_long_kernel_log_to_its_end() {
+    let rig = Rig::new();
+    let mut log: String = (0..50_000).map(|it| format!("6,{it},5,-;eth0: noise\n")).collect();
+    log.push_str("2,50000,6,-;EXT4-fs (nvme1n1): Remounting filesystem read-only\n");
+    rig.machine.write("dev/kmsg", &log).unwrap();
+    let status = Monitor::once(&Config::default(), rig.machine.root(), nvml_command()).await;
+    assert_eq!(condition(&status, "ReadonlyFilesystem"), Some(State::Faulty));
+}

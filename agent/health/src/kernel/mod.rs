@@ -147,6 +147,10 @@ impl Probe for KernelLog {
         }
     }
 
+    fn is_behind(&self) -> bool {
+        !self.caught_up
+    }
+
     async fn rest(&mut self, interval: Duration) {
         let start = Instant::now();
         while self.caught_up && self.matcher.signs.is_empty() && start.elapsed() < interval {
