@@ -13,6 +13,7 @@ use drover_cloud::resources::{EBS_DRIVER, Resources, attachments_of};
 use crate::branch_interfaces;
 
 const MIB: i64 = 1 << 20;
+const HUGE_PAGES: &str = "hugepages-2Mi";
 /// The disk of an image whose class does not tell.
 const USUAL_DISK: i64 = 20 << 30;
 /// The EBS limit of most Nitro types, for a catalog that does not give it.
@@ -27,6 +28,8 @@ pub struct Sizing {
     kubelet: Kubelet,
     disk: i64,
     raid: bool,
+    /// The bytes that the class sets aside as huge pages.
+    huge_pages: i64,
     efa_on_first_card: i64,
     efa_configured: i64,
     memory_threshold: Threshold,
@@ -68,6 +71,9 @@ impl Sizing {
                 .kubelet_volume_bytes()
                 .map_or(USUAL_DISK, |bytes| bytes.min(1 << 52) as i64),
             raid: class.instance_store_policy == Some(InstanceStorePolicy::Raid0),
+            huge_pages: (class.node.as_ref())
+                .and_then(|it| it.sysctls.get("vm.nr_hugepages")?.trim().parse::<u32>().ok())
+                .map_or(0, |pages| i64::from(pages) * 2 * MIB),
             efa_on_first_card: class.efa_interfaces(Some(0)) as i64,
             efa_configured: class.efa_interfaces(None) as i64,
             memory_threshold: threshold("memory.available").unwrap_or(Threshold::Bytes(100 * MIB)),
@@ -79,11 +85,12 @@ impl Sizing {
 
     /// The size of a node of this type, as its Node would report it.
     pub fn of(&self, it: &InstanceType) -> NodeSize {
-        const NAMES: [&str; 10] = [
+        const NAMES: [&str; 11] = [
             Resources::CPU,
             Resources::MEMORY,
             Resources::PODS,
             Resources::STORAGE,
+            HUGE_PAGES,
             "nvidia.com/gpu",
             "amd.com/gpu",
             "habana.ai/gaudi",
@@ -130,6 +137,7 @@ impl Sizing {
                 let local = it.local_nvme_gb.filter(|_| self.raid);
                 return local.map_or(self.disk, |gb| i64::from(gb) * 1_000_000_000);
             }
+            HUGE_PAGES => return self.huge_pages,
             "nvidia.com/gpu" => gpus("nvidia"),
             "amd.com/gpu" => gpus("amd"),
             "habana.ai/gaudi" => gpus("habana"),
@@ -159,7 +167,10 @@ impl Sizing {
         let capacity = self.capacity(it, resource);
         let (by_default, threshold) = match resource {
             Resources::CPU => (reserved_millicores(it.vcpus.into()), 0),
-            Resources::MEMORY => (self.reserved_memory(it), self.memory_threshold.of(capacity)),
+            Resources::MEMORY => (
+                self.reserved_memory(it),
+                self.memory_threshold.of(capacity).saturating_add(self.huge_pages),
+            ),
             Resources::STORAGE => (1 << 30, self.disk_threshold.of(capacity)),
             _ => return capacity,
         };

@@ -60,6 +60,9 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     /// The names of the PersistentVolumeClaims that it mounts.
     pub volume_claims: Vec<String>,
+    /// While it is pending: the name that the claim of each of its `new_volumes` has or will have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ephemeral_claims: Vec<String>,
     pub needs: Arc<PodRequirements>,
 }
 
@@ -228,6 +231,12 @@ impl Pod {
                 .and_then(|it| it.get(labels::SURGE))
                 .is_some_and(|it| it == "true"),
             created: meta.creation_timestamp.as_ref().map(|it| it.0),
+            ephemeral_claims: (volumes.clone())
+                .filter(|it| {
+                    it.ephemeral.is_some() && spec.is_some_and(|it| it.node_name.is_none())
+                })
+                .map(|it| format!("{name}-{}", it.name))
+                .collect(),
             volume_claims: volumes
                 .filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone()))
                 .collect(),

@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::EBS_DRIVER;
 use super::{Selector, each, equals};
 
+const DEFAULT_CLASS: [&str; 2] = [
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolumeClaim {
@@ -18,6 +23,8 @@ pub struct PersistentVolumeClaim {
     pub storage_class: Option<String>,
     /// The PersistentVolume that it is bound to.
     pub volume: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deleting: bool,
 }
 
 impl From<&core::PersistentVolumeClaim> for PersistentVolumeClaim {
@@ -28,6 +35,7 @@ impl From<&core::PersistentVolumeClaim> for PersistentVolumeClaim {
         Self {
             namespace: meta.namespace.clone().unwrap_or_else(|| "default".to_owned()),
             name: meta.name.clone().unwrap_or_default(),
+            deleting: meta.deletion_timestamp.is_some(),
             storage_class: annotated.or_else(|| spec?.storage_class_name.clone()),
             volume: spec.and_then(|it| it.volume_name.clone()).filter(|it| !it.is_empty()),
         }
@@ -70,6 +78,8 @@ impl From<&core::PersistentVolume> for PersistentVolume {
 pub struct StorageClass {
     pub name: String,
     pub is_default: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<jiff::Timestamp>,
     pub(crate) driver: String,
     /// Volumes are made once a pod has a node, and in that node's zone.
     pub(crate) waits_for_pod: bool,
@@ -90,9 +100,13 @@ impl From<&storage::StorageClass> for StorageClass {
         let in_tree = class.provisioner == "kubernetes.io/aws-ebs";
         Self {
             name: class.metadata.name.clone().unwrap_or_default(),
-            is_default: (class.metadata.annotations.as_ref())
-                .and_then(|it| it.get("storageclass.kubernetes.io/is-default-class"))
-                .is_some_and(|it| it == "true"),
+            is_default: class
+                .metadata
+                .annotations
+                .iter()
+                .flatten()
+                .any(|(key, value)| value == "true" && DEFAULT_CLASS.contains(&key.as_str())),
+            created: class.metadata.creation_timestamp.as_ref().map(|it| it.0),
             driver: if in_tree { EBS_DRIVER } else { &class.provisioner }.to_owned(),
             waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             node_terms: (!terms.is_empty()).then_some(terms),

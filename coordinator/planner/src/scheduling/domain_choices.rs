@@ -16,7 +16,7 @@ use super::offerings::{OfferingIndex, OfferingSet};
 use super::pod_groups::EquivalentPods;
 use super::pools::Pool;
 use super::resource_vec::ResourceVec;
-use super::topology::{HOST, Rule, RuleKind, Topology};
+use super::topology::{DomainCounter, HOST, Rule, RuleKind, Topology};
 use crate::bitset::BitSet;
 
 /// The domain in each of a group's keys other than the hostname, or none where nodes lack the
@@ -35,6 +35,8 @@ pub(super) struct DomainChoice {
     pub best: usize,
     /// Each counter over a key other than the hostname that counts a pod here, and the domain.
     pub counted: Vec<(usize, usize)>,
+    /// The affinities that the new node's own daemons meet.
+    pub met_by_daemons: Vec<Rule>,
 }
 
 /// The domain choices of each group. Their domains become known to the group's rules.
@@ -64,6 +66,20 @@ pub(super) fn find(
             .or_insert_with(|| divide(capacity, &allowed, &usable, request, &keys, topology));
         let mut choices: Vec<DomainChoice> = plain.clone();
         for choice in &mut choices {
+            for rule in &topology.constraints[index].rules {
+                let counter = &topology.counters[rule.counter];
+                if rule.test == RuleKind::Affinity
+                    && rule.weight.is_none()
+                    && !counter.daemons.is_empty()
+                {
+                    let narrowed = choice.filter.and(&with_daemons(counter, &capacity.offerings));
+                    if let Some(offer) = best(capacity, &narrowed.and(&usable), request) {
+                        (choice.filter, choice.best) = (capacity.offerings.intern(narrowed), offer);
+                        choice.preferred = Rc::clone(&choice.filter);
+                        choice.met_by_daemons.push(*rule);
+                    }
+                }
+            }
             prefer(choice, capacity, group, &usable, request);
             count(choice, &capacity.offerings, index, &keys, topology);
             for rule in &topology.constraints[index].rules {
@@ -101,22 +117,26 @@ pub(super) fn by_rule(
     topology: &Topology,
 ) -> BitSet {
     let counter = &topology.counters[rule.counter];
-    let with_daemons = || {
-        counter.daemons.iter().fold(offerings.none(), |all, it| all.or(&offerings.of_daemon[*it]))
-    };
-    match rule.test {
-        _ if rule.weight.is_some() => offers.clone(),
-        RuleKind::AntiAffinity if counter.key == HOST => offers.minus(&with_daemons()),
-        RuleKind::Affinity if counter.key == HOST && !counter.daemons.is_empty() => {
-            offers.and(&with_daemons())
-        }
-        RuleKind::AntiAffinity => offers.clone(),
-        _ => offers.and(&offerings.meeting(&Requirement::new(
+    let labelled = || {
+        offerings.meeting(&Requirement::new(
             &topology.keys[counter.key].name,
             Operator::Exists,
             &[],
-        ))),
+        ))
+    };
+    match rule.test {
+        _ if rule.weight.is_some() => offers.clone(),
+        RuleKind::AntiAffinity => offers.minus(&with_daemons(counter, offerings).and(&labelled())),
+        RuleKind::Affinity if counter.key == HOST && !counter.daemons.is_empty() => {
+            offers.and(&with_daemons(counter, offerings))
+        }
+        _ => offers.and(&labelled()),
     }
+}
+
+/// The offers whose nodes would run a daemon that the counter counts.
+fn with_daemons(counter: &DomainCounter, offerings: &OfferingIndex) -> BitSet {
+    counter.daemons.iter().fold(offerings.none(), |all, it| all.or(&offerings.of_daemon[*it]))
 }
 
 fn divide(
@@ -154,6 +174,7 @@ fn divide(
             missed: 0,
             best,
             counted: Vec::new(),
+            met_by_daemons: Vec::new(),
         })
     };
     parts.into_iter().filter_map(choice).collect()

@@ -82,7 +82,7 @@ fn slots(model: &Model, assigned: &Assignments) -> Vec<Option<Vec<(usize, u32)>>
 
 /// Turns what the plan has just launched into hosts.
 fn add_hosts(model: &mut Model, plan: &mut Results) {
-    let Model { capacity, daemons, snapshot, groups, hosts, launches, requests, .. } = model;
+    let Model { view, capacity, daemons, snapshot, groups, hosts, launches, requests, .. } = model;
     let known = launches.new_nodes.len();
     if plan.launches.new_nodes.len() == known {
         return;
@@ -94,14 +94,8 @@ fn add_hosts(model: &mut Model, plan: &mut Results) {
     );
     plan.assigned.extend(plan.launches.new_nodes[known..].iter().map(|it| it.pods.clone()));
     launches.clone_from(&plan.launches);
-    model.topology = topology::build(
-        &snapshot.cluster,
-        groups,
-        hosts,
-        daemons,
-        &capacity.offerings,
-        &capacity.pools,
-    );
+    model.topology =
+        topology::build(view, groups, hosts, daemons, &capacity.offerings, &capacity.pools);
     model.choices =
         domain_choices::find(capacity, &launches.remaining, groups, requests, &mut model.topology);
 }

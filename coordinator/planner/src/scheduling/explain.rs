@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::capacity::{CapacityPlanner, Demand};
 use super::domain_choices::by_rule;
-use super::limits::{Limit, RemainingLimits};
+use super::limits::{Limit, MOST_NODES, RemainingLimits};
 use super::model::Model;
 use super::topology::{Counts, HOST, Rule, RuleKind};
 use crate::bitset::BitSet;
@@ -103,8 +103,11 @@ impl<'m, 'a> GroupDiagnoser<'m, 'a> {
         for rule in &topology.constraints[self.group].rules {
             offers = by_rule(&offers, rule, offerings, topology);
             let counter = &topology.counters[rule.counter];
-            let daemon =
-                counter.daemons.first().map(|it| daemons[*it].pod).filter(|_| counter.key == HOST);
+            let daemon = counter
+                .daemons
+                .first()
+                .map(|it| daemons[*it].pod)
+                .filter(|_| counter.key == HOST || rule.test == RuleKind::AntiAffinity);
             let daemon = daemon.map(|pod| format!("{}/{}", pod.namespace, pod.name));
             match (offers.is_empty(), rule.test, daemon) {
                 (false, ..) => {}
@@ -194,6 +197,11 @@ impl PoolDiagnoser<'_, '_> {
         let (offerings, pool) = (&self.capacity.offerings, &self.capacity.pools[self.pool]);
         if let Some(why) = &pool.unusable {
             return PoolMismatch::Unusable(why.clone());
+        }
+        if self.remaining.nodes_left() == 0 {
+            return PoolMismatch::Unusable(format!(
+                "the pools are at {MOST_NODES} nodes, the most that drover plans for"
+            ));
         }
         if offers.is_empty() {
             return PoolMismatch::Burstable;

@@ -18,6 +18,9 @@ use crate::cluster::Resources;
 /// The key of `limits` that caps the number of nodes.
 const NODES: &str = "nodes";
 
+/// Four times what Kubernetes supports. It bounds the memory of a plan.
+pub(super) const MOST_NODES: usize = 20_000;
+
 /// What one node takes from each limit.
 pub(super) type Usage = Vec<(usize, i64)>;
 
@@ -132,6 +135,10 @@ impl<'a> Limits<'a> {
 }
 
 impl RemainingLimits {
+    pub fn nodes_left(&self) -> usize {
+        MOST_NODES.saturating_sub(self.pools.iter().map(|it| it.nodes as usize).sum())
+    }
+
     /// The first limit that cannot bear some usage.
     pub fn short_of(&self, usage: &Usage) -> Option<usize> {
         usage

@@ -5,6 +5,7 @@
 //! | Read the cluster into groups of pods, existing nodes, offerings and rules | `model` |
 //! | Assign pods to existing nodes, or choose a domain, such as a zone, for a new one | `scheduler` |
 //! | Choose the pool and capacity type by policy, and pack by price | `capacity` |
+//! | Try other choices for pods that are left over | `retries` |
 //! | Allow for growth, and for kube-scheduler's own choices | `growth`, `evicted_pods` |
 //! | Add headroom and minimum numbers of nodes | `headroom`, `static_capacity` |
 //! | Name the pods, list other offerings, say why not | `pod_assigner`, `launch`, `explain` |
@@ -29,6 +30,7 @@ mod pod_assigner;
 mod pod_groups;
 mod pools;
 mod resource_vec;
+mod retries;
 mod scheduler;
 mod sizes;
 mod solve;
@@ -46,7 +48,7 @@ use jiff::Timestamp;
 
 use crate::catalog::{Catalog, with_aliases};
 use crate::class::NodeClass;
-use crate::cluster::Labels;
+use crate::cluster::{Cluster, Labels, Replicas, full_name};
 use crate::output::{Placement, Provisioning, Purpose, Unschedulable};
 use crate::snapshot::Snapshot;
 use crate::state::ClusterState;
@@ -54,7 +56,6 @@ use existing_nodes::Stage;
 use launch::Launcher;
 use model::Model;
 use pod_assigner::PodAssigner;
-use scheduler::Relaxations;
 use solve::Results;
 
 pub use faults::{PoolFault, pool_faults};
@@ -64,6 +65,28 @@ pub(crate) use view::View;
 pub(crate) use volumes::needs_ebs;
 
 const EFA: &str = "vpc.amazonaws.com/efa";
+
+/// Preferences for many nodes may cost this many times as much as a plan without them, and these
+/// dollars an hour besides, so that a few small replicas always get a node each.
+const PREFERENCE_FACTOR: f64 = 2.0;
+const PREFERENCE_ALLOWANCE: f64 = 0.5;
+
+/// The DaemonSets that no pool's nodes would run.
+pub fn daemon_sets_without_nodes(snapshot: &Snapshot, now: Timestamp) -> Vec<String> {
+    let Snapshot { catalog, pools, classes, cluster, .. } = snapshot;
+    let daemon_sets = cluster.daemon_sets.clone();
+    // As pods that want a node, they bring out the values of the pools' custom labels.
+    let replicas =
+        daemon_sets.iter().map(|it| Replicas { template: it.template.clone().into(), count: 1 });
+    let cluster = Cluster { replicas: replicas.collect(), daemon_sets, ..Cluster::default() };
+    let (catalog, pools, classes) = (catalog.clone(), pools.clone(), classes.clone());
+    let snapshot = Snapshot { catalog, pools, classes, cluster, ..Snapshot::default() };
+    let state = ClusterState::new(&snapshot);
+    let view = View::new(&state, now);
+    let Model { daemons, capacity, .. } = Model::new(&view, &[]);
+    let offers = daemons.iter().zip(&capacity.offerings.of_daemon);
+    offers.filter(|it| it.1.is_empty()).map(|it| full_name(it.0.pod)).collect()
+}
 
 /// Plans for the pods that are pending or on leaving nodes, and for the pools' spare capacity.
 pub fn schedule(snapshot: &Snapshot, now: Timestamp) -> Provisioning {
@@ -82,9 +105,23 @@ impl View<'_> {
             return Provisioning::default();
         }
         let model = Model::new(self, &[]);
-        let mut plan = solve::solve(&model, Relaxations::none(&model));
-        growth::enlarge(&model, &mut plan);
-        complete(&model, plan)
+        let plan = |model: &Model| {
+            let mut plan = retries::solve_with_retries(model);
+            growth::enlarge(model, &mut plan);
+            complete(model, plan)
+        };
+        let preferred = plan(&model);
+        let least = (preferred.cost_per_hour() - PREFERENCE_ALLOWANCE) / PREFERENCE_FACTOR;
+        if !model.topology.prefers_many_nodes || least <= 0.0 {
+            return preferred;
+        }
+        let thrifty = plan(&Model::new(&View { allows_many_nodes: false, ..self.clone() }, &[]));
+        let left = |it: &Provisioning| it.unschedulable.iter().map(|it| it.pods.count).sum::<u32>();
+        if thrifty.cost_per_hour() < least && left(&thrifty) <= left(&preferred) {
+            thrifty
+        } else {
+            preferred
+        }
     }
 
     pub fn schedule_without(&self, claims: &[&str]) -> Provisioning {

@@ -99,14 +99,8 @@ impl<'a> Model<'a> {
         let mut launches = LaunchPlan { remaining, new_nodes: Vec::new() };
         let shortfalls = static_capacity::plan_replicas(&capacity, &mut launches, snapshot, now);
         hosts.extend(static_capacity::as_hosts(&capacity, &launches, &daemons, snapshot));
-        let mut topology = topology::build(
-            cluster,
-            &groups,
-            &hosts,
-            &daemons,
-            &capacity.offerings,
-            &capacity.pools,
-        );
+        let mut topology =
+            topology::build(view, &groups, &hosts, &daemons, &capacity.offerings, &capacity.pools);
         let requests: Vec<_> = groups.iter().map(|it| capacity.dims.vector(&it.requests)).collect();
         let choices =
             domain_choices::find(&capacity, &launches.remaining, &groups, &requests, &mut topology);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::view::View;
 use super::volumes::{Mounts, Volumes};
-use crate::cluster::{Cluster, Pod, PodRequirements, Resources, Selector, attachments_of};
+use crate::cluster::{
+    Cluster, EBS_DRIVER, Pod, PodRequirements, Resources, Selector, attachments_of,
+};
 use crate::output::UnschedulableReason;
 use crate::snapshot::Refusal;
 use drover_cloud::digest::fingerprint;
@@ -121,8 +123,11 @@ pub(super) fn groups<'a>(
     });
     let wanting = pending.chain(evicted);
     let existing = wanting.map(|pod| (pod, 1, true));
-    let templates =
-        cluster.replicas.iter().filter(|it| it.count > 0).map(|it| (&it.template, it.count, false));
+    // The first of each stands apart, as it may bring a volume for all.
+    let templates = cluster.replicas.iter().flat_map(|it| {
+        [it.count.min(1), it.count.saturating_sub(1)].map(|count| (&it.template, count, false))
+    });
+    let templates = templates.filter(|it| it.1 > 0);
     let wanted: Vec<_> = existing.chain(templates).collect();
     if wanted.is_empty() {
         return Vec::new();
@@ -130,8 +135,20 @@ pub(super) fn groups<'a>(
     let selected = selected_keys(cluster);
     let mut keys = Keys::default();
     let mut groups = BTreeMap::new();
-    for (pod, count, exists) in wanted {
-        let mounts = volumes.mounts(pod, exists);
+    let shared = shared_claims(wanted.iter().map(|it| it.0), volumes);
+    for (index, (pod, count, exists)) in wanted.into_iter().enumerate() {
+        let mut mounts = volumes.mounts(pod, exists);
+        for claim in &pod.volume_claims {
+            let Some(first) = shared.get(&(pod.namespace.as_str(), claim.as_str())) else {
+                continue;
+            };
+            mounts.shared.push(claim);
+            if let Some(at) =
+                mounts.drivers.iter().position(|it| *it == EBS_DRIVER && *first != index)
+            {
+                mounts.drivers.remove(at);
+            }
+        }
         let awaits_scheduler = exists && pod.node.is_none() && !pod.unschedulable;
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
@@ -164,6 +181,25 @@ pub(super) fn groups<'a>(
         std::cmp::Reverse((!it.awaits_scheduler, it.needs().priority, size))
     });
     groups
+}
+
+/// The EBS claims that several of these pods mount, each with the place of the pod that stands for
+/// its one attachment.
+fn shared_claims<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+    volumes: &Volumes<'a>,
+) -> HashMap<(&'a str, &'a str), usize> {
+    let mut users: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, pod) in pods.enumerate() {
+        for claim in &pod.volume_claims {
+            users
+                .entry((pod.namespace.as_str(), claim.as_str()))
+                .or_default()
+                .push((&pod.name, index));
+        }
+    }
+    users.retain(|claim, users| users.len() > 1 && volumes.driver(*claim) == Some(EBS_DRIVER));
+    users.into_iter().filter_map(|(claim, users)| Some((claim, users.iter().min()?.1))).collect()
 }
 
 pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resources {

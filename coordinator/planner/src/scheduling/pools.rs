@@ -298,7 +298,11 @@ impl<'a> Pool<'a> {
             .iter()
             .filter(|it| it.operator == Operator::In)
             .flat_map(|it| it.values.iter().cloned());
-        let named = named.into_iter().flatten().map(|it| (*it).to_owned());
+        let named = named.into_iter().flatten();
+        // A pod that compares the label names a bound, which is not a value that it accepts.
+        let numbers = named.clone().filter_map(|it| it.parse::<u32>().ok());
+        let beside = numbers.flat_map(|it| [it.saturating_add(1), it.saturating_sub(1)]);
+        let named = named.map(|it| (*it).to_owned()).chain(beside.map(|it| it.to_string()));
         let bounds = own.iter().filter_map(|it| it.values.first()?.parse::<i64>().ok());
         let near =
             bounds.flat_map(|bound| [0, 1, -1].map(|step| bound.saturating_add(step).to_string()));

@@ -11,7 +11,7 @@ use super::explain::GroupDiagnoser;
 use super::model::Model;
 use super::resource_vec::ResourceVec;
 use super::scheduler::{Relaxations, Scheduler};
-use super::topology::{HOST, RuleKind};
+use super::topology::{Counts, HOST, RuleKind};
 use crate::binpack::merge_counts;
 use crate::output::{Purpose, UnschedulableReason};
 
@@ -27,6 +27,9 @@ pub(super) struct Results {
     /// By host: groups and how many pods of each.
     pub assigned: Vec<Vec<(usize, u32)>>,
     pub launches: LaunchPlan,
+    pub counts: Counts,
+    /// Whether any pod has made a choice, in any attempt, that could have been another.
+    pub has_chosen: bool,
     /// Groups, how many of their pods have no room, and why.
     pub unschedulable: Vec<(usize, u32, UnschedulableReason)>,
 }
@@ -65,8 +68,18 @@ pub(super) fn solve(model: &Model, mut relaxations: Relaxations) -> Results {
             (group, count, reason)
         });
         let unschedulable = unschedulable.collect();
+        let has_chosen = attempt > 1
+            || !scheduler.demands.is_empty()
+            || scheduler.assigned.iter().any(|it| !it.is_empty());
         let assigned = scheduler.assigned.into_iter().map(merge_counts).collect();
-        return Results { free: scheduler.free, assigned, launches, unschedulable };
+        return Results {
+            free: scheduler.free,
+            assigned,
+            launches,
+            counts: scheduler.counts,
+            has_chosen,
+            unschedulable,
+        };
     }
 }
 

@@ -29,6 +29,8 @@ pub(crate) struct View<'a> {
     pub only_pods_of: Option<HashSet<&'a str>>,
     /// False while a batch of pods is still open, when choosing new nodes would be work in vain.
     pub plans_new_nodes: bool,
+    /// Whether preferences count that want a node, or a type, for each pod.
+    pub allows_many_nodes: bool,
 }
 
 impl<'a> View<'a> {
@@ -44,6 +46,7 @@ impl<'a> View<'a> {
             cordoned: HashSet::new(),
             only_pods_of: None,
             plans_new_nodes: true,
+            allows_many_nodes: true,
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a pod's volumes ask of its node.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -21,6 +22,8 @@ pub(super) struct Mounts<'a> {
     pub reach: Vec<&'a [Selector]>,
     /// The driver of each volume that is attached.
     pub drivers: Vec<&'a str>,
+    /// The claims that it shares with other pods, which are best on the same node.
+    pub shared: Vec<&'a str>,
     /// Why a volume cannot be mounted anywhere.
     pub fault: Option<String>,
 }
@@ -43,7 +46,8 @@ impl<'a> Volumes<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let claims = cluster.volume_claims.iter();
         let mut classes: Vec<_> = cluster.storage_classes.iter().map(AsRef::as_ref).collect();
-        classes.sort_by_key(|it: &&StorageClass| &it.name);
+        // Of several defaults, Kubernetes takes the newest.
+        classes.sort_by_key(|it: &&StorageClass| (Reverse(it.created), &it.name));
         Self {
             claims: claims
                 .map(|it| ((it.namespace.as_str(), it.name.as_str()), it.as_ref()))
@@ -57,11 +61,21 @@ impl<'a> Volumes<'a> {
     /// is missing there is taken to be an EBS volume, made wherever the pod goes.
     pub fn mounts(&self, pod: &'a Pod, exists: bool) -> Mounts<'a> {
         let mut mounts = Mounts::default();
-        for class in &pod.needs.new_volumes {
-            self.mount_new(&mut mounts, self.class(class.as_deref()));
+        let claim_named =
+            |name: &'a String| self.claims.get(&(pod.namespace.as_str(), name.as_str()));
+        let mut names: Vec<_> = pod.volume_claims.iter().collect();
+        for (index, class) in pod.needs.new_volumes.iter().enumerate() {
+            match pod.ephemeral_claims.get(index).filter(|it| claim_named(it).is_some()) {
+                Some(name) => names.push(name),
+                None => self.mount_new(&mut mounts, self.class(class.as_deref())),
+            }
         }
-        for name in &pod.volume_claims {
-            let claim = self.claims.get(&(pod.namespace.as_str(), name.as_str()));
+        for name in names {
+            let claim = claim_named(name);
+            // The successor of a pod that runs may get a new one.
+            if pod.node.is_none() && claim.is_some_and(|it| it.deleting) {
+                mounts.fault = Some(format!("the PersistentVolumeClaim {name} is being deleted"));
+            }
             let bound_to = claim.and_then(|it| it.volume.as_deref());
             if let Some(volume) = bound_to.and_then(|it| self.volumes.get(it)) {
                 mounts.reach.extend(volume.node_terms.as_deref());
@@ -116,15 +130,17 @@ impl<'a> Volumes<'a> {
         let mut claims: Vec<_> = claims.collect();
         claims.sort_unstable();
         claims.dedup();
-        let of_class = |name: &Option<String>| Some(self.class(name.as_deref())?.driver.as_str());
-        let of_claim = |name| {
-            let claim = self.claims.get(&name)?;
-            match claim.volume.as_deref().and_then(|it| self.volumes.get(it)) {
-                Some(volume) => volume.driver.as_deref(),
-                None => of_class(&claim.storage_class),
-            }
-        };
-        let own = pods.iter().flat_map(|pod| &pod.needs.new_volumes).filter_map(of_class);
-        claims.into_iter().filter_map(of_claim).chain(own).collect()
+        let own = pods.iter().flat_map(|pod| &pod.needs.new_volumes);
+        let own = own.filter_map(|name| Some(self.class(name.as_deref())?.driver.as_str()));
+        claims.into_iter().filter_map(|it| self.driver(it)).chain(own).collect()
+    }
+
+    /// Of the claim with this namespace and name.
+    pub fn driver(&self, claim: (&'a str, &'a str)) -> Option<&'a str> {
+        let claim = self.claims.get(&claim)?;
+        match claim.volume.as_deref().and_then(|it| self.volumes.get(it)) {
+            Some(volume) => volume.driver.as_deref(),
+            None => Some(&self.class(claim.storage_class.as_deref())?.driver),
+        }
     }
 }

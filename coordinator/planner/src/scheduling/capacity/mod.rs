@@ -42,7 +42,8 @@ pub(super) struct Demand {
     pub filter: OfferingSet,
     pub per_node: u32,
     pub node_limits: Vec<PerNodeLimit>,
-    pub priority: i32,
+    /// Its pods' priority, and their place within it.
+    pub priority: (i32, u32),
 }
 
 impl Demand {
@@ -54,7 +55,7 @@ impl Demand {
             filter,
             per_node: u32::MAX,
             node_limits: Vec::new(),
-            priority: 0,
+            priority: (0, 0),
         }
     }
 }

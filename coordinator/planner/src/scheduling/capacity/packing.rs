@@ -52,7 +52,9 @@ impl NodeSelection<'_, '_> {
         let priority = |(demand, _): &(usize, u32)| self.demands[*demand].priority;
         let launched =
             proposals.iter().filter(|it| !it.usage.is_empty()).flat_map(|it| &it.contents);
-        if left.iter().map(priority).max() <= launched.map(priority).min().or(Some(i32::MAX)) {
+        if left.iter().map(priority).max()
+            <= launched.map(priority).min().or(Some((i32::MAX, u32::MAX)))
+        {
             return (proposals, left);
         }
         // A limit may have gone to pods that matter less than those left out.
@@ -98,7 +100,7 @@ impl NodeSelection<'_, '_> {
         let mut queues: Vec<VecDeque<_>> = items.into_iter().map(|it| it.lines.into()).collect();
         let nodes =
             batches.iter().flat_map(|batch| std::iter::repeat_n(&batch.load, batch.nodes as usize));
-        let proposals = nodes.map(|load| {
+        let proposals = nodes.take(remaining.nodes_left()).map(|load| {
             let Candidate { offer, alternatives, usage, .. } = &candidates[load.shape];
             let contents =
                 load.items.iter().flat_map(|(item, count)| deal(&mut queues[*item], *count));

@@ -34,6 +34,10 @@ pub(super) struct Relaxations {
     pub counts: Counts,
     /// By group: the only slots that its pods get, where the scheduler would give them no others.
     pub slots: Vec<Option<Vec<(usize, u32)>>>,
+    /// By group: how far it goes before the others of its priority.
+    pub promotions: Vec<u32>,
+    /// By group: if set, it orders its domain choices by chance.
+    pub seeds: Vec<Option<(usize, usize)>>,
 }
 
 impl Relaxations {
@@ -44,6 +48,8 @@ impl Relaxations {
             relaxed: vec![false; groups],
             counts: model.topology.counts.clone(),
             slots: vec![None; groups],
+            promotions: vec![0; groups],
+            seeds: vec![None; groups],
         }
     }
 }
@@ -137,6 +143,21 @@ impl<'m, 'a> Scheduler<'m, 'a> {
         });
     }
 
+    /// By group: whether some node would take one of its pods, were it not for other pods.
+    pub fn could_run_alone(model: &'m Model<'a>, relaxations: &'m Relaxations) -> Vec<bool> {
+        let empty = Self::empty(model, relaxations);
+        let has_host = |group| empty.with_room(group).iter().any(|host| empty.suits(group, *host));
+        let could_run = |group: usize| {
+            model.groups[group].blocked().is_none()
+                && (!model.choices[group].is_empty() || has_host(group))
+        };
+        (0..model.groups.len()).map(could_run).collect()
+    }
+
+    fn priority(&self, group: usize) -> (i32, u32) {
+        (self.model.groups[group].needs().priority, self.relaxations.promotions[group])
+    }
+
     /// The groups that can be placed. Those that seek others' company come after the others.
     fn order(&self) -> Vec<usize> {
         let (groups, constraints) = (&self.model.groups, &self.model.topology.constraints);
@@ -149,7 +170,7 @@ impl<'m, 'a> Scheduler<'m, 'a> {
             (
                 groups[group].awaits_scheduler,
                 follows,
-                std::cmp::Reverse(groups[group].needs().priority),
+                std::cmp::Reverse(self.priority(group)),
                 !is_counted_freely,
             )
         });

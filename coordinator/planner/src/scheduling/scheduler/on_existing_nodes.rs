@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Scheduler;
 use crate::scheduling::domain_choices::Domains;
-use crate::scheduling::topology::{HOST, RuleKind};
+use crate::scheduling::topology::{HOST, Rule, RuleKind};
 use crate::scheduling::{resource_vec, static_capacity};
 
 impl Scheduler<'_, '_> {
@@ -77,7 +77,7 @@ impl Scheduler<'_, '_> {
             let open = by_domain.iter().filter(|(domains, _)| self.allows(group, &keys, domains));
             let best = open
                 .filter_map(|(domains, queue)| {
-                    Some((self.crowding(group, &keys, domains), *queue.front()?))
+                    Some((self.crowding(group, &keys, domains, |_| true), *queue.front()?))
                 })
                 .min();
             match best {
@@ -105,26 +105,31 @@ impl Scheduler<'_, '_> {
     /// Whether the required rules over keys other than the hostname let one more pod into these
     /// domains.
     pub(super) fn allows(&self, group: usize, keys: &[usize], domains: &Domains) -> bool {
-        self.broken(group, keys, domains).all(|weight| weight.is_some())
+        self.broken(group, keys, domains).all(|it| it.weight.is_some())
     }
 
-    /// The weight of each rule over a key other than the hostname that one more pod in these
-    /// domains would break.
+    /// Each rule over a key other than the hostname that one more pod in these domains would break.
     pub(super) fn broken<'s>(
         &'s self,
         group: usize,
         keys: &'s [usize],
         domains: &'s Domains,
-    ) -> impl Iterator<Item = Option<i32>> + 's {
+    ) -> impl Iterator<Item = &'s Rule> + 's {
         let topology = &self.model.topology;
         topology.constraints[group].rules.iter().filter_map(move |rule| {
             let at = keys.iter().position(|key| *key == topology.key_of(rule))?;
-            (!self.counts.allows(rule, domains[at], false)).then_some(rule.weight)
+            (!self.counts.allows(rule, domains[at], false)).then_some(rule)
         })
     }
 
     /// How many pods these domains have, by the spreads that the group has or is counted in.
-    pub(super) fn crowding(&self, group: usize, keys: &[usize], domains: &Domains) -> u32 {
+    pub(super) fn crowding(
+        &self,
+        group: usize,
+        keys: &[usize],
+        domains: &Domains,
+        counts: impl Fn(usize) -> bool,
+    ) -> u32 {
         let topology = &self.model.topology;
         let constraints = &topology.constraints[group];
         let own = constraints
@@ -141,7 +146,7 @@ impl Scheduler<'_, '_> {
             let at = keys.iter().position(|key| *key == topology.counters[counter].key)?;
             Some(self.counts.get(counter, domains[at]?))
         };
-        own.chain(others).filter_map(in_domain).sum()
+        own.chain(others).filter(|it| counts(*it)).filter_map(in_domain).sum()
     }
 
     pub(super) fn assign(&mut self, group: usize, host: usize) {

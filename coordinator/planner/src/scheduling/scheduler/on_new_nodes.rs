@@ -7,6 +7,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use drover_cloud::digest::fingerprint;
+use fastrand::Rng;
+
 use super::Scheduler;
 use crate::binpack::{PerNodeLimit, merge_counts};
 use crate::scheduling::capacity::Demand;
@@ -65,10 +68,9 @@ impl<'m> Scheduler<'m, '_> {
     ) -> bool {
         let wanted = self.left[group].min(self.relaxations.quota[group] - self.on_new_nodes[group]);
         let choices = &self.model.choices[group];
-        let open = choices
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| wanted > 0 && self.allows(group, keys, &it.domains));
+        let open = choices.iter().enumerate().filter(|(_, it)| {
+            wanted > 0 && self.broken_in(group, keys, it).all(|it| it.weight.is_some())
+        });
         let ranked = open.map(|(index, choice)| (self.rank(group, keys, choice), index));
         let best = if affinity.rules.is_empty() {
             ranked.min()
@@ -95,17 +97,27 @@ impl<'m> Scheduler<'m, '_> {
         true
     }
 
-    /// The lowest is best: by preferences, then by leaving the most open to others, then by price.
+    fn broken_in<'s>(
+        &'s self,
+        group: usize,
+        keys: &'s [usize],
+        choice: &'s DomainChoice,
+    ) -> impl Iterator<Item = &'s Rule> {
+        self.broken(group, keys, &choice.domains).filter(|it| !choice.met_by_daemons.contains(it))
+    }
+
+    /// The lowest is best: by preferences, then by leaving the most open to others, then by weight
+    /// and price. Its own spreads count only where they would be broken.
     fn rank(
         &self,
         group: usize,
         keys: &[usize],
         choice: &DomainChoice,
-    ) -> (i64, usize, u32, Reverse<u32>, usize) {
+    ) -> (Option<u64>, i64, usize, u32, Reverse<u32>, usize) {
         let (model, topology) = (self.model, &self.model.topology);
         let missed = self
-            .broken(group, keys, &choice.domains)
-            .flatten()
+            .broken_in(group, keys, choice)
+            .filter_map(|it| it.weight)
             .chain([choice.missed])
             .map(i64::from)
             .sum();
@@ -120,10 +132,14 @@ impl<'m> Scheduler<'m, '_> {
                     .into_iter()
                     .any(|it| it.counter == *counter && it.test == RuleKind::Affinity)
         };
+        let rules = &topology.constraints[group].rules;
+        let is_of_others = |counter| rules.iter().all(|it| it.counter != counter);
         (
+            self.relaxations.seeds[group]
+                .map(|seed| Rng::with_seed(fingerprint(&(seed, &choice.domains))).u64(..)),
             if self.relaxations.relaxed[group] { 0 } else { missed },
             choice.counted.iter().filter(strands_a_follower).count(),
-            self.crowding(group, keys, &choice.domains),
+            self.crowding(group, keys, &choice.domains, is_of_others),
             Reverse(
                 model.capacity.pools[model.capacity.offerings.template(choice.best).pool].weight(),
             ),
@@ -141,7 +157,7 @@ impl<'m> Scheduler<'m, '_> {
         }
         let model = self.model;
         let filter = Rc::clone(self.filter(group, &model.choices[group][choice]));
-        let priority = model.groups[group].needs().priority;
+        let priority = self.priority(group);
         self.demands.push(Demand {
             members: vec![(group, 1)],
             priority,
@@ -163,7 +179,7 @@ impl<'m> Scheduler<'m, '_> {
         while let Some(&index) = affinity.demands.get(turn) {
             let mut joined = Demand { count: 1, ..self.demands[index].clone() };
             joined.members = merge_counts([joined.members, vec![(group, 1)]].concat());
-            joined.priority = joined.priority.max(self.model.groups[group].needs().priority);
+            joined.priority = joined.priority.max(self.priority(group));
             resource_vec::add(&mut joined.request, &self.model.requests[group], 1);
             let holds = |offers: &_| {
                 offerings.cheapest(&offerings.available.and(offers), &joined.request).is_some()
@@ -220,8 +236,9 @@ impl<'m> Scheduler<'m, '_> {
             {
                 node_limits.entry(counter).or_insert(loose(counter)).adds += count;
             }
-            for (counter, most) in
-                self.host_rules(group).filter_map(|it| Some((it.counter, it.most_on_new_node()?)))
+            for (counter, most) in self
+                .host_rules(group)
+                .filter_map(|it| Some((it.counter, it.most_on_new_node(&self.counts)?)))
             {
                 let node_limit = node_limits.entry(counter).or_insert(loose(counter));
                 node_limit.most = node_limit.most.min(most);

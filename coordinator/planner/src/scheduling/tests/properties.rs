@@ -14,8 +14,8 @@ use super::world::{NOW, World, cpu, merged, required, spread, term};
 use crate::output::Provisioning;
 use crate::scheduling::schedule;
 
-fn seeds() -> std::ops::Range<u64> {
-    let given = std::env::var("DROVER_SEEDS").unwrap_or_else(|_| "0..60".to_owned());
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let given = std::env::var("DROVER_SEEDS").unwrap_or_else(|_| format!("0..{usual}"));
     let (first, end) = given.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()
 }
@@ -24,7 +24,7 @@ fn seeds() -> std::ops::Range<u64> {
 fn random_plans_are_valid_within_limits_repeatable_and_stable() {
     let mut faults = Vec::new();
     let (mut placed, mut refused) = (0, 0);
-    for seed in seeds() {
+    for seed in seeds(60) {
         let mut random = Rng::with_seed(seed);
         let mut world = generate::world(&mut random);
         // The second wave meets the nodes and pods of the first.

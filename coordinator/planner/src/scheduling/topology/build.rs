@@ -14,9 +14,16 @@ use crate::scheduling::existing_nodes::{ExistingNode, Stage};
 use crate::scheduling::offerings::OfferingIndex;
 use crate::scheduling::pod_groups::{EquivalentPods, own_selectors};
 use crate::scheduling::pools::Pool;
+use crate::scheduling::view::View;
 
 /// A spread that says `ScheduleAnyway` has no weight of its own. It ranks as a middling preference.
 const SOFT_SPREAD_WEIGHT: i32 = 50;
+const HIGHEST_WEIGHT: i32 = 100;
+
+/// A label with more values than a region has zones tells nodes apart, not places.
+const FEW_DOMAINS: usize = 6;
+/// Pods that would each like a node of their own get at least this many.
+const FEW_NODES: u32 = 3;
 
 /// What decides the nodes that a spread looks at.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,13 +50,14 @@ struct Builder<'s, 'a> {
 }
 
 pub(in crate::scheduling) fn build<'a>(
-    cluster: &'a Cluster,
+    view: &View<'a>,
     groups: &[EquivalentPods<'a>],
     hosts: &[ExistingNode<'a>],
     daemons: &[Daemon<'a>],
     offerings: &OfferingIndex<'a>,
     pools: &[Pool<'a>],
 ) -> Topology {
+    let cluster = &view.snapshot.cluster;
     let constraints = groups.iter().map(|_| GroupConstraints::default()).collect();
     let mut builder = Builder {
         hosts,
@@ -64,10 +72,11 @@ pub(in crate::scheduling) fn build<'a>(
             counters: Vec::new(),
             constraints,
             counts: Counts::default(),
+            prefers_many_nodes: false,
         },
     };
     for (index, group) in groups.iter().enumerate() {
-        builder.own_rules(index, group.pod);
+        builder.own_rules(index, group, view.allows_many_nodes);
     }
     if !groups.is_empty() {
         builder.rules_of_others(groups, daemons);
@@ -78,20 +87,31 @@ pub(in crate::scheduling) fn build<'a>(
 }
 
 impl<'a> Builder<'_, 'a> {
-    fn own_rules(&mut self, group: usize, pod: &'a Pod) {
-        let needs = pod.needs.as_ref();
+    fn own_rules(&mut self, group: usize, pods: &EquivalentPods<'a>, allows_many_nodes: bool) {
+        let (pod, needs) = (pods.pod, pods.needs());
+        // The test that stands for one that keeps pods apart, if any does.
+        let apart = |this: &mut Self, key: usize, test: RuleKind, is_soft: bool| {
+            let is_fine =
+                is_soft && (key == HOST || this.topology.keys[key].values.len() > FEW_DOMAINS);
+            this.topology.prefers_many_nodes |= is_fine;
+            let few = RuleKind::Spread { max_skew: pods.count.div_ceil(FEW_NODES), min_domains: 1 };
+            if allows_many_nodes || !is_fine { Some(test) } else { (key == HOST).then_some(few) }
+        };
+        for claim in &pods.mounts.shared {
+            let counter = self.counter(HOST, CountedPods::Mounting(&pod.namespace, claim), None);
+            self.rule(group, pod, counter, RuleKind::Affinity, Some(HIGHEST_WEIGHT));
+        }
         for port in &needs.host_ports {
             let counter = self.counter(HOST, CountedPods::Using(port), None);
             self.rule(group, pod, counter, RuleKind::AntiAffinity, None);
         }
         for term in &needs.anti_affinity {
             let key = self.key(&term.topology_key);
-            let counter = self.counter(
-                key,
-                CountedPods::Matching(vec![PodSelector::of_term(pod, term)]),
-                None,
-            );
-            self.rule(group, pod, counter, RuleKind::AntiAffinity, term.weight);
+            let kind = CountedPods::Matching(vec![PodSelector::of_term(pod, term)]);
+            let is_soft = term.weight.is_some() && kind.includes(pod, &self.namespaces);
+            let Some(test) = apart(self, key, RuleKind::AntiAffinity, is_soft) else { continue };
+            let counter = self.counter(key, kind, None);
+            self.rule(group, pod, counter, test, term.weight);
         }
         for term in &needs.affinity {
             // For kube-scheduler, only a pod that meets all required terms satisfies any of them.
@@ -111,11 +131,12 @@ impl<'a> Builder<'_, 'a> {
             let key = self.key(&spread.topology_key);
             let kind =
                 CountedPods::Spreading(PodSelector::of_spread(pod, spread.selector.as_ref()));
-            let counter = self.counter(key, kind, Some(node_filter(needs, spread)));
             let test = RuleKind::Spread {
                 max_skew: spread.max_skew.unsigned_abs(),
                 min_domains: spread.min_domains.unsigned_abs(),
             };
+            let Some(test) = apart(self, key, test, !spread.required) else { continue };
+            let counter = self.counter(key, kind, Some(node_filter(needs, spread)));
             self.rule(group, pod, counter, test, (!spread.required).then_some(SOFT_SPREAD_WEIGHT));
         }
     }
@@ -196,7 +217,7 @@ impl<'a> Builder<'_, 'a> {
     /// Pods that must be near their like cannot start afresh elsewhere if a budget lets them go
     /// only in turns: the first successor has to join those that are still on the leaving nodes.
     fn count_those_held_back(&mut self, groups: &[EquivalentPods<'a>], cluster: &Cluster) {
-        let Topology { constraints, counters, keys, counts } = &mut self.topology;
+        let Topology { constraints, counters, keys, counts, .. } = &mut self.topology;
         for (group, constraints) in groups.iter().zip(constraints.iter()) {
             let binds = |it: &&Rule| {
                 matches!(it.test, RuleKind::Affinity) && it.counts_itself && it.weight.is_none()
@@ -270,6 +291,7 @@ impl<'a> Builder<'_, 'a> {
         });
         counts.pods.push(Vec::new());
         counts.totals.push(0);
+        counts.floors.push(0);
         counts.domains.push(domains);
         self.kinds.push(identity.1.clone());
         self.known.insert(identity, counters.len() - 1);

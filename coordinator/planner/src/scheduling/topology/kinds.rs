@@ -16,6 +16,8 @@ pub(super) enum CountedPods<'a> {
     InverseAntiAffinity(PodSelector<'a>, &'a str),
     /// Pods with a host port that clashes with this one.
     Using(&'a HostPort),
+    /// Pods that mount the claim of this namespace and name.
+    Mounting(&'a str, &'a str),
 }
 
 /// A selector and the namespaces that it looks in.
@@ -87,6 +89,9 @@ impl<'a> CountedPods<'a> {
             Self::InverseAntiAffinity(pod_selector, key) => {
                 PodSelector::of_anti_affinity(pod).any(|it| it.0 == *pod_selector && it.1 == *key)
             }
+            Self::Mounting(namespace, claim) => {
+                pod.namespace == *namespace && pod.volume_claims.iter().any(|it| it == claim)
+            }
             Self::Using(port) => pod.needs.host_ports.iter().any(|it| it.clashes_with(port)),
         }
     }
@@ -100,6 +105,7 @@ impl<'a> CountedPods<'a> {
             Self::InverseAntiAffinity(pod_selector, _) => {
                 IndexKey::AntiAffinity(pod_selector.sure_label())
             }
+            Self::Mounting(_, claim) => IndexKey::Claim(claim),
             Self::Using(port) => IndexKey::Port(port.port),
         }
     }
@@ -112,6 +118,7 @@ pub(super) enum IndexKey<'a> {
     Label(&'a str, &'a str),
     AntiAffinity(Option<(&'a str, &'a str)>),
     Port(i32),
+    Claim(&'a str),
 }
 
 impl<'a> IndexKey<'a> {
@@ -135,7 +142,9 @@ impl<'a> Index<'a> {
         let anti_affinities = PodSelector::of_anti_affinity(pod)
             .map(|(pod_selector, _)| IndexKey::AntiAffinity(pod_selector.sure_label()));
         let ports = pod.needs.host_ports.iter().map(|it| IndexKey::Port(it.port));
-        let index_keys = labels.chain(anti_affinities).chain(ports).chain([IndexKey::Nothing]);
+        let claims = pod.volume_claims.iter().map(|it| IndexKey::Claim(it));
+        let index_keys =
+            labels.chain(anti_affinities).chain(ports).chain(claims).chain([IndexKey::Nothing]);
         let mut found: Vec<_> =
             index_keys.filter_map(|index_key| self.0.get(&index_key)).flatten().copied().collect();
         found.sort_unstable();

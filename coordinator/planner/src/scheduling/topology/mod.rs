@@ -21,6 +21,8 @@ pub(super) struct Topology {
     pub constraints: Vec<GroupConstraints>,
     /// What the hosts' pods add up to.
     pub counts: Counts,
+    /// Whether some preference wants a node, or a type, for each pod.
+    pub prefers_many_nodes: bool,
 }
 
 pub(super) struct DomainCounter {
@@ -75,6 +77,8 @@ pub(super) struct Counts {
     totals: Vec<u32>,
     /// For each counter, the domains that have or can get a node for the pods that it rules.
     pub domains: Vec<Vec<usize>>,
+    /// For each counter, the pods that every new node is counted on to get.
+    pub floors: Vec<u32>,
 }
 
 impl Counts {
@@ -109,8 +113,8 @@ impl Counts {
 
     /// Whether a rule lets one more pod into a domain, or onto a node that lacks the label.
     ///
-    /// With `may_grow`, an empty domain is assumed besides the known ones, as there is for a spread
-    /// over hosts whenever a node is launched.
+    /// With `may_grow`, a domain at the floor is assumed besides the known ones, as there is for a
+    /// spread over hosts whenever a node is launched.
     pub fn allows(&self, rule: &Rule, domain: Option<usize>, may_grow: bool) -> bool {
         let Some(domain) = domain else { return rule.test == RuleKind::AntiAffinity };
         let here = self.get(rule.counter, domain);
@@ -119,10 +123,12 @@ impl Counts {
             RuleKind::Affinity => here > 0 || self.is_first(rule),
             RuleKind::Spread { max_skew, min_domains } => {
                 let domains = &self.domains[rule.counter];
-                let has_empty = may_grow || domains.len() < min_domains.max(1) as usize;
+                let has_empty = domains.len() < min_domains.max(1) as usize;
                 let least = (here + u32::from(rule.counts_itself)).saturating_sub(max_skew);
                 least == 0
-                    || (!has_empty && domains.iter().all(|it| self.get(rule.counter, *it) >= least))
+                    || (!has_empty
+                        && (!may_grow || least <= self.floors[rule.counter])
+                        && domains.iter().all(|it| self.get(rule.counter, *it) >= least))
             }
         }
     }
@@ -130,10 +136,12 @@ impl Counts {
 
 impl Rule {
     /// The highest count on a new node that holds a pod with this rule over hosts.
-    pub fn most_on_new_node(&self) -> Option<u32> {
+    pub fn most_on_new_node(&self, counts: &Counts) -> Option<u32> {
         match self.test {
             RuleKind::AntiAffinity => Some(self.counts_itself.into()),
-            RuleKind::Spread { max_skew, .. } => Some(max_skew),
+            RuleKind::Spread { max_skew, .. } => {
+                Some(max_skew.saturating_add(counts.floors[self.counter]))
+            }
             RuleKind::Affinity => None,
         }
     }
@@ -157,6 +165,26 @@ impl Topology {
         keys.sort_unstable();
         keys.dedup();
         keys
+    }
+
+    /// By group: whether a chain of rules ties it to one of these groups.
+    pub fn linked_to(&self, groups: impl Iterator<Item = usize>) -> Vec<bool> {
+        let (mut linked, mut seen) =
+            (vec![false; self.constraints.len()], vec![false; self.counters.len()]);
+        let mut queue: Vec<_> = groups.collect();
+        while let Some(group) = queue.pop() {
+            linked[group] = true;
+            let GroupConstraints { rules, counted_by } = &self.constraints[group];
+            for index in rules.iter().map(|it| it.counter).chain(counted_by.iter().copied()) {
+                if !std::mem::replace(&mut seen[index], true) {
+                    let counter = &self.counters[index];
+                    queue.extend(
+                        counter.members.iter().chain(&counter.subjects).filter(|it| !linked[**it]),
+                    );
+                }
+            }
+        }
+        linked
     }
 
     /// Whether leaving out some pods of a group could break a rule that others were placed by.
