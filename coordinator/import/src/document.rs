@@ -26,6 +26,24 @@ impl Document {
         self.0.str_at("metadata.name")
     }
 
+    /// The namespace, kind and name of each of its owners.
+    pub fn owners(&self) -> impl Iterator<Item = [&str; 3]> {
+        let namespace = Some(self.0.str_at("metadata.namespace")).filter(|it| !it.is_empty());
+        let owners = self.0.get("metadata.ownerReferences").into_iter().flat_map(Node::items);
+        owners.map(move |it| [namespace.unwrap_or("default"), it.str_at("kind"), it.str_at("name")])
+    }
+
+    /// Whether its spec has a field of this name, at any depth.
+    pub fn has_field(&self, name: &str) -> bool {
+        let is_schema = self.kind() == "CustomResourceDefinition";
+        !is_schema && self.0.get("spec").is_some_and(|it| it.has_key(&|key| key == name))
+    }
+
+    /// The value of a switch, such as `spec.suspend`.
+    pub fn is_on(&self, field: &str) -> bool {
+        self.0.get(field).and_then(Node::as_bool) == Some(true)
+    }
+
     /// The whole object. Unknown fields are skipped, unless one looks like a slip for a known one.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Remark> {
         serde_path_to_error::deserialize(Reader(&self.0)).map_err(|error| {

@@ -29,8 +29,8 @@ use drover_api::{EC2NodeClass, NodePool};
 use crate::check::Checked;
 pub use crate::document::Document;
 use crate::manifest::{Kind, Manifest};
-pub use crate::remark::Remark;
 use crate::remark::Report;
+pub use crate::remark::{Remark, suggestion};
 use crate::sources::Sources;
 
 /// The largest file that is read. It holds `kubectl get -o yaml` of some 10,000 pods.

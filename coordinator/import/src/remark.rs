@@ -180,10 +180,7 @@ pub(crate) fn found(node: &Node) -> String {
 }
 
 /// The known word that `word` is a slip for, if there is one.
-pub(crate) fn suggestion<'a>(
-    word: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
+pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Short words are all close to each other, and no field has a name this long.
     let slips = match word.len() {
         0..=3 => 0,

@@ -133,6 +133,12 @@ impl Node {
         self.text().is_empty() && self.children().all(Self::is_blank)
     }
 
+    /// Whether any map in it has such a key.
+    pub fn has_key(&self, is_wanted: &impl Fn(&str) -> bool) -> bool {
+        self.entries().iter().any(|(key, _)| is_wanted(key))
+            || self.children().any(|it| it.has_key(is_wanted))
+    }
+
     pub fn items(&self) -> &[Self] {
         match &self.value {
             Value::List(items) => items,

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
+use serde::de::IgnoredAny;
 use serde::{Serialize, Serializer};
 use serde_saphyr::DoubleQuoted;
 use serde_saphyr::granit_parser::{Event, Parser};
@@ -22,6 +23,8 @@ const MAX_COPIED_BYTES: usize = 64 << 20;
 /// Bounds the memory that a file of tiny values can take. `kubectl get pods -o yaml` reaches the
 /// limit on a file's size first.
 const MAX_VALUES: usize = 5_000_000;
+/// Each repeated key makes one.
+const MAX_WARNINGS: usize = 10_000;
 
 /// YAML takes the braces of `[${NAME}]` for a map, so the parser sees these private characters.
 const MASKS: [char; 2] = ['\u{f8f0}', '\u{f8f1}'];
@@ -31,6 +34,25 @@ static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^[^#\n]*?(\{\{
 
 /// The documents of a file, without the empty ones.
 pub(crate) fn read(file: &Arc<str>, text: &str, report: &mut Report) -> Result<Vec<Node>, Remark> {
+    parse(file, text, report)
+        .or_else(|fault| parse(file, &separate_json(text).ok_or(fault)?, report))
+}
+
+/// Makes a document of each of several JSON values in a row, as `jq` writes them.
+fn separate_json(text: &str) -> Option<String> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut documents, mut start) = (String::new(), 0);
+    while let Some(value) = values.next() {
+        let piece = value.ok().and(text.get(start..values.byte_offset()))?;
+        let lines = piece.strip_suffix(piece.trim_start())?.matches('\n').count();
+        documents += &"\n".repeat(lines.max(usize::from(start > 0)));
+        documents.extend(["--- ", piece.trim_start()]);
+        start = values.byte_offset();
+    }
+    Some(documents)
+}
+
+fn parse(file: &Arc<str>, text: &str, report: &mut Report) -> Result<Vec<Node>, Remark> {
     let masked = text.contains("${") && !text.contains(MASKS);
     let source = if masked {
         BRACED.replace_all(text, format!("$${}${{1}}{}", MASKS[0], MASKS[1]))
@@ -200,8 +222,9 @@ impl Builder {
             self.copy(&node, &node.at)?;
             self.anchors.insert(anchor, node.clone());
         }
+        let is_outermost = self.open.len() == 1;
         match self.open.last_mut() {
-            Some(open) => return open.add(node, report),
+            Some(open) => return open.add(node, is_outermost, report),
             None if node.is_null() => {}
             None => self.documents.push(node),
         }
@@ -210,7 +233,12 @@ impl Builder {
 }
 
 impl Open {
-    fn add(&mut self, mut node: Node, report: &mut Report) -> Result<(), Fault> {
+    fn add(
+        &mut self,
+        mut node: Node,
+        is_outermost: bool,
+        report: &mut Report,
+    ) -> Result<(), Fault> {
         let entries = match &mut self.node.value {
             Value::Map(entries) => entries,
             Value::List(items) => {
@@ -235,13 +263,22 @@ impl Open {
         if let Some((_, earlier)) =
             self.positions.get(name).and_then(|index| entries.get_mut(*index))
         {
-            report.warn(
-                &key.at,
-                format_args!(
-                    "{name} is repeated from line {}; the last value is used",
-                    earlier.at.line
-                ),
-            );
+            // As when `kubectl get -o yaml` is appended to a file.
+            if let (true, "items", Value::List(items)) = (is_outermost, name, &mut earlier.value) {
+                items.extend(node.into_items());
+                return Ok(());
+            } else if report.warnings.len() >= MAX_WARNINGS {
+                let message = format!(
+                    "{name} is repeated, after {MAX_WARNINGS} other warnings, which is the limit; remove the repeats"
+                );
+                return Err(Fault::Limit(Remark::new(&key.at, message)));
+            } else if !is_outermost || !self.positions.contains_key("items") {
+                let line = earlier.at.line;
+                report.warn(
+                    &key.at,
+                    format_args!("{name} is repeated from line {line}; the last value is used"),
+                );
+            }
             *earlier = node;
         } else {
             self.positions.insert(name.to_owned(), entries.len());

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::report::{self, Format, Report};
+use super::skipped::Skipped;
 use super::{Options, catalog, default_class, karpenter, objects};
 use crate::connect::{Target, block_on};
 use crate::coordinator::Coordinator;
@@ -85,9 +86,11 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
     let rolls = is_change.then(|| forecast::rolls(&cluster, &changed, now));
     add_missing_classes(&mut changed)?;
     let comparison = Comparison::of(&changed, now);
+    let skipped: Vec<_> =
+        Skipped::daemon_sets(&changed, now).filter(|_| !comparison.pools_assumed).collect();
     if format == Format::Json {
         return print_json(&Output {
-            plan: Report::new(&comparison.plan),
+            plan: Report::new(&comparison.plan, &skipped),
             comparison: &comparison,
             rolls: rolls.as_deref(),
             removals: &removals,
@@ -95,7 +98,7 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
     }
     // The report says where its prices are from.
     changed.catalog = Arc::new(prices);
-    report::print(&comparison.plan, &changed, format)?;
+    report::print(&comparison.plan, &changed, &skipped, format)?;
     let most = if format == Format::Wide { usize::MAX } else { MOST_NAMES };
     let mut text = Text::default();
     kept(&mut text, &comparison, most);
@@ -109,7 +112,7 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
 
 fn from_dump(files: &mut Loaded) -> Result<Snapshot> {
     files.others.retain(|it| DUMPED_KINDS.contains(&it.kind()));
-    let (cluster, _) = objects::read(&files.others)?;
+    let (cluster, ..) = objects::read(&files.others)?;
     // Without either, the saving would be made up.
     ensure!(
         !cluster.nodes.is_empty(),

@@ -4,8 +4,11 @@ mod admission;
 mod karpenter;
 mod live;
 mod objects;
+mod operators;
 mod replay;
 pub(crate) mod report;
+mod skipped;
+mod spark;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +24,7 @@ use drover_planner::scheduling::schedule;
 use jiff::Timestamp;
 use report::Format;
 use serde_json::json;
+use skipped::Skipped;
 
 use crate::connect::Target;
 use crate::manifests::{self, Files};
@@ -60,8 +64,10 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
     } else if options.live {
         return live::run(target, loaded, options);
     }
-    let snapshot = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
-    report::print(&schedule(&snapshot, Timestamp::now()), &snapshot, options.output)
+    let (snapshot, mut skipped) = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
+    let now = Timestamp::now();
+    skipped.extend(Skipped::daemon_sets(&snapshot, now));
+    report::print(&schedule(&snapshot, now), &snapshot, &skipped, options.output)
 }
 
 pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
@@ -88,7 +94,7 @@ pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
 }
 
 /// The cluster that the manifests describe, with a pool and classes made up where they have none.
-pub(crate) fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<Snapshot> {
+fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<(Snapshot, Vec<Skipped>)> {
     let Loaded { mut pools, mut classes, others, .. } = loaded;
     if pools.is_empty() {
         remark(
@@ -106,15 +112,16 @@ pub(crate) fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<Snapshot> {
         }
     }
     pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-    let (cluster, claims) = objects::read(&others)?;
-    Ok(Snapshot {
+    let (cluster, claims, skipped) = objects::read(&others)?;
+    let snapshot = Snapshot {
         catalog: Arc::new(catalog),
         pools: pools.into_iter().map(Arc::new).collect(),
         classes: classes.into_iter().map(drover_ec2::resolve).collect(),
         claims,
         cluster,
         ..Snapshot::default()
-    })
+    };
+    Ok((snapshot, skipped))
 }
 
 /// Finds the mistakes in workloads that would stop a plan.

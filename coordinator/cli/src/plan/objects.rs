@@ -1,4 +1,4 @@
-//! Sorts documents by kind into the planner's view of a cluster. Other kinds are skipped.
+//! Sorts documents by kind into the planner's view of a cluster.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,19 +8,25 @@ use drover_api::NodeClaim;
 use drover_api::labels::{KARPENTER_NODE_POOL, NODE_POOL};
 use drover_import::{Document, Remark};
 use drover_planner::cluster::{Cluster, Node};
-use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::storage::v1 as storage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 
 use super::admission::Admission;
+use super::skipped::Skipped;
 use super::workloads::Workloads;
 use crate::terminal::remark;
 
 /// Decodes the documents of one kind at a time, and collects their faults.
+#[derive(Default)]
 pub(super) struct Reader<'d> {
     /// By API group and kind.
     documents: BTreeMap<(&'d str, &'d str), Vec<&'d Document>>,
+    /// The groups and kinds that have been asked for.
+    read: Vec<(&'d str, &'d str)>,
     pub faults: Vec<Remark>,
+    pub skipped: Vec<Skipped>,
 }
 
 impl<'d> Reader<'d> {
@@ -34,6 +40,7 @@ impl<'d> Reader<'d> {
     where
         T: DeserializeOwned,
     {
+        self.read.push((group, kind));
         let mut names = HashSet::new();
         let mut objects = Vec::new();
         for &document in self.documents.get(&(group, kind)).into_iter().flatten().rev() {
@@ -68,12 +75,20 @@ impl<'d> Reader<'d> {
         self.all(T::GROUP, T::KIND, T::metadata)
     }
 
-    fn views<T, View>(&mut self) -> Vec<Arc<View>>
+    /// The namespace, kind and name of every object that owns another in the input.
+    pub fn owners(&self) -> HashSet<(String, String, String)> {
+        let owners = self.documents.values().flatten().flat_map(|it| it.owners());
+        owners
+            .map(|[namespace, kind, name]| (namespace.to_owned(), kind.to_owned(), name.to_owned()))
+            .collect()
+    }
+
+    fn views<T, V>(&mut self) -> Vec<Arc<V>>
     where
         T: DeserializeOwned + k8s_openapi::Metadata<Ty = ObjectMeta>,
-        View: for<'t> From<&'t T>,
+        V: for<'t> From<&'t T>,
     {
-        self.builtin::<T>().iter().map(|(_, object)| Arc::new(View::from(object))).collect()
+        self.builtin::<T>().iter().map(|(_, object)| Arc::new(V::from(object))).collect()
     }
 }
 
@@ -81,8 +96,8 @@ pub(super) fn namespace(metadata: &ObjectMeta) -> &str {
     metadata.namespace.as_deref().filter(|it| !it.is_empty()).unwrap_or("default")
 }
 
-pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim>>)> {
-    let mut reader = Reader { documents: BTreeMap::new(), faults: Vec::new() };
+pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim>>, Vec<Skipped>)> {
+    let mut reader = Reader::default();
     for document in documents {
         let group = document.api_version().rsplit_once('/').map_or("", |(group, _)| group);
         reader.documents.entry((group, document.kind())).or_default().push(document);
@@ -102,7 +117,11 @@ pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim
     if !reader.faults.is_empty() {
         bail!(reader.faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
     }
-    Ok((cluster, claims.into_iter().map(|(_, claim)| Arc::new(claim)).collect()))
+    let Reader { documents, read, mut skipped, .. } = reader;
+    for ((group, _), unread) in documents.iter().filter(|it| !read.contains(it.0)) {
+        skipped.extend(unread.iter().filter_map(|it| Skipped::unread(it, group, &read)));
+    }
+    Ok((cluster, claims.into_iter().map(|(_, claim)| Arc::new(claim)).collect(), skipped))
 }
 
 fn node(object: &core::Node) -> Node {

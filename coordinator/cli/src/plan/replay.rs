@@ -35,7 +35,7 @@ pub(super) fn run(
     if let Some(catalog) = catalog {
         snapshot.catalog = Arc::new(catalog);
     }
-    let ((added, _), cluster) = (objects::read(&files.others)?, &mut snapshot.cluster);
+    let ((added, _, skipped), cluster) = (objects::read(&files.others)?, &mut snapshot.cluster);
     cluster.replicas.extend(added.replicas);
     cluster.pods.extend(Vec::from(added.pods));
     cluster.nodes.extend(added.nodes);
@@ -44,5 +44,5 @@ pub(super) fn run(
     cluster.volume_claims.extend(added.volume_claims);
     cluster.volumes.extend(added.volumes);
     cluster.storage_classes.extend(added.storage_classes);
-    report::print(&plan(&snapshot, file.taken_at).provisioning, &snapshot, format)
+    report::print(&plan(&snapshot, file.taken_at).provisioning, &snapshot, &skipped, format)
 }

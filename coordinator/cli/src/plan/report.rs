@@ -10,6 +10,7 @@ use drover_planner::cluster::Resources;
 use drover_planner::output::{Launch, PodSet, Provisioning, Purpose};
 use serde::Serialize;
 
+use super::skipped::Skipped;
 use crate::terminal::{BAD, HEADING, Text, counted, money, monthly, percent, print_json, remark};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -27,6 +28,8 @@ pub(super) struct Report<'p> {
     nodes: Vec<Node<'p>>,
     unschedulable: Vec<Unschedulable<'p>>,
     cost_per_hour: f64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    skipped: &'p [Skipped],
 }
 
 #[derive(Serialize)]
@@ -49,7 +52,12 @@ struct Unschedulable<'p> {
     reason: String,
 }
 
-pub(crate) fn print(plan: &Provisioning, snapshot: &Snapshot, format: Format) -> Result<()> {
+pub(super) fn print(
+    plan: &Provisioning,
+    snapshot: &Snapshot,
+    skipped: &[Skipped],
+    format: Format,
+) -> Result<()> {
     for it in &plan.shortfalls {
         remark(format!(
             "pool {} is {} short of its {}: {}",
@@ -59,7 +67,7 @@ pub(crate) fn print(plan: &Provisioning, snapshot: &Snapshot, format: Format) ->
             it.reason
         ));
     }
-    let report = Report::new(plan);
+    let report = Report::new(plan, skipped);
     match format {
         Format::Json => print_json(&report),
         _ => report.text(plan, snapshot, format == Format::Wide).print(),
@@ -67,7 +75,9 @@ pub(crate) fn print(plan: &Provisioning, snapshot: &Snapshot, format: Format) ->
 }
 
 impl<'p> Report<'p> {
-    pub(super) fn new(plan: &'p Provisioning) -> Self {
+    /// It names on stderr what is skipped.
+    pub(super) fn new(plan: &'p Provisioning, skipped: &'p [Skipped]) -> Self {
+        skipped.iter().for_each(remark);
         let mut nodes: Vec<_> = plan.launches.iter().filter_map(Node::new).collect();
         nodes.sort_by(|a, b| {
             a.pool
@@ -88,6 +98,7 @@ impl<'p> Report<'p> {
         // Prices have few decimals, and their sum should not show what binary fractions add.
         Self {
             nodes,
+            skipped,
             unschedulable: unschedulable.collect(),
             cost_per_hour: (plan.cost_per_hour() * 1e8).round() / 1e8,
         }

@@ -10,9 +10,12 @@ use drover_import::Document;
 use drover_planner::cluster::{Cluster, DaemonSet, Interner, Owner, Pod, Replicas};
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 
 use super::admission::{self, Admission};
 use super::objects::{Reader, namespace};
+use super::operators::{self, Object, Reference, Template};
+use super::skipped::Skipped;
 use crate::terminal::remark;
 
 /// Far more than one cluster can run, and few enough to plan in seconds.
@@ -26,7 +29,18 @@ pub(super) struct Workloads<'r, 'd> {
     existing: HashMap<(String, String), HashSet<String>>,
     /// The namespace and name of each controller that has been read.
     controllers: HashSet<(String, String)>,
+    /// By namespace, kind and name: the least that an autoscaler keeps a workload at.
+    least: HashMap<(String, String, String), i32>,
     pods: u64,
+}
+
+/// A HorizontalPodAutoscaler of any version, or KEDA's ScaledObject.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Autoscaler {
+    scale_target_ref: Reference,
+    min_replicas: Option<i32>,
+    min_replica_count: Option<i32>,
 }
 
 /// What the kinds of controller have in common.
@@ -85,6 +99,7 @@ impl<'r, 'd> Workloads<'r, 'd> {
             cluster,
             existing: HashMap::new(),
             controllers: HashSet::new(),
+            least: HashMap::new(),
             pods: 0,
         }
     }
@@ -92,6 +107,7 @@ impl<'r, 'd> Workloads<'r, 'd> {
     /// Owners are read before what they own.
     pub fn read(mut self) {
         self.read_pods();
+        self.read_autoscalers();
         for (document, mut it) in self.reader.builtin::<apps::DaemonSet>() {
             let template = it.spec.as_mut().map(|spec| &mut spec.template);
             self.admit(
@@ -102,8 +118,13 @@ impl<'r, 'd> Workloads<'r, 'd> {
             );
             self.cluster.daemon_sets.push(Arc::new(DaemonSet::from(&it)));
         }
+        let mut templates = HashMap::new();
         for (document, it) in self.reader.builtin::<apps::Deployment>() {
             let spec = it.spec.unwrap_or_default();
+            templates.insert(
+                (namespace(&it.metadata).to_owned(), name(&it.metadata)),
+                spec.template.clone(),
+            );
             let deployment =
                 Controller::new(document, it.metadata, spec.replicas, Some(spec.template));
             self.add(Controller { own_label: Some("pod-template-hash"), ..deployment });
@@ -127,6 +148,58 @@ impl<'r, 'd> Workloads<'r, 'd> {
             self.add(Controller::new(document, it.metadata, spec.replicas, spec.template));
         }
         self.read_jobs();
+        self.read_operated(&templates);
+    }
+
+    fn read_autoscalers(&mut self) {
+        for (group, kind) in
+            [("autoscaling", "HorizontalPodAutoscaler"), ("keda.sh", "ScaledObject")]
+        {
+            for (_, it) in self.reader.all(group, kind, |it: &Object<Autoscaler>| &it.metadata) {
+                let Reference { kind, name } = it.spec.scale_target_ref;
+                let target = (
+                    namespace(&it.metadata).to_owned(),
+                    kind.unwrap_or("Deployment".to_owned()),
+                    name,
+                );
+                self.least.extend(
+                    it.spec.min_replicas.or(it.spec.min_replica_count).map(|it| (target, it)),
+                );
+            }
+        }
+    }
+
+    /// `templates` are those of the Deployments, by namespace and name.
+    fn read_operated(&mut self, templates: &HashMap<(String, String), core::PodTemplateSpec>) {
+        let owners = self.reader.owners();
+        for (document, metadata, roles) in operators::read(self.reader) {
+            let (namespace, name) = (namespace(&metadata).to_owned(), name(&metadata));
+            // What it has made is in the input, and speaks for it.
+            if owners.contains(&(namespace.clone(), document.kind().to_owned(), name.clone())) {
+                continue;
+            } else if document.is_on("spec.suspend") {
+                self.reader.skipped.push(Skipped::new(document, "it is suspended"));
+                continue;
+            }
+            for role in roles {
+                let template = match role.template {
+                    Template::Own(template) => Ok(*template),
+                    Template::OfDeployment(name) => {
+                        (templates.get(&(namespace.clone(), name.clone())).cloned())
+                            .ok_or(format!("its workloadRef, {name}, is not in the input"))
+                    }
+                };
+                let name = Some(format!("{name}-{}", role.name).trim_end_matches('-').to_owned());
+                let metadata = ObjectMeta { name, owner_references: None, ..metadata.clone() };
+                match template {
+                    Ok(it) => self.add(Controller {
+                        fields: ("spec", "spec"),
+                        ..Controller::new(document, metadata, Some(role.replicas), Some(it))
+                    }),
+                    Err(why) => self.reader.skipped.push(Skipped::new(document, why)),
+                }
+            }
+        }
     }
 
     fn read_jobs(&mut self) {
@@ -210,7 +283,13 @@ impl<'r, 'd> Workloads<'r, 'd> {
         if owners.any(|owner| self.controllers.contains(&(namespace.clone(), owner.name.clone()))) {
             return;
         }
-        let Ok(replicas) = u32::try_from(it.replicas.unwrap_or(1)) else {
+        // An autoscaler leaves alone a workload that has been scaled to zero.
+        let written = it.replicas.unwrap_or(1);
+        let least =
+            self.least.get(&(namespace.clone(), it.document.kind().to_owned(), name.clone()));
+        let Ok(replicas) =
+            u32::try_from(least.filter(|_| written > 0).map_or(written, |it| written.max(*it)))
+        else {
             return self
                 .reader
                 .faults

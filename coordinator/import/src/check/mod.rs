@@ -1,6 +1,7 @@
 //! Judges a pool or a class as a cluster would: by the CRD's schema, by its CEL rules, and by the
 //! checks that the coordinator makes before it launches anything.
 
+mod names;
 mod schema;
 
 use std::collections::BTreeSet;
@@ -11,16 +12,11 @@ use kube::CustomResourceExt;
 use kube::core::cel::{CompiledSchema, Validator, compile_schema};
 use serde_json::{Value as Json, json};
 
-use self::schema::{SCRIPTS, Walk, matches};
+use self::schema::{SCRIPTS, Walk};
 use crate::manifest::{Kind, Manifest};
-use crate::remark::{Report, found};
+use crate::remark::Report;
 use crate::tree::{Node, join};
 use crate::{Knowledge, placeholder};
-
-const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-const LABEL_KEY: &str =
-    r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
-const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 
 /// Settings that other tools accept and then ignore, or that drover must own. A converted class
 /// that is faulted for one of these loses it, with the fault as the reason.
@@ -91,7 +87,7 @@ pub(crate) fn check(
     };
     let json = walk.value(&mut manifest.body, &rules.schema, "");
     if knowledge.admission {
-        names(&manifest.body, walk.report);
+        names::check(&manifest.body, walk.report);
     }
     let json = json.filter(|_| !walk.faulty)?;
     let typed = match manifest.kind {
@@ -219,29 +215,6 @@ fn shed(body: &mut Node, faults: &[(String, String)], report: &mut Report) -> bo
         }
     }
     !gone.is_empty()
-}
-
-/// What the API server asks of any object's name, and of the labels that nodes will be given.
-fn names(body: &Node, report: &mut Report) {
-    let fits = |pattern: &str, text: &str| {
-        placeholder::is_in(text) || text.contains("{{") || matches(pattern, text)
-    };
-    if let Some(name) =
-        body.get("metadata.name").filter(|it| it.as_str().is_some_and(|name| !fits(NAME, name)))
-    {
-        report.fault(
-            &name.at,
-            format_args!("{}; write lower-case letters, digits, - and .", found(name)),
-        );
-    }
-    let maps = ["metadata.labels", "spec.template.metadata.labels"]
-        .into_iter()
-        .filter_map(|path| body.get(path));
-    for (key, value) in maps.flat_map(Node::entries) {
-        if !fits(LABEL_KEY, key) || !fits(LABEL_VALUE, value.text()) {
-            report.fault(&value.at, "a label's name and value each have up to 63 letters, digits and -_. and start and end with a letter or digit; correct it");
-        }
-    }
 }
 
 /// The placeholders that must be filled in before the manifest is applied.

@@ -20,6 +20,7 @@ const FAMILIES: [(&str, Option<&str>); 8] = [
 
 /// Brings an EC2NodeClass's spec up to date. `is_old` is for the versions before v1.
 pub(super) fn update(spec: &mut Node, is_old: bool, report: &mut Report) {
+    refuse_blank(spec, "SelectorTerms", report);
     for field in ["role", "instanceProfile"] {
         let name = spec.take(field).map(iam_name);
         spec.put(field, name);
@@ -30,6 +31,19 @@ pub(super) fn update(spec: &mut Node, is_old: bool, report: &mut Report) {
     }
     if spec.set_default("metadataOptions.httpPutResponseHopLimit", 2) {
         report.note(&spec.at, "httpPutResponseHopLimit: 2, this version's default, is written out; drover's is 1, which keeps pods off the metadata service");
+    }
+}
+
+/// A selector whose values are all empty must not pass for none, which would select by default.
+fn refuse_blank(spec: &Node, ending: &str, report: &mut Report) {
+    for (_, selector) in spec.entries().iter().filter(|it| it.0.ends_with(ending)) {
+        let mut terms = selector.items().iter().chain([selector]);
+        if let Some(term) = terms.find(|it| it.is_blank() && it.has_key(&|_| true)) {
+            report.fault(
+                &term.at,
+                "its values are empty, as when a variable is not set; fill them in, or remove it",
+            );
+        }
     }
 }
 
@@ -60,6 +74,7 @@ fn images(spec: &mut Node, report: &mut Report) {
 /// The spec of a class for that of an AWSNodeTemplate.
 pub(super) fn from_template(mut spec: Node, report: &mut Report) -> Node {
     spec.take_any(&["apiVersion", "kind"]);
+    refuse_blank(&spec, "Selector", report);
     for (old, new) in [
         ("subnetSelector", "subnetSelectorTerms"),
         ("securityGroupSelector", "securityGroupSelectorTerms"),

@@ -95,3 +95,37 @@ fn a_class_whose_nodes_would_not_open_is_refused_or_remarked_on() {
     assert!(plain.faults.is_empty() && lines(&plain.warnings).contains("names no agent package"));
     assert_eq!(lines(&class("a", "agent: {enabled: false}").warnings), "");
 }
+
+#[test]
+fn a_pool_whose_nodes_could_never_join_is_refused() {
+    for (field, said) in [
+        ("requirements: [{key: a b, operator: Exists}]", "a label's name"),
+        (
+            "requirements: [{key: kubernetes.io/arch, operator: In, values: [x86_64]}]",
+            "write amd64 or arm64",
+        ),
+        (
+            "taints: [{key: a, effect: NoSchedule}], startupTaints: [{key: a, effect: NoSchedule}]",
+            "two taints",
+        ),
+    ] {
+        let pool = format!(
+            "{{apiVersion: drover.dev/v1, kind: NodePool, metadata: {{name: a}}, spec: {{template: {{spec: {{nodeClassRef: {{name: a}}, {field}}}}}}}}}"
+        );
+        assert!(faults("pool.yaml", &pool).contains(said), "{field}");
+    }
+}
+
+#[test]
+fn a_selector_with_empty_values_is_not_replaced_by_a_default() {
+    for (kind, selector) in [
+        ("v1, kind: EC2NodeClass", "amiSelectorTerms: [{id: ''}]"),
+        ("v1, kind: EC2NodeClass", "securityGroupSelectorTerms: [{tags: {a: }}]"),
+        ("v1alpha1, kind: AWSNodeTemplate", "subnetSelector: {aws-ids: ''}"),
+    ] {
+        let class = format!(
+            "{{apiVersion: karpenter.k8s.aws/{kind}, metadata: {{name: a}}, spec: {{amiFamily: AL2023, {selector}}}}}"
+        );
+        assert!(faults("class.yaml", &class).contains("values are empty"), "{selector}");
+    }
+}

@@ -122,3 +122,78 @@ fn the_reference_workloads_plan() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn operators_and_autoscalers_count_their_pods() -> Result<()> {
+    let text = "
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: &pod {spec: {containers: [{name: a}]}}}}
+- {apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web}, spec: {minReplicas: 5, scaleTargetRef: {kind: Deployment, name: web}}}
+- {apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: shop}, spec: {replicas: 2, workloadRef: {kind: Deployment, name: web}}}
+- {apiVersion: argoproj.io/v1alpha1, kind: Rollout, metadata: {name: dumped}, spec: {replicas: 3, template: *pod}}
+- apiVersion: apps/v1
+  kind: ReplicaSet
+  metadata: {name: dumped-1, ownerReferences: [{apiVersion: argoproj.io/v1alpha1, kind: Rollout, name: dumped, uid: a}]}
+  spec: {replicas: 3, template: *pod}
+- apiVersion: ray.io/v1
+  kind: RayJob
+  metadata: {name: ray}
+  spec: {rayClusterSpec: {headGroupSpec: {template: *pod}, workerGroupSpecs: [{groupName: cpu, minReplicas: 2, numOfHosts: 2, template: *pod}]}}
+- {apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, metadata: {name: llm}, spec: {replicas: 2, leaderWorkerTemplate: {size: 4, workerTemplate: *pod}}}
+- {apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: set}, spec: {replicatedJobs: [{name: a, replicas: 2, template: {spec: {parallelism: 3, template: *pod}}}]}}
+";
+    let expected = json!({
+        "default/web": 5, "default/shop": 2, "default/dumped-1": 3, "default/ray-head": 1, "default/ray-cpu": 4,
+        "default/llm-leader": 2, "default/llm-worker": 6, "default/set-a": 6,
+    });
+    assert_eq!(pods(&plan(&[], text)?), expected);
+    Ok(())
+}
+
+#[test]
+fn a_spark_executor_requests_its_heap_and_its_overhead() -> Result<()> {
+    let spark = "
+apiVersion: sparkoperator.k8s.io/v1beta2
+kind: SparkApplication
+metadata: {name: etl}
+spec: {type: Python, executor: {instances: 3, cores: 1, memory: 10g}}";
+    let plan = plan(&[], &[&pool("main", false), spark].join("---"))?;
+    assert_eq!(pods(&plan), json!({"default/etl-driver": 1}));
+    let left = &plan["unschedulable"][0];
+    assert!(left["count"] == 3 && left["reason"].to_string().contains("14Gi of memory"), "{left}");
+    Ok(())
+}
+
+#[test]
+fn what_may_make_pods_and_gets_no_room_is_named() -> Result<()> {
+    let text = "
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Service, metadata: {name: harmless}}
+- {apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: harmless}}
+- {apiVersion: app/v1, kind: Deployment, metadata: {name: a}}
+- {apiVersion: apps/v1, kind: Deploymnet, metadata: {name: b}}
+- {apiVersion: example.com/v1, kind: Database, metadata: {name: c}}
+- {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: d}, spec: {template: {spec: {nodeSelector: {a: b}, containers: [{name: a}]}}}}
+- {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: runs}, spec: {template: {spec: {containers: [{name: a}]}}}}
+";
+    let plan = plan(&[], text)?;
+    let named: Vec<_> =
+        plan["skipped"].as_array().into_iter().flatten().map(|it| &it["object"]).collect();
+    assert_eq!(named, ["Deployment/a", "Deploymnet/b", "Database/c", "DaemonSet/default/d"]);
+    Ok(())
+}
+
+#[test]
+fn appended_lists_and_json_objects_in_a_row_are_read_whole() -> Result<()> {
+    let pod = |name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{"name": "a"}]}});
+    let list = |name| format!("apiVersion: v1\nitems:\n- {}\nkind: List\n", pod(name));
+    let (a, b) = (pod("a"), pod("b"));
+    for text in [list("a") + &list("b"), format!("{a}{b}"), format!("{a:#}\r\n\r\n{b:#}\r\n")] {
+        assert_eq!(pods(&plan(&[], &text)?), json!({"default/a": 1, "default/b": 1}), "{text}");
+    }
+    Ok(())
+}
