@@ -17,6 +17,8 @@ use super::topology::{HOST, RuleKind};
 
 /// Over all retries, about this many pods are planned. A plan of any size gets one retry.
 const WORK: usize = 1000;
+/// This many offers to choose from are as much work as a pod.
+const OFFERS_PER_POD: usize = 50;
 const MOST_RETRIES: usize = 120;
 /// The first retries promote the stranded. Later ones draw the order and the domains by chance.
 const ORDERLY_RETRIES: usize = 2;
@@ -44,10 +46,22 @@ impl Best<'_, '_> {
         let plan = solve(self.model, relaxations.clone());
         let stranded = plan.unschedulable.iter().map(|it| it.0).collect();
         let (new, old) = (self.score(&plan), self.score(&self.plan));
-        if (new.0 < old.0 || (or_cheaper && new < old)) && keeps_floors(self.model, &plan) {
+        let is_better =
+            if or_cheaper { new < old } else { new.0 < old.0 && self.is_found_again(&plan) };
+        if is_better && keeps_floors(self.model, &plan) {
             (self.plan, self.relaxations) = (plan, relaxations);
         }
         stranded
+    }
+
+    /// Claims record only their own pods. The next plan gives out the older nodes in the usual order
+    /// again, and would launch for the pods that this leaves over.
+    fn is_found_again(&self, plan: &Results) -> bool {
+        let mut groups = plan.assigned.iter().flatten().map(|it| it.0);
+        let first = groups.next();
+        plan.launches.new_nodes.is_empty()
+            || plan.assigned == self.plan.assigned
+            || groups.all(|it| Some(it) == first)
     }
 
     /// The lowest is best: by the pods left over, from the highest priority, and then by cost.
@@ -111,7 +125,9 @@ impl Best<'_, '_> {
         let could_run = Scheduler::could_run_alone(model, &relaxations);
         let pods: usize = model.groups.iter().map(|it| it.count as usize).sum();
         let mut stranded: Vec<_> = self.plan.unschedulable.iter().map(|it| it.0).collect();
-        for retry in 0..(WORK / (pods + model.hosts.len()).max(1)).clamp(1, MOST_RETRIES) {
+        let size =
+            pods + model.hosts.len() + model.capacity.offerings.offers.len() / OFFERS_PER_POD;
+        for retry in 0..(WORK / size.max(1)).clamp(1, MOST_RETRIES) {
             let waiting = self.plan.unschedulable.iter().map(|it| it.0).filter(|it| could_run[*it]);
             let linked = model.topology.linked_to(waiting.clone());
             let competes = |it: usize| linked[it] || is_limited;

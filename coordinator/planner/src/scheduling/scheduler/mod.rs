@@ -170,8 +170,9 @@ impl<'m, 'a> Scheduler<'m, 'a> {
             (
                 groups[group].awaits_scheduler,
                 follows,
-                std::cmp::Reverse(self.priority(group)),
+                std::cmp::Reverse(groups[group].needs().priority),
                 !is_counted_freely,
+                std::cmp::Reverse(self.relaxations.promotions[group]),
             )
         });
         order
