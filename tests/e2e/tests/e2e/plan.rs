@@ -158,11 +158,11 @@ fn a_spark_executor_requests_its_heap_and_its_overhead() -> Result<()> {
 apiVersion: sparkoperator.k8s.io/v1beta2
 kind: SparkApplication
 metadata: {name: etl}
-spec: {type: Python, executor: {instances: 3, cores: 1, memory: 10g}}";
+spec: {type: Python, executor: {instances: 3, cores: 1, memory: 20g}}";
     let plan = plan(&[], &[&pool("main", false), spark].join("---"))?;
     assert_eq!(pods(&plan), json!({"default/etl-driver": 1}));
     let left = &plan["unschedulable"][0];
-    assert!(left["count"] == 3 && left["reason"].to_string().contains("14Gi of memory"), "{left}");
+    assert!(left["count"] == 3 && left["reason"].to_string().contains("28Gi of memory"), "{left}");
     Ok(())
 }
 
