@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::LifecycleInputs;
 use crate::cluster::{Node, Pod};
 use crate::output::Action;
-use crate::snapshot::time_to_work_off;
+use crate::snapshot::{ActionState, Pacing, time_to_work_off};
 
 /// Three times the scheduler's longest back-off. Its queue adds to this.
 const LONGEST: u32 = 30;
@@ -46,19 +46,33 @@ impl<'a> Reservation<'a> {
         (!pods.is_empty()).then(|| Action::AddTolerations { claim: self.claim.to_owned(), pods })
     }
 
-    /// For a node that is fit for pods. `None` while it waits for its own. `worked_at` is when the
-    /// scheduler last got on with the pods that wait.
-    pub fn opening(&self, node: &Node, worked_at: Timestamp, now: Timestamp) -> Option<Action> {
+    /// For a node that is fit for pods. `None` while it waits for its own.
+    pub fn opening(
+        &self,
+        node: &Node,
+        fit_since: Timestamp,
+        pacing: &Pacing,
+        now: Timestamp,
+    ) -> Option<Action> {
         let after = |seconds, time| Duration::from_secs(seconds).after(time);
         let ends = |since| {
             let overtime = after(self.longest.saturating_add(OVERTIME), since);
-            after(self.longest, since).max(after(LONGEST, worked_at).min(overtime))
+            after(self.longest, since).max(after(LONGEST, pacing.last_unschedulable).min(overtime))
         };
         let is_awaited = self.pods.iter().any(|pod| pod.is_admitted_to(self.claim));
+        let is_admitting = self
+            .admission()
+            .is_some_and(|it| pacing.state_of(&it.key()) != Some(ActionState::Failed));
         let name = node.name.clone();
         match node.reserved_since {
             None if is_awaited && node.has_taint(labels::STARTING_TAINT) => {
                 Some(Action::Reserve { node: name, claim: self.claim.to_owned() })
+            }
+            None if is_admitting
+                && node.has_taint(labels::STARTING_TAINT)
+                && now < ends(fit_since) =>
+            {
+                None
             }
             Some(since) if is_awaited && now < ends(since) => None,
             _ => Some(Action::RemoveStartupTaints { node: name }),

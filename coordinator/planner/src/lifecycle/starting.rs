@@ -132,7 +132,12 @@ impl Joined<'_> {
             .or_else(|| self.missing_device());
         match cause {
             Some(cause) => step.wait(cause),
-            None => self.open(),
+            None => match self.open() {
+                waiting if waiting.waiting_on.is_some() => {
+                    NextStep { reached: step.reached, ..waiting }
+                }
+                opened => opened,
+            },
         }
     }
 
@@ -178,8 +183,13 @@ impl Joined<'_> {
             let reached = Some(Condition::met(INITIALIZED, self.now));
             return NextStep { reached, ..NextStep::at(Phase::Running) };
         }
-        match self.reservation.opening(self.node, self.snapshot.pacing.last_unschedulable, self.now)
-        {
+        let fit_since = self.state_node.claim.state().conditions.true_since(DAEMONS_ADMITTED);
+        match self.reservation.opening(
+            self.node,
+            fit_since.unwrap_or(self.now),
+            &self.snapshot.pacing,
+            self.now,
+        ) {
             Some(action) => NextStep::at(Phase::Starting).act(action),
             None => NextStep::at(Phase::Starting).wait(WaitingOn::PlannedPods),
         }

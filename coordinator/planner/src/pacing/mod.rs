@@ -92,7 +92,7 @@ fn group_launches(plan: &mut Plan, snapshot: &Snapshot) {
 
 fn limit_actions(actions: &mut Vec<Action>, snapshot: &Snapshot) {
     let in_progress = &snapshot.pacing.in_progress;
-    let state = |(verb, subject): &ActionKey| in_progress.get(*verb)?.get(subject).copied();
+    let state = |key: &ActionKey| snapshot.pacing.state_of(key);
     let running = |verb: &str| {
         let states = in_progress.get(verb).into_iter().flat_map(|it| it.values());
         states.filter(|it| **it == ActionState::Running).count()

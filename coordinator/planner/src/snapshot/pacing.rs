@@ -31,11 +31,19 @@ pub struct Pacing {
     pub in_progress: BTreeMap<String, BTreeMap<String, ActionState>>,
 }
 
+impl Pacing {
+    pub(crate) fn state_of(&self, (verb, subject): &(&str, String)) -> Option<ActionState> {
+        self.in_progress.get(*verb)?.get(subject).copied()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ActionState {
     Running,
-    /// It has just run, or has failed, and is not to be started again yet.
+    /// It has just worked, and is not to be started again yet.
     BackingOff,
+    /// The same, after a failure.
+    Failed,
 }
 
 /// What a search has found. The round that takes it checks it against its own, newer state.

@@ -115,7 +115,9 @@ impl Executor {
         for ((verb, subject), it) in
             self.attempts.iter().filter(|it| it.1.retry_at.is_none_or(|at| now < at))
         {
-            let state = it.retry_at.map_or(ActionState::Running, |_| ActionState::BackingOff);
+            let ended =
+                if it.failures == 0 { ActionState::BackingOff } else { ActionState::Failed };
+            let state = it.retry_at.map_or(ActionState::Running, |_| ended);
             all.entry((*verb).to_owned()).or_default().insert(subject.clone(), state);
         }
         all

@@ -278,6 +278,17 @@ fn a_reservation_lasts_longer_while_a_slow_scheduler_binds_other_pods() {
 }
 
 #[test]
+fn a_node_stays_closed_until_its_pods_have_their_toleration() {
+    let mut world = contested();
+    let contested = std::mem::take(&mut world.inputs);
+    world.join("a");
+    world.settle();
+    world.inputs = contested;
+    world.node("a").ready = true;
+    assert_eq!(world.settle(), ["admit 2 to a", "reserve a"]);
+}
+
+#[test]
 fn a_node_opens_plainly_if_its_pods_cannot_be_given_the_toleration() {
     let mut world = contested();
     world.refuses_pod_patches = true;

@@ -211,6 +211,11 @@ impl World {
                     awaited
                         .iter_mut()
                         .for_each(|it| Arc::make_mut(it).reservations.push(claim.clone()));
+                } else {
+                    let (verb, claim) =
+                        Action::AddTolerations { claim: claim.clone(), pods: Vec::new() }.key();
+                    let failed = [(claim, crate::snapshot::ActionState::Failed)];
+                    self.snapshot.pacing.in_progress.insert(verb.to_owned(), failed.into());
                 }
                 format!("admit {} to {claim}", pods.len())
             }
