@@ -74,7 +74,7 @@ impl<'a> Reservation<'a> {
             {
                 None
             }
-            Some(since) if is_awaited && now < ends(since) => None,
+            Some(since) if (is_awaited || is_admitting) && now < ends(since) => None,
             _ => Some(Action::RemoveStartupTaints { node: name }),
         }
     }

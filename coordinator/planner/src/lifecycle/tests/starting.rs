@@ -286,6 +286,9 @@ fn a_node_stays_closed_until_its_pods_have_their_toleration() {
     world.inputs = contested;
     world.node("a").ready = true;
     assert_eq!(world.settle(), ["admit 2 to a", "reserve a"]);
+    // Its pods have been bound to another node that they tolerate, whose own pod is sent here.
+    world.inputs.awaited.insert("a", vec![Arc::default()]);
+    assert_eq!(world.settle(), ["admit 1 to a"]);
 }
 
 #[test]
