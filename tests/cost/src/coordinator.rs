@@ -87,8 +87,11 @@ impl Cluster<'_> {
             }
             Action::SetDeletionCosts { costs } => {
                 for (pod, cost) in costs {
-                    self.patch(&pod.uid)?.edit().deletion_cost =
-                        cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
+                    // The search that ranked it is a round old.
+                    if self.replicas.iter().any(|it| it.pod.uid == pod.uid) {
+                        self.patch(&pod.uid)?.edit().deletion_cost =
+                            cost.map_or(DeletionCost::Unset, DeletionCost::Drover);
+                    }
                 }
             }
             Action::Reserve { node, claim } => {
