@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use drover_import::Document;
-use k8s_openapi::api::batch::v1::JobTemplateSpec;
+use k8s_openapi::api::batch::v1::{JobSpec, JobTemplateSpec};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -162,11 +162,15 @@ fn leader_worker_set(it: LeaderWorkerSet) -> Result<Vec<Role>> {
     Ok(vec![Role::new("leader", groups, leader), Role::new("worker", workers, it.worker_template)])
 }
 
+pub(super) fn pods_at_once(job: &JobSpec) -> i32 {
+    job.parallelism.unwrap_or(1).min(job.completions.unwrap_or(i32::MAX))
+}
+
 fn job_set(it: JobSet) -> Result<Vec<Role>> {
     let role = |it: ReplicatedJob| {
         let job = it.template.spec.unwrap_or_default();
-        let at_once = job.parallelism.unwrap_or(1).min(job.completions.unwrap_or(i32::MAX));
-        Role::new(&it.name, at_once.saturating_mul(it.replicas.unwrap_or(1)), job.template)
+        let pods = pods_at_once(&job).saturating_mul(it.replicas.unwrap_or(1));
+        Role::new(&it.name, pods, job.template)
     };
     Ok(it.replicated_jobs.into_iter().map(role).collect())
 }

@@ -81,7 +81,7 @@ impl<'d> Controller<'d> {
         spec: batch::JobSpec,
         fields: (&'static str, &'static str),
     ) -> Self {
-        let at_once = spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(i32::MAX));
+        let at_once = operators::pods_at_once(&spec);
         let job = Self::new(document, metadata, Some(at_once), Some(spec.template));
         Self { fields, own_label: Some("job-name"), ..job }
     }
