@@ -8,6 +8,8 @@ trap 'rm -rf "$work"' EXIT
 cp -r "$repository/examples/demo" "$work/example"
 cd "$work/example"
 
+# Cargo takes a git checkout never to change, and would reuse the crates of an earlier commit.
+cargo clean --quiet --locked --workspace --profile dev --manifest-path "$repository/Cargo.toml"
 cargo install --quiet --locked --debug --root "$work" --git "file://$repository" \
     --rev "$(git -C "$repository" rev-parse HEAD)" drover
 env -i "$work/bin/drover" plan -f . -o json |
