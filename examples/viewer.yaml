@@ -1,4 +1,4 @@
-# All that `drover status`, `explain`, `snapshot` and `plan --live` need. It can change nothing.
+# All that `drover status`, `explain`, `cost`, `snapshot` and `plan --live` need. It can change nothing.
 #   kubectl create clusterrolebinding drover-viewer --clusterrole=drover-viewer --user=NAME
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,7 +16,16 @@ rules:
     resources: [nodepools, ec2nodeclasses, nodeclaims, noderollouts, disruptionpauses]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes, podtemplates]
+    verbs: [list]
+  - apiGroups: [drover.dev]
+    resources: [nodeoverlays, commitments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.run.ai, autoscaling.x-k8s.io]
+    resources: [podgroups, provisioningrequests, capacitybuffers]
     verbs: [list]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -28,5 +37,5 @@ rules:
     resources: [storageclasses, csinodes]
     verbs: [list]
   - apiGroups: [karpenter.sh, karpenter.k8s.aws, eks.amazonaws.com]
-    resources: [nodepools, provisioners, ec2nodeclasses, awsnodetemplates, nodeclasses]
+    resources: [nodepools, provisioners, ec2nodeclasses, awsnodetemplates, nodeclasses, nodeoverlays]
     verbs: [list]

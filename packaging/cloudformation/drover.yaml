@@ -189,7 +189,7 @@ Resources:
               StringEquals: {aws:RequestedRegion: !Ref AWS::Region}
           - Sid: ReadPrices
             Effect: Allow
-            Action: [pricing:GetProducts]
+            Action: [pricing:GetProducts, savingsplans:DescribeSavingsPlanRates]
             Resource: "*"
           - Sid: ReadImageParameters
             Effect: Allow
@@ -202,6 +202,13 @@ Resources:
             Effect: Allow
             Action: [eks:DescribeCluster]
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+          - Sid: ReadZonalShifts
+            Effect: Allow
+            Action: [arc-zonal-shift:GetManagedResource]
+            Resource: "*"
+            Condition:
+              StringEquals:
+                arc-zonal-shift:ResourceIdentifier: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ReadQueue
             Effect: Allow
             Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:ReceiveMessage]

@@ -141,13 +141,7 @@ impl Budget {
 
     /// `None` if it is always in force.
     pub fn period(&self) -> Result<Option<Schedule>, ScheduleError> {
-        match (&self.schedule, self.duration) {
-            (Some(schedule), Some(duration)) => {
-                Schedule::new(schedule, duration, self.time_zone.as_deref()).map(Some)
-            }
-            (None, None) if self.time_zone.is_none() => Ok(None),
-            _ => Err(ScheduleError::Incomplete),
-        }
+        Schedule::if_any(self.schedule.as_deref(), self.duration, self.time_zone.as_deref())
     }
 }
 

@@ -33,6 +33,9 @@ pub struct FleetRequest {
     pub subnets: BTreeMap<String, String>,
     /// Tags for the instances, their volumes and interfaces, and the fleet.
     pub tags: BTreeMap<String, String>,
+    /// Whether EC2 is to launch all of them or none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_or_nothing: bool,
     /// The class's `context`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,

@@ -38,3 +38,19 @@ fn fuzz_schedules() {
         true
     });
 }
+
+#[test]
+fn fuzz_expressions() {
+    let long = vec!["1"; 128].join("+");
+    let hidden = "(')' + ".repeat(60) + "''" + &")".repeat(60);
+    let samples = [
+        "min(250, (vcpus - 1) * 16 + 2)",
+        "((((((((vcpus)))))))) > 4 ? 'a' : [1][0]",
+        &long,
+        &hidden,
+    ];
+    fuzz_text(300, &samples, |text| {
+        let compiled = crate::expression::Expression::compile(text);
+        compiled.is_ok_and(|it| it.evaluate([("vcpus", 4i64.into())]).is_ok())
+    });
+}

@@ -17,8 +17,13 @@ pub const KARPENTER_NODE_POOL: &str = "karpenter.sh/nodepool";
 pub const KARPENTER_NODE_CLASS: &str = "karpenter.k8s.aws/ec2nodeclass";
 /// What the labels that describe an instance type start with, as in `…/instance-family`.
 pub const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
-/// On reserved nodes: the capacity reservation that they fill.
 pub const PLACEMENT_GROUP_ID: &str = "karpenter.k8s.aws/placement-group-id";
+/// `default` or [`DEDICATED`].
+pub const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+pub const DEDICATED: &str = "dedicated";
+/// On nodes whose disk was sized for their pods: the GiB of ephemeral storage that those get.
+pub const EPHEMERAL_STORAGE: &str = "drover.dev/ephemeral-storage-gib";
+/// On reserved nodes: the capacity reservation that they fill.
 pub const CAPACITY_RESERVATION_ID: &str = "karpenter.k8s.aws/capacity-reservation-id";
 /// On nodes launched for pods that request EFA devices: how many are attached.
 pub const EFA_INTERFACES: &str = "drover.dev/efa-interfaces";

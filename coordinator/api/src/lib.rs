@@ -9,17 +9,22 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns rightly repeat their type")]
 
+pub mod autoscaling;
+pub mod commitment;
 pub mod condition;
 pub mod consolidation;
 pub mod disruption;
 pub mod duration;
+pub mod expression;
 pub mod fleet;
 #[cfg(test)]
 mod fuzz;
+pub mod hours;
 pub mod labels;
 pub mod nodeclaim;
 pub mod nodeclass;
 pub mod nodepool;
+pub mod overlay;
 pub mod pause;
 pub mod quantity;
 pub mod repair;
@@ -32,11 +37,13 @@ pub mod warm_pool;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use commitment::Commitment;
 pub use condition::{Condition, ConditionStatus, Conditions};
 pub use duration::{Duration, DurationOrNever};
 pub use nodeclaim::{CapacityType, NodeClaim};
 pub use nodeclass::EC2NodeClass;
 pub use nodepool::NodePool;
+pub use overlay::NodeOverlay;
 pub use pause::DisruptionPause;
 pub use quantity::{Quantity, ResourceList};
 pub use requirement::{Operator, Requirement};
@@ -51,5 +58,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         NodeClaim::crd(),
         NodeRollout::crd(),
         DisruptionPause::crd(),
+        NodeOverlay::crd(),
+        Commitment::crd(),
     ]
 }

@@ -108,6 +108,10 @@ pub struct NodeClaimSpec {
     /// The NodeClaims that it was launched to replace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<String>,
+    /// The gang that it was launched for, as NAMESPACE/KIND/NAME. It is terminated if the gang
+    /// cannot have all of its nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<String>,
 }
 
 /// Each hash starts with the version of its algorithm. A hash of another version never counts as

@@ -64,6 +64,15 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub min_nodes: Option<u32>,
+    /// Higher minimums for recurring periods. The highest that is in force counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub scheduled_min_nodes: Vec<crate::hours::ScheduledMinNodes>,
+    /// Recurring periods in which the pool launches nothing and its nodes are drained, whatever its
+    /// budgets and minimums. PodDisruptionBudgets, do-not-disrupt and a pause still hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub shutdown_hours: Vec<crate::hours::Period>,
     /// The pool has exactly this many nodes. Pods are scheduled on them, but pending pods launch no
     /// more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,6 +128,7 @@ pub enum OnRebalance {
 
 /// Spare capacity: either `units` of `requests`, or a `percentage`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.percentage) ? !has(self.units) && !has(self.requests) : has(self.units) && has(self.requests)",
     "message": "set units and requests together, or percentage alone"
@@ -136,6 +146,16 @@ pub struct Headroom {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1000))]
     pub percentage: Option<u32>,
+    /// When this entry comes into force: five cron fields, or a name such as `@daily`. Unset: always.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub schedule: Option<String>,
+    /// How long it then stays in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Duration>,
+    /// The schedule's IANA time zone. Unset: UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 /// What every node of the pool has in common.
@@ -228,4 +248,19 @@ pub struct NodePoolStatus {
     /// The measured result of the last consolidation step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_consolidation: Option<ConsolidationResult>,
+    /// The pool's latest spot interruptions, up to 100 from the last 7 days. Each makes its offering
+    /// weigh as more expensive, in every pool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spot_interruptions: Vec<SpotInterruption>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpotInterruption {
+    /// When drover heard of it.
+    pub at: k8s_openapi::apimachinery::pkg::apis::meta::v1::Time,
+    /// The instance's type.
+    pub instance_type: String,
+    /// The instance's zone.
+    pub zone: String,
 }

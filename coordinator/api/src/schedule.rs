@@ -64,6 +64,19 @@ impl Schedule {
         Ok(Self { cron, duration, zone: zone.map_or(Ok(TimeZone::UTC), time_zone)? })
     }
 
+    /// For the fields of something that is always in force unless it has a schedule.
+    pub fn if_any(
+        text: Option<&str>,
+        duration: Option<Duration>,
+        zone: Option<&str>,
+    ) -> Result<Option<Self>, ScheduleError> {
+        match (text, duration, zone) {
+            (Some(text), Some(duration), _) => Self::new(text, duration, zone).map(Some),
+            (None, None, None) => Ok(None),
+            _ => Err(ScheduleError::Incomplete),
+        }
+    }
+
     pub fn duration(&self) -> Duration {
         self.duration
     }

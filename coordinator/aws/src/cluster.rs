@@ -30,6 +30,8 @@ pub(crate) struct Facts {
     pub version: String,
     /// The group that EKS made for the cluster, if EKS was asked.
     pub security_group: Option<String>,
+    /// The cluster's ARN, if EKS was asked and has zonal shift turned on for it.
+    pub shiftable: Option<String>,
 }
 
 pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error> {
@@ -50,8 +52,10 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
         )),
         _ => error,
     })?;
-    let mut security_group = None;
+    let (mut security_group, mut shiftable) = (None, None);
     if let Some(eks) = reply.cluster {
+        shiftable =
+            eks.arn.filter(|_| eks.zonal_shift_config.is_some_and(|it| it.enabled == Some(true)));
         security_group = eks.resources_vpc_config.and_then(|it| it.cluster_security_group_id);
         let cidr = eks
             .kubernetes_network_config
@@ -62,7 +66,7 @@ pub(crate) async fn discover(api: &Api, given: &Settings) -> Result<Facts, Error
         settings.service_cidr = settings.service_cidr.or(cidr);
         settings.version = settings.version.or(eks.version);
     }
-    Ok(Facts { security_group, ..check(settings)? })
+    Ok(Facts { security_group, shiftable, ..check(settings)? })
 }
 
 /// A mistake here would otherwise show only as nodes that never join.
@@ -87,7 +91,7 @@ fn check(settings: Settings) -> Result<Facts, Error> {
         .as_deref()
         .and_then(minor_version)
         .ok_or_else(|| wrong("version", "one such as 1.34"))?;
-    Ok(Facts { cluster, version, security_group: None })
+    Ok(Facts { cluster, version, security_group: None, shiftable: None })
 }
 
 fn ca_bundle(text: &str) -> Option<String> {

@@ -84,10 +84,20 @@ impl Cloud {
 
 fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFluentBuilder {
     let strategy = request.allocation_strategy.as_str();
+    let count = request.count.try_into().unwrap_or(i32::MAX);
+    // EC2 takes a minimum only with one zone or one type.
+    let least = request.all_or_nothing.then_some(count);
+    let one_zone = least.map(|_| request.subnets.len() == 1);
+    let one_type = one_zone.map(|it| !it);
     let (call, purchase) = match request.capacity_type {
         CapacityType::Spot => (
             call.spot_options(
-                ec2::SpotOptionsRequest::builder().allocation_strategy(strategy.into()).build(),
+                ec2::SpotOptionsRequest::builder()
+                    .allocation_strategy(strategy.into())
+                    .set_min_target_capacity(least)
+                    .set_single_availability_zone(one_zone)
+                    .set_single_instance_type(one_type)
+                    .build(),
             ),
             DefaultTargetCapacityType::Spot,
         ),
@@ -96,12 +106,16 @@ fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFl
         }
         _ => (
             call.on_demand_options(
-                ec2::OnDemandOptionsRequest::builder().allocation_strategy(strategy.into()).build(),
+                ec2::OnDemandOptionsRequest::builder()
+                    .allocation_strategy(strategy.into())
+                    .set_min_target_capacity(least)
+                    .set_single_availability_zone(one_zone)
+                    .set_single_instance_type(one_type)
+                    .build(),
             ),
             DefaultTargetCapacityType::OnDemand,
         ),
     };
-    let count = request.count.try_into().unwrap_or(i32::MAX);
     let target = ec2::TargetCapacitySpecificationRequest::builder()
         .total_target_capacity(count)
         .default_target_capacity_type(purchase);

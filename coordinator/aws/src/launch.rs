@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use drover_api::fleet::{FleetRequest, FleetTemplate};
-use drover_api::labels::{CAPACITY_RESERVATION_ID, EFA_INTERFACES, tags};
+use drover_api::labels::{CAPACITY_RESERVATION_ID, DEDICATED, EFA_INTERFACES, TENANCY, tags};
+use drover_api::nodeclass::Kubelet;
 use drover_api::nodeclass::{Ami, CapacityReservation, EC2NodeClassSpec, EC2NodeClassStatus};
 use drover_api::{CapacityType, EC2NodeClass};
 use drover_cloud::catalog::{Catalog, InstanceType};
@@ -26,7 +27,9 @@ pub type Launch<'a> = LaunchSpec<'a, EC2NodeClass>;
 #[derive(Clone, Debug, PartialEq)]
 struct Variant<'a> {
     image: &'a Ami,
-    max_pods: Option<i32>,
+    kubelet: Option<Kubelet>,
+    cores: Option<u32>,
+    added_gib: i64,
     reservation: Option<&'a CapacityReservation>,
 }
 
@@ -75,6 +78,7 @@ impl Cloud {
         Ok(FleetRequest {
             token: launch.token.to_owned(),
             count: launch.count,
+            all_or_nothing: launch.all_or_nothing && launch.count > 1,
             capacity_type: launch.capacity_type,
             // No spot strategy keeps to an order. The prioritized one does not even look at price.
             allocation_strategy: if launch.capacity_type == CapacityType::Spot {
@@ -121,7 +125,7 @@ impl Cloud {
             labels: launch.labels,
             taints: launch.taints,
             agent: launch.agent,
-            max_pods: variant.max_pods,
+            kubelet: variant.kubelet.as_ref(),
             warm: launch.warm.is_some(),
         };
         // The class passed this check alone, so it is the pool's labels and taints that broke it.
@@ -136,6 +140,9 @@ impl Cloud {
             reservation: variant.reservation,
             ipv6: cluster.is_ipv6(),
             efas: efas(launch),
+            cores: variant.cores,
+            added_gib: variant.added_gib,
+            is_dedicated: launch.labels.get(TENANCY).is_some_and(|it| it == DEDICATED),
         };
         self.template(class, recipe.data())
             .await
@@ -159,10 +166,11 @@ fn variants<'s>(
     catalog: &Catalog,
 ) -> Vec<(Variant<'s>, Offerings)> {
     let mut variants: Vec<(Variant<'s>, Offerings)> = Vec::new();
+    let sizing = Sizing::new(&launch.class.spec);
     for (priority, offering) in (0..).zip(launch.offerings.iter().take(MOST_OFFERINGS)) {
         let Some(variant) = catalog
             .get(&offering.instance_type)
-            .and_then(|it| variant(launch, status, it, &offering.zone))
+            .and_then(|it| variant(launch, &sizing, status, it, &offering.zone))
         else {
             continue;
         };
@@ -187,6 +195,7 @@ fn variants<'s>(
 
 fn variant<'s>(
     launch: &Launch,
+    sizing: &Sizing,
     status: &'s EC2NodeClassStatus,
     it: &InstanceType,
     zone: &str,
@@ -209,9 +218,9 @@ fn variant<'s>(
         .max_by_key(|it| it.available_instance_count);
     Some(Variant {
         image: status.amis.iter().find(suits)?,
-        // A node works out its own limit, but cannot know that some interfaces have no addresses.
-        max_pods: (spec.efa_interfaces(Some(0)) > 0)
-            .then(|| Sizing::new(spec).max_pods(it).try_into().unwrap_or(0)),
+        kubelet: sizing.kubelet_for(it),
+        cores: sizing.cores_without_threads(it),
+        added_gib: sizing.added_gib(it, launch.labels),
         reservation: if launch.capacity_type == CapacityType::Reserved {
             Some(roomiest?)
         } else {

@@ -10,6 +10,7 @@ mod api;
 mod catalog;
 mod class;
 mod cluster;
+mod commitments;
 mod error;
 mod failure;
 mod fleet;
@@ -21,6 +22,7 @@ mod provider;
 mod subnets;
 mod template_data;
 mod templates;
+mod zonal_shift;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -32,6 +34,7 @@ use tokio::time::Instant;
 
 pub use catalog::read_catalog;
 pub use cluster::Settings;
+pub use commitments::read_commitments;
 pub use drover_api::nodeclaim::Offering;
 pub use drover_cloud::provider::{
     AgentSettings, Failure, Identity, Instance, InstanceState, LaunchResult, Launched, Notices,

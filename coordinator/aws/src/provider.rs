@@ -1,5 +1,7 @@
 //! AWS behind the cloud boundary.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use drover_cloud::catalog::Catalog;
 use drover_cloud::class::NodeClass;
@@ -9,6 +11,7 @@ use drover_cloud::provider::{
     LaunchSpec, Notices, Status,
 };
 use jiff::Timestamp;
+use serde_json::json;
 
 use crate::Cloud;
 use crate::failure::misconfigured;
@@ -36,6 +39,14 @@ impl CloudProvider for Cloud {
         Ok(self.catalog().await?)
     }
 
+    async fn shifted_zones(&self) -> Result<BTreeMap<String, Timestamp>, Error> {
+        Ok(self.shifted_zones().await?)
+    }
+
+    async fn committed_rates(&self, id: &str) -> Result<BTreeMap<String, f64>, Error> {
+        Ok(crate::commitments::rates(self.api(), id).await?)
+    }
+
     async fn resolve(&self, class: &NodeClass, now: Timestamp) -> serde_json::Value {
         let Some(class) = drover_ec2::resource(class) else { return serde_json::Value::Null };
         serde_json::json!(self.resolve_class(class, now).await)
@@ -59,6 +70,7 @@ impl CloudProvider for Cloud {
             capacity_type,
             offerings,
             count,
+            all_or_nothing,
             token,
             agent,
             warm,
@@ -74,6 +86,7 @@ impl CloudProvider for Cloud {
             capacity_type,
             offerings,
             count,
+            all_or_nothing,
             token,
             agent,
             warm,

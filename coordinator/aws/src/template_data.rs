@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_api::nodeclass::{
     Ami, BlockDeviceMapping, CapacityReservation, EC2NodeClassSpec, EC2NodeClassStatus,
-    InterfaceType, NetworkInterface,
+    InterfaceType, NetworkInterface, Switch,
 };
 
 pub(crate) struct Recipe<'a> {
@@ -24,6 +24,11 @@ pub(crate) struct Recipe<'a> {
     pub ipv6: bool,
     /// How many EFA interfaces the pods ask for, when the class lists no interfaces itself.
     pub efas: i32,
+    /// How many cores to run with one thread each.
+    pub cores: Option<u32>,
+    /// To the size of the kubelet's volume.
+    pub added_gib: i64,
+    pub is_dedicated: bool,
 }
 
 impl Recipe<'_> {
@@ -32,8 +37,11 @@ impl Recipe<'_> {
         let groups: Vec<String> =
             status.security_groups.iter().map(|group| group.id.clone()).collect();
         let interfaces = self.interfaces(&groups);
+        let kubelets = spec.kubelet_volume();
+        let added = |it| if kubelets.as_ref() == Some(it) { self.added_gib } else { 0 };
+        let devices = spec.block_devices();
         let devices: Vec<_> =
-            spec.block_devices().iter().map(|it| block_device(it, self.image)).collect();
+            devices.iter().map(|it| block_device(it, added(it), self.image)).collect();
         let profile = ec2::LaunchTemplateIamInstanceProfileSpecificationRequest::builder()
             .set_name(status.instance_profile.clone());
         let block = self.reservation.filter(|it| it.capacity_block);
@@ -52,11 +60,11 @@ impl Recipe<'_> {
                 spec.detailed_monitoring
                     .map(|on| ec2::LaunchTemplatesMonitoringRequest::builder().enabled(on).build()),
             )
-            .set_placement(
-                status.placement_group.as_ref().map(|it| {
-                    ec2::LaunchTemplatePlacementRequest::builder().group_id(&it.id).build()
-                }),
-            )
+            .set_placement(self.placement())
+            .set_cpu_options(self.cpu_options())
+            .set_enclave_options(spec.enclave_options.as_ref().map(|it| {
+                ec2::LaunchTemplateEnclaveOptionsRequest::builder().enabled(it.enabled).build()
+            }))
             .set_capacity_reservation_specification(self.reservation())
             .set_instance_market_options(block.map(|_| {
                 ec2::LaunchTemplateInstanceMarketOptionsRequest::builder()
@@ -64,6 +72,30 @@ impl Recipe<'_> {
                     .build()
             }))
             .build()
+    }
+
+    fn placement(&self) -> Option<ec2::LaunchTemplatePlacementRequest> {
+        let group = self.status.placement_group.as_ref().map(|it| it.id.clone());
+        let tenancy = self.is_dedicated.then_some(ec2::Tenancy::Dedicated);
+        (group.is_some() || tenancy.is_some()).then(|| {
+            ec2::LaunchTemplatePlacementRequest::builder()
+                .set_group_id(group)
+                .set_tenancy(tenancy)
+                .build()
+        })
+    }
+
+    /// A type that lacks a feature may refuse even to have it turned off, so that is left unsaid.
+    fn cpu_options(&self) -> Option<ec2::LaunchTemplateCpuOptionsRequest> {
+        let options = self.spec.cpu_options.as_ref()?;
+        let enabled = |switch: Option<Switch>| switch.filter(|it| *it == Switch::Enabled);
+        let request = ec2::LaunchTemplateCpuOptionsRequest::builder()
+            .set_core_count(self.cores.and_then(|it| it.try_into().ok()))
+            .set_threads_per_core(self.cores.map(|_| 1))
+            .set_nested_virtualization(spelt(enabled(options.nested_virtualization)))
+            .set_amd_sev_snp(spelt(enabled(options.amd_sev_snp)));
+        Some(request.build())
+            .filter(|it| *it != ec2::LaunchTemplateCpuOptionsRequest::builder().build())
     }
 
     fn metadata_options(&self) -> ec2::LaunchTemplateInstanceMetadataOptionsRequest {
@@ -162,13 +194,15 @@ impl Recipe<'_> {
 
 fn block_device(
     mapping: &BlockDeviceMapping,
+    added_gib: i64,
     image: &Ami,
 ) -> ec2::LaunchTemplateBlockDeviceMappingRequest {
     let ebs = mapping.ebs.as_ref().map(|ebs| {
         // EC2 refuses a volume that is smaller than its snapshot, and snapshots differ by image.
         let least =
             image.snapshot_gib.get(&mapping.device_name).filter(|_| ebs.snapshot_id.is_none());
-        let size = ebs.size_gib().and_then(|gib| i32::try_from(gib).ok());
+        let size =
+            ebs.size_gib().and_then(|gib| i32::try_from(gib.saturating_add_signed(added_gib)).ok());
         ec2::LaunchTemplateEbsBlockDeviceRequest::builder()
             .set_volume_size(size.max(least.copied()))
             .set_snapshot_id(ebs.snapshot_id.clone())
@@ -209,6 +243,9 @@ mod tests {
         let (spec, status) =
             (serde_json::from_value(spec).unwrap(), serde_json::from_value(status).unwrap());
         Recipe {
+            added_gib: Default::default(),
+            cores: None,
+            is_dedicated: false,
             spec: &spec,
             status: &status,
             image: &Ami::default(),

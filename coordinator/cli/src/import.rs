@@ -44,13 +44,17 @@ pub(crate) fn validate(files: &Files) -> Result<()> {
 }
 
 fn tally(loaded: &Loaded) -> String {
-    let pools = loaded.names().filter(|(kind, _)| *kind == "NodePool").count();
-    let classes = loaded.names().count() - pools;
-    format!(
+    let count = |wanted: &str| loaded.names().filter(|(kind, _)| *kind == wanted).count();
+    let classes = count("EC2NodeClass");
+    let mut text = format!(
         "{} and {classes} {}",
-        counted(pools, "pool"),
+        counted(count("NodePool"), "pool"),
         if classes == 1 { "class" } else { "classes" }
-    )
+    );
+    for kind in ["NodeOverlay", "Commitment"].into_iter().filter(|it| count(it) > 0) {
+        text += &format!(", and {}", counted(count(kind), kind));
+    }
+    text
 }
 
 fn remind_of_placeholders(loaded: &Loaded) {

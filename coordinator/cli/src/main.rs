@@ -2,6 +2,7 @@
 
 mod connect;
 mod coordinator;
+mod cost;
 mod dashboard;
 mod explain;
 mod import;
@@ -43,6 +44,8 @@ enum Command {
     Validate(manifests::Files),
     /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
     Status(status::Options),
+    /// Split the bill by namespace, workload, pool or label, and show what keeps it from being lower
+    Cost(cost::Options),
     /// Say why a pod is pending, or why a node exists and what keeps it
     Explain(explain::Options),
     /// Start, follow and steer the replacement of a pool's nodes
@@ -63,7 +66,11 @@ enum Command {
     /// Print what the planner sees, without secrets, for `drover plan -f` to replay
     Snapshot,
     /// Print the CustomResourceDefinitions, for `kubectl apply --server-side -f -`
-    Crds,
+    Crds {
+        /// Print those of ProvisioningRequest and CapacityBuffer instead, for a cluster that lacks them
+        #[arg(long)]
+        autoscaling: bool,
+    },
     /// Print the API reference, as Markdown
     #[command(hide = true)]
     Reference,
@@ -93,6 +100,7 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Import(files) => import::import(&files),
         Command::Validate(files) => import::validate(&files),
         Command::Status(options) => status::run(&target, &options),
+        Command::Cost(options) => cost::run(&target, &options),
         Command::Explain(options) => explain::run(&target, &options),
         Command::Dashboard(options) => dashboard::run(&target, &options),
         Command::Rollout(command) => rollout::run(&target, &command),
@@ -102,9 +110,11 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Teardown(options) => remove::teardown(&target, &options),
         Command::Windows(options) => windows::run(&options),
         Command::Snapshot => snapshot::run(&target),
-        Command::Crds => terminal::print_verbatim(
-            serde_saphyr::to_string_multiple(&drover_api::crds())?.trim_end(),
-        ),
+        Command::Crds { autoscaling } => {
+            let crds =
+                if autoscaling { drover_api::autoscaling::crds() } else { drover_api::crds() };
+            terminal::print_verbatim(serde_saphyr::to_string_multiple(&crds)?.trim_end())
+        }
         Command::Reference => terminal::print_verbatim(&reference::markdown()?),
         Command::Manual { share } => Ok(drover_manual::write::<CommandLine>(&share)?),
         Command::Completions { shell } => {

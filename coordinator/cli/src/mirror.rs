@@ -10,6 +10,7 @@ use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout
 use drover_explain::Decision;
 use drover_planner::Snapshot;
 use drover_planner::cluster::Interner;
+use drover_planner::snapshot::OptionalKind;
 use drover_planner::snapshot::Unreadable;
 use futures::stream::{LocalBoxStream, SelectAll};
 use futures::{StreamExt, future};
@@ -18,11 +19,13 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::{
     apps::v1 as apps, core::v1 as core, policy::v1 as policy, storage::v1 as storage,
 };
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::connect::{REQUEST_TIMEOUT, root_cause};
 use crate::coordinator::LEASE;
@@ -51,7 +54,8 @@ struct Kind {
     items: Option<Items>,
     /// A listing under way, which takes the place of `items` once it is whole.
     listing: Items,
-    is_drovers: bool,
+    /// Set if a cluster may not serve it.
+    api_version: Option<String>,
     /// The cluster has no such kind.
     absent: bool,
 }
@@ -104,6 +108,7 @@ impl Mirror {
         self.view::<core::PersistentVolume, _>(|it| &mut it.cluster.volumes);
         self.view::<storage::StorageClass, _>(|it| &mut it.cluster.storage_classes);
         self.view::<storage::CSINode, _>(|it| &mut it.cluster.csi_nodes);
+        OptionalKind::ALL.iter().for_each(|it| self.add_optional(it));
         self
     }
 
@@ -158,6 +163,45 @@ impl Mirror {
             );
             (key, item)
         };
+        let kind = Kind {
+            plural: K::plural(&()).into_owned(),
+            optional,
+            api_version: Some(K::api_version(&()).into_owned())
+                .filter(|it| *it == NodePool::api_version(&())),
+            ..Kind::default()
+        };
+        self.watch(Api::all(self.client.clone()), fields, kind, reduce);
+    }
+
+    fn add_optional(&mut self, it: &'static OptionalKind) {
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(it.group, it.version, it.kind),
+            it.plural,
+        );
+        let reduce = |object: DynamicObject| {
+            let view = (it.read)(json!(object)).inspect_err(|error| {
+                remark(format_args!("cannot read {} {}: {error}", it.kind, object.name_any()))
+            });
+            let item: Item =
+                Box::new(move |all| view.iter().for_each(|it| all.snapshot.add(it.clone())));
+            ((object.namespace(), object.name_any()), item)
+        };
+        let kind = Kind {
+            plural: it.plural.to_owned(),
+            optional: true,
+            api_version: Some(resource.api_version.clone()),
+            ..Kind::default()
+        };
+        self.watch(Api::all_with(self.client.clone(), &resource), "", kind, reduce);
+    }
+
+    fn watch<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(
+        &mut self,
+        api: Api<K>,
+        fields: &str,
+        kind: Kind,
+        reduce: impl Fn(K) -> ((Option<String>, String), Item) + 'static,
+    ) {
         let convert = move |event| match event {
             Event::Init => Event::Init,
             Event::InitDone => Event::InitDone,
@@ -167,7 +211,7 @@ impl Mirror {
         };
         let config = watcher::Config::default().fields(fields);
         let (index, follow) = (self.kinds.len(), self.follow);
-        let changes = watcher(Api::all(self.client.clone()), config).default_backoff();
+        let changes = watcher(api, config).default_backoff();
         // Left alone after its listing, a watcher never asks for the right to watch.
         let changes = futures::stream::unfold(Some(Box::pin(changes)), move |changes| async move {
             let mut changes = changes?;
@@ -177,18 +221,13 @@ impl Mirror {
         });
         let changes = changes.map(move |change| (index, change.map(&convert)));
         self.changes.push(changes.boxed_local());
-        self.kinds.push(Kind {
-            plural: K::plural(&()).into_owned(),
-            optional,
-            is_drovers: K::api_version(&()) == NodePool::api_version(&()),
-            ..Kind::default()
-        });
+        self.kinds.push(kind);
     }
 
     /// Waits until every kind has been listed.
     pub(crate) async fn read(&mut self) -> Result<Observed> {
         if self.kinds.iter().all(|it| it.items.is_none()) {
-            self.look_for_drover().await;
+            self.look_for_kinds().await;
         }
         while let Some(kind) = self.kinds.iter().find(|it| it.items.is_none()) {
             let silent = format!("the API server does not answer a request for {}", kind.plural);
@@ -203,16 +242,25 @@ impl Mirror {
 
     /// A user with narrow rights is refused even a kind that does not exist, but anyone may ask
     /// which do. If this fails in another way, the listings say why.
-    async fn look_for_drover(&mut self) {
-        let version = NodePool::api_version(&());
-        let served =
-            tokio::time::timeout(REQUEST_TIMEOUT, self.client.list_api_group_resources(&version))
-                .await;
-        if matches!(served, Ok(Err(kube::Error::Api(status))) if status.code == 404) {
-            for kind in self.kinds.iter_mut().filter(|it| it.is_drovers) {
-                (kind.absent, kind.items) = (true, Some(Items::new()));
-            }
-        }
+    async fn look_for_kinds(&mut self) {
+        let client = &self.client;
+        let looks = self.kinds.iter_mut().map(|kind| async move {
+            let Some(version) = kind.api_version.as_ref().filter(|it| it.contains('/')) else {
+                return;
+            };
+            kind.absent = match tokio::time::timeout(
+                REQUEST_TIMEOUT,
+                client.list_api_group_resources(version),
+            )
+            .await
+            {
+                Ok(Ok(served)) => served.resources.iter().all(|it| it.name != kind.plural),
+                Ok(Err(kube::Error::Api(status))) => status.code == 404,
+                _ => false,
+            };
+            kind.items = kind.absent.then(Items::new);
+        });
+        future::join_all(looks).await;
     }
 
     /// Takes in one change. After an error it can be called again, and retries with back-off.

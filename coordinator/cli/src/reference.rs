@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use drover_api::nodeclass::PASSED_THROUGH;
 use serde_json::Value;
 
 const INTRODUCTION: &str = "# API reference
@@ -41,7 +42,16 @@ pub(crate) fn markdown() -> Result<String> {
 
 /// A row for each field, and after it the rows of its own fields.
 fn fields(page: &mut String, prefix: &str, schema: &Value) {
-    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+    let all = schema["properties"].as_object().into_iter().flatten();
+    let (passed, own): (Vec<_>, Vec<_>) = all.partition(|it| it.1["description"] == PASSED_THROUGH);
+    if !passed.is_empty() {
+        let names: Vec<_> = passed.iter().map(|it| format!("`{}`", it.0)).collect();
+        *page += &format!(
+            "| `{prefix}*` | as in KubeletConfiguration | {PASSED_THROUGH} {}. |\n",
+            names.join(", ")
+        );
+    }
+    for (name, field) in own {
         let is_required = list(&schema["required"]).any(|it| it == name.as_str());
         let (inner, path) = match &field["items"] {
             Value::Null => (field, format!("{prefix}{name}")),

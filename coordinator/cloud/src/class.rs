@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Labels;
 use crate::catalog::InstanceType;
+use crate::devices::Device;
 use crate::resources::Resources;
 
 #[derive(Debug)]
@@ -70,6 +71,19 @@ pub trait ClassKind: Any + Debug + Send + Sync {
     fn allocatable(&self, it: &InstanceType, resource: &str) -> i64;
     /// As the Node would report it.
     fn size(&self, it: &InstanceType) -> NodeSize;
+    /// If disks are sized for their pods: the allocatable storage of the smallest. `allocatable`
+    /// gives that of the largest.
+    fn least_storage(&self, it: &InstanceType) -> Option<i64>;
+
+    /// What the drivers of dynamic resource allocation would publish, and how many of each.
+    fn devices(&self, it: &InstanceType) -> Vec<(Device, u32)>;
+
+    /// US dollars an hour besides the instance's price, for a node with these labels.
+    fn extra_cost(&self, it: &InstanceType, labels: &Labels) -> f64;
+
+    /// What it costs an hour besides, to keep this many millicores busy.
+    fn usage_cost(&self, it: &InstanceType, millicores: i64) -> f64;
+
     fn type_tests(&self) -> Vec<TypeTest<'_>>;
     /// Names the instance types that share a quota with this one.
     fn quota_group<'a>(&self, instance_type: &'a str) -> &'a str;

@@ -3,6 +3,7 @@
 
 pub mod catalog;
 pub mod class;
+pub mod devices;
 pub mod digest;
 pub mod outage;
 pub mod provider;

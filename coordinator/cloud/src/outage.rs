@@ -42,6 +42,8 @@ pub enum Scope {
         capacity_type: CapacityType,
         group: Option<String>,
     },
+    /// A zone that traffic has been shifted away from.
+    ZonalShift(String),
     Class(String),
     Pool(String),
     Everything,
@@ -73,6 +75,7 @@ impl Scope {
                 *capacity_type == it.capacity_type
                     && group.as_ref().is_none_or(|group| group == it.quota_group)
             }
+            Self::ZonalShift(zone) => zone == it.zone,
             Self::Class(class) => class == it.class,
             Self::Pool(pool) => pool == it.pool,
             Self::Everything => true,
@@ -94,6 +97,7 @@ impl fmt::Display for Scope {
             Self::Quota { capacity_type, group: Some(group) } => {
                 write!(f, "{capacity_type} capacity of the {group} families")
             }
+            Self::ZonalShift(zone) => write!(f, "zone {zone}"),
             Self::Class(class) => write!(f, "class {class}"),
             Self::Pool(pool) => write!(f, "pool {pool}"),
             Self::Everything => f.write_str("EC2"),

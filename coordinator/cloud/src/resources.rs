@@ -25,7 +25,8 @@ impl Resources {
 
     /// Whether the resource is a GPU or a Neuron device, or a part of one.
     pub fn is_accelerator(name: &str) -> bool {
-        let vendors = ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron"];
+        let vendors =
+            ["nvidia.com/", "gpu.nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron"];
         vendors.iter().any(|prefix| name.starts_with(prefix))
     }
 
@@ -156,6 +157,8 @@ impl fmt::Display for Amount<'_> {
     }
 }
 
+pub const GPU: &str = "nvidia.com/gpu";
+pub const EFA: &str = "vpc.amazonaws.com/efa";
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 
 /// The name under which a driver's attachments are counted like any other resource of a node.

@@ -10,6 +10,18 @@ const DATE: &str = "2026-07";
 /// A comment, a row of headings, then a type a line. `-` marks what a type does not have.
 const TABLE: &str = include_str!("us-east-1.tsv");
 
+pub const ENCLAVES: &str = "nitro-enclaves";
+pub(crate) const NESTED_VIRTUALIZATION: &str = "nested-virtualization";
+pub(crate) const SEV_SNP: &str = "amd-sev-snp";
+/// The letter of each in the table.
+const FEATURES: [(char, &str); 3] = [('e', ENCLAVES), ('n', NESTED_VIRTUALIZATION), ('s', SEV_SNP)];
+
+/// The type itself, or this table's if its catalog says nothing of threads and features.
+pub(crate) fn with_processor(it: &InstanceType) -> &InstanceType {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(built_in_catalog);
+    if it.threads_per_core.is_some() { it } else { CATALOG.get(&it.name).unwrap_or(it) }
+}
+
 /// AWS's published figures for three zones of us-east-1. Spot prices are estimates: the list
 /// price less the typical saving.
 pub fn built_in_catalog() -> Catalog {
@@ -17,6 +29,7 @@ pub fn built_in_catalog() -> Catalog {
         version: Catalog::VERSION,
         region: REGION.to_owned(),
         date: Some(DATE.to_owned()),
+        borrowed_from: None,
         instance_types: TABLE.lines().skip(2).filter_map(row).collect(),
     }
 }
@@ -68,6 +81,10 @@ fn row(line: &str) -> Option<InstanceType> {
         ebs_volumes: parsed(cell()),
         encryption_in_transit: parsed(cell()),
         network_cards: parsed(cell()),
+        threads_per_core: parsed(cell()),
+        features: (cell().unwrap_or_default().chars())
+            .filter_map(|letter| Some(FEATURES.iter().find(|it| it.0 == letter)?.1.to_owned()))
+            .collect(),
         ..it
     })
 }

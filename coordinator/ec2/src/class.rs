@@ -16,6 +16,11 @@ use drover_cloud::digest::{digest, fingerprint, sorted};
 use serde_json::json;
 
 use crate::Sizing;
+use crate::built_in::{ENCLAVES, NESTED_VIRTUALIZATION, SEV_SNP, with_processor};
+use crate::extras::{Extras, surplus_credits};
+use drover_api::nodeclass::Switch;
+use drover_cloud::devices::Device;
+use drover_cloud::resources::EFA;
 
 /// These are compared by what they resolve to, so that widening a selector replaces nothing.
 const SELECTORS: [&str; 6] = [
@@ -31,6 +36,7 @@ const SELECTORS: [&str; 6] = [
 struct Ec2 {
     class: EC2NodeClass,
     sizing: Sizing,
+    extras: Extras,
     origin: Origin,
 }
 
@@ -60,7 +66,12 @@ pub fn resolve(class: EC2NodeClass) -> Arc<NodeClass> {
         build: build_of(spec),
         origin: origin.clone(),
         warm_pool_obstacle: spec.warm_pool_obstacle(),
-        kind: Box::new(Ec2 { sizing: Sizing::new(spec), origin, class }),
+        kind: Box::new(Ec2 {
+            sizing: Sizing::new(spec),
+            extras: Extras::new(&class),
+            origin,
+            class,
+        }),
     })
 }
 
@@ -119,7 +130,13 @@ fn build_of(class: &EC2NodeClassSpec) -> String {
     let disks = (class.kubelet_volume_bytes(), class.instance_store_policy);
     let boot = (class.family(), &class.user_data, &class.launch_template, &class.node);
     let settings = (&class.kubelet, disks, boot, &class.network_interfaces);
-    format!("{:016x}", fingerprint(&serde_json::to_string(&settings).unwrap_or_default()))
+    let mut text = serde_json::to_string(&settings).unwrap_or_default();
+    // These count only where they are set, so that the builds of other classes keep their names.
+    let per_vcpu = class.kubelet_volume().and_then(|it| it.ebs?.volume_size_per_vcpu);
+    let threads = class.cpu_options.as_ref().and_then(|it| it.threads_per_core);
+    let others = (per_vcpu, threads, class.prefix_delegation, class.reserved_enis);
+    text.extend((others != Default::default()).then(|| json!(others).to_string()));
+    format!("{:016x}", fingerprint(&text))
 }
 
 /// A node that was given its groups by default is current for as long as it has the default one.
@@ -149,6 +166,22 @@ impl ClassKind for Ec2 {
         self.sizing.of(it)
     }
 
+    fn least_storage(&self, it: &InstanceType) -> Option<i64> {
+        self.sizing.least_storage(it)
+    }
+
+    fn devices(&self, it: &InstanceType) -> Vec<(Device, u32)> {
+        crate::devices::predicted(it, self.sizing.capacity(it, EFA).try_into().unwrap_or(0))
+    }
+
+    fn extra_cost(&self, it: &InstanceType, labels: &Labels) -> f64 {
+        self.extras.of(it, self.sizing.added_gib(it, labels))
+    }
+
+    fn usage_cost(&self, it: &InstanceType, millicores: i64) -> f64 {
+        surplus_credits(it, millicores)
+    }
+
     fn type_tests(&self) -> Vec<TypeTest<'_>> {
         let (spec, images) = (&self.class.spec, self.images());
         let family = spec.family();
@@ -172,7 +205,19 @@ impl ClassKind for Ec2 {
         let is_cluster = group.is_some_and(|it| it.strategy == "cluster");
         let can_be_placed =
             move |it: &InstanceType| !is_cluster || it.cluster_placement != Some(false);
+        let cpu = spec.cpu_options.clone().unwrap_or_default();
+        let features = [
+            (NESTED_VIRTUALIZATION, cpu.nested_virtualization == Some(Switch::Enabled)),
+            (SEV_SNP, cpu.amd_sev_snp == Some(Switch::Enabled)),
+            (ENCLAVES, spec.enclave_options.as_ref().is_some_and(|it| it.enabled)),
+        ];
+        let has_processor = move |it: &InstanceType| {
+            let mut wanted = features.iter().filter(|it| it.1);
+            wanted.all(|(name, _)| with_processor(it).features.iter().any(|own| own == name))
+                && !(it.is_metal() && self.sizing.cores_without_threads(it).is_some())
+        };
         vec![
+            ("the cpuOptions and enclaveOptions", Box::new(has_processor)),
             ("the images", Box::new(boots)),
             ("the agent packages", Box::new(|it| spec.has_agent_for(&it.arch))),
             ("the network interfaces", Box::new(connects)),

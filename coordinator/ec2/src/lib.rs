@@ -3,10 +3,13 @@
 
 mod built_in;
 mod class;
+mod devices;
+mod extras;
 mod sizing;
 
-pub use built_in::{branch_interfaces, built_in_catalog};
+pub use built_in::{ENCLAVES, branch_interfaces, built_in_catalog};
 pub use class::{Edit, edit, resolve, resource};
+pub use devices::DEVICE_CLASSES;
 pub use sizing::Sizing;
 
 /// The instance types that share a vCPU quota with this one.

@@ -11,8 +11,16 @@ use drover_cloud::class::NodeSize;
 use drover_cloud::resources::{EBS_DRIVER, Resources, attachments_of};
 
 use crate::branch_interfaces;
+use crate::built_in::with_processor;
+use drover_api::labels::EPHEMERAL_STORAGE;
+use drover_api::nodeclass::{PerType, TypeFacts};
+use drover_cloud::Labels;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 const MIB: i64 = 1 << 20;
+const GIB: i64 = 1 << 30;
+const LARGEST_DISK: i64 = 65_536 * GIB;
 const HUGE_PAGES: &str = "hugepages-2Mi";
 /// The disk of an image whose class does not tell.
 const USUAL_DISK: i64 = 20 << 30;
@@ -21,12 +29,22 @@ const USUAL_EBS_VOLUMES: u32 = 27;
 /// The root volume takes one attachment, and on most types so does each added network interface.
 const EBS_VOLUMES_KEPT_BACK: i64 = 2;
 
+type ByType = HashMap<String, Option<Arc<Kubelet>>>;
+
 /// The settings of a node class that bear on the size of its nodes.
 #[derive(Clone, Debug)]
 pub struct Sizing {
     family: AmiFamily,
-    kubelet: Kubelet,
+    kubelet: Arc<Kubelet>,
+    /// By instance type, if the settings have expressions. `None` where one has no value.
+    settled: Option<Arc<Mutex<ByType>>>,
     disk: i64,
+    disk_per_vcpu: i64,
+    /// Set if disks are sized for their pods.
+    largest_disk: Option<i64>,
+    has_prefixes: bool,
+    reserved_interfaces: i64,
+    is_single_threaded: bool,
     raid: bool,
     /// The bytes that the class sets aside as huge pages.
     huge_pages: i64,
@@ -65,7 +83,18 @@ impl Sizing {
     pub fn new(class: &EC2NodeClassSpec) -> Self {
         let kubelet = class.kubelet.clone().unwrap_or_default();
         let threshold = |signal| Threshold::read(kubelet.eviction_hard.get(signal)?);
+        let volume = class.kubelet_volume().and_then(|it| it.ebs).unwrap_or_default();
+        let bytes = |size: Option<Quantity>| Some(Resources::amount("", &size?).min(LARGEST_DISK));
         Self {
+            settled: kubelet.has_expressions().then(Arc::default),
+            disk_per_vcpu: bytes(volume.volume_size_per_vcpu).unwrap_or(0),
+            largest_disk: bytes(volume.max_volume_size),
+            has_prefixes: class.prefix_delegation == Some(true),
+            reserved_interfaces: class.reserved_enis.unwrap_or(0).into(),
+            is_single_threaded: class
+                .cpu_options
+                .as_ref()
+                .is_some_and(|it| it.threads_per_core == Some(1)),
             family: class.family(),
             disk: class
                 .kubelet_volume_bytes()
@@ -79,7 +108,7 @@ impl Sizing {
             memory_threshold: threshold("memory.available").unwrap_or(Threshold::Bytes(100 * MIB)),
             disk_threshold: threshold("nodefs.available").unwrap_or(Threshold::Percent(10.0)),
             ebs_resource: attachments_of(EBS_DRIVER),
-            kubelet,
+            kubelet: Arc::new(kubelet),
         }
     }
 
@@ -107,21 +136,104 @@ impl Sizing {
 
     /// The kubelet's `maxPods`.
     pub fn max_pods(&self, it: &InstanceType) -> i64 {
-        let by_default = if self.family.is_windows() { 110 } else { self.addressable_pods(it) };
-        let most = self.kubelet.max_pods.map_or(by_default, i64::from);
-        match self.kubelet.pods_per_core {
+        let Some(kubelet) = self.settings(it) else { return 0 };
+        let set = kubelet.max_pods.as_ref().and_then(|it| it.fixed());
+        let most = set.map_or(self.default_max_pods(it), |it| (*it).into());
+        match kubelet.pods_per_core {
             Some(each) if each > 0 && self.family != AmiFamily::Bottlerocket => {
-                most.min(i64::from(each) * i64::from(it.vcpus))
+                most.min(i64::from(each) * self.vcpus(it))
             }
             _ => most,
         }
     }
 
+    fn default_max_pods(&self, it: &InstanceType) -> i64 {
+        // A prefix has 16 addresses. The ceilings are those that EKS recommends.
+        let (each, most) = match self.has_prefixes && it.hypervisor != "xen" {
+            true => (16, if it.vcpus < 30 { 110 } else { 250 }),
+            false => (1, i64::MAX),
+        };
+        if self.family.is_windows() {
+            110
+        } else {
+            self.addressable_pods(it, self.reserved_interfaces, each).min(most)
+        }
+    }
+
+    /// The kubelet's settings with no expression, unless one has no value for this type.
+    fn settings(&self, it: &InstanceType) -> Option<Arc<Kubelet>> {
+        let Some(settled) = &self.settled else { return Some(Arc::clone(&self.kubelet)) };
+        let settle = || {
+            let facts = TypeFacts {
+                instance_type: &it.name,
+                vcpus: self.vcpus(it).try_into().ok()?,
+                memory_mib: it.memory_mib,
+                default_enis: it.enis,
+                ips_per_eni: it.ipv4_per_eni,
+                max_pods: self.default_max_pods(it).try_into().ok()?,
+            };
+            self.kubelet.for_type(facts).ok().map(Arc::new)
+        };
+        settled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(it.name.clone())
+            .or_insert_with(settle)
+            .clone()
+    }
+
+    /// What user data has to set for this type, if the class's settings as written will not do. A
+    /// node works out its own pod limit, but knows nothing of prefixes or of idle interfaces.
+    pub fn kubelet_for(&self, it: &InstanceType) -> Option<Kubelet> {
+        let mut kubelet = Kubelet::clone(&*self.settings(it)?);
+        if kubelet.max_pods.is_none()
+            && (self.has_prefixes || self.efa_on_first_card + self.reserved_interfaces > 0)
+        {
+            kubelet.max_pods = Some(PerType::Fixed(self.max_pods(it).try_into().ok()?));
+        }
+        Some(kubelet).filter(|it| *it != *self.kubelet)
+    }
+
+    /// How many cores to ask for, if the class turns off threads that the type has.
+    pub fn cores_without_threads(&self, it: &InstanceType) -> Option<u32> {
+        let threads = self.is_single_threaded.then(|| with_processor(it).threads_per_core)??;
+        (threads > 1).then(|| (it.vcpus / threads).max(1))
+    }
+
+    fn vcpus(&self, it: &InstanceType) -> i64 {
+        self.cores_without_threads(it).unwrap_or(it.vcpus).into()
+    }
+
+    fn least_disk(&self, it: &InstanceType) -> i64 {
+        let added =
+            (self.disk_per_vcpu.saturating_mul(it.vcpus.into()).min(LARGEST_DISK) + GIB - 1) / GIB
+                * GIB;
+        (self.disk + added).min(self.largest_disk.unwrap_or(LARGEST_DISK))
+    }
+
+    pub(crate) fn least_storage(&self, it: &InstanceType) -> Option<i64> {
+        self.largest_disk.map(|_| self.less_reserved(it, Resources::STORAGE, self.least_disk(it)))
+    }
+
+    /// How many GiB the kubelet's volume has beyond `volumeSize`, on a node with these labels.
+    pub fn added_gib(&self, it: &InstanceType, labels: &Labels) -> i64 {
+        let wanted = labels.get(EPHEMERAL_STORAGE).and_then(|it| it.parse::<u32>().ok());
+        let mut disk = self.least_disk(it);
+        if let Some((wanted, largest)) = wanted.zip(self.largest_disk) {
+            let holds =
+                |disk| self.less_reserved(it, Resources::STORAGE, disk) >= i64::from(wanted) * GIB;
+            disk = (disk..largest).step_by(1 << 30).find(|disk| holds(*disk)).unwrap_or(largest);
+        }
+        (disk - self.disk + GIB - 1) / GIB
+    }
+
     /// Each interface keeps one address for itself. The 2 are the pods on the host's network.
-    fn addressable_pods(&self, it: &InstanceType) -> i64 {
-        match i64::from(it.enis) - self.efa_on_first_card {
+    fn addressable_pods(&self, it: &InstanceType, reserved: i64, per_slot: i64) -> i64 {
+        match i64::from(it.enis) - self.efa_on_first_card - reserved {
             ..=0 => 0,
-            interfaces => interfaces.saturating_mul(i64::from(it.ipv4_per_eni) - 1) + 2,
+            interfaces => interfaces
+                .saturating_mul((i64::from(it.ipv4_per_eni) - 1) * per_slot)
+                .saturating_add(2),
         }
     }
 
@@ -130,12 +242,13 @@ impl Sizing {
             |maker| it.gpu.as_ref().filter(|gpu| gpu.manufacturer == maker).map(|gpu| gpu.count);
         let neuron = it.neuron.as_ref();
         let count = match resource {
-            Resources::CPU => return i64::from(it.vcpus) * 1000,
+            Resources::CPU => return self.vcpus(it) * 1000,
             Resources::MEMORY => return memory_mib(it) * MIB,
             Resources::PODS => return self.max_pods(it),
             Resources::STORAGE => {
                 let local = it.local_nvme_gb.filter(|_| self.raid);
-                return local.map_or(self.disk, |gb| i64::from(gb) * 1_000_000_000);
+                let disk = self.largest_disk.unwrap_or_else(|| self.least_disk(it));
+                return local.map_or(disk, |gb| i64::from(gb) * 1_000_000_000);
             }
             HUGE_PAGES => return self.huge_pages,
             "nvidia.com/gpu" => gpus("nvidia"),
@@ -164,9 +277,12 @@ impl Sizing {
     }
 
     pub fn allocatable(&self, it: &InstanceType, resource: &str) -> i64 {
-        let capacity = self.capacity(it, resource);
+        self.less_reserved(it, resource, self.capacity(it, resource))
+    }
+
+    fn less_reserved(&self, it: &InstanceType, resource: &str, capacity: i64) -> i64 {
         let (by_default, threshold) = match resource {
-            Resources::CPU => (reserved_millicores(it.vcpus.into()), 0),
+            Resources::CPU => (reserved_millicores(self.vcpus(it)), 0),
             Resources::MEMORY => (
                 self.reserved_memory(it),
                 self.memory_threshold.of(capacity).saturating_add(self.huge_pages),
@@ -174,15 +290,18 @@ impl Sizing {
             Resources::STORAGE => (1 << 30, self.disk_threshold.of(capacity)),
             _ => return capacity,
         };
-        let amount = |quantity: &Quantity| Resources::amount(resource, quantity);
-        let kube = self.kubelet.kube_reserved.get(resource).map_or(by_default, amount);
-        let system = self.kubelet.system_reserved.get(resource).map_or(0, amount);
+        let Some(kubelet) = self.settings(it) else { return 0 };
+        let amount =
+            |reserved: &PerType<Quantity>| Some(Resources::amount(resource, reserved.fixed()?));
+        let kube = kubelet.kube_reserved.get(resource).and_then(amount).unwrap_or(by_default);
+        let system = kubelet.system_reserved.get(resource).and_then(amount).unwrap_or(0);
         capacity.saturating_sub(kube).saturating_sub(system).saturating_sub(threshold).max(0)
     }
 
     fn reserved_memory(&self, it: &InstanceType) -> i64 {
         let follows_max_pods = self.family == AmiFamily::Bottlerocket || self.family.is_windows();
-        let pods = if follows_max_pods { self.max_pods(it) } else { self.addressable_pods(it) };
+        let pods =
+            if follows_max_pods { self.max_pods(it) } else { self.addressable_pods(it, 0, 1) };
         pods.saturating_mul(11).saturating_add(255).saturating_mul(MIB)
     }
 }

@@ -9,6 +9,7 @@ use drover_planner::Snapshot;
 use drover_planner::forecast::{forecast, pool_removals};
 use drover_planner::output::Blocker;
 use jiff::Timestamp;
+use kube::Resource;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -56,6 +57,12 @@ pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClas
     changed.pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     changed.classes.sort_by(|a, b| a.name.cmp(&b.name));
     changed
+}
+
+/// Objects that nothing has to be looked up for, as they would be just after `kubectl apply`.
+pub fn apply_whole<K: Resource>(stored: &mut Vec<Arc<K>>, applied: Vec<K>) {
+    stored.retain(|old| applied.iter().all(|it| it.meta().name != old.meta().name));
+    stored.extend(applied.into_iter().map(Arc::new));
 }
 
 /// What becomes of a node whose pool is deleted.

@@ -5,6 +5,7 @@
 
 mod answer;
 pub mod comparison;
+pub mod cost;
 mod decision;
 pub mod forecast;
 mod snapshot_file;

@@ -23,7 +23,9 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use drover_api::commitment::Commitment;
 use drover_api::nodepool::NodePoolSpec;
+use drover_api::overlay::NodeOverlay;
 use drover_api::{EC2NodeClass, NodePool};
 
 use crate::check::Checked;
@@ -63,6 +65,8 @@ pub struct Loaded {
     /// Values that are placeholders stay as text where text is allowed, and are otherwise unset.
     pub pools: Vec<NodePool>,
     pub classes: Vec<EC2NodeClass>,
+    pub overlays: Vec<NodeOverlay>,
+    pub commitments: Vec<Commitment>,
     /// Objects of other kinds, with lists flattened.
     pub others: Vec<Document>,
     /// Each setting that changed meaning or was not carried over.
@@ -92,6 +96,8 @@ pub fn load(inputs: &[Input], knowledge: &Knowledge) -> Loaded {
         match check::check(manifest, knowledge, &mut report) {
             Some(Checked::Pool(pool)) => loaded.pools.push(*pool),
             Some(Checked::Class(class)) => loaded.classes.push(*class),
+            Some(Checked::Overlay(it)) => loaded.overlays.push(*it),
+            Some(Checked::Commitment(it)) => loaded.commitments.push(*it),
             None => {}
         }
     }

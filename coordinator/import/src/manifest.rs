@@ -19,6 +19,8 @@ pub(crate) const EXPIRE_AFTER: &str = "template.spec.expireAfter";
 pub(crate) enum Kind {
     Pool,
     Class,
+    Overlay,
+    Commitment,
 }
 
 impl Kind {
@@ -26,6 +28,8 @@ impl Kind {
         match self {
             Self::Pool => "NodePool",
             Self::Class => "EC2NodeClass",
+            Self::Overlay => "NodeOverlay",
+            Self::Commitment => "Commitment",
         }
     }
 }

@@ -145,11 +145,11 @@ impl Sources {
 
 /// An object that is already drover's.
 fn own(mut object: Node, report: &mut Report) -> Option<Manifest> {
-    let kinds = [Kind::Pool, Kind::Class];
+    let kinds = [Kind::Pool, Kind::Class, Kind::Overlay, Kind::Commitment];
     let Some(kind) = kinds.into_iter().find(|it| it.as_str() == object.str_at("kind")) else {
         report.fault(
             &object.nearest("kind").at,
-            "drover has no such kind; write NodePool or EC2NodeClass",
+            "drover has no such kind; write NodePool or EC2NodeClass, or NodeOverlay or Commitment",
         );
         return None;
     };

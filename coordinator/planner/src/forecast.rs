@@ -27,6 +27,8 @@ pub struct NodeForecast {
     pub roll_blocker: Option<Blocker>,
     /// What keeps it from being considered for consolidation, in words.
     pub consolidation_obstacle: Option<String>,
+    /// The part of that which its pool's budgets or its pods' protection put in the way.
+    pub consolidation_blocker: Option<Blocker>,
     /// The pool's last consolidation step, if it is backing off because that one fell short.
     pub shortfall: Option<ConsolidationResult>,
     pub expires: Option<Timestamp>,
@@ -90,6 +92,10 @@ pub fn forecast(snapshot: &Snapshot, now: Timestamp) -> Vec<NodeForecast> {
                 consolidation_obstacle: check_consolidatable(&context, &state_node, history.pool)
                     .err()
                     .map(|it| it.to_string()),
+                consolidation_blocker: context
+                    .budgets
+                    .check(&state_node, Reason::Underutilized)
+                    .err(),
                 shortfall: shortfall.cloned(),
                 expires: soft_limit(claim, history.pool),
             }

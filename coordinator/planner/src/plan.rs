@@ -10,7 +10,7 @@ use crate::repair::UnhealthyNodes;
 use crate::revisions::RevisionHistory;
 use crate::snapshot::{Savings, Snapshot};
 use crate::state::ClusterState;
-use crate::{consolidation, feedback, pacing, pool_status, warm};
+use crate::{consolidation, feedback, object_status, pacing, pool_status, warm};
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let cluster = ClusterState::new(snapshot);
@@ -33,6 +33,9 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let mut actions = lifecycle::plan(&cluster, &inputs, &unhealthy, &mut context.budgets, now);
     actions.extend(warm::plan(&provisioned.view));
     actions.extend(pool_status::plan(&histories, &unhealthy, &context));
+    if !is_partial {
+        actions.extend(object_status::plan(&cluster, &provisioned.provisioning, now));
+    }
     actions.extend(decisions.into_actions(&cluster));
 
     let Provisioned { provisioning, claims, .. } = provisioned;

@@ -31,6 +31,7 @@ pub(crate) fn plan(
         status.nodes = history.claims.len().try_into().unwrap_or(u32::MAX);
         status.resources = resources.to_quantities();
         history.record(&mut status, snapshot);
+        crate::pricing::record_interruptions(&mut status.spot_interruptions, &history.claims, now);
         consolidation::record(history, &mut status, context);
         let parts = [
             validation(pool, now),
@@ -121,6 +122,7 @@ fn launches_succeeding(
         Scope::Offering { .. }
         | Scope::InstanceType { .. }
         | Scope::Zone { .. }
+        | Scope::ZonalShift(_)
         | Scope::Quota { .. } => false,
     };
     match snapshot.outages.iter().find(|outage| now < outage.until && stops_pool(&outage.scope)) {

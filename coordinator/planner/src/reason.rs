@@ -16,6 +16,10 @@ pub enum DepartureReason {
     /// Its pool has more nodes than its `replicas`.
     Surplus,
     PoolDeleted,
+    /// Its pool is in its shutdown hours.
+    Shutdown,
+    /// The gang that it was launched for cannot have the rest of its nodes.
+    GangIncomplete,
     /// A repair that ends with the instance's termination.
     Unhealthy,
     /// A repair that ends with a reboot, after which the node stays.

@@ -8,10 +8,12 @@ use drover_api::NodeClaim;
 use drover_api::nodeclaim::NodeClaimStatus;
 use drover_cloud::provider::CloudProvider;
 use drover_dashboard::Dashboard;
+use drover_planner::snapshot::OptionalKind;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
-use kube::api::PostParams;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
+use serde_json::{Value, json};
 
 use crate::cache::Cache;
 use crate::events::Events;
@@ -63,6 +65,35 @@ impl Coordinator {
             }
         }
         bail!("NodeClaim {name} keeps changing under the write")
+    }
+
+    pub(crate) fn api_of(&self, it: &OptionalKind, namespace: Option<&str>) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(it.group, it.version, it.kind),
+            it.plural,
+        );
+        match namespace {
+            Some(namespace) => Api::namespaced_with(self.kube.clone(), namespace, &resource),
+            None => Api::all_with(self.kube.clone(), &resource),
+        }
+    }
+
+    pub(crate) async fn patch_status(
+        &self,
+        kind: &OptionalKind,
+        namespace: Option<&str>,
+        name: &str,
+        patch: Value,
+    ) -> Result<()> {
+        let reply = self
+            .api_of(kind, namespace)
+            .patch_status(name, &PatchParams::default(), &Patch::Merge(patch))
+            .await;
+        if let Reply::Done(object) = classify(reply)? {
+            let view = (kind.read)(json!(object))?;
+            self.cache.update(|state| state.optional.of(kind).wrote(&object.metadata, view));
+        }
+        Ok(())
     }
 
     pub(crate) fn node_reference(&self, name: &str) -> Option<ObjectReference> {

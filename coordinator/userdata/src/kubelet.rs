@@ -53,10 +53,8 @@ pub(crate) fn labels<'a>(
     })
 }
 
-/// The class's settings, with the pod limit that applies.
 pub(crate) fn settings(node: &Node<'_>) -> Kubelet {
-    let settings = node.class.kubelet.clone().unwrap_or_default();
-    Kubelet { max_pods: settings.max_pods.or(node.max_pods), ..settings }
+    node.kubelet.or(node.class.kubelet.as_ref()).cloned().unwrap_or_default()
 }
 
 /// The value of `--node-labels`.

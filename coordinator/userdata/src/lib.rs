@@ -46,8 +46,8 @@ pub struct Node<'a> {
     pub labels: &'a BTreeMap<String, String>,
     pub taints: &'a [Taint],
     pub agent: &'a AgentSettings,
-    /// The pod limit, when the class sets none and the node's own reckoning would be wrong.
-    pub max_pods: Option<i32>,
+    /// The kubelet's settings, where they depend on the instance type.
+    pub kubelet: Option<&'a drover_api::nodeclass::Kubelet>,
     /// Whether the first boot only prepares the instance and powers it off, for a warm pool.
     pub warm: bool,
 }
@@ -110,7 +110,7 @@ pub fn check(class: &EC2NodeClassSpec) -> Result<(), Error> {
         labels: &BTreeMap::new(),
         taints: &[],
         agent: &AgentSettings { address: "any:1".to_owned(), ..AgentSettings::default() },
-        max_pods: None,
+        kubelet: None,
         warm: false,
     };
     render(&node)?;

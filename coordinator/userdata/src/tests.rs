@@ -61,7 +61,7 @@ impl Input {
             labels: &self.labels,
             taints: &taints,
             agent: &agent,
-            max_pods: None,
+            kubelet: None,
             warm: self.warm,
         })
     }

@@ -247,6 +247,8 @@ fn own_template(spec: &EC2NodeClassSpec, faults: &mut Faults) {
         (spec.placement_group_selector.is_some(), "placementGroupSelector"),
         (!spec.network_interfaces.is_empty(), "networkInterfaces"),
         (spec.connection_tracking.is_some(), "connectionTracking"),
+        (spec.cpu_options.is_some(), "cpuOptions"),
+        (spec.enclave_options.is_some(), "enclaveOptions"),
         (spec.node.as_ref().is_some_and(|node| !node.is_empty()), "node"),
         (agent.is_some_and(|it| it.packages.is_some()), "agent.packages"),
         (agent.is_some_and(|it| !it.settings.is_empty()), "agent.settings"),
@@ -312,6 +314,27 @@ fn volumes(spec: &EC2NodeClassSpec, faults: &mut Faults) {
             at("ebs.volumeSize"),
             "give 1Gi to 64Ti, with the unit, as in 100Gi",
         );
+        let is_sized = ebs.volume_size_per_vcpu.is_some() || ebs.max_volume_size.is_some();
+        let is_kubelets =
+            spec.kubelet_volume().as_ref() == Some(mapping) && spec.instance_store_policy.is_none();
+        faults.when(
+            is_sized && !(is_kubelets && ebs.volume_size.is_some()),
+            at("ebs"),
+            "volumeSizePerVCPU and maxVolumeSize need a volumeSize, on the volume that holds the kubelet's data, and no instanceStorePolicy",
+        );
+        let most = ebs.max_volume_size.as_ref().map(|it| it.units().div_ceil(1 << 30));
+        faults.when(
+            most.is_some_and(|gib| Some(gib) < ebs.size_gib() || gib > MAX_VOLUME_GIB),
+            at("ebs.maxVolumeSize"),
+            "give a size from volumeSize to 64Ti",
+        );
+        faults.when(
+            ebs.volume_size_per_vcpu
+                .as_ref()
+                .is_some_and(|it| !(1 << 20..=1 << 40).contains(&it.units())),
+            at("ebs.volumeSizePerVCPU"),
+            "give 1Mi to 1Ti, with the unit, as in 5Gi",
+        );
         let unfed = ebs.volume_initialization_rate.is_some() && ebs.snapshot_id.is_none();
         faults.when(unfed, at("ebs.volumeInitializationRate"), "it needs a snapshotID");
         let fixed =
@@ -346,6 +369,19 @@ fn interfaces(spec: &EC2NodeClassSpec, faults: &mut Faults) {
 }
 
 fn kubelet(kubelet: &Kubelet, family: AmiFamily, faults: &mut Faults) {
+    if let Err((field, why)) = kubelet.for_type(super::TypeFacts::SAMPLE) {
+        faults.when(true, format!("kubelet.{field}"), why);
+    }
+    for name in kubelet.passed_through.keys() {
+        let field = format!("kubelet.{name}");
+        let is_known = super::kubelet_fields::is_known(name);
+        faults.when(!is_known, &field, "a class takes no such setting; check its spelling");
+        faults.when(
+            is_known && !matches!(family, AmiFamily::AL2023 | AmiFamily::Custom),
+            &field,
+            format!("{family} nodes cannot take this setting; remove it, or set it in userData"),
+        );
+    }
     for address in &kubelet.cluster_dns {
         faults.when(
             address.parse::<IpAddr>().is_err(),

@@ -42,6 +42,13 @@ pub struct BlockDevice {
     /// The size, such as `100Gi`. It is rounded up to whole GiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_size: Option<Quantity>,
+    /// Added to `volumeSize` for each of the instance's vCPUs. Only for the kubelet's volume.
+    #[serde(rename = "volumeSizePerVCPU", skip_serializing_if = "Option::is_none")]
+    pub volume_size_per_vcpu: Option<Quantity>,
+    /// If set, the volume grows up to this size to hold the `ephemeral-storage` requests of the pods
+    /// that a node is launched for. Only for the kubelet's volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_volume_size: Option<Quantity>,
     /// The snapshot to start from.
     #[serde(rename = "snapshotID", skip_serializing_if = "Option::is_none")]
     pub snapshot_id: Option<String>,
@@ -170,4 +177,30 @@ pub struct ConnectionTracking {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 30, max = 60))]
     pub udp_timeout: Option<i32>,
+}
+
+/// Processor settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CpuOptions {
+    /// 1 turns off simultaneous multithreading, which halves the vCPUs of most x86 types at the same
+    /// price. Bare metal cannot have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1))]
+    pub threads_per_core: Option<u32>,
+    /// Lets the instance run virtual machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nested_virtualization: Option<Switch>,
+    /// AMD's encryption of the instance's memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amd_sev_snp: Option<Switch>,
+}
+
+/// Nitro Enclaves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EnclaveOptions {
+    /// Whether instances can run enclaves. Reserve the enclaves' CPU and memory in
+    /// `kubelet.systemReserved`.
+    pub enabled: bool,
 }

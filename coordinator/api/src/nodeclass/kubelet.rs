@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PerType;
 use crate::Quantity;
 
-/// Kubelet settings, named as in `KubeletConfiguration`.
+/// Kubelet settings, named as in `KubeletConfiguration`. On AL2023 its other fields may be set too,
+/// and are passed on as they are.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = super::kubelet_fields::add_to_schema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent",
     "message": "imageGCHighThresholdPercent must be above imageGCLowThresholdPercent"
@@ -19,20 +22,21 @@ pub struct Kubelet {
     #[serde(rename = "clusterDNS", default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_dns: Vec<String>,
     /// The most pods on a node. The default is what the type's network interfaces can address,
-    /// and 110 on Windows.
+    /// and 110 on Windows. It may be a CEL expression over `vcpus`, `memory_mib`, `default_enis`,
+    /// `ips_per_eni`, `max_pods` and `instance_type`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0))]
-    pub max_pods: Option<i32>,
+    pub max_pods: Option<PerType<u32>>,
     /// The most pods for each vCPU; 0 means no limit. Not on Bottlerocket.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub pods_per_core: Option<i32>,
-    /// The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating system.
+    /// The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating system. Each may be
+    /// an expression as for `maxPods`, in millicores, MiB, GiB or processes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub system_reserved: BTreeMap<String, Quantity>,
+    pub system_reserved: BTreeMap<String, PerType<Quantity>>,
     /// The same for the kubelet and containerd. Each key replaces its default.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub kube_reserved: BTreeMap<String, Quantity>,
+    pub kube_reserved: BTreeMap<String, PerType<Quantity>>,
     /// Signals, such as `memory.available`, and the quantity or percentage at which pods are
     /// evicted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -57,4 +61,7 @@ pub struct Kubelet {
     /// Whether CPU limits are enforced.
     #[serde(rename = "cpuCFSQuota", skip_serializing_if = "Option::is_none")]
     pub cpu_cfs_quota: Option<bool>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub passed_through: BTreeMap<String, serde_json::Value>,
 }

@@ -8,7 +8,9 @@ mod hardware;
 mod host_faults;
 mod image;
 mod kubelet;
+mod kubelet_fields;
 mod node;
+mod per_type;
 mod selectors;
 mod status;
 #[cfg(test)]
@@ -22,12 +24,14 @@ use serde::{Deserialize, Serialize};
 
 pub use faults::ClassFault;
 pub use hardware::{
-    BlockDevice, BlockDeviceMapping, ConnectionTracking, HttpTokens, InstanceStorePolicy,
-    InterfaceType, MetadataOptions, NetworkInterface, Switch, VolumeType,
+    BlockDevice, BlockDeviceMapping, ConnectionTracking, CpuOptions, EnclaveOptions, HttpTokens,
+    InstanceStorePolicy, InterfaceType, MetadataOptions, NetworkInterface, Switch, VolumeType,
 };
 pub use image::{AmiAlias, AmiFamily, AmiSelectorTerm};
 pub use kubelet::Kubelet;
+pub use kubelet_fields::PASSED_THROUGH;
 pub use node::{Agent, AgentPackage, AgentPackages, Containerd, File, Hook, NodeSettings};
+pub use per_type::{PerType, TypeFacts};
 pub use selectors::{
     CapacityReservationSelectorTerm, InstanceMatchCriteria, PlacementGroupSelector,
     SecurityGroupSelectorTerm, SubnetSelectorTerm,
@@ -144,6 +148,21 @@ pub struct EC2NodeClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub ip_prefix_count: Option<i32>,
+    /// Set it if the VPC CNI runs with `ENABLE_PREFIX_DELEGATION`. Nitro types then get as many
+    /// pods as their prefixes can address, up to 110, or 250 from 30 vCPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix_delegation: Option<bool>,
+    /// How many network interfaces give pods no address: 1 for custom networking, and 1 for the
+    /// trunk of security groups for pods. The pod limit is lowered to match.
+    #[serde(rename = "reservedENIs", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 15))]
+    pub reserved_enis: Option<u32>,
+    /// Processor settings. Types that lack what they ask for are not launched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_options: Option<CpuOptions>,
+    /// Nitro Enclaves. Types that lack them are not launched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enclave_options: Option<EnclaveOptions>,
     /// Capacity reservations to launch into, as capacity type `reserved`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 30))]
@@ -220,16 +239,23 @@ impl EC2NodeClassSpec {
         disks.map(|(device, gib)| BlockDeviceMapping::encrypted_gp3(device, *gib)).collect()
     }
 
-    /// The size in bytes of the EBS volume that holds the kubelet's data, where the class tells it.
-    pub fn kubelet_volume_bytes(&self) -> Option<u64> {
+    /// The volume that holds the kubelet's data, where the class tells it.
+    pub fn kubelet_volume(&self) -> Option<BlockDeviceMapping> {
         let devices = self.block_devices();
-        let default = self.family().default_disks().last();
         let volume =
-            devices.iter().find(|it| it.root_volume == Some(true)).or_else(|| match default {
-                Some((name, _)) => devices.iter().find(|it| it.device_name == *name),
-                None => devices.last(),
+            devices.iter().find(|it| it.root_volume == Some(true)).or_else(|| {
+                match self.family().default_disks().last() {
+                    Some((name, _)) => devices.iter().find(|it| it.device_name == *name),
+                    None => devices.last(),
+                }
             });
-        let gib = volume.and_then(|it| it.ebs.as_ref()?.size_gib()).or(default.map(|disk| disk.1));
+        volume.cloned()
+    }
+
+    /// Its `volumeSize`, or the family's default, in bytes.
+    pub fn kubelet_volume_bytes(&self) -> Option<u64> {
+        let gib = self.kubelet_volume().and_then(|it| it.ebs?.size_gib());
+        let gib = gib.or(self.family().default_disks().last().map(|disk| disk.1));
         gib.map(|gib| gib.saturating_mul(1 << 30))
     }
 

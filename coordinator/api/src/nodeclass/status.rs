@@ -75,6 +75,9 @@ pub struct Subnet {
     /// The zone's id, which is the same in every account.
     #[serde(rename = "zoneID", default)]
     pub zone_id: String,
+    /// Whether it gives each instance a public IPv4 address.
+    #[serde(rename = "publicIPv4", default, skip_serializing_if = "std::ops::Not::not")]
+    pub public_ipv4: bool,
 }
 
 /// A security group that instances get.

@@ -83,7 +83,15 @@ async fn read(api: &Api, earlier: &Catalog) -> Result<Catalog, Error> {
     }
     instance_types.sort_by(|a, b| a.name.cmp(&b.name));
     let date = earlier.date.clone().filter(|_| on_demand.is_none());
-    Ok(Catalog { version: Catalog::VERSION, region: api.region.clone(), date, instance_types })
+    let lender = earlier.borrowed_from.as_ref().unwrap_or(&earlier.region);
+    let borrowed_from = Some(lender.clone()).filter(|it| date.is_some() && *it != api.region);
+    Ok(Catalog {
+        version: Catalog::VERSION,
+        region: api.region.clone(),
+        date,
+        borrowed_from,
+        instance_types,
+    })
 }
 
 /// The zones that offer each type.

@@ -1,7 +1,8 @@
 //! Reads EC2's description of an instance type into the planner's.
 
 use aws_sdk_ec2::types::{
-    ArchitectureType, EphemeralNvmeSupport, InstanceTypeInfo, NetworkInfo, PlacementGroupStrategy,
+    ArchitectureType, EphemeralNvmeSupport, InstanceTypeInfo, NetworkInfo, NitroEnclavesSupport,
+    PlacementGroupStrategy,
 };
 use drover_cloud::catalog::{Gpu, InstanceType, Neuron};
 
@@ -43,6 +44,13 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
             .map(|it| it.supported_strategies().contains(&PlacementGroupStrategy::Cluster))
             .filter(|is_supported| !is_supported),
         encryption_in_transit: network.encryption_in_transit_supported,
+        threads_per_core: info.v_cpu_info().and_then(|it| positive(it.default_threads_per_core)),
+        features: (processor.supported_features().iter().map(ToString::to_string))
+            .chain(
+                (info.nitro_enclaves_support == Some(NitroEnclavesSupport::Supported))
+                    .then(|| drover_ec2::ENCLAVES.to_owned()),
+            )
+            .collect(),
         ..InstanceType::default()
     })
 }

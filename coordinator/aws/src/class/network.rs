@@ -48,7 +48,15 @@ impl Cloud {
                     .observe(&id, subnet.available_ip_address_count.unwrap_or_default());
                 vpcs.extend(subnet.vpc_id);
                 let zone_id = subnet.availability_zone_id.unwrap_or_default();
-                found.insert((zone.clone(), id.clone()), Subnet { id, zone, zone_id });
+                found.insert(
+                    (zone.clone(), id.clone()),
+                    Subnet {
+                        id,
+                        zone,
+                        zone_id,
+                        public_ipv4: subnet.map_public_ip_on_launch == Some(true),
+                    },
+                );
             }
         }
         if found.is_empty() {

@@ -82,6 +82,7 @@ impl Order {
             price_per_hour: 0.0,
         };
         let launch = Launch {
+            all_or_nothing: false,
             class,
             pool: "web",
             labels: &self.labels,

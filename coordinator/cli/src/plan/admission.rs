@@ -57,7 +57,7 @@ impl Admission {
             Some(_) => it.metadata.name == spec.priority_class_name,
             None => it.global_default == Some(true),
         });
-        spec.priority = spec.priority.or(priority.map(|it| it.value));
+        spec.priority = spec.priority.or(priority.and_then(|it| it.value));
         let named = |it: &&RuntimeClass| {
             it.metadata.name.is_some() && it.metadata.name == spec.runtime_class_name
         };

@@ -11,7 +11,8 @@ use crate::manifests::{convert, ensure_none};
 use crate::terminal::{counted, remark};
 
 /// The group, the kind, and its versions from the newest.
-const KINDS: [(&str, &str, &[&str]); 5] = [
+const KINDS: [(&str, &str, &[&str]); 6] = [
+    ("karpenter.sh", "NodeOverlay", &["v1alpha1"]),
     ("karpenter.sh", "NodePool", &["v1", "v1beta1"]),
     ("karpenter.sh", "Provisioner", &["v1alpha5"]),
     ("karpenter.k8s.aws", "EC2NodeClass", &["v1", "v1beta1"]),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use drover_explain::at_most;
-use drover_explain::comparison::{Bill, Comparison, for_cluster};
+use drover_explain::comparison::{Bill, Comparison};
 use drover_explain::forecast::{self, Removal, Roll};
 use drover_import::Loaded;
 use drover_planner::Snapshot;
@@ -17,12 +17,16 @@ use super::report::{self, Format, Report};
 use super::skipped::Skipped;
 use super::{Options, catalog, default_class, karpenter, objects};
 use crate::connect::{Target, block_on};
-use crate::coordinator::Coordinator;
 use crate::mirror::Mirror;
+use crate::observe::{coordinators_catalog, set_catalog};
 use crate::terminal::{HEADING, Text, counted, money, monthly, percent, print_json, remark};
 
 /// Controllers are passed over, because their pods are there to speak for them.
-const DUMPED_KINDS: [&str; 8] = [
+const DUMPED_KINDS: [&str; 12] = [
+    "DeviceClass",
+    "ResourceClaim",
+    "ResourceClaimTemplate",
+    "ResourceSlice",
     "Node",
     "Pod",
     "DaemonSet",
@@ -62,15 +66,9 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
         }
         block_on(from_cluster(target, given))?
     };
-    let prices = prices.unwrap_or_else(drover_ec2::built_in_catalog);
-    cluster.catalog = Arc::new(for_cluster(prices.clone(), &cluster));
-    if cluster.catalog.region != prices.region {
-        let region = &cluster.catalog.region;
-        remark(format_args!(
-            "the cluster is in {region}, and both sides are priced as in {}; --catalog gives exact figures",
-            prices.region
-        ));
-    }
+    set_catalog(&mut cluster, prices);
+    forecast::apply_whole(&mut cluster.overlays, files.overlays);
+    forecast::apply_whole(&mut cluster.commitments, files.commitments);
     let has_files = options.prune || !(files.pools.is_empty() && files.classes.is_empty());
     let is_change = has_files && !cluster.claims.is_empty();
     let given: Vec<_> = files.pools.iter().filter_map(|it| it.metadata.name.clone()).collect();
@@ -88,17 +86,17 @@ pub(super) fn run(target: &Target, mut files: Loaded, options: &Options) -> Resu
     let comparison = Comparison::of(&changed, now);
     let skipped: Vec<_> =
         Skipped::daemon_sets(&changed, now).filter(|_| !comparison.pools_assumed).collect();
+    // The launches take the place of the nodes that there are.
+    changed.claims.clear();
     if format == Format::Json {
         return print_json(&Output {
-            plan: Report::new(&comparison.plan, &skipped),
+            plan: Report::new(&comparison.plan, &changed, &skipped, now),
             comparison: &comparison,
             rolls: rolls.as_deref(),
             removals: &removals,
         });
     }
-    // The report says where its prices are from.
-    changed.catalog = Arc::new(prices);
-    report::print(&comparison.plan, &changed, &skipped, format)?;
+    report::print(&comparison.plan, &changed, &skipped, format, now)?;
     let most = if format == Format::Wide { usize::MAX } else { MOST_NAMES };
     let mut text = Text::default();
     kept(&mut text, &comparison, most);
@@ -140,19 +138,16 @@ async fn from_cluster(
         Mirror::new(&client, false).with_fleet().with_planning().read().await?.snapshot;
     let mut catalog = given;
     if catalog.is_none() && !snapshot.claims.is_empty() {
-        let asked = async {
-            Coordinator::reach(target, &client, target.namespace.as_deref(), 0)
-                .await?
-                .ask(&["catalog"])
-                .await
-        };
-        catalog = asked
-            .await
-            .inspect_err(|why| remark(format_args!("{why:#}. Using built-in prices.")))
-            .ok();
+        catalog = coordinators_catalog(target, &client).await;
     }
     // During a migration, drover's own object of a name is the one that counts.
-    let Loaded { mut pools, mut classes, .. } = karpenter::read(&client).await?;
+    let Loaded { mut pools, mut classes, overlays, .. } = karpenter::read(&client).await?;
+    let own =
+        std::mem::replace(&mut snapshot.overlays, overlays.into_iter().map(Arc::new).collect());
+    forecast::apply_whole(
+        &mut snapshot.overlays,
+        own.into_iter().map(Arc::unwrap_or_clone).collect(),
+    );
     pools.retain(|it| snapshot.pool(it.metadata.name.as_deref().unwrap_or_default()).is_none());
     classes.retain(|it| snapshot.class(it.metadata.name.as_deref().unwrap_or_default()).is_none());
     snapshot = forecast::apply(&snapshot, pools, classes);
@@ -187,7 +182,7 @@ fn kept(text: &mut Text, comparison: &Comparison, most: usize) {
 
 fn bills(text: &mut Text, comparison: &Comparison) {
     let row = |name: &str, bill: &Bill| {
-        let cost = bill.cost_per_hour;
+        let cost = bill.paid_per_hour;
         vec![
             name.to_owned(),
             bill.nodes.to_string(),
@@ -201,7 +196,7 @@ fn bills(text: &mut Text, comparison: &Comparison) {
     let rows = [row("Now", &comparison.current), row("With drover", &comparison.proposed)];
     text.table(&["", ">NODES", ">VCPUS", ">SPOT", ">AN HOUR", ">A MONTH"], rows);
     text.line("");
-    let (saving, current) = (comparison.saving_per_hour, comparison.current.cost_per_hour);
+    let (saving, current) = (comparison.saving_per_hour, comparison.current.paid_per_hour);
     let amount = format!(
         "{} a month ({})",
         monthly(saving.abs()),
@@ -211,6 +206,17 @@ fn bills(text: &mut Text, comparison: &Comparison) {
         0.0 => text.styled(HEADING, "There is nothing to save."),
         0.0.. => text.styled(HEADING, format_args!("drover would save {amount}.")),
         _ => text.styled(HEADING, format_args!("These pools would cost {amount} more.")),
+    }
+    let from = &comparison.saving_from;
+    for (source, saving) in [
+        ("Packing", from.packing),
+        ("Spot", from.spot),
+        ("The use of commitments", from.commitments),
+    ] {
+        if saving != 0.0 {
+            let verb = if saving > 0.0 { "saves" } else { "loses" };
+            text.line(format_args!("  {source} {verb} {} a month.", monthly(saving.abs())));
+        }
     }
     if comparison.pools_assumed {
         text.line("There is no NodePool, so each group of nodes keeps its architecture, capacity type, labels and taints. Try pools of your own with -f.");

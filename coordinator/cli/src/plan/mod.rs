@@ -17,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use drover_api::{EC2NodeClass, NodePool};
+use drover_explain::comparison::for_pools;
 use drover_import::Loaded;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
@@ -64,10 +65,14 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
     } else if options.live {
         return live::run(target, loaded, options);
     }
-    let (snapshot, mut skipped) = snapshot(loaded, catalog(options.catalog.as_deref())?)?;
+    let (mut snapshot, mut skipped) = snapshot(loaded)?;
+    let prices = catalog(options.catalog.as_deref())?;
+    snapshot.catalog =
+        Arc::new(if options.catalog.is_some() { prices } else { for_pools(prices, &snapshot) });
+    crate::observe::remark_on_prices(&snapshot.catalog);
     let now = Timestamp::now();
     skipped.extend(Skipped::daemon_sets(&snapshot, now));
-    report::print(&schedule(&snapshot, now), &snapshot, &skipped, options.output)
+    report::print(&schedule(&snapshot, now), &snapshot, &skipped, options.output, now)
 }
 
 pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
@@ -94,8 +99,8 @@ pub(crate) fn catalog(path: Option<&Path>) -> Result<Catalog> {
 }
 
 /// The cluster that the manifests describe, with a pool and classes made up where they have none.
-fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<(Snapshot, Vec<Skipped>)> {
-    let Loaded { mut pools, mut classes, others, .. } = loaded;
+fn snapshot(loaded: Loaded) -> Result<(Snapshot, Vec<Skipped>)> {
+    let Loaded { mut pools, mut classes, overlays, commitments, others, .. } = loaded;
     if pools.is_empty() {
         remark(
             "no NodePool is given, so planning with a default: on-demand amd64 nodes of the c, m and r families, and accelerated ones for pods that request them",
@@ -114,7 +119,8 @@ fn snapshot(loaded: Loaded, catalog: Catalog) -> Result<(Snapshot, Vec<Skipped>)
     pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let (cluster, claims, skipped) = objects::read(&others)?;
     let snapshot = Snapshot {
-        catalog: Arc::new(catalog),
+        overlays: overlays.into_iter().map(Arc::new).collect(),
+        commitments: commitments.into_iter().map(Arc::new).collect(),
         pools: pools.into_iter().map(Arc::new).collect(),
         classes: classes.into_iter().map(drover_ec2::resolve).collect(),
         claims,

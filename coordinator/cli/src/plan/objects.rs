@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use drover_api::NodeClaim;
+use drover_api::autoscaling::{CapacityBuffer, ProvisioningRequest};
 use drover_api::labels::{KARPENTER_NODE_POOL, NODE_POOL};
 use drover_import::{Document, Remark};
-use drover_planner::cluster::{Cluster, Node};
+use drover_planner::cluster::{Cluster, DeviceClass, Node, PodGroup};
+use drover_planner::state::virtual_pods::{buffered, is_active, is_served, pod_sets};
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::resource::v1 as resource;
 use k8s_openapi::api::storage::v1 as storage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
 use super::admission::Admission;
@@ -109,11 +113,18 @@ pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim
         volumes: reader.views::<core::PersistentVolume, _>(),
         storage_classes: reader.views::<storage::StorageClass, _>(),
         csi_nodes: reader.views::<storage::CSINode, _>(),
+        device_classes: reader.views::<resource::DeviceClass, _>(),
+        resource_claims: reader.views::<resource::ResourceClaim, _>(),
+        resource_claim_templates: reader.views::<resource::ResourceClaimTemplate, _>(),
+        resource_slices: reader.views::<resource::ResourceSlice, _>(),
+        pod_templates: reader.views::<core::PodTemplate, _>(),
         ..Cluster::default()
     };
     let claims = reader.all("drover.dev", "NodeClaim", |it: &NodeClaim| &it.metadata);
     let admission = Admission::read(&mut reader);
     Workloads::new(&mut reader, &admission, &mut cluster).read();
+    add_usual_device_classes(&mut cluster);
+    read_gangs_and_buffers(&mut reader, &mut cluster);
     if !reader.faults.is_empty() {
         bail!(reader.faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
     }
@@ -122,6 +133,51 @@ pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim
         skipped.extend(unread.iter().filter_map(|it| Skipped::unread(it, group, &read)));
     }
     Ok((cluster, claims.into_iter().map(|(_, claim)| Arc::new(claim)).collect(), skipped))
+}
+
+/// Their drivers install them, so users' manifests leave them out.
+fn add_usual_device_classes(cluster: &mut Cluster) {
+    for (name, selector) in drover_ec2::DEVICE_CLASSES {
+        if cluster.device_classes.iter().all(|it| it.name != name) {
+            cluster.device_classes.push(Arc::new(DeviceClass {
+                name: name.to_owned(),
+                selectors: vec![selector.to_owned()],
+                extended_resource: None,
+            }));
+        }
+    }
+}
+
+fn read_gangs_and_buffers(reader: &mut Reader, cluster: &mut Cluster) {
+    const AUTOSCALING: &str = "autoscaling.x-k8s.io";
+    for (group, _) in PodGroup::APIS {
+        let all = reader.all(group, "PodGroup", |it: &DynamicObject| &it.metadata);
+        cluster
+            .pod_groups
+            .extend(all.iter().map(|(_, it)| Arc::new(PodGroup::read(&it.metadata, &it.data))));
+    }
+    for (document, it) in
+        reader.all(AUTOSCALING, "ProvisioningRequest", |it: &ProvisioningRequest| &it.metadata)
+    {
+        match pod_sets(&it, cluster) {
+            _ if !is_served(&it) => {
+                reader.skipped.push(Skipped::new(document, "drover does not serve its class"))
+            }
+            Err(why) => reader.skipped.push(Skipped::new(document, why)),
+            Ok(_) => cluster.provisioning_requests.push(Arc::new(it)),
+        }
+    }
+    for (document, it) in
+        reader.all(AUTOSCALING, "CapacityBuffer", |it: &CapacityBuffer| &it.metadata)
+    {
+        match buffered(&it, cluster) {
+            _ if !is_active(&it) => {
+                reader.skipped.push(Skipped::new(document, "drover does not serve its strategy"))
+            }
+            Err(why) => reader.skipped.push(Skipped::new(document, why)),
+            Ok(_) => cluster.capacity_buffers.push(Arc::new(it)),
+        }
+    }
 }
 
 fn node(object: &core::Node) -> Node {

@@ -35,14 +35,16 @@ pub(super) fn run(
     if let Some(catalog) = catalog {
         snapshot.catalog = Arc::new(catalog);
     }
-    let ((added, _, skipped), cluster) = (objects::read(&files.others)?, &mut snapshot.cluster);
-    cluster.replicas.extend(added.replicas);
-    cluster.pods.extend(Vec::from(added.pods));
-    cluster.nodes.extend(added.nodes);
-    cluster.daemon_sets.extend(added.daemon_sets);
-    cluster.namespaces.extend(added.namespaces);
-    cluster.volume_claims.extend(added.volume_claims);
-    cluster.volumes.extend(added.volumes);
-    cluster.storage_classes.extend(added.storage_classes);
-    report::print(&plan(&snapshot, file.taken_at).provisioning, &snapshot, &skipped, format)
+    forecast::apply_whole(&mut snapshot.overlays, files.overlays);
+    forecast::apply_whole(&mut snapshot.commitments, files.commitments);
+    let (added, _, skipped) = objects::read(&files.others)?;
+    snapshot.cluster.extend(added);
+    crate::observe::remark_on_prices(&snapshot.catalog);
+    report::print(
+        &plan(&snapshot, file.taken_at).provisioning,
+        &snapshot,
+        &skipped,
+        format,
+        file.taken_at,
+    )
 }

@@ -8,6 +8,9 @@ use drover_api::CapacityType;
 use drover_planner::Snapshot;
 use drover_planner::cluster::Resources;
 use drover_planner::output::{Launch, PodSet, Provisioning, Purpose};
+use drover_planner::pricing::{CommitmentUse, Prices};
+use drover_planner::state::ClusterState;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::skipped::Skipped;
@@ -28,6 +31,12 @@ pub(super) struct Report<'p> {
     nodes: Vec<Node<'p>>,
     unschedulable: Vec<Unschedulable<'p>>,
     cost_per_hour: f64,
+    /// With disks, addresses and licences, drover's existing nodes, and commitments, used or not.
+    bill_per_hour: f64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    commitments: Vec<CommitmentUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prices_borrowed_from: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     skipped: &'p [Skipped],
 }
@@ -57,17 +66,19 @@ pub(super) fn print(
     snapshot: &Snapshot,
     skipped: &[Skipped],
     format: Format,
+    now: Timestamp,
 ) -> Result<()> {
     for it in &plan.shortfalls {
         remark(format!(
-            "pool {} is {} short of its {}: {}",
+            "{} {} is {} short of its {}: {}",
+            if it.purpose == Purpose::Buffer { "CapacityBuffer" } else { "pool" },
             it.pool,
             it.missing,
             purpose(it.purpose),
             it.reason
         ));
     }
-    let report = Report::new(plan, skipped);
+    let report = Report::new(plan, snapshot, skipped, now);
     match format {
         Format::Json => print_json(&report),
         _ => report.text(plan, snapshot, format == Format::Wide).print(),
@@ -76,7 +87,16 @@ pub(super) fn print(
 
 impl<'p> Report<'p> {
     /// It names on stderr what is skipped.
-    pub(super) fn new(plan: &'p Provisioning, skipped: &'p [Skipped]) -> Self {
+    pub(super) fn new(
+        plan: &'p Provisioning,
+        snapshot: &Snapshot,
+        skipped: &'p [Skipped],
+        now: Timestamp,
+    ) -> Self {
+        let (cluster, prices) = (ClusterState::new(snapshot), Prices::new(snapshot, now));
+        let mut priced = prices.of_claims(&cluster, |it| !it.is_leaving()).1;
+        priced.extend(plan.launches.iter().filter_map(|it| prices.of_launch(it)));
+        let bill = prices.commitments.bill(&priced);
         skipped.iter().for_each(remark);
         let mut nodes: Vec<_> = plan.launches.iter().filter_map(Node::new).collect();
         nodes.sort_by(|a, b| {
@@ -101,6 +121,9 @@ impl<'p> Report<'p> {
             skipped,
             unschedulable: unschedulable.collect(),
             cost_per_hour: (plan.cost_per_hour() * 1e8).round() / 1e8,
+            bill_per_hour: (bill.total * 1e8).round() / 1e8,
+            commitments: bill.commitments,
+            prices_borrowed_from: snapshot.catalog.borrowed_from.clone(),
         }
     }
 
@@ -125,13 +148,23 @@ impl<'p> Report<'p> {
                 format!("{nodes} for {pods}: {} an hour, {} a month.", money(cost), monthly(cost)),
             ),
         }
+        if self.bill_per_hour > 0.0 {
+            text.line(format!(
+                "The whole bill, with disks, addresses and commitments: {} an hour.",
+                money(self.bill_per_hour)
+            ));
+        }
+        for it in &self.commitments {
+            text.line(format!("Commitment {} is {} used.", it.name, percent(Some(it.used))));
+        }
         let seated = total(plan.placements.iter().flat_map(|it| &it.pods));
         if seated > 0 {
             text.line(format!("Existing nodes have room for {}.", counted(seated, "pod")));
         }
         let date =
             snapshot.catalog.date.as_ref().map(|date| format!(" as of {date}")).unwrap_or_default();
-        text.line(format!("Prices are for {}{date}.", snapshot.catalog.region));
+        let region = self.prices_borrowed_from.as_ref().unwrap_or(&snapshot.catalog.region);
+        text.line(format!("Prices are for {region}{date}."));
         if !self.unschedulable.is_empty() {
             text.section("No room");
         }
@@ -209,6 +242,7 @@ fn purpose(purpose: Purpose) -> &'static str {
         Purpose::Pods => "pods",
         Purpose::Replicas => "replicas",
         Purpose::Headroom => "headroom",
+        Purpose::Buffer => "spare pods",
         Purpose::MinNodes => "minNodes",
     }
 }

@@ -109,18 +109,17 @@ impl<'r, 'd> Workloads<'r, 'd> {
         self.read_pods();
         self.read_autoscalers();
         for (document, mut it) in self.reader.builtin::<apps::DaemonSet>() {
-            let template = it.spec.as_mut().map(|spec| &mut spec.template);
             self.admit(
                 document,
                 "spec.template.spec",
                 &it.metadata,
-                template.and_then(|it| it.spec.as_mut()),
+                it.spec.template.spec.as_mut(),
             );
             self.cluster.daemon_sets.push(Arc::new(DaemonSet::from(&it)));
         }
         let mut templates = HashMap::new();
         for (document, it) in self.reader.builtin::<apps::Deployment>() {
-            let spec = it.spec.unwrap_or_default();
+            let spec = it.spec;
             templates.insert(
                 (namespace(&it.metadata).to_owned(), name(&it.metadata)),
                 spec.template.clone(),
@@ -130,7 +129,7 @@ impl<'r, 'd> Workloads<'r, 'd> {
             self.add(Controller { own_label: Some("pod-template-hash"), ..deployment });
         }
         for (document, it) in self.reader.builtin::<apps::StatefulSet>() {
-            let spec = it.spec.unwrap_or_default();
+            let spec = it.spec;
             let claim_templates = spec.volume_claim_templates.unwrap_or_default();
             let set = Controller::new(document, it.metadata, spec.replicas, Some(spec.template));
             self.add(Controller {
@@ -140,7 +139,7 @@ impl<'r, 'd> Workloads<'r, 'd> {
             });
         }
         for (document, it) in self.reader.builtin::<apps::ReplicaSet>() {
-            let spec = it.spec.unwrap_or_default();
+            let spec = it.spec;
             self.add(Controller::new(document, it.metadata, spec.replicas, spec.template));
         }
         for (document, it) in self.reader.builtin::<core::ReplicationController>() {
@@ -206,7 +205,7 @@ impl<'r, 'd> Workloads<'r, 'd> {
         for (document, it) in self.reader.builtin::<batch::CronJob>() {
             let fields =
                 ("spec.jobTemplate.spec.parallelism", "spec.jobTemplate.spec.template.spec");
-            let spec = it.spec.unwrap_or_default();
+            let spec = it.spec;
             if spec.suspend == Some(true) {
                 remark(document.fault(
                     "spec.suspend",

@@ -19,6 +19,9 @@ pub struct Catalog {
     /// When the prices were published, for a catalog that is not fresh from AWS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub date: Option<String>,
+    /// The region whose prices stand in for this one's, in some zones or in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub borrowed_from: Option<String>,
     pub instance_types: Vec<InstanceType>,
 }
 
@@ -28,6 +31,7 @@ impl Default for Catalog {
             version: Self::VERSION,
             region: String::new(),
             date: None,
+            borrowed_from: None,
             instance_types: Vec::new(),
         }
     }
@@ -102,6 +106,12 @@ pub struct InstanceType {
     /// Whether a placement group of the strategy `cluster` takes it. Unset: it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_placement: Option<bool>,
+    /// Unset in a catalog that does not list `features` either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads_per_core: Option<u32>,
+    /// Of `nitro-enclaves`, `nested-virtualization` and `amd-sev-snp`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,6 +21,13 @@ use crate::class::NodeClass;
 #[async_trait]
 pub trait CloudProvider: Send + Sync {
     async fn catalog(&self) -> Result<Catalog, Error>;
+    /// The ids of the zones that the cluster has been shifted away from, each with when that ends at
+    /// the latest.
+    async fn shifted_zones(&self) -> Result<BTreeMap<String, Timestamp>, Error>;
+
+    /// By instance type: the hourly rates of the commitment with this id.
+    async fn committed_rates(&self, id: &str) -> Result<BTreeMap<String, f64>, Error>;
+
     /// Looks the class up, and returns the status that its object is to have.
     async fn resolve(&self, class: &NodeClass, now: Timestamp) -> serde_json::Value;
     /// Renews what it has cached, and deletes what it made for launches that are over.
@@ -79,6 +86,8 @@ pub struct LaunchSpec<'a, Class = NodeClass> {
     /// Best first.
     pub offerings: &'a [Offering],
     pub count: u32,
+    /// Whether to launch none unless all can be had.
+    pub all_or_nothing: bool,
     /// Never used before, and at most 64 ASCII characters.
     pub token: &'a str,
     pub agent: &'a AgentSettings,

@@ -43,7 +43,7 @@ pub fn show(dashboard: &Dashboard, nodes: usize, tail: &str, at: Timestamp) -> R
         };
         snapshot.cluster.pods.extend(std::iter::repeat_n(Arc::new(pod), PODS_PER_NODE));
     }
-    let pods = PodSet { workload: text("shop/huge"), count: 2, pods: Vec::new() };
+    let pods = PodSet { workload: text("shop/huge"), count: 2, pods: Vec::new(), gang: None };
     let unschedulable = vec![Unschedulable {
         pods,
         reason: UnschedulableReason::Topology(text("it fits nowhere")),

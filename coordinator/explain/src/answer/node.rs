@@ -73,6 +73,7 @@ fn origin(claim: &NodeClaim, plan: &Provisioning) -> Vec<String> {
             Purpose::Pods => "pods that are waiting for room",
             Purpose::Replicas => "the pool's replicas",
             Purpose::Headroom => "the pool's headroom",
+            Purpose::Buffer => "a CapacityBuffer",
             Purpose::MinNodes => "the pool's minNodes",
         };
         format!("needed now for {what}")

@@ -5,6 +5,7 @@
 
 mod groups;
 mod prices;
+mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use serde::Serialize;
 
 use prices::{Machine, Prices};
 
-pub use prices::for_cluster;
+pub use zones::{for_cluster, for_pools};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +33,7 @@ pub struct Comparison {
     pub proposed: Bill,
     /// US dollars. Below 0 if drover would cost more, as with headroom that is not there today.
     pub saving_per_hour: f64,
+    pub saving_from: Sources,
     /// There was no pool, so one was made in the likeness of each group of nodes.
     pub pools_assumed: bool,
     /// The nodes that stay as they are.
@@ -53,6 +55,21 @@ pub struct Bill {
     pub spot_share: Option<f64>,
     /// US dollars.
     pub cost_per_hour: f64,
+    /// The same with commitments, which are paid for whether they are used or not.
+    pub paid_per_hour: f64,
+    /// The same at on-demand prices.
+    #[serde(skip)]
+    list_per_hour: f64,
+}
+
+/// The parts of a saving, in US dollars an hour. Any may be below 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Sources {
+    /// Fewer or cheaper instances, at on-demand prices.
+    pub packing: f64,
+    pub spot: f64,
+    pub commitments: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -71,14 +88,23 @@ struct Trial<'a> {
 
 impl Comparison {
     pub fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
-        let prices = Prices::new(&snapshot.catalog);
+        Self::keeping(snapshot, BTreeMap::new(), now)
+    }
+
+    /// `kept` gives, by name, more nodes that stay and why.
+    pub(crate) fn keeping(
+        snapshot: &Snapshot,
+        mut kept: BTreeMap<String, String>,
+        now: Timestamp,
+    ) -> Self {
+        let prices = Prices::new(snapshot, now);
         let nodes: Vec<&Node> = snapshot.cluster.nodes.iter().map(Arc::as_ref).collect();
         let pools_assumed = snapshot.pools.is_empty();
         let only_pooled = !pools_assumed && nodes.iter().any(|it| groups::pool_of(it).is_some());
         let excused = nodes
             .iter()
             .filter_map(|node| Some((node.name.clone(), why_kept(node, &prices, only_pooled)?)));
-        let mut kept: BTreeMap<_, _> = excused.collect();
+        kept.extend(excused);
         let candidates: Vec<_> =
             nodes.iter().copied().filter(|it| !kept.contains_key(&it.name)).collect();
         let trials = match pools_assumed {
@@ -98,13 +124,22 @@ impl Comparison {
             .filter(|it| kept.contains_key(&it.name))
             .filter_map(|it| prices.of_node(it));
         let launched = plan.launches.iter().filter_map(|it| prices.of_launch(it));
-        let current = Bill::of(nodes.iter().filter_map(|it| prices.of_node(it)));
-        let proposed = Bill::of(staying.chain(launched));
+        let current = Bill::of(nodes.iter().filter_map(|it| prices.of_node(it)), &prices);
+        let proposed = Bill::of(staying.chain(launched), &prices);
+        let [packing, on_instances, saving_per_hour] = [
+            current.list_per_hour - proposed.list_per_hour,
+            current.cost_per_hour - proposed.cost_per_hour,
+            current.paid_per_hour - proposed.paid_per_hour,
+        ]
+        .map(crate::dollars);
+        let [spot, commitments] =
+            [on_instances - packing, saving_per_hour - on_instances].map(crate::dollars);
         let waiting =
             snapshot.cluster.pods.iter().filter(|it| it.node.is_none() && it.is_workload());
         let from_files = snapshot.cluster.replicas.iter().map(|it| it.count as usize);
         Self {
-            saving_per_hour: crate::dollars(current.cost_per_hour - proposed.cost_per_hour),
+            saving_per_hour,
+            saving_from: Sources { packing, spot, commitments },
             current,
             proposed,
             pools_assumed,
@@ -116,18 +151,21 @@ impl Comparison {
 }
 
 impl Bill {
-    fn of(machines: impl Iterator<Item = Machine>) -> Self {
-        let (mut bill, mut spot_vcpus) = (Self::default(), 0);
+    fn of<'a>(machines: impl Iterator<Item = Machine<'a>>, prices: &Prices) -> Self {
+        let (mut bill, mut spot_vcpus, mut priced) = (Self::default(), 0, Vec::new());
         for machine in machines {
-            bill.nodes += 1;
             bill.vcpus += machine.vcpus;
-            bill.cost_per_hour += machine.price;
+            bill.cost_per_hour += machine.priced.instance;
+            bill.list_per_hour += machine.list_price;
             if machine.capacity_type == CapacityType::Spot {
                 spot_vcpus += machine.vcpus;
             }
+            priced.push(machine.priced);
         }
+        bill.nodes = priced.len();
         bill.spot_share = (bill.vcpus > 0).then(|| spot_vcpus as f64 / bill.vcpus as f64);
         bill.cost_per_hour = crate::dollars(bill.cost_per_hour);
+        bill.paid_per_hour = crate::dollars(prices.paid(&priced));
         bill
     }
 }
@@ -192,6 +230,10 @@ fn without(snapshot: &Snapshot, trial: &Trial, going: &BTreeSet<&str>) -> Snapsh
         Snapshot { pools, classes, claims: Vec::new(), outages: Vec::new(), ..snapshot.clone() };
     let cluster = &mut emptied.cluster;
     cluster.replicas.clear();
+    cluster.provisioning_requests.clear();
+    // The pods are planned one by one, and take their devices anew.
+    cluster.pod_groups.clear();
+    cluster.resource_claims.iter_mut().for_each(|it| Arc::make_mut(it).release());
     cluster.nodes.retain(|it| !going.contains(it.name.as_str()));
     cluster.nodes.iter_mut().for_each(|it| Arc::make_mut(it).cordoned = true);
     let mut static_pods = BTreeMap::new();

@@ -7,6 +7,8 @@ mod schema;
 use std::collections::BTreeSet;
 use std::sync::{LazyLock, OnceLock};
 
+use drover_api::commitment::Commitment;
+use drover_api::overlay::NodeOverlay;
 use drover_api::{EC2NodeClass, NodePool};
 use kube::CustomResourceExt;
 use kube::core::cel::{CompiledSchema, Validator, compile_schema};
@@ -38,6 +40,8 @@ struct Rules {
 
 static POOL: LazyLock<Rules> = LazyLock::new(Rules::of::<NodePool>);
 static CLASS: LazyLock<Rules> = LazyLock::new(Rules::of::<EC2NodeClass>);
+static OVERLAY: LazyLock<Rules> = LazyLock::new(Rules::of::<NodeOverlay>);
+static COMMITMENT: LazyLock<Rules> = LazyLock::new(Rules::of::<Commitment>);
 
 impl Rules {
     fn of<T: CustomResourceExt>() -> Self {
@@ -68,6 +72,8 @@ impl Rules {
 pub(crate) enum Checked {
     Pool(Box<NodePool>),
     Class(Box<EC2NodeClass>),
+    Overlay(Box<NodeOverlay>),
+    Commitment(Box<Commitment>),
 }
 
 /// Tidies the manifest and reports its faults. The result lacks the values that are still placeholders.
@@ -76,7 +82,12 @@ pub(crate) fn check(
     knowledge: &Knowledge,
     report: &mut Report,
 ) -> Option<Checked> {
-    let rules = if manifest.kind == Kind::Pool { &POOL } else { &CLASS };
+    let rules = match manifest.kind {
+        Kind::Pool => &POOL,
+        Kind::Class => &CLASS,
+        Kind::Overlay => &OVERLAY,
+        Kind::Commitment => &COMMITMENT,
+    };
     let mut walk = Walk {
         report,
         converted: manifest.converted,
@@ -93,6 +104,8 @@ pub(crate) fn check(
     let typed = match manifest.kind {
         Kind::Pool => serde_path_to_error::deserialize(&json).map(Checked::Pool),
         Kind::Class => serde_path_to_error::deserialize(&json).map(Checked::Class),
+        Kind::Overlay => serde_path_to_error::deserialize(&json).map(Checked::Overlay),
+        Kind::Commitment => serde_path_to_error::deserialize(&json).map(Checked::Commitment),
     };
     let typed = typed
         .map_err(|error| {
@@ -112,6 +125,8 @@ pub(crate) fn check(
     let mut faults = match &typed {
         Checked::Pool(pool) => pool_faults(pool, knowledge),
         Checked::Class(class) => class_faults(class, knowledge),
+        Checked::Overlay(it) => it.spec.faults(),
+        Checked::Commitment(it) => it.spec.faults(),
     };
     // A tag is faulted for its key, and a setting beside a launch template for being there at all.
     faults.retain(|(field, message)| {

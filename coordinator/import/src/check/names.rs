@@ -22,7 +22,7 @@ const CHOICES: [(&str, &[&str]); 4] = [
     (ARCH, &["amd64", "arm64"]),
     (CAPACITY_TYPE, &["on-demand", "spot", "reserved"]),
     (OS, &["linux", "windows"]),
-    ("karpenter.k8s.aws/instance-tenancy", &["default"]),
+    ("karpenter.k8s.aws/instance-tenancy", &["default", "dedicated"]),
 ];
 
 fn is_open(text: &str) -> bool {

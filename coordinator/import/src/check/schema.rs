@@ -42,7 +42,15 @@ impl Walk<'_> {
             Some("array") => self.list(node, schema, path),
             Some("string") => self.text(node, schema),
             Some("integer") => self.integer(node, schema),
+            Some("number") => self.number(node, schema),
             Some("boolean") => self.boolean(node),
+            // A count that an expression may stand for.
+            _ if schema["x-kubernetes-int-or-string"] == true
+                && schema["pattern"].is_null()
+                && node.as_f64().is_some() =>
+            {
+                self.integer(node, schema)
+            }
             _ if schema["x-kubernetes-int-or-string"] == true => self.amount(node, schema),
             _ => serde_json::to_value(&*node).ok(),
         }
@@ -231,7 +239,12 @@ impl Walk<'_> {
         }
         match node.as_str() {
             Some(text) => self.patterned(node, text.to_owned(), schema),
-            None => self.wrong(node, &describe(schema["pattern"].as_str().unwrap_or_default())),
+            None => self.wrong(
+                node,
+                &schema["pattern"]
+                    .as_str()
+                    .map_or("a whole number or an expression".to_owned(), describe),
+            ),
         }
     }
 
@@ -245,6 +258,20 @@ impl Walk<'_> {
             return self.wrong(node, &format!("a whole number{range}"));
         };
         self.unquoted(node, number.into())
+    }
+
+    fn number(&mut self, node: &mut Node, schema: &Json) -> Option<Json> {
+        let (least, most) = (
+            schema["minimum"].as_f64().unwrap_or(f64::MIN),
+            schema["maximum"].as_f64().unwrap_or(f64::MAX),
+        );
+        match node.as_f64().filter(|it| (least..=most).contains(it)) {
+            Some(number) => self.unquoted(node, number.into()),
+            None if most < f64::MAX => {
+                self.wrong(node, &format!("a number from {least} to {most}"))
+            }
+            None => self.wrong(node, "a number"),
+        }
     }
 
     fn boolean(&mut self, node: &mut Node) -> Option<Json> {

@@ -15,8 +15,15 @@ use crate::remark::{Report, suggestion};
 use crate::tree::Node;
 use crate::yaml;
 
-const KINDS: [&str; 6] =
-    ["NodePool", "Provisioner", "EC2NodeClass", "AWSNodeTemplate", "NodeClass", "AKSNodeClass"];
+const KINDS: [&str; 7] = [
+    "NodePool",
+    "Provisioner",
+    "EC2NodeClass",
+    "AWSNodeTemplate",
+    "NodeClass",
+    "AKSNodeClass",
+    "NodeOverlay",
+];
 /// Where Karpenter 1.0 kept the kubelet settings of a pool that it had converted itself.
 const KUBELET_ANNOTATION: &str = "compatibility.karpenter.sh/v1beta1-kubelet-conversion";
 
@@ -26,7 +33,6 @@ pub(crate) fn reads(group: &str, kind: &str) -> bool {
         "karpenter.sh" => !matches!(kind, "NodeClaim" | "Machine"),
         "karpenter.k8s.aws" | "karpenter.azure.com" => true,
         "eks.amazonaws.com" => kind == "NodeClass",
-        "autoscaling.x-k8s.io" => kind == "CapacityBuffer",
         _ => false,
     }
 }
@@ -77,6 +83,7 @@ fn convert_one(mut object: Node, report: &mut Report) -> Vec<Manifest> {
             spec = class::from_template(spec, report);
             Kind::Class
         }
+        ("NodeOverlay", _) => Kind::Overlay,
         ("NodeClass", _) => {
             spec = foreign::auto_mode_class(spec, report);
             Kind::Class
@@ -102,8 +109,6 @@ fn unread(api_version: &Node, kind: &Node, report: &mut Report) {
         ("AWSNodeTemplate", _) => report.fault(&api_version.at, "drover reads an AWSNodeTemplate of karpenter.k8s.aws/v1alpha1 only; correct the version"),
         (known, _) if KINDS.contains(&known) => report.fault(&api_version.at, "drover reads versions v1 and v1beta1 of this kind; correct the version"),
         (_, Some(meant)) => report.fault(&kind.at, format_args!("there is no such kind; did you mean {meant}?")),
-        ("CapacityBuffer", _) => report.dropped(&kind.at, "drover keeps spare room by pool; set headroom on the pool that these pods use"),
-        ("NodeOverlay", _) => report.dropped(&kind.at, "drover takes prices and capacities from AWS, and has no overlay for them"),
         _ => report.unusable(kind, &format!("one of {}", KINDS.join(", "))),
     }
 }

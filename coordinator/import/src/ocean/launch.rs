@@ -87,6 +87,7 @@ pub(super) fn from_aws(body: &mut Node, class: &mut Node, report: &mut Report) {
     for (from, to) in [
         ("associate_public_ip_address", "associatePublicIPAddress"),
         ("monitoring", "detailedMonitoring"),
+        ("reserved_enis", "reservedENIs"),
         ("instance_metadata_options.http_tokens", "metadataOptions.httpTokens"),
         (
             "instance_metadata_options.http_put_response_hop_limit",
@@ -163,6 +164,11 @@ fn volumes(body: &mut Node, class: &mut Node, report: &mut Report) {
             .filter(is_set)
             .or(old.get("dynamic_volume_size.base_size").cloned());
         let mut ebs = old.at.object([("volumeSize", size.map(|it| with_unit(it, "Gi")))]);
+        if old.str_at("dynamic_volume_size.resource").eq_ignore_ascii_case("cpu") {
+            let each = old.take("dynamic_volume_size.size_per_resource_unit").filter(is_set);
+            ebs.put("volumeSizePerVCPU", each.map(|it| with_unit(it, "Gi")));
+            old.take("dynamic_volume_size");
+        }
         for (from, to) in EBS {
             let value = old.take(from).filter(is_set);
             ebs.put(

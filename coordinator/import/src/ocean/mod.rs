@@ -5,6 +5,7 @@
 
 pub(crate) mod azure;
 mod filters;
+mod hours;
 mod launch;
 mod modules;
 mod scaling;
@@ -25,7 +26,8 @@ const AKS_CLUSTER: &str = "spotinst_ocean_aks_np";
 const AKS_GROUP: &str = "spotinst_ocean_aks_np_virtual_node_group";
 
 /// What a group takes from its cluster unless it has its own. Of each list it takes all or nothing.
-const INHERITED: [&[&str]; 22] = [
+const INHERITED: [&[&str]; 23] = [
+    &["reserved_enis"],
     &["image_id", "images"],
     &["instance_types", "whitelist", "blacklist", "filters", "instance_types_filters"],
     &["root_volume_size", "block_device_mappings"],
@@ -53,7 +55,7 @@ const INHERITED: [&[&str]; 22] = [
 const REASONS: &Reasons = &[
     (
         &["utilize_reserved_instances", "utilize_commitments", "should_utilize_commitments"],
-        "drover does not read commitments; cover them with spot.onDemandBase",
+        "drover fills the Commitments that you apply; `drover-coordinator commitments` prints them",
     ),
     (
         &["preferred_spot_types", "preferred_od_types"],
@@ -70,13 +72,7 @@ const REASONS: &Reasons = &[
         &["load_balancers", "load_balancer", "attach_load_balancer", "detach_load_balancer"],
         "drover registers no node with a load balancer; use a TargetGroupBinding",
     ),
-    (
-        &["shutdown_hours", "scheduling_shutdown_hours"],
-        "drover has no off hours; scale the workloads to zero and their nodes follow",
-    ),
     (&["suspension_hours"], "use a budget of 0 nodes on a schedule"),
-    (&["reserved_enis"], "set kubelet.maxPods to what the other interfaces can address"),
-    (&["scheduling_task"], "headroom has no schedule"),
     (
         &["optimization_windows"],
         "drover has no hours in which it overrides PodDisruptionBudgets or restrict-scale-down",
@@ -87,7 +83,7 @@ const REASONS: &Reasons = &[
     ),
     (
         &["dynamic_volume_size", "dynamic_iops"],
-        "a volume has one size and speed for all types; check the base figure that it was given",
+        "a volume grows only in size and by vCPU; check the base figure that it was given",
     ),
     (
         &["autoscale_cooldown", "is_aggressive_scale_down_enabled", "evaluation_periods"],
@@ -174,6 +170,7 @@ fn inherit(group: &mut Resource, clusters: &[Resource], report: &mut Report) {
         );
     }
     scaling::inherit_headroom(body, cluster, report);
+    hours::inherit(body, cluster);
 }
 
 /// Ocean's names are optional and need not differ, while Terraform's addresses do.
@@ -208,6 +205,7 @@ fn convert_one(
     launch::labels_and_taints(&mut body, &mut group, remarks);
     filters::convert(&mut body, from_state, knowledge, &mut group, remarks);
     scaling::convert(&mut body, template_only, &mut group, remarks);
+    hours::convert(&mut body, &mut group.pool, remarks);
     if is_azure {
         launch::from_azure(&mut body, &mut group, remarks);
     } else {

@@ -10,14 +10,12 @@ fn v1_changes_its_group_and_waits_for_no_agent() {
     expected[0]["spec"]["template"]["spec"]["nodeClassRef"]["group"] = "drover.dev".into();
     expected[0]["spec"]["limits"]["cpu"] = "200".into();
     expected[1]["spec"]["agent"] = json!({"enabled": false});
-    expected[1]["spec"].as_object_mut().unwrap().remove("cpuOptions");
     assert_eq!(
         (imported.pool("general"), imported.class("general")),
         (&expected[0]["spec"], &expected[1]["spec"])
     );
-    assert_eq!(imported.notes.lines().count(), 2);
+    assert_eq!(imported.notes.lines().count(), 1);
     imported.says("a.yaml:44: spec: agent.enabled is false");
-    imported.says("a.yaml:60: spec.cpuOptions: not carried over: drover has no such setting");
 }
 
 #[test]

@@ -151,3 +151,30 @@ fn a_cluster_is_a_pool_and_its_automatic_headroom_reaches_every_group() {
         );
     }
 }
+
+#[test]
+fn shutdown_hours_and_scheduled_headroom_are_carried_over() {
+    let task = |cron: &str, units: u32| {
+        format!(
+            "scheduling_task {{\nis_enabled = true\ncron_expression = \"{cron}\"\ntask_type = \"manualHeadroomUpdate\"\ntask_headroom {{\nnum_of_units = {units}\ncpu_per_unit = 500\n}}\n}}"
+        )
+    };
+    let (day, night) = (task("0 8 * * MON-FRI", 4), task("30 18 * * *", 1));
+    let hours = "scheduling_shutdown_hours {\nis_enabled = true\ntime_windows = [\"Fri:15:30-Wed:14:30\"]\n}";
+    let text = format!(
+        "resource \"spotinst_ocean_aws_launch_spec\" \"a\" {{\nreserved_enis = 1\n{hours}\n{day}\n{night}\n}}\n"
+    );
+    let imported = import("a.tf", &text);
+    assert_eq!(
+        imported.pool("a")["shutdownHours"],
+        json!([{"schedule": "30 15 * * 5", "duration": "119h0m"}])
+    );
+    let entry = |units: u32, schedule: &str, duration: &str| json!({"units": units, "requests": {"cpu": "500m"}, "schedule": schedule, "duration": duration});
+    let wanted = [
+        entry(4, "0 8 * * 1,2,3,4,5", "10h30m"),
+        entry(1, "30 18 * * 0,1,2,3,4", "13h30m"),
+        entry(1, "30 18 * * 5,6", "24h0m"),
+    ];
+    assert_eq!(imported.pool("a")["headroom"], json!(wanted));
+    assert_eq!(imported.class("a")["reservedENIs"], 1);
+}

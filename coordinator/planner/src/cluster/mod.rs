@@ -4,6 +4,9 @@
 //! no environment, command or secret. Views that are equal lead to equal decisions, so an update
 //! that leaves a view unchanged needs no new plan.
 
+mod device_selector;
+mod devices;
+mod gang;
 mod node;
 mod pod;
 mod pod_budget;
@@ -15,15 +18,21 @@ mod volume;
 
 use std::sync::Arc;
 
+use drover_api::autoscaling::{CapacityBuffer, ProvisioningRequest};
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use device_selector::selects;
+pub(crate) use devices::DeviceRequest;
+pub use devices::{DeviceClaim, DeviceClass, ResourceClaim, ResourceSlice};
 pub use drover_cloud::Labels;
 pub use drover_cloud::resources::Resources;
 pub(crate) use drover_cloud::resources::{Amount, EBS_DRIVER, attachments_of};
 pub use drover_eviction::DoNotDisrupt;
+pub use gang::PodGroup;
+pub(crate) use gang::{PROVISIONING_REQUEST, gang_key};
 pub use node::{Node, NodeCondition};
-pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, Replicas};
+pub use pod::{DaemonSet, DeletionCost, Interner, Owner, Phase, Pod, PodTemplate, Replicas};
 pub(crate) use pod::{first_by_name, full_name};
 pub use pod_budget::PodBudget;
 pub use pod_requirements::PodRequirements;
@@ -52,6 +61,46 @@ pub struct Cluster {
     pub pod_budgets: Vec<Arc<PodBudget>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volume_attachments: Vec<Arc<VolumeAttachment>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_classes: Vec<Arc<DeviceClass>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resource_claims: Vec<Arc<ResourceClaim>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resource_claim_templates: Vec<Arc<ResourceClaim>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resource_slices: Vec<Arc<ResourceSlice>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pod_groups: Vec<Arc<PodGroup>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pod_templates: Vec<Arc<PodTemplate>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub provisioning_requests: Vec<Arc<ProvisioningRequest>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub capacity_buffers: Vec<Arc<CapacityBuffer>>,
+}
+
+impl Cluster {
+    pub fn extend(&mut self, more: Self) {
+        self.pods.extend(Vec::from(more.pods));
+        self.replicas.extend(more.replicas);
+        self.nodes.extend(more.nodes);
+        self.daemon_sets.extend(more.daemon_sets);
+        self.namespaces.extend(more.namespaces);
+        self.volume_claims.extend(more.volume_claims);
+        self.volumes.extend(more.volumes);
+        self.storage_classes.extend(more.storage_classes);
+        self.csi_nodes.extend(more.csi_nodes);
+        self.pod_budgets.extend(more.pod_budgets);
+        self.volume_attachments.extend(more.volume_attachments);
+        self.device_classes.extend(more.device_classes);
+        self.resource_claims.extend(more.resource_claims);
+        self.resource_claim_templates.extend(more.resource_claim_templates);
+        self.resource_slices.extend(more.resource_slices);
+        self.pod_groups.extend(more.pod_groups);
+        self.pod_templates.extend(more.pod_templates);
+        self.provisioning_requests.extend(more.provisioning_requests);
+        self.capacity_buffers.extend(more.capacity_buffers);
+    }
 }
 
 /// A namespace, which affinity terms may select by its labels.

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use drover_api::{Taint, labels};
 use drover_eviction::{self as eviction, DoNotDisrupt};
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
+use k8s_openapi::api::apps::v1 as apps;
+use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::devices::DeviceClaim;
 use super::pod_requirements::is_reservation;
 use super::{Labels, PodRequirements, Selector, each};
 
@@ -63,6 +65,11 @@ pub struct Pod {
     /// While it is pending: the name that the claim of each of its `new_volumes` has or will have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ephemeral_claims: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_claims: Vec<DeviceClaim>,
+    /// `KIND/NAME` of the PodGroup or the ProvisioningRequest that it names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Box<str>>,
     pub needs: Arc<PodRequirements>,
 }
 
@@ -162,6 +169,11 @@ impl Pod {
         name.map(String::as_str).filter(|_| self.is_daemon())
     }
 
+    /// `NAMESPACE/KIND/NAME`.
+    pub(crate) fn gang_key(&self) -> Option<String> {
+        Some(format!("{}/{}", self.namespace, self.gang.as_ref()?))
+    }
+
     pub(crate) fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }
@@ -243,6 +255,8 @@ impl Pod {
             needs: Arc::new(
                 spec.map(|spec| PodRequirements::read(meta, spec, status)).unwrap_or_default(),
             ),
+            device_claims: spec.map(|it| DeviceClaim::of_pod(it, status)).unwrap_or_default(),
+            gang: super::gang::gang_of(meta, spec),
             labels: Arc::new(labels),
             name,
             owner,
@@ -311,8 +325,22 @@ impl From<&apps::DaemonSet> for DaemonSet {
         let name = set.metadata.name.clone().unwrap_or_default();
         let owner = Owner { kind: "DaemonSet".to_owned(), name };
         let namespace = set.metadata.namespace.as_deref().unwrap_or("default");
-        let template = set.spec.as_ref().map(|it| it.template.clone()).unwrap_or_default();
-        Self { template: Pod::from_template(namespace, owner, &template) }
+        Self { template: Pod::from_template(namespace, owner, &set.spec.template) }
+    }
+}
+
+/// A PodTemplate, as a pod of its namespace and name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodTemplate(pub Pod);
+
+impl From<&core::PodTemplate> for PodTemplate {
+    fn from(it: &core::PodTemplate) -> Self {
+        let owner = Owner {
+            kind: "PodTemplate".to_owned(),
+            name: it.metadata.name.clone().unwrap_or_default(),
+        };
+        let namespace = it.metadata.namespace.as_deref().unwrap_or("default");
+        Self(Pod::from_template(namespace, owner, &it.template.clone().unwrap_or_default()))
     }
 }
 

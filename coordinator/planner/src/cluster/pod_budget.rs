@@ -32,7 +32,10 @@ impl From<&PodDisruptionBudget> for PodBudget {
             namespace: budget.metadata.namespace.clone().unwrap_or_else(|| "default".to_owned()),
             name: budget.metadata.name.clone().unwrap_or_default(),
             selector: spec.and_then(|it| it.selector.as_ref()).map(Selector::read),
-            allows_eviction: budget.status.as_ref().is_some_and(|it| it.disruptions_allowed > 0),
+            allows_eviction: budget
+                .status
+                .as_ref()
+                .is_some_and(|it| it.disruptions_allowed > Some(0)),
             frees_unready: spec.and_then(|it| it.unhealthy_pod_eviction_policy.as_deref())
                 == Some("AlwaysAllow")
                 || budget.status.as_ref().is_some_and(is_met),
@@ -41,5 +44,5 @@ impl From<&PodDisruptionBudget> for PodBudget {
 }
 
 fn is_met(status: &PodDisruptionBudgetStatus) -> bool {
-    status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy
+    status.desired_healthy > Some(0) && status.current_healthy >= status.desired_healthy
 }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::node::taint_effect;
 use super::{Resources, Selector, each, equals, requests};
 
-/// On a pod with its own scheduler, says that it obeys the rules of the default one.
-const DEFAULT_RULES: &str = "drover.dev/default-scheduling-rules";
+/// Each costs a pass over every offering. Real pods have a handful.
+const MOST_EXPRESSIONS: usize = 1000;
 
 /// What a pod asks of a node and of its neighbours.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,6 +83,12 @@ pub(crate) struct Spread {
 }
 
 impl PodRequirements {
+    /// The same without the rules that keep pods apart, if it has any.
+    pub fn without_spread(&self) -> Option<Self> {
+        let has_rules = !(self.spreads.is_empty() && self.anti_affinity.is_empty());
+        has_rules.then(|| Self { spreads: Vec::new(), anti_affinity: Vec::new(), ..self.clone() })
+    }
+
     pub(super) fn read(
         metadata: &ObjectMeta,
         spec: &core::PodSpec,
@@ -123,11 +129,24 @@ impl PodRequirements {
                 .map(|it| Spread::read(metadata, it))
                 .collect(),
             new_volumes: templates.map(|it| it.spec.storage_class_name.clone()).collect(),
-            unmodelled: unmodelled(metadata, spec),
+            unmodelled: unmodelled(spec),
         };
         if let Some(key) = needs.key_with_unknown_operator() {
             needs.unmodelled =
                 Some(format!("the selector on {key}, which has an unknown operator or no values"));
+        }
+        let expressions: usize =
+            needs.node_selectors().chain(needs.pod_selectors()).map(|it| it.0.len() + 1).sum();
+        if expressions > MOST_EXPRESSIONS {
+            let why =
+                format!("selectors with over {MOST_EXPRESSIONS} labels and expressions in all");
+            return Self {
+                requests: needs.requests,
+                priority: needs.priority,
+                tolerations: needs.tolerations,
+                unmodelled: Some(why),
+                ..Self::default()
+            };
         }
         needs
     }
@@ -284,18 +303,7 @@ fn selector(
     Some(selector)
 }
 
-fn unmodelled(metadata: &ObjectMeta, spec: &core::PodSpec) -> Option<String> {
-    if !each(&spec.resource_claims).is_empty() {
-        return Some("resourceClaims (dynamic resource allocation)".to_owned());
-    }
-    let vouched = metadata.annotations.as_ref().and_then(|it| it.get(DEFAULT_RULES));
-    let scheduler =
-        spec.scheduler_name.as_deref().filter(|it| !matches!(*it, "" | "default-scheduler"));
-    if let Some(name) = scheduler.filter(|_| vouched.is_none_or(|it| it != "true")) {
-        return Some(format!(
-            "the scheduler {name} (if it obeys the default rules, annotate the pod {DEFAULT_RULES}: \"true\")"
-        ));
-    }
+fn unmodelled(spec: &core::PodSpec) -> Option<String> {
     let mut operators = each(&spec.tolerations).iter().filter_map(|it| it.operator.as_deref());
     if let Some(operator) = operators.find(|it| !matches!(*it, "" | "Equal" | "Exists")) {
         return Some(format!("the toleration operator {operator}"));

@@ -60,8 +60,9 @@ impl PodDigest {
         let (labels, needs) = (Arc::as_ptr(&pod.labels).addr(), Arc::as_ptr(&pod.needs).addr());
         let is_spread = pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet");
         let owner = pod.owner.as_ref().filter(|_| is_spread && pod.needs.spreads.is_empty());
+        let shared: Vec<_> = pod.device_claims.iter().filter_map(|it| it.shareable()).collect();
         Self {
-            likeness: (fingerprint(&pod.namespace), labels, needs),
+            likeness: (fingerprint(&(&pod.namespace, &pod.gang, shared)), labels, needs),
             spread_owner: owner.map(|it| fingerprint(&(&pod.namespace, &it.name))),
             is_deleting: pod.deleting.is_some(),
         }

@@ -6,11 +6,12 @@ use drover_api::{Duration, NodeClaim, NodePool};
 use jiff::Timestamp;
 
 use crate::cluster::Resources;
+use crate::cluster::{Pod, first_by_name, full_name};
 use crate::disruption::{Context, Decisions};
 use crate::output::{Blocker, Command, Purpose};
 use crate::provisioning::Provisioned;
 use crate::snapshot::consolidate_after;
-use crate::state::{StateNode, has_pods_to_evict, price};
+use crate::state::{StateNode, has_pods_to_evict};
 
 /// Even with `consolidateAfter: 0s`, a pod is given this long on its node.
 const MIN_POD_AGE: Duration = Duration::from_secs(15);
@@ -33,6 +34,8 @@ pub(super) struct Candidate<'a> {
 pub(crate) enum NotConsolidatable {
     #[error("its pool does not move pods to save money")]
     Policy,
+    #[error("pod {0} is one of a gang, all of which would have to start again")]
+    Gang(String),
     #[error("it is not in service")]
     NotInService,
     #[error("pods have lately come or gone, so it is left alone until {0:.0}")]
@@ -59,6 +62,12 @@ pub(crate) fn check_consolidatable(
         .node
         .filter(|_| is_in_service(state_node))
         .ok_or(NotConsolidatable::NotInService)?;
+    let pods = state_node.pods.iter().map(AsRef::as_ref);
+    if let Some(member) = first_by_name(
+        pods.filter(|pod: &&Pod| pod.is_live_workload() && context.cluster.is_in_gang(pod)),
+    ) {
+        return Err(NotConsolidatable::Gang(full_name(member)));
+    }
     match context.budgets.check(state_node, Reason::Underutilized) {
         Ok(()) | Err(Blocker::BudgetSpent(_)) => {}
         Err(blocker) => return Err(blocker.into()),
@@ -94,7 +103,7 @@ pub(super) fn candidates<'a>(
         let jobs = pods.clone().filter(|pod| pod.is_owned_by("Job"));
         Some(Candidate {
             claim,
-            price: price(claim, &context.snapshot.catalog),
+            price: context.priced(claim).whole(),
             requested: pods.clone().map(|pod| pod.needs.requests.in_cpus()).sum(),
             free: usable_room(&state_node),
             requested_by_jobs: jobs.map(|pod| pod.needs.requests.in_cpus()).sum(),

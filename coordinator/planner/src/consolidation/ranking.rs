@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 use std::sync::Arc;
 
 use drover_api::disruption::Reason;
-use drover_api::{Duration, NodeClaim, NodePool};
+use drover_api::{Duration, NodeClaim};
 
 use super::candidates::{fullness, is_in_service};
 use super::deletion_costs;
@@ -54,17 +54,21 @@ pub(super) fn rank(
     let Context { snapshot, now, .. } = *context;
     let mut savings = Savings::default();
     let are_costs_due = snapshot.trends.ranked_at.is_none_or(|at| now >= BETWEEN_WRITES.after(at));
+    // Emptying one of these would save nothing.
+    let covered = context.covered_claims();
     let mut order = Vec::new();
     for history in histories.iter().filter(|it| consolidate_after(it.pool).is_some()) {
         let nodes =
             history.claims.iter().map(|it| context.cluster.node_of_claim(it)).filter(is_in_service);
         let nodes =
             nodes.filter_map(|state_node| Some(Ranked { node: state_node.node?, state_node }));
-        let nodes: Vec<_> = nodes.filter(|it| !it.node.do_not_disrupt).collect();
+        let nodes: Vec<_> = nodes
+            .filter(|it| !it.node.do_not_disrupt && !covered.contains(it.state_node.claim.name()))
+            .collect();
         let spare = if is_rolling(history, decisions) {
             BTreeSet::new()
         } else {
-            spare(&nodes, history.pool)
+            spare(&nodes, history.pool.spec.min_nodes_at(now))
         };
         savings.spare.extend(spare.iter().map(|it| nodes[*it].state_node.name()));
         if are_costs_due {
@@ -80,7 +84,7 @@ pub(super) fn rank(
 }
 
 /// The emptiest nodes, as many as the others have room for the pods of.
-fn spare(nodes: &[Ranked], pool: &NodePool) -> BTreeSet<usize> {
+fn spare(nodes: &[Ranked], min_nodes: Option<u32>) -> BTreeSet<usize> {
     let packed = [Resources::CPU, Resources::MEMORY];
     let room_on = |it: &Ranked| {
         let pods = it.state_node.pods.iter().filter(|pod| pod.deleting.is_none());
@@ -100,7 +104,7 @@ fn spare(nodes: &[Ranked], pool: &NodePool) -> BTreeSet<usize> {
     });
     let mut by_fullness: Vec<_> = by_fullness.filter(|it| it.0 <= FULL).collect();
     by_fullness.sort_by(|a, b| (a.0 - a.1).total_cmp(&(b.0 - b.1)));
-    let least = LEAST_UNMARKED.max(pool.spec.min_nodes.unwrap_or(0) as usize);
+    let least = LEAST_UNMARKED.max(min_nodes.unwrap_or(0) as usize);
     let mut spare = BTreeSet::new();
     for (_, _, index) in by_fullness {
         let Ranked { state_node, node } = &nodes[index];

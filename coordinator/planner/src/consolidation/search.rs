@@ -94,7 +94,7 @@ fn sets<'c, 'a>(
     }
     let sets =
         sets.into_iter().map(|set| set.into_iter().map(|it| ranked[it].1).collect::<Vec<_>>());
-    if evaluator.may_restore_ratio() {
+    if evaluator.may_restore_ratio() || evaluator.has_idle_commitment() {
         return sets.collect();
     }
     let (mut likely, others): (Vec<_>, Vec<_>) =
@@ -108,8 +108,11 @@ fn sets<'c, 'a>(
 }
 
 /// A node's waste beyond its disruption cost. Large nodes have more of it, but are harder to empty.
+/// What a commitment covers is paid for anyway.
 fn waste(node: &Candidate, evaluator: &Evaluator) -> f64 {
-    (node.price - node.requested * evaluator.unit_price - evaluator.disruption_cost(node))
+    (node.price * f64::from(u8::from(!evaluator.covered.contains(node.claim.name())))
+        - node.requested * evaluator.unit_price
+        - evaluator.disruption_cost(node))
         / node.price.max(f64::MIN_POSITIVE).sqrt()
 }
 
@@ -128,12 +131,12 @@ fn departures(step: &[&Candidate], change: &Saving, now: Timestamp) -> BTreeMap<
     } else {
         "to save money"
     };
-    let nodes = step.len();
+    let (nodes, whole) = (step.len(), step.iter().map(|it| it.price).sum::<f64>());
     let message = format!(
         "{aim}: {nodes} for ${old_price:.4}/h give way to {launches} for ${new_price:.4}/h"
     );
     let departure = |node: &&Candidate| {
-        let part = if *old_price > 0.0 { node.price / old_price } else { 1.0 / nodes as f64 };
+        let part = if whole > 0.0 { node.price / whole } else { 1.0 / nodes as f64 };
         let departure = Departure {
             price_ceiling: Some(change.ceiling() * part),
             expected_saving: Some((old_price - new_price) * part),

@@ -14,7 +14,7 @@ use crate::disruption::Context;
 use crate::revisions::RevisionHistory;
 use crate::scheduling::workload_in;
 use crate::snapshot::Snapshot;
-use crate::state::{has_pods_to_evict, price, step_of};
+use crate::state::{has_pods_to_evict, step_of};
 
 /// From a step's last eviction, the time in which a pod that it left over gets a claim.
 const MEASURED_AFTER: Duration = Duration::from_secs(30);
@@ -72,12 +72,16 @@ fn follow(
     history: &RevisionHistory,
     context: &Context,
 ) {
+    let whole: f64 = claims.iter().map(|it| context.priced(it).whole()).sum();
+    // The part of their price that no commitment covers.
+    let billed =
+        std::cell::LazyCell::new(|| context.marginal_price(claims) / whole.max(f64::MIN_POSITIVE));
     for claim in claims {
         if step.nodes.contains_key(claim.name()) {
             continue;
         }
         let lists_workloads = step.nodes.is_empty() || !step.workloads.is_empty();
-        step.nodes.insert(claim.name().to_owned(), price(claim, &context.snapshot.catalog));
+        step.nodes.insert(claim.name().to_owned(), context.priced(claim).whole() * *billed);
         let departure = claim.state().departure.as_ref();
         step.expected_saving += departure.and_then(|it| it.expected_saving).unwrap_or(0.0);
         let pods = context.cluster.node_of_claim(claim).pods.iter().filter(|pod| pod.is_workload());
@@ -118,7 +122,8 @@ fn measure(
     let kept: BTreeSet<_> = staying().map(|it| it.name()).collect();
     let gone = step.nodes.iter().filter(|(name, _)| !kept.contains(name.as_str())).map(|it| it.1);
     let launched = staying().filter(|it| was_caused_by(it, step, history.name));
-    let saving = gone.sum::<f64>() - launched.map(|it| price(it, &snapshot.catalog)).sum::<f64>();
+    let saving =
+        gone.sum::<f64>() - context.marginal_price(&launched.map(Arc::as_ref).collect::<Vec<_>>());
     // A replacement that the pods passed by is about to go again, and mends no ratio.
     let is_unused = |claim: &&Arc<NodeClaim>| {
         claim.spec.replaces.iter().any(|it| step.nodes.contains_key(it))

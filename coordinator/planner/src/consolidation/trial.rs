@@ -2,16 +2,16 @@
 
 use drover_api::consolidation::ConsolidationResult;
 use drover_api::disruption::ConsolidationPolicy;
-use drover_api::{CapacityType, NodePool};
+use drover_api::{CapacityType, NodeClaim, NodePool};
 
 use super::balance::{self, NodeCpus};
 use super::candidates::{Candidate, usable_room};
 use super::shortfall;
 use crate::disruption::Context;
 use crate::output::{Provisioning, Purpose};
+use crate::pricing::PricedNode;
 use crate::revisions::RevisionHistory;
 use crate::scheduling::View;
-use crate::state::price;
 
 const USUAL_MIN_SAVING: u32 = 5;
 /// What moving a pod always has to save, in dollars an hour: about 35 cents a month.
@@ -34,12 +34,18 @@ const REBALANCING_SLACK: f64 = 1.1;
 /// A step counts as restoring a ratio if it puts right this much of the vCPUs that it removes.
 const REBALANCING_GAIN: f64 = 0.25;
 
+/// A step may leave this much more of the commitments unused, as no two sets of nodes use the same.
+const COMMITMENT_SLACK: f64 = 0.01;
+
 /// A step that pays.
 pub(super) struct Saving {
     /// Dollars an hour, after what the step has to save anyway. Steps are ranked by it.
     pub score: f64,
+    /// What the old and the new nodes add to the bill.
     pub old_price: f64,
     pub new_price: f64,
+    /// The new instances' own price, which is what a launch is held to.
+    instances: f64,
     pub launches: usize,
     pub restores_ratio: bool,
 }
@@ -47,8 +53,8 @@ pub(super) struct Saving {
 impl Saving {
     /// What the new nodes may cost, should EC2 not have those planned. Half the saving is kept.
     pub fn ceiling(&self) -> f64 {
-        let halfway = self.new_price.midpoint(self.old_price);
-        if self.restores_ratio { halfway.max(self.new_price * REBALANCING_SLACK) } else { halfway }
+        let halfway = self.instances + (self.old_price - self.new_price) / 2.0;
+        if self.restores_ratio { halfway.max(self.instances * REBALANCING_SLACK) } else { halfway }
     }
 }
 
@@ -72,6 +78,11 @@ pub(super) struct Evaluator<'r> {
     pub unit_price: f64,
     /// The room on all nodes, in vCPUs.
     pub free: f64,
+    /// The claims that stay and their prices, if there are commitments for them to use.
+    staying: (Vec<&'r NodeClaim>, Vec<PricedNode<'r>>),
+    /// What is paid for commitments and not used.
+    unused: f64,
+    pub covered: std::collections::HashSet<&'r str>,
 }
 
 fn lacking(provisioning: &Provisioning) -> u64 {
@@ -88,16 +99,24 @@ impl<'r> Evaluator<'r> {
     ) -> Self {
         let (mut total, mut requested, mut pods, mut unit_price) = (0.0, 0.0, 0, None);
         for state_node in history.claims.iter().map(|it| context.cluster.node_of_claim(it)) {
-            let price = price(state_node.claim, &view.snapshot.catalog);
+            let priced = context.priced(state_node.claim);
+            let price = priced.whole();
             let work = state_node.pods.iter().filter(|pod| pod.is_workload());
             let room = state_node.node.map_or(0.0, |it| it.allocatable.in_cpus());
             requested += work.clone().map(|pod| pod.needs.requests.in_cpus()).sum::<f64>();
             (total, pods) = (total + price, pods + work.count());
             // A reserved node is paid for already, and says nothing of what room is worth.
-            let own = (price > 0.0 && room > 0.0).then(|| price / room);
+            let own = (priced.instance > 0.0 && room > 0.0).then(|| price / room);
             unit_price = unit_price.into_iter().chain(own).reduce(f64::min);
         }
+        let commitments = &context.prices.commitments;
+        let staying = context
+            .prices
+            .of_claims(context.cluster, |it| !commitments.is_empty() && !it.is_leaving());
         Self {
+            unused: commitments.bill(&staying.1).unused(),
+            staying,
+            covered: context.covered_claims(),
             context,
             view,
             pool: history.pool,
@@ -120,6 +139,11 @@ impl<'r> Evaluator<'r> {
 
     pub fn is_steady(&self) -> bool {
         self.horizon.is_infinite()
+    }
+
+    /// Whether any node may be worth moving, however well it is packed.
+    pub fn has_idle_commitment(&self) -> bool {
+        self.unused > MIN_SAVING_PER_POD
     }
 
     pub fn may_restore_ratio(&self) -> bool {
@@ -172,15 +196,32 @@ impl<'r> Evaluator<'r> {
         {
             return None;
         }
+        let prices = &self.context.prices;
+        let old: Vec<_> = nodes.iter().map(|node| self.context.priced(node.claim)).collect();
+        let new: Vec<_> = outcome.launches.iter().filter_map(|it| prices.of_launch(it)).collect();
+        let others =
+            self.staying.0.iter().zip(&self.staying.1).filter(|it| !names.contains(&it.0.name()));
+        let others: Vec<_> = others.map(|it| *it.1).collect();
+        let after = prices.commitments.bill(&[&others[..], &new].concat());
+        if after.unused()
+            > self.unused
+                + COMMITMENT_SLACK * after.commitments.iter().map(|it| it.per_hour).sum::<f64>()
+        {
+            return None;
+        }
         let (old_price, new_price) =
-            (nodes.iter().map(|node| node.price).sum::<f64>(), outcome.cost_per_hour());
+            (prices.marginal(&old, &others), prices.marginal(&new, &others));
+        let covered = nodes.iter().map(|node| node.price).sum::<f64>() - old_price;
         let launching = if outcome.launches.is_empty() {
             0.0
         } else {
             self.cost_of_launching(old_price, new_price)
         };
-        let score =
-            self.best_score(nodes, 0.0) - new_price - launching - self.price_of_kept_room(&outcome);
+        let score = self.best_score(nodes, 0.0)
+            - covered
+            - new_price
+            - launching
+            - self.price_of_kept_room(&outcome);
         let catalog = &self.view.snapshot.catalog;
         let launched: Vec<_> =
             outcome.launches.iter().map(|it| NodeCpus::of_launch(it, catalog)).collect();
@@ -199,6 +240,7 @@ impl<'r> Evaluator<'r> {
             score,
             old_price,
             new_price,
+            instances: outcome.cost_per_hour(),
             launches,
             restores_ratio,
         })
@@ -211,7 +253,7 @@ impl<'r> Evaluator<'r> {
                 && outcome.needed.get(name) == Some(&Purpose::Pods)
         };
         let claims = self.view.snapshot.claims.iter().filter(|it| is_taken(it.name()));
-        claims.map(|it| price(it, &self.view.snapshot.catalog)).sum()
+        claims.map(|it| self.context.priced(it).whole()).sum()
     }
 
     fn returns_to_spot_unasked(&self, nodes: &[&Candidate], outcome: &Provisioning) -> bool {

@@ -29,9 +29,19 @@ pub(crate) fn pool_blocker(pool: &str, snapshot: &Snapshot, now: Timestamp) -> O
     paused.or_else(|| Some(Blocker::UnreadableObject(snapshot.unreadable_limit(pool)?.to_string())))
 }
 
+pub(crate) fn zonal_shift(
+    claim: &NodeClaim,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<Blocker> {
+    let zone = claim.state().zone.as_ref()?;
+    snapshot.shifted_zones(now).any(|it| it == zone).then(|| Blocker::ZonalShift(zone.clone()))
+}
+
 pub(crate) struct DisruptionBudgets<'a> {
     pools: HashMap<&'a str, PoolBudget<'a>>,
     pod_budgets: HashMap<&'a str, Vec<&'a PodBudget>>,
+    snapshot: &'a Snapshot,
     now: Timestamp,
 }
 
@@ -121,7 +131,7 @@ impl<'a> DisruptionBudgets<'a> {
         for budget in &snapshot.cluster.pod_budgets {
             pod_budgets.entry(&budget.namespace).or_default().push(budget);
         }
-        Self { pools: members.into_iter().map(pool_budget).collect(), pod_budgets, now }
+        Self { pools: members.into_iter().map(pool_budget).collect(), pod_budgets, snapshot, now }
     }
 
     /// The number of nodes that the pool's percentages are of.
@@ -214,6 +224,7 @@ impl<'a> DisruptionBudgets<'a> {
     }
 
     fn protection(&self, state_node: &StateNode, reason: Reason) -> Result<(), Blocker> {
+        zonal_shift(state_node.claim, self.snapshot, self.now).map_or(Ok(()), Err)?;
         let overrides = self.overrides(state_node.claim, reason);
         let pods = || state_node.pods.iter().map(Arc::as_ref).filter(|_| !overrides.after_grace);
         let marked = match first_by_name(pods().filter(|pod| pod.is_protected(self.now))) {

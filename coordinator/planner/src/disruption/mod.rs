@@ -18,11 +18,12 @@ use drover_api::{Duration, NodeClaim};
 use jiff::Timestamp;
 
 use crate::output::{Action, Command};
+use crate::pricing::{PricedNode, Prices};
 use crate::revisions::RevisionHistory;
 use crate::snapshot::Snapshot;
 use crate::state::{ClusterState, StateNode, is_going_for_good, mark_of, reason_of};
 
-pub(crate) use budgets::{DisruptionBudgets, pool_blocker};
+pub(crate) use budgets::{DisruptionBudgets, pool_blocker, zonal_shift};
 pub(crate) use deleted_pools::Removal;
 pub use expiration::BATCH_TIME;
 pub(crate) use expiration::soft_limit;
@@ -35,6 +36,7 @@ pub(crate) struct Context<'a> {
     pub snapshot: &'a Snapshot,
     pub cluster: &'a ClusterState<'a>,
     pub budgets: DisruptionBudgets<'a>,
+    pub prices: Prices<'a>,
     /// The claims that have to start leaving now to be gone before they expire.
     pub expiring: BTreeSet<&'a str>,
     pub now: Timestamp,
@@ -61,9 +63,34 @@ impl<'a> Context<'a> {
             snapshot,
             cluster,
             budgets: DisruptionBudgets::new(snapshot, cluster, now),
+            prices: Prices::new(snapshot, now),
             expiring,
             now,
         }
+    }
+
+    pub fn priced(&self, claim: &'a NodeClaim) -> PricedNode<'a> {
+        self.prices.of_claim(&self.cluster.node_of_claim(claim))
+    }
+
+    /// The claims that stay and that commitments cover in full.
+    pub fn covered_claims(&self) -> std::collections::HashSet<&'a str> {
+        let commitments = &self.prices.commitments;
+        let (claims, priced) =
+            self.prices.of_claims(self.cluster, |it| !commitments.is_empty() && !it.is_leaving());
+        let covered = claims.into_iter().zip(commitments.bill(&priced).covered);
+        covered.filter(|it| it.1 > 0.999).map(|it| it.0.name()).collect()
+    }
+
+    /// What some claims add to the bill of the others that stay.
+    pub fn marginal_price(&self, claims: &[&'a NodeClaim]) -> f64 {
+        let own: Vec<_> = claims.iter().map(|it| self.priced(it)).collect();
+        let is_other = |it: &NodeClaim| {
+            !self.prices.commitments.is_empty()
+                && !it.is_leaving()
+                && claims.iter().all(|own| own.name() != it.name())
+        };
+        self.prices.marginal(&own, &self.prices.of_claims(self.cluster, is_other).1)
     }
 
     /// Whether a departure that is under way has to stop evicting.

@@ -25,6 +25,16 @@ impl History {
     pub fn observe(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) {
         self.load.observe(snapshot, now, &mut self.trends);
         self.recurrence.observe(snapshot, &plan.provisioning, now, &mut self.trends.awaiting_pods);
+        if !plan.is_partial {
+            crate::scheduling::note_short_gangs(
+                &mut self.trends.gangs_short_since,
+                snapshot,
+                &plan.provisioning,
+                now,
+            );
+        }
+        self.trends.published_devices =
+            crate::state::PublishedDevices::new(snapshot).by_type(snapshot);
         if plan.wants_search || snapshot.observer.seeks_savings {
             let mut all = BTreeMap::<_, BTreeSet<_>>::new();
             for pod in

@@ -76,6 +76,7 @@ fn add(sum: &mut Amounts, more: Amounts, times: i64) {
 /// guess at.
 fn may_climb(pod: &Pod) -> bool {
     (pod.is_owned_by("ReplicaSet") || pod.is_owned_by("StatefulSet"))
+        && pod.device_claims.is_empty()
         && !pod.needs.requests.iter().any(|it| Resources::is_accelerator(it.0))
 }
 

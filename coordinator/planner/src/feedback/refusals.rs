@@ -104,6 +104,7 @@ struct Comparison<'a> {
     growing: HashSet<&'a str>,
     /// The names of drover's nodes that are in service.
     running: HashSet<&'a str>,
+    gangs: &'a std::collections::BTreeMap<String, crate::output::GangProgress>,
     time_to_bind: Duration,
     now: Timestamp,
 }
@@ -125,6 +126,7 @@ impl<'a> Comparison<'a> {
             cluster.snapshot.claims.iter().filter(|it| it.state().phase == Phase::Running);
         Self {
             cluster,
+            gangs: &plan.gangs,
             placements: placed.collect(),
             awaited: plan.placements.iter().filter_map(|it| it.claim.as_deref()).collect(),
             growing: to_come.flat_map(|it| &it.pods).map(|it| it.namespace.as_str()).collect(),
@@ -142,6 +144,11 @@ impl<'a> Comparison<'a> {
         pod: &'a Pod,
         before: Option<&Expected>,
     ) -> Result<Option<Expected>, &'a str> {
+        // A gang's scheduler binds none of its pods until all have room.
+        let gang = pod.gang_key().and_then(|key| self.gangs.get(&key));
+        if gang.is_some_and(|it| it.with_room < it.min_pods) {
+            return Ok(None);
+        }
         let placement = self.placements.get(pod.uid.as_str());
         // The scheduler does not try a pod that has yet to be evicted.
         let open =

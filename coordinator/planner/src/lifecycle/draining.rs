@@ -99,9 +99,14 @@ impl Drain<'_> {
 
     fn of_busy_node(&self) -> Outcome {
         let pool = &self.state_node.claim.spec.node_pool;
-        let is_paused = DepartureReason::Surplus.is_of(self.departure)
+        let is_shutdown = DepartureReason::Shutdown.is_of(self.departure);
+        let is_paused = (is_shutdown || DepartureReason::Surplus.is_of(self.departure))
             && pool_blocker(pool, self.snapshot, self.now).is_some();
+        let is_over = is_shutdown
+            && self.state_node.claim.state().phase != Phase::Terminating
+            && self.snapshot.pool(pool).is_some_and(|it| !it.spec.is_shut_down(self.now));
         if is_paused
+            || is_over
             || self.is(&Command::Cancel)
             || notices::is_called_off(self.state_node, self.departure)
         {

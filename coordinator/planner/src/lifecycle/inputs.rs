@@ -18,6 +18,8 @@ pub(crate) struct LifecycleInputs<'a> {
     pub pending_pods: usize,
     /// The claims that must stay even when empty.
     pub needed: BTreeSet<&'a str>,
+    /// The claims of a gang that has given up.
+    pub abandoned: BTreeSet<&'a str>,
     /// The claims that their pools have too many of.
     pub surplus: BTreeSet<&'a str>,
     /// The leaving nodes that have a pod with no room yet on an open node.
@@ -37,7 +39,8 @@ impl<'a> LifecycleInputs<'a> {
         context: &Context<'a>,
         decisions: &Decisions<'a>,
     ) -> Self {
-        let Provisioning { placements, launches, needed, surplus, .. } = &provisioned.provisioning;
+        let Provisioning { placements, launches, needed, surplus, abandoned, .. } =
+            &provisioned.provisioning;
         let awaited = placements.iter().filter_map(|it| {
             Some((
                 it.claim.as_deref()?,
@@ -60,6 +63,7 @@ impl<'a> LifecycleInputs<'a> {
                 .map(String::as_str)
                 .chain(decisions.under_test.iter().copied())
                 .collect(),
+            abandoned: abandoned.iter().map(String::as_str).collect(),
             surplus: surplus.iter().map(String::as_str).collect(),
             awaiting_room: provisioned.awaiting_room.iter().map(String::as_str).collect(),
             stranded: provisioned.stranded.clone(),

@@ -137,6 +137,9 @@ fn next_step(
         leaving::step(state_node, unhealthy, snapshot, inputs, now)
     } else if let Some(departure) = state_node.loss(snapshot, now) {
         stay.disrupt(state_node, departure)
+    } else if inputs.abandoned.contains(state_node.claim.name()) {
+        let why = "the gang that it was launched for cannot have the rest of its nodes";
+        stay.disrupt(state_node, DepartureReason::GangIncomplete.replacing_first(why, now))
     } else if state_node.claim.is_initialized() {
         repair::start(running::step(state_node, snapshot, inputs, now), state_node, unhealthy, now)
     } else {

@@ -131,7 +131,7 @@ fn drain(
     let claim = NodeClaim { status: Some(status), ..NodeClaim::new("", Default::default()) };
     let (instance, pods) =
         (InstanceObservation::Seen(InstanceState::Up), cluster.pods_on(Some(node)));
-    let state_node = StateNode { claim: &claim, instance, node: Some(node), pods };
+    let state_node = StateNode { claim: &claim, instance, node: Some(node), pods, published: None };
     let departure = DepartureReason::Orphan.replacing_first("", closed);
     next_drain_step(&state_node, node, &departure, snapshot, inputs, now)
         .map_err(|step| step.actions)

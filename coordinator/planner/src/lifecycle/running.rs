@@ -40,6 +40,20 @@ pub(super) fn step(
         }
         _ => {}
     }
+    let pool = snapshot.pool(&state_node.claim.spec.node_pool);
+    if pool.is_some_and(|it| it.spec.is_shut_down(now)) {
+        let lost = first_by_name(
+            state_node.pods.iter().map(Arc::as_ref).filter(|pod| pod.would_be_lost()),
+        );
+        let lost = lost.map(|pod| WaitingOn::NoController(full_name(pod)));
+        return match protection(state_node, node, snapshot, now).or(lost) {
+            Some(reason) => step.wait(reason),
+            None => step.disrupt(
+                state_node,
+                DepartureReason::Shutdown.departure("its pool is in its shutdown hours", now),
+            ),
+        };
+    }
     if inputs.surplus.contains(state_node.claim.name()) {
         let departure = DepartureReason::Surplus
             .replacing_first("the pool has more nodes than its replicas", now);
@@ -57,7 +71,6 @@ pub(super) fn step(
     }
     let empty_since = state_node.claim.state().empty_since.as_ref().map_or(now, |time| time.0);
     let step = NextStep { empty_since: Some(empty_since), ..step };
-    let pool = snapshot.pool(&state_node.claim.spec.node_pool);
     let due = match pool.and_then(|pool| pool.spec.disruption.consolidate_after) {
         Some(DurationOrNever::Never) => return step.wait(WaitingOn::ConsolidationOff),
         Some(DurationOrNever::After(quiet)) => quiet.after(empty_since),
@@ -86,17 +99,27 @@ pub(super) fn reason_to_keep(
     inputs: &LifecycleInputs,
     now: Timestamp,
 ) -> Option<WaitingOn> {
-    if let Some(blocker) = pool_blocker(&state_node.claim.spec.node_pool, snapshot, now) {
+    let is_needed = inputs.needed.contains(state_node.claim.name());
+    protection(state_node, node, snapshot, now).or(is_needed.then_some(WaitingOn::Needed))
+}
+
+fn protection(
+    state_node: &StateNode,
+    node: &Node,
+    snapshot: &Snapshot,
+    now: Timestamp,
+) -> Option<WaitingOn> {
+    let shift = || crate::disruption::zonal_shift(state_node.claim, snapshot, now);
+    if let Some(blocker) =
+        pool_blocker(&state_node.claim.spec.node_pool, snapshot, now).or_else(shift)
+    {
         return Some(WaitingOn::Standstill(blocker));
     }
     if node.do_not_disrupt {
         return Some(WaitingOn::DoNotDisrupt("the node".to_owned()));
     }
     let pods = state_node.pods.iter().map(Arc::as_ref);
-    if let Some(pod) =
-        first_by_name(pods.filter(|pod| !pod.is_finished() && pod.do_not_disrupt.holds(now)))
-    {
-        return Some(WaitingOn::DoNotDisrupt(format!("pod {}", full_name(pod))));
-    }
-    inputs.needed.contains(state_node.claim.name()).then_some(WaitingOn::Needed)
+    let protected =
+        first_by_name(pods.filter(|pod| !pod.is_finished() && pod.do_not_disrupt.holds(now)));
+    protected.map(|pod| WaitingOn::DoNotDisrupt(format!("pod {}", full_name(pod))))
 }

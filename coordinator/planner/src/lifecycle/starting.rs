@@ -168,7 +168,7 @@ impl Joined<'_> {
     }
 
     fn lacks(&self, device: &str) -> bool {
-        self.node.allocatable.get(device) == 0
+        self.state_node.offers(device) == 0
     }
 
     /// Whether a node that has run out of time is worth keeping for what it does have.

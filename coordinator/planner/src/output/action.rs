@@ -165,7 +165,26 @@ pub enum Action {
         pool: String,
         status: Box<NodePoolStatus>,
     },
+    /// Merge this into the status of an object of another kind, unless that has changed.
+    PatchStatus(Box<StatusPatch>),
     Warm(WarmAction),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusPatch {
+    pub kind: StatusKind,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub resource_version: Option<String>,
+    pub status: serde_json::Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatusKind {
+    Commitment,
+    NodeOverlay,
+    ProvisioningRequest,
+    CapacityBuffer,
 }
 
 /// A node that is believed to hold no pod that must first move.

@@ -54,6 +54,11 @@ impl Action {
             Self::DeleteNode { node } => ("delete node", node),
             Self::SetClaimStatus { claim, .. } => ("update the status of claim", claim),
             Self::SetPoolStatus { pool, .. } => ("update the status of pool", pool),
+            Self::PatchStatus(it) => {
+                let namespace =
+                    it.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
+                return ("update the status of", format!("{:?} {namespace}{}", it.kind, it.name));
+            }
             Self::Warm(WarmAction::Refill(it)) => ("refill the warm pool of", &it.pool),
             Self::Warm(WarmAction::Start { .. }) => return ("start", "warm instances".to_owned()),
             Self::Warm(WarmAction::Promote { .. }) => {

@@ -34,6 +34,8 @@ pub enum Blocker {
     Paused { reason: String, until: Option<Timestamp> },
     #[error("{0}")]
     UnreadableObject(String),
+    #[error("traffic is shifted away from its zone, {0}")]
+    ZonalShift(String),
     #[error("its pool is gone")]
     NoPool,
 }

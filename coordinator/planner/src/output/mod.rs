@@ -16,12 +16,15 @@ use jiff::Timestamp;
 
 use crate::snapshot::{Expectations, Refusal};
 
-pub use action::{Action, DrainOverrides, ExpectEmpty, Progress, Refill, Vacancy, WarmAction};
+pub use action::{
+    Action, DrainOverrides, ExpectEmpty, Progress, Refill, StatusKind, StatusPatch, Vacancy,
+    WarmAction,
+};
 pub use action_key::ActionKey;
 pub use blocker::Blocker;
 pub(crate) use command::Command;
 pub use provisioning::{
-    Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable,
+    GangProgress, Launch, Placement, PodSet, Provisioning, Purpose, Shortfall, Unschedulable,
 };
 pub use unschedulable::{PoolMismatch, UnschedulableReason};
 pub use waiting::{WaitReason, WaitingOn};

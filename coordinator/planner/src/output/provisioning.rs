@@ -26,6 +26,24 @@ pub struct Provisioning {
     pub surplus: Vec<String>,
     /// Set by `schedule_without`: the scheduler would leave an evicted pod pending.
     pub would_strand_pods: bool,
+    /// By key, the gangs that have yet to start.
+    pub gangs: BTreeMap<String, GangProgress>,
+    /// The claims that were launched for a gang that cannot have the rest of its nodes.
+    pub abandoned: BTreeSet<String>,
+    /// By `NAMESPACE/NAME`: how many of each CapacityBuffer's pods have room on open nodes.
+    pub buffered: BTreeMap<String, u32>,
+}
+
+/// How far a gang is from having room for all the pods that it needs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GangProgress {
+    pub min_pods: u32,
+    /// Those that have room on open nodes.
+    pub with_room: u32,
+    /// One of those nodes.
+    pub node: Option<String>,
+    /// Why it cannot have all its nodes, and so is planned none.
+    pub obstacle: Option<String>,
 }
 
 /// One node to launch.
@@ -56,6 +74,7 @@ pub enum Purpose {
     Pods,
     Replicas,
     Headroom,
+    Buffer,
     MinNodes,
 }
 
@@ -67,6 +86,8 @@ pub struct PodSet {
     pub count: u32,
     /// Those of them that exist. One that has a `node` is to move from that node, which is leaving.
     pub pods: Vec<Arc<Pod>>,
+    /// The key of their gang, if that has yet to start.
+    pub gang: Option<String>,
 }
 
 /// The pods that have room on one node. It has a claim, a Node or both.
@@ -89,6 +110,7 @@ pub struct Unschedulable {
 /// Spare capacity that a pool asks for and cannot have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shortfall {
+    /// For a CapacityBuffer, its `NAMESPACE/NAME`.
     pub pool: String,
     pub purpose: Purpose,
     /// Units of headroom, or nodes.

@@ -15,6 +15,10 @@ pub enum UnschedulableReason {
     Unmodelled(String),
     /// One of its volumes could not be mounted on any node.
     Volume(String),
+    /// One of its claims for devices cannot be read.
+    Devices(String),
+    /// Its gang cannot have all its nodes.
+    Gang(String),
     /// Its affinity, anti-affinity or spread leaves it nowhere to go.
     Topology(String),
     /// The scheduler would not use the room that it had, and its next try is not yet due.
@@ -70,6 +74,8 @@ impl UnschedulableReason {
         match self {
             Self::Unmodelled(_) => "Unmodelled",
             Self::Volume(_) => "VolumeUnusable",
+            Self::Devices(_) => "DeviceClaimUnusable",
+            Self::Gang(_) => "GangIncomplete",
             Self::Topology(_) => "TopologyUnsatisfiable",
             Self::Refused(_) => Refusal::EVENT,
             Self::Pools(_) => "NoPoolFits",
@@ -81,7 +87,9 @@ impl fmt::Display for UnschedulableReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unmodelled(what) => write!(f, "drover does not model {what}"),
-            Self::Volume(why) | Self::Topology(why) => f.write_str(why),
+            Self::Volume(why) | Self::Devices(why) | Self::Gang(why) | Self::Topology(why) => {
+                f.write_str(why)
+            }
             Self::Refused(it) => write!(f, "{it} (it is planned again at {:.0})", it.retry_at),
             Self::Pools(pools) if pools.is_empty() => {
                 f.write_str("there is no NodePool; create one")

@@ -80,7 +80,13 @@ fn group_launches(plan: &mut Plan, snapshot: &Snapshot) {
         let offerings: Vec<_> =
             spec.offerings.iter().map(|it| (it.instance_type.clone(), it.zone.clone())).collect();
         let (alike, next) = (
-            (spec.node_pool.clone(), spec.capacity_type, spec.labels.clone(), offerings),
+            (
+                spec.node_pool.clone(),
+                spec.capacity_type,
+                spec.labels.clone(),
+                spec.gang.clone(),
+                offerings,
+            ),
             tokens.len(),
         );
         let number = *tokens.entry(alike).or_insert(next);

@@ -40,7 +40,10 @@ pub(crate) fn provision<'a>(
     histories: &[RevisionHistory<'a>],
     decisions: &mut Decisions<'a>,
 ) -> Provisioned<'a> {
-    let (view, mut provisioning) = for_demand(context, histories, plans_new_nodes);
+    let (mut view, mut provisioning) = for_demand(context, histories, plans_new_nodes);
+    view.held_gangs.extend(
+        provisioning.gangs.iter().filter_map(|(key, it)| Some((key.clone(), it.obstacle.clone()?))),
+    );
     let mut stranded = provisioning.stranded();
     let mut awaiting_room: BTreeSet<_> =
         provisioning.nodes_awaiting_room().into_iter().map(str::to_owned).collect();
@@ -241,7 +244,9 @@ fn awaiting_spares(
         starting.flat_map(|claim| &claim.spec.replaces).map(String::as_str).collect();
     waiting.extend(moving.launches.iter().flat_map(|launch| replaced_by(launch, disrupting)));
     let is_short = |pool: &String| {
-        moving.shortfalls.iter().any(|it| it.pool == *pool && it.purpose != Purpose::Headroom)
+        moving.shortfalls.iter().any(|it| {
+            it.pool == *pool && !matches!(it.purpose, Purpose::Headroom | Purpose::Buffer)
+        })
     };
     let held = disrupting.iter().filter(|(_, (claim, _))| {
         waiting.contains(claim.name()) || is_short(&claim.spec.node_pool)
@@ -274,6 +279,7 @@ fn specs(launches: &[Launch], view: &View, disrupting: &Disrupting) -> Vec<NodeC
             agent: class.has_agent,
             termination_grace_period: template.spec.termination_grace_period,
             expire_after: template.spec.expire_after,
+            gang: launch.pods.iter().find_map(|it| it.gang.clone()),
             built_from: Some(origin.clone()),
             replaces: replaced_by(launch, disrupting).into_iter().map(str::to_owned).collect(),
         })

@@ -11,7 +11,7 @@ use crate::disruption::{Context, Decisions};
 use crate::output::{Command, Launch, PodSet, Provisioning};
 use crate::scheduling::offering_labels;
 use crate::snapshot::Snapshot;
-use crate::state::{is_replacement_for, price, step_of};
+use crate::state::{is_replacement_for, step_of};
 
 /// Takes the offerings that are too expensive out of the launches. If even the cheapest are, or a
 /// pod has nowhere to go, it cancels the steps concerned, drops their launches, and returns false.
@@ -64,7 +64,7 @@ pub(crate) fn within_ceiling<'a>(
         .filter(|claim| {
             !claim.is_leaving() && step.iter().any(|old| is_replacement_for(claim, old))
         })
-        .map(|claim| price(claim, &context.snapshot.catalog))
+        .map(|claim| context.priced(claim).instance)
         .sum();
     let ceiling: f64 =
         step.iter().filter_map(|claim| claim.state().departure.as_ref()?.price_ceiling).sum();

@@ -22,7 +22,7 @@ pub(crate) fn missing_device<'a>(state_node: &StateNode<'a>) -> Option<&'a str> 
     let is_renamed = |name: &'a str| {
         node.allocatable.iter().any(|(other, count)| count > 0 && vendor(other) == vendor(name))
     };
-    let is_missing = |name: &&'a str| match node.allocatable.get(name) {
+    let is_missing = |name: &&'a str| match state_node.offers(name) {
         0 => !is_renamed(name),
         offered => offered < node.capacity.get(name),
     };

@@ -10,23 +10,26 @@ use std::sync::Arc;
 
 use drover_api::labels::{self, HOSTNAME};
 use drover_api::nodeclaim::{INITIALIZED, Offering, Phase};
-use drover_api::{NodeClaim, Taint};
+use drover_api::{CapacityType, NodeClaim, Taint};
+use drover_cloud::resources::EFA;
 use jiff::Timestamp;
 
 use super::daemons::Daemon;
+use super::devices::Devices;
+use super::offering_labels;
 use super::pod_groups::{own_selectors, with_attachments};
 use super::pools::Pool;
 use super::resource_vec::{self, ResourceIndex, ResourceVec, UNLIMITED};
 use super::view::View;
 use super::volumes::Volumes;
-use super::{EFA, offering_labels};
 use crate::catalog::{InstanceType, canonical_key};
 use crate::cluster::{
     EBS_DRIVER, Labels, NO_PODS, Node, NodePods, Pod, PodDigest, PodRequirements, Resources,
     Selector, attachments_of,
 };
+use crate::pricing::{PricedNode, Prices};
 use crate::snapshot::Snapshot;
-use crate::state::departure_of;
+use crate::state::{ClusterState, departure_of};
 
 pub(super) struct ExistingNode<'a> {
     pub claim: Option<&'a NodeClaim>,
@@ -123,6 +126,26 @@ impl<'a> ExistingNode<'a> {
     pub fn suits(&self, needs: &PodRequirements) -> bool {
         needs.barred_by(&self.taints).is_none()
             && own_selectors(needs).all(|it| self.matches_one(it))
+    }
+
+    /// `None` for a node of no pool.
+    pub fn priced(
+        &self,
+        prices: &Prices<'a>,
+        cluster: &'a ClusterState<'a>,
+    ) -> Option<PricedNode<'a>> {
+        if let Some(claim) = self.claim {
+            return Some(prices.of_claim(&cluster.node_of_claim(claim)));
+        }
+        let labels = &self.pool.and(self.node)?.labels;
+        let kind = cluster.snapshot.catalog.get(labels.get(labels::INSTANCE_TYPE)?)?;
+        let is_on_demand = labels
+            .get(labels::CAPACITY_TYPE)
+            .is_none_or(|it| it == CapacityType::OnDemand.as_str());
+        let zone = labels.get(labels::ZONE).map_or("", String::as_str);
+        is_on_demand.then(|| {
+            PricedNode::new(Some(kind), zone, CapacityType::OnDemand, labels, kind.on_demand)
+        })
     }
 
     /// The offering that its claim got, or is likeliest to get.
@@ -280,6 +303,8 @@ pub(super) struct AvailableResources<'s, 'a> {
     pub pools: &'s [Pool<'a>],
     pub daemons: &'s [Daemon<'a>],
     pub volumes: &'s Volumes<'a>,
+    pub devices: &'s Devices<'a>,
+    pub cluster: &'a ClusterState<'a>,
     pub dims: &'s ResourceIndex,
 }
 
@@ -304,7 +329,10 @@ impl<'a> AvailableResources<'_, 'a> {
                         .or_else(by_formula)
                         .unwrap_or(UNLIMITED)
                 }
-                None => self.allocatable(host, name),
+                None => self
+                    .devices
+                    .on_host(name, host, self.pools)
+                    .unwrap_or_else(|| self.allocatable(host, name)),
             };
             let mut free: ResourceVec = self.dims.names().map(amount).collect();
             host.allocatable = free.clone();
@@ -337,7 +365,13 @@ impl<'a> AvailableResources<'_, 'a> {
     }
 
     fn allocatable(&self, host: &ExistingNode, resource: &str) -> i64 {
-        match host.node.map_or(0, |node| node.allocatable.get(resource)) {
+        let published =
+            |node: &Node| self.cluster.devices.counts(&node.name).map_or(0, |it| it.get(resource));
+        match host.node.map_or(0, |node| {
+            Some(node.allocatable.get(resource))
+                .filter(|it| *it > 0)
+                .unwrap_or_else(|| published(node))
+        }) {
             // A device plugin lists its resource some time after the node joins, and at first as 0.
             0 if host.stage == Stage::InFlight => self.predicted(host, resource).unwrap_or(0),
             reported => reported,
@@ -354,6 +388,19 @@ impl<'a> AvailableResources<'_, 'a> {
             .offerings
             .first()
             .map(|it| &it.instance_type))?;
-        Some(pool.sizes.allocatable(self.types.get(name.as_str())?, resource))
+        let it = self.types.get(name.as_str())?;
+        let least = pool
+            .class
+            .filter(|_| resource == Resources::STORAGE)
+            .and_then(|class| class.kind.least_storage(it));
+        let asked = host
+            .label(labels::EPHEMERAL_STORAGE)
+            .and_then(|it| it.parse::<u32>().ok())
+            .map_or(0, |gib| i64::from(gib) << 30);
+        Some(
+            pool.sizes
+                .allocatable(it, resource)
+                .min(least.map_or(i64::MAX, |least| least.max(asked))),
+        )
     }
 }

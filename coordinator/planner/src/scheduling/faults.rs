@@ -6,6 +6,8 @@ use drover_api::{Operator, Requirement};
 
 use super::pools::is_well_known;
 
+const MOST_LABELS: usize = 500;
+
 /// A mistake in a pool's spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolFault {
@@ -24,6 +26,15 @@ pub fn pool_faults(spec: &NodePoolSpec) -> Vec<PoolFault> {
     for (index, requirement) in spec.template.spec.requirements.iter().enumerate() {
         note(&format!("template.spec.requirements[{index}]"), of_requirement(requirement));
     }
+    let is_crowded = spec.template.metadata.labels.len() > MOST_LABELS;
+    note(
+        "template.metadata.labels",
+        is_crowded
+            .then(|| format!("user data has no room for over {MOST_LABELS} labels; remove some")),
+    );
+    spec.hours_faults()
+        .into_iter()
+        .for_each(|(field, error)| note(&field, Some(error.to_string())));
     for key in spec.template.metadata.labels.keys() {
         note("template.metadata.labels", of_key(key));
     }
@@ -34,8 +45,9 @@ pub fn pool_faults(spec: &NodePoolSpec) -> Vec<PoolFault> {
     note("replicas", out_of_range(spec.replicas, 0, 10_000));
     note("spot.percentage", out_of_range(spot.percentage, 0, 100));
     note("spot.onDemandBase", out_of_range(spot.on_demand_base, 0, 10_000));
-    let grows =
-        spec.weight.or(spec.share).or(spec.min_nodes).is_some() || !spec.headroom.is_empty();
+    let grows = spec.weight.or(spec.share).or(spec.min_nodes).is_some()
+        || !spec.headroom.is_empty()
+        || !spec.scheduled_min_nodes.is_empty();
     let clash = "replicas fixes the number of nodes; remove weight, share, minNodes and headroom, or remove replicas";
     note("replicas", (spec.replicas.is_some() && grows).then(|| clash.to_owned()));
     for (index, it) in spec.headroom.iter().enumerate() {

@@ -50,6 +50,7 @@ pub(super) fn enlarge(model: &Model, plan: &mut Results) {
 /// A replacement is judged by its price, and `minValues` by the types that were chosen together.
 fn is_open_to_growth(model: &Model, new_node: &NewNode) -> bool {
     new_node.alternatives.is_empty()
+        && !model.capacity.may_be_committed(new_node.offer)
         && !model.capacity.offerings.instance_type(new_node.offer).has_accelerator()
         && !new_node.pods.iter().any(|(group, _)| model.groups[*group].is_moving())
 }

@@ -32,9 +32,8 @@ struct HeadroomUnits {
 /// The resources that headroom may ask for.
 pub(super) fn resources(pools: &[Pool], hosts: &[ExistingNode]) -> Vec<Resources> {
     let units =
-        pools.iter().flat_map(|pool| &pool.spec.headroom).map(|it| Resources::from(&it.requests));
-    let by_percentage =
-        |pool: usize| pools[pool].spec.headroom.iter().any(|it| it.percentage.is_some());
+        pools.iter().flat_map(|pool| &pool.headroom).map(|it| Resources::from(&it.requests));
+    let by_percentage = |pool: usize| pools[pool].headroom.iter().any(|it| it.percentage.is_some());
     let pods = hosts.iter().filter(|host| host.pool.is_some_and(by_percentage)).flat_map(|host| {
         host.expected.iter().map(|it| &it.needs.requests).chain([&host.bound.totals().requests])
     });
@@ -48,7 +47,7 @@ pub(super) fn place(model: &Model, plan: &mut Results, used: &mut [bool]) -> Vec
     let Model { capacity, snapshot, now, .. } = model;
     let mut shortfalls = Vec::new();
     for pool in (0..capacity.pools.len()).filter(|it| {
-        !capacity.pools[*it].spec.headroom.is_empty()
+        !capacity.pools[*it].headroom.is_empty()
             || model.view.imminent(capacity.pools[*it].name).is_some()
     }) {
         let mut wanted = wanted(model, plan, pool);
@@ -89,7 +88,7 @@ pub(super) fn place(model: &Model, plan: &mut Results, used: &mut [bool]) -> Vec
 
 /// The units that a pool asks for, from the largest.
 fn wanted(model: &Model, plan: &Results, pool: usize) -> Vec<HeadroomUnits> {
-    let (dims, entries) = (&model.capacity.dims, &model.capacity.pools[pool].spec.headroom);
+    let (dims, entries) = (&model.capacity.dims, &model.capacity.pools[pool].headroom);
     let mut by_key: BTreeMap<String, (ResourceVec, u32)> = BTreeMap::new();
     for (entry, units) in entries.iter().filter_map(|it| Some((it, it.units?))) {
         let mut requests = Resources::from(&entry.requests);
@@ -135,9 +134,11 @@ fn requested<'m>(
         .iter()
         .filter(|it| model.capacity.offerings.template(it.offer).pool == pool);
     let planned = hosts.flat_map(|(_, assigned)| assigned).chain(launched.flat_map(|it| &it.pods));
-    let pods = bound
-        .map(|pod| (pod, 1))
-        .chain(planned.map(|(group, count)| (model.groups[*group].pod, *count)));
+    let pods = bound.map(|pod| (pod, 1)).chain(
+        planned
+            .filter(|it| !model.groups[it.0].is_buffer())
+            .map(|(group, count)| (model.groups[*group].pod, *count)),
+    );
     let common = [Resources::CPU, Resources::MEMORY, Resources::PODS, Resources::STORAGE];
     let dims = &model.capacity.dims;
     let mut totals = BTreeMap::new();

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use drover_api::CapacityType;
 use drover_api::labels::{EFA_INTERFACES, ZONE, ZONE_ID};
 use drover_api::nodeclaim::Offering;
+use drover_cloud::resources::EFA;
 
-use super::EFA;
 use super::capacity::{LaunchPlan, NewNode};
 use super::limits::Usage;
 use super::model::Model;
@@ -16,7 +16,7 @@ use super::offerings::{Offer, OfferingIndex};
 use super::resource_vec::ResourceVec;
 use crate::bitset::BitSet;
 use crate::cluster::Resources;
-use crate::output::{Launch, PodSet};
+use crate::output::{Launch, PodSet, Purpose};
 
 /// Enough that some offering has capacity, and few enough to keep a claim and a request small.
 const MOST_OFFERINGS: usize = 60;
@@ -24,6 +24,9 @@ const MOST_OFFERINGS: usize = 60;
 const MAX_PRICE_FACTOR: f64 = 2.0;
 /// On demand EC2 keeps to the order of the offerings. For spot it may take any of them.
 const MAX_SPOT_PRICE_FACTOR: f64 = 1.2;
+
+/// Each size of disk needs a launch template of its own.
+const DISK_STEP_GIB: u64 = 10;
 
 pub(super) fn offering(offerings: &OfferingIndex, offer: usize) -> Offering {
     Offering {
@@ -66,7 +69,24 @@ impl<'m, 'a> Launcher<'m, 'a> {
         let pool = &capacity.pools[template.pool];
         let mut labels = template.labels.clone();
         labels.retain(|key, _| key != ZONE && key != ZONE_ID);
-        let efas = capacity.dims.index(EFA).map_or(0, |dim| new_node.load[dim]);
+        let load =
+            |resource: &str| capacity.dims.index(resource).map_or(0, |dim| new_node.load[dim]);
+        let kind = capacity.offerings.instance_type(new_node.offer);
+        if let Some(dim) = capacity
+            .dims
+            .index(Resources::STORAGE)
+            .filter(|_| pool.class.is_some_and(|it| it.kind.least_storage(kind).is_some()))
+        {
+            let daemons = pool.sizes.allocatable(kind, Resources::STORAGE)
+                - capacity.offerings.room(new_node.offer)[dim];
+            let gib = (daemons + new_node.load[dim])
+                .unsigned_abs()
+                .div_ceil(1 << 30)
+                .next_multiple_of(DISK_STEP_GIB);
+            labels.insert(drover_api::labels::EPHEMERAL_STORAGE.to_owned(), gib.to_string());
+        }
+        let efas =
+            load(EFA) + load(&drover_cloud::devices::devices_of(drover_cloud::devices::EFA_DRIVER));
         if efas > 0 && pool.class.is_some_and(|it| !it.has_fixed_efas) {
             labels.insert(EFA_INTERFACES.to_owned(), efas.to_string());
         }
@@ -95,7 +115,7 @@ impl<'m, 'a> Launcher<'m, 'a> {
             capacity_type: template.capacity_type,
             offerings,
             labels,
-            size: pool.sizes.of(capacity.offerings.instance_type(new_node.offer)),
+            size: pool.sizes.of(kind),
             requested: self.requested(new_node),
             devices: (capacity.dims.names().zip(&new_node.load))
                 .filter(|(name, amount)| **amount > 0 && Resources::is_extended(name))
@@ -103,7 +123,11 @@ impl<'m, 'a> Launcher<'m, 'a> {
                 .collect(),
             pods,
             planned_pods,
-            purpose: new_node.purpose,
+            purpose: if new_node.purpose == Purpose::Pods {
+                self.model.purpose(&new_node.pods)
+            } else {
+                new_node.purpose
+            },
         }
     }
 
@@ -117,7 +141,7 @@ impl<'m, 'a> Launcher<'m, 'a> {
         {
             total.add(&daemon.requests, 1);
         }
-        for (group, count) in &new_node.pods {
+        for (group, count) in new_node.pods.iter().filter(|it| !groups[it.0].is_buffer()) {
             total.add(&groups[*group].needs().requests, (*count).into());
         }
         total

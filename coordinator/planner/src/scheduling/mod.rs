@@ -6,6 +6,7 @@
 //! | Assign pods to existing nodes, or choose a domain, such as a zone, for a new one | `scheduler` |
 //! | Choose the pool and capacity type by policy, and pack by price | `capacity` |
 //! | Try other choices for pods that are left over | `retries` |
+//! | Leave out each gang that cannot have all its nodes | `gangs` |
 //! | Allow for growth, and for kube-scheduler's own choices | `growth`, `evicted_pods` |
 //! | Add headroom and minimum numbers of nodes | `headroom`, `static_capacity` |
 //! | Name the pods, list other offerings, say why not | `pod_assigner`, `launch`, `explain` |
@@ -14,11 +15,13 @@
 
 mod capacity;
 mod daemons;
+mod devices;
 mod domain_choices;
 mod evicted_pods;
 mod existing_nodes;
 mod explain;
 mod faults;
+mod gangs;
 mod growth;
 mod headroom;
 mod launch;
@@ -49,7 +52,7 @@ use jiff::Timestamp;
 use crate::catalog::{Catalog, with_aliases};
 use crate::class::NodeClass;
 use crate::cluster::{Cluster, Labels, Replicas, full_name};
-use crate::output::{Placement, Provisioning, Purpose, Unschedulable};
+use crate::output::{Placement, Provisioning, Purpose, Shortfall, Unschedulable};
 use crate::snapshot::Snapshot;
 use crate::state::ClusterState;
 use existing_nodes::Stage;
@@ -59,12 +62,11 @@ use pod_assigner::PodAssigner;
 use solve::Results;
 
 pub use faults::{PoolFault, pool_faults};
+pub(crate) use gangs::note_short_gangs;
 pub(crate) use on_demand::on_demand_offerings;
 pub(crate) use pod_groups::{is_key_of, workload_in};
 pub(crate) use view::View;
 pub(crate) use volumes::needs_ebs;
-
-const EFA: &str = "vpc.amazonaws.com/efa";
 
 /// Preferences for many nodes may cost this many times as much as a plan without them, and these
 /// dollars an hour besides, so that a few small replicas always get a node each.
@@ -104,6 +106,10 @@ impl View<'_> {
         if is_idle(self) {
             return Provisioning::default();
         }
+        gangs::all_or_nothing(self, |view| view.schedule_every_pod())
+    }
+
+    fn schedule_every_pod(&self) -> Provisioning {
         let model = Model::new(self, &[]);
         let plan = |model: &Model| {
             let mut plan = retries::solve_with_retries(model);
@@ -143,7 +149,7 @@ fn complete(model: &Model, mut plan: Results) -> Provisioning {
         let purpose = if assigned.is_empty() {
             holds_headroom.then_some(Purpose::Headroom)
         } else {
-            Some(Purpose::Pods)
+            Some(model.purpose(assigned))
         };
         outcome.needed.extend(
             host.claim.zip(purpose).map(|(claim, purpose)| (claim.name().to_owned(), purpose)),
@@ -157,8 +163,9 @@ fn complete(model: &Model, mut plan: Results) -> Provisioning {
 /// Whether nothing wants capacity, as in most rounds of a small cluster.
 fn is_idle(view: &View) -> bool {
     let View { snapshot, cluster, .. } = view;
-    let keeps_spare =
-        |it: &NodePoolSpec| it.replicas.or(it.min_nodes).is_some() || !it.headroom.is_empty();
+    let keeps_spare = |it: &NodePoolSpec| {
+        it.replicas.or(it.min_nodes_at(view.now)).is_some() || !it.headroom.is_empty()
+    };
     let leaving = snapshot.claims.iter().filter(|it| it.is_leaving());
     let tainted = snapshot.cluster.nodes.iter().filter(|it| it.has_taint(labels::LEAVING_TAINT));
     let mut wanting = (view.pending_pods().iter())
@@ -168,6 +175,8 @@ fn is_idle(view: &View) -> bool {
         && !wanting.any(|pod| pod.is_workload())
         && snapshot.trends.imminent.is_empty()
         && snapshot.cluster.replicas.is_empty()
+        && snapshot.cluster.provisioning_requests.is_empty()
+        && cluster.virtual_pods().sets.is_empty()
 }
 
 fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
@@ -176,6 +185,12 @@ fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
     for (index, (host, assigned)) in
         model.hosts.iter().zip(&plan.assigned).enumerate().filter(|(_, it)| !it.1.is_empty())
     {
+        let buffers = assigned
+            .iter()
+            .filter(|it| model.groups[it.0].is_buffer() && host.stage == Stage::Schedulable);
+        for (group, count) in buffers {
+            *outcome.buffered.entry(model.groups[*group].workload.clone()).or_default() += count;
+        }
         match host.new_node {
             Some(new_node) => {
                 static_capacity::assign(model, &mut plan.launches.new_nodes[new_node], assigned)
@@ -188,6 +203,7 @@ fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
             }),
         }
     }
+    outcome.placements.retain(|it| !it.pods.is_empty());
     outcome.launches = plan
         .launches
         .new_nodes
@@ -195,6 +211,15 @@ fn name_the_pods(model: &Model, mut plan: Results, outcome: &mut Provisioning) {
         .map(|it| launcher.launch(it, assigner.take(&it.pods, None)))
         .collect();
     for (group, count, reason) in plan.unschedulable {
+        if model.groups[group].is_buffer() {
+            let pool = model.groups[group].workload.clone();
+            outcome.shortfalls.push(Shortfall {
+                pool,
+                purpose: Purpose::Buffer,
+                missing: count,
+                reason: reason.clone(),
+            });
+        }
         let sets = assigner.take(&[(group, count)], None);
         outcome
             .unschedulable

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::capacity::{CapacityPlanner, LaunchPlan};
 use super::daemons::{Daemon, daemons};
+use super::devices::Devices;
 use super::domain_choices::{self, DomainChoice};
 use super::existing_nodes::{self, AvailableResources, ExistingNode, Stage};
 use super::limits::Limits;
@@ -18,7 +19,8 @@ use super::topology::{self, Topology};
 use super::view::View;
 use super::volumes::Volumes;
 use super::{headroom, static_capacity};
-use crate::output::Shortfall;
+use crate::output::{Purpose, Shortfall};
+use crate::pricing::Prices;
 use crate::snapshot::Snapshot;
 use crate::state::overrides_protection;
 
@@ -75,13 +77,17 @@ impl<'a> Model<'a> {
             });
         let volumes = Volumes::new(cluster);
         let leaving: HashMap<_, _> = leaving.collect();
-        let groups = pod_groups::groups(view, &volumes, &leaving, &preempting);
+        let mut devices = Devices::new(view.cluster);
+        let groups =
+            pod_groups::groups(view, &volumes, &mut devices, &pools, &leaving, &preempting);
         let daemons = daemons(cluster);
         let spare = headroom::resources(&pools, &hosts);
         let dims = ResourceIndex::new(groups.iter().map(|it| &it.requests).chain(&spare));
 
-        let mut offerings = OfferingIndex::new(snapshot, &mut pools, &referenced(&groups), now);
-        offerings.measure(&pools, &daemons, &dims);
+        let prices = Prices::new(snapshot, now);
+        let mut offerings =
+            OfferingIndex::new(snapshot, &prices, &mut pools, &referenced(&groups), now);
+        offerings.measure(&pools, &daemons, &devices, &dims);
         let types: HashMap<_, _> =
             offerings.types.iter().map(|it| (it.name.as_str(), it)).collect();
         AvailableResources {
@@ -90,11 +96,24 @@ impl<'a> Model<'a> {
             pools: &pools,
             daemons: &daemons,
             volumes: &volumes,
+            devices: &devices,
+            cluster: view.cluster,
             dims: &dims,
         }
         .measure(&mut hosts);
         let (limits, remaining) = Limits::open(&pools, &offerings, &hosts, &types);
-        let capacity = CapacityPlanner { pools, offerings, limits, dims };
+        let staying = hosts
+            .iter()
+            .filter(|it| !prices.commitments.is_empty() && it.stage != Stage::MarkedForDeletion);
+        let running = staying.filter_map(|it| it.priced(&prices, view.cluster)).collect();
+        let capacity = CapacityPlanner {
+            pools,
+            offerings,
+            limits,
+            dims,
+            commitments: prices.commitments,
+            running,
+        };
 
         let mut launches = LaunchPlan { remaining, new_nodes: Vec::new() };
         let shortfalls = static_capacity::plan_replicas(&capacity, &mut launches, snapshot, now);
@@ -119,6 +138,15 @@ impl<'a> Model<'a> {
             planned,
             launches,
             shortfalls,
+        }
+    }
+
+    /// Why a node is wanted that is for these groups.
+    pub fn purpose(&self, pods: &[(usize, u32)]) -> Purpose {
+        if pods.iter().all(|it| self.groups[it.0].is_buffer()) {
+            Purpose::Buffer
+        } else {
+            Purpose::Pods
         }
     }
 }

@@ -10,6 +10,7 @@ use drover_api::{CapacityType, Requirement};
 use jiff::Timestamp;
 
 use super::daemons::Daemon;
+use super::devices::Devices;
 use super::pod_groups::own_selectors;
 use super::pools::{Pool, ReferencedLabels, ZonalTemplate, names};
 use super::resource_vec::{self, ResourceIndex, UNLIMITED};
@@ -17,6 +18,7 @@ use crate::bitset::BitSet;
 use crate::catalog::{InstanceType, canonical_key, describes_type};
 use crate::cluster::{EBS_DRIVER, PodRequirements, Resources, Selector, attachments_of};
 use crate::outage::{Outage, Scope, Target};
+use crate::pricing::{PricedNode, Prices, SpotRisk};
 use crate::snapshot::Snapshot;
 
 /// A set of offers. Equal filters from [`OfferingIndex::intern`] are one allocation.
@@ -39,7 +41,9 @@ pub(super) struct Offer {
     pub instance_type: usize,
     /// US dollars an hour.
     pub price: f64,
-    /// The price with risks weighed in, which is what plans minimise.
+    /// What its node costs besides.
+    pub extras: f64,
+    /// Those two with risks weighed in, which is what plans minimise.
     pub cost: f64,
 }
 
@@ -71,17 +75,21 @@ impl<'a> OfferingIndex<'a> {
     /// Lists the offers of the pools, and marks a pool that has none as unusable.
     pub fn new(
         snapshot: &'a Snapshot,
+        prices: &Prices,
         pools: &mut [Pool],
         referenced: &ReferencedLabels,
         now: Timestamp,
     ) -> Self {
-        let mut offerings = Self::empty(snapshot, pools.len());
+        let (mut offerings, risk) =
+            (Self::empty(snapshot, pools.len()), SpotRisk::new(snapshot, now));
         for (index, pool) in
             pools.iter_mut().enumerate().filter(|(_, pool)| pool.unusable.is_none())
         {
             let listed = pool.types(offerings.types).and_then(|types| {
                 let templates = pool.templates(index, snapshot, referenced, now)?;
-                offerings.list(&types, templates)
+                offerings.list(&types, templates, |it, template| {
+                    price(it, template, pool, prices, &risk)
+                })
             });
             pool.unusable = listed.err();
         }
@@ -127,12 +135,23 @@ impl<'a> OfferingIndex<'a> {
         }
     }
 
-    fn list(&mut self, types: &[usize], templates: Vec<ZonalTemplate>) -> Result<(), String> {
+    fn list(
+        &mut self,
+        types: &[usize],
+        templates: Vec<ZonalTemplate>,
+        price: impl Fn(&InstanceType, &ZonalTemplate) -> Option<[f64; 3]>,
+    ) -> Result<(), String> {
         let before = self.offers.len();
         for template in templates {
             let offer = |index: &usize| {
-                let (price, cost) = price_and_cost(&self.types[*index], &template)?;
-                Some(Offer { template: self.templates.len(), instance_type: *index, price, cost })
+                let [price, extras, cost] = price(&self.types[*index], &template)?;
+                Some(Offer {
+                    template: self.templates.len(),
+                    instance_type: *index,
+                    price,
+                    extras,
+                    cost,
+                })
             };
             let offers: Vec<_> = types.iter().filter_map(offer).collect();
             self.offers.extend(offers);
@@ -204,7 +223,13 @@ impl<'a> OfferingIndex<'a> {
     }
 
     /// Works out the room of each offer: what its node would have, less what its daemons take.
-    pub fn measure(&mut self, pools: &[Pool], daemons: &[Daemon], dims: &ResourceIndex) {
+    pub fn measure(
+        &mut self,
+        pools: &[Pool],
+        daemons: &[Daemon],
+        devices: &Devices,
+        dims: &ResourceIndex,
+    ) {
         self.dims = dims.len();
         self.of_daemon = daemons.iter().map(|it| self.suiting(&it.pod.needs, pools)).collect();
         let requests: Vec<_> = daemons.iter().map(|it| dims.vector(&it.requests)).collect();
@@ -226,7 +251,13 @@ impl<'a> OfferingIndex<'a> {
             let size: &Vec<i64> = allocatable[pool * self.types.len() + offer.instance_type]
                 .get_or_insert_with(|| {
                     let amount = |(name, unlimited)| {
-                        if unlimited { UNLIMITED } else { pools[pool].sizes.allocatable(it, name) }
+                        if unlimited {
+                            UNLIMITED
+                        } else {
+                            devices
+                                .on_new_node(name, &pools[pool], it)
+                                .unwrap_or_else(|| pools[pool].sizes.allocatable(it, name))
+                        }
                     };
                     dims.names().zip(unlimited.iter().copied()).map(amount).collect()
                 });
@@ -251,6 +282,18 @@ impl<'a> OfferingIndex<'a> {
         let is_full = |offer| self.room(offer).iter().all(|amount| *amount == 0);
         let largest = self.daemons_by_size.iter().find(|(_, it)| self.of_daemon[*it].has(first));
         largest.filter(|_| offers.iter().all(is_full)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn priced(&self, offer: usize) -> PricedNode<'_> {
+        let (Offer { price, extras, .. }, template) = (&self.offers[offer], self.template(offer));
+        let node = PricedNode::new(
+            Some(self.instance_type(offer)),
+            &template.zone,
+            template.capacity_type,
+            &template.labels,
+            *price,
+        );
+        PricedNode { extras: *extras, ..node }
     }
 
     pub fn template(&self, offer: usize) -> &ZonalTemplate {
@@ -385,20 +428,33 @@ fn template_label<'s>(template: &'s ZonalTemplate, key: &str) -> Option<&'s str>
     }
 }
 
-fn price_and_cost(it: &InstanceType, template: &ZonalTemplate) -> Option<(f64, f64)> {
-    let offered = || it.zones.contains(&template.zone);
-    let (price, risk) = match (template.capacity_type, &template.reservation) {
-        // It is paid for whether or not it is used. A token cost still fills few nodes, not many.
-        (_, Some((reserved, _))) => {
-            return (*reserved == it.name).then_some((0.0, f64::from(it.vcpus.max(1)) * 1e-4));
-        }
+/// The `price`, the `extras` and the `cost` of an offer, if there is one.
+fn price(
+    it: &InstanceType,
+    template: &ZonalTemplate,
+    pool: &Pool,
+    prices: &Prices,
+    learned: &SpotRisk,
+) -> Option<[f64; 3]> {
+    // What is paid for anyway has a token cost, so that few nodes are filled and not many.
+    let token = f64::from(it.vcpus.max(1)) * 1e-4;
+    let extras = || pool.class.map_or(0.0, |class| class.kind.extra_cost(it, &template.labels));
+    let (listed, risk) = match (template.capacity_type, &template.reservation) {
+        (_, Some((reserved, _))) => return (*reserved == it.name).then(|| [0.0, extras(), token]),
         (CapacityType::Spot, _) => {
-            (*it.spot.get(&template.zone)?, it.interruption_band.unwrap_or(USUAL_BAND))
+            let published = RISK_PER_BAND * f64::from(it.interruption_band.unwrap_or(USUAL_BAND));
+            (*it.spot.get(&template.zone)?, published + learned.of(&it.name, &template.zone))
         }
-        _ => (it.on_demand, 0),
+        _ => (it.on_demand, 0.0),
     };
-    let surcharge =
-        RISK_PER_BAND * f64::from(risk) + if it.is_metal() { METAL_SURCHARGE } else { 0.0 };
-    (price > 0.0 && price.is_finite() && offered())
-        .then_some((price, price * (1.0 + surcharge) + FEWER_NODES))
+    (listed > 0.0 && listed.is_finite() && it.zones.contains(&template.zone)).then(|| {
+        let (price, extras) =
+            (prices.adjusted(listed, it, &template.zone, &template.labels), extras());
+        let surcharge = risk + if it.is_metal() { METAL_SURCHARGE } else { 0.0 };
+        [
+            price,
+            extras,
+            if price > 0.0 { price * (1.0 + surcharge) } else { token } + extras + FEWER_NODES,
+        ]
+    })
 }

@@ -48,7 +48,7 @@ impl<'m, 'a> PodAssigner<'m, 'a> {
         Self { model, waiting: waiting.collect(), admitted }
     }
 
-    /// Hands out pods of some groups, for a host or for a node that is none yet.
+    /// Hands out pods of some groups, for a host or for a node that is none yet. A buffer has none.
     pub fn take(&mut self, counts: &[(usize, u32)], host: Option<usize>) -> Vec<PodSet> {
         let set = |&(group, count): &(usize, u32)| {
             let mut pods =
@@ -56,8 +56,14 @@ impl<'m, 'a> PodAssigner<'m, 'a> {
             let waiting = &mut self.waiting[group];
             let more = (count as usize - pods.len()).min(waiting.len());
             pods.extend(waiting.drain(..more).cloned());
-            PodSet { workload: self.model.groups[group].workload.clone(), count, pods }
+            let group = &self.model.groups[group];
+            PodSet {
+                workload: group.workload.clone(),
+                count,
+                pods,
+                gang: group.waiting_gang.map(str::to_owned),
+            }
         };
-        counts.iter().map(set).collect()
+        counts.iter().filter(|it| !self.model.groups[it.0].is_buffer()).map(set).collect()
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::devices::Devices;
+use super::pools::Pool;
 use super::view::View;
 use super::volumes::{Mounts, Volumes};
 use crate::cluster::{
@@ -10,6 +12,7 @@ use crate::cluster::{
 };
 use crate::output::UnschedulableReason;
 use crate::snapshot::Refusal;
+use crate::state::Asker;
 use drover_cloud::digest::fingerprint;
 
 /// Pods of one workload with the same needs and volumes, and the same labels where any matter.
@@ -34,6 +37,13 @@ pub(super) struct EquivalentPods<'a> {
     pub refusal: Option<&'a Refusal>,
     /// Whether they are still waiting that out.
     is_backing_off: bool,
+    pub asker: Asker,
+    /// The key of their gang, if that has yet to start.
+    pub waiting_gang: Option<&'a str>,
+    /// The ResourceClaims that they share with other pods, each with whether these bring its devices.
+    pub shared_devices: Vec<(&'a str, bool)>,
+    /// What is wrong with their claims for devices, or with their gang.
+    fault: Option<UnschedulableReason>,
 }
 
 impl<'a> EquivalentPods<'a> {
@@ -46,13 +56,17 @@ impl<'a> EquivalentPods<'a> {
         self.pods.iter().any(|pod| pod.node.is_some())
     }
 
+    pub fn is_buffer(&self) -> bool {
+        self.asker == Asker::Buffer
+    }
+
     /// Why no node would do.
     pub fn blocked(&self) -> Option<UnschedulableReason> {
         let refusal = || {
             self.refusal.filter(|_| self.is_backing_off).cloned().map(UnschedulableReason::Refused)
         };
         let unmodelled = self.needs().unmodelled.clone().map(UnschedulableReason::Unmodelled);
-        unmodelled.or_else(|| self.mounts.reason()).or_else(refusal)
+        unmodelled.or_else(|| self.fault.clone()).or_else(|| self.mounts.reason()).or_else(refusal)
     }
 
     /// Lists of node selectors. In each list, one must match.
@@ -104,6 +118,8 @@ pub(super) struct Eviction {
 pub(super) fn groups<'a>(
     view: &View<'a>,
     volumes: &Volumes<'a>,
+    devices: &mut Devices<'a>,
+    pools: &[Pool],
     leaving: &HashMap<&str, Eviction>,
     preempting: &HashSet<*const Pod>,
 ) -> Vec<EquivalentPods<'a>> {
@@ -122,22 +138,56 @@ pub(super) fn groups<'a>(
             && !preempting.contains(&Arc::as_ptr(pod))
     });
     let wanting = pending.chain(evicted);
-    let existing = wanting.map(|pod| (pod, 1, true));
-    // The first of each stands apart, as it may bring a volume for all.
-    let templates = cluster.replicas.iter().flat_map(|it| {
-        [it.count.min(1), it.count.saturating_sub(1)].map(|count| (&it.template, count, false))
+    let existing = wanting.map(|pod| (pod, 1, true, Asker::Themselves));
+    let asked = view.cluster.virtual_pods().sets.iter().filter(|_| view.only_pods_of.is_none());
+    let templates = cluster
+        .replicas
+        .iter()
+        .map(|it| (it, Asker::Themselves))
+        .chain(asked.map(|it| (&it.0, it.1)));
+    // The first of each stands apart, as it may bring a volume or a device for all.
+    let templates = templates.flat_map(|(it, asker)| {
+        [it.count.min(1), it.count.saturating_sub(1)]
+            .map(|count| (&it.template, count, false, asker))
     });
-    let templates = templates.filter(|it| it.1 > 0);
-    let wanted: Vec<_> = existing.chain(templates).collect();
+    let wanted: Vec<_> = existing.chain(templates.filter(|it| it.1 > 0)).collect();
     if wanted.is_empty() {
         return Vec::new();
     }
-    let selected = selected_keys(cluster);
+    let mut selected = selected_keys(cluster);
+    selected.extend(
+        view.cluster.virtual_pods().sets.iter().flat_map(|it| it.0.template.needs.selected_keys()),
+    );
     let mut keys = Keys::default();
     let mut groups = BTreeMap::new();
     let shared = shared_claims(wanted.iter().map(|it| it.0), volumes);
-    for (index, (pod, count, exists)) in wanted.into_iter().enumerate() {
+    let device_users = shared_devices(wanted.iter().map(|it| it.0));
+    let not_started = super::gangs::not_started(view.cluster);
+    let waiting_gang = |pod: &Pod| {
+        not_started.get(pod.gang_key()?.as_str()).copied().filter(|_| pod.node.is_none())
+    };
+    // A gang's scheduler may give its verdict on only one of the pods.
+    let tried: HashSet<_> =
+        wanted.iter().filter(|it| it.0.unschedulable).filter_map(|it| waiting_gang(it.0)).collect();
+    for (index, (pod, count, exists, asker)) in wanted.into_iter().enumerate() {
         let mut mounts = volumes.mounts(pod, exists);
+        let first_user = |claim| device_users.get(&(pod.namespace.as_str(), claim)).copied();
+        let demand = devices
+            .demand(pod, pools, |claim| first_user(claim).is_some_and(|first| first != index));
+        let named = pod
+            .device_claims
+            .iter()
+            .filter_map(|it| it.shareable())
+            .filter(|_| demand.reach.is_empty());
+        let shared_devices: Vec<_> =
+            named.filter_map(|claim| Some((claim, first_user(claim)? == index))).collect();
+        mounts.reach.extend(demand.reach);
+        let waiting_gang = waiting_gang(pod);
+        let held = waiting_gang
+            .and_then(|key| view.held_gangs.get(key))
+            .cloned()
+            .map(UnschedulableReason::Gang);
+        let fault = demand.fault.or(held);
         for claim in &pod.volume_claims {
             let Some(first) = shared.get(&(pod.namespace.as_str(), claim.as_str())) else {
                 continue;
@@ -149,22 +199,46 @@ pub(super) fn groups<'a>(
                 mounts.drivers.remove(at);
             }
         }
-        let awaits_scheduler = exists && pod.node.is_none() && !pod.unschedulable;
+        let is_tried = pod.unschedulable || waiting_gang.is_some_and(|it| tried.contains(it));
+        let awaits_scheduler =
+            asker == Asker::CapacityCheck || (exists && pod.node.is_none() && !is_tried);
         let labels: Vec<_> =
             pod.labels.iter().filter(|(key, _)| selected.contains(key.as_str())).collect();
         let refusal = snapshot.refusals.get(&pod.uid);
         let eviction = pod.node.as_deref().and_then(|node| leaving.get(node));
         let is_consolidated = eviction.is_some_and(|it| it.is_consolidation);
         let standing = (awaits_scheduler, is_consolidated, refusal.map(|it| (it.at, it.retry_at)));
-        let likeness =
-            (&pod.namespace, &pod.workload, keys.needs(pod), mounts.clone(), labels, standing);
+        let others = (
+            asker,
+            view.cluster.gang_of(pod).map(|it| &it.key),
+            waiting_gang,
+            demand.requests.clone(),
+            shared_devices.clone(),
+            fault.is_some(),
+        );
+        let likeness = (
+            &pod.namespace,
+            &pod.workload,
+            keys.needs(pod),
+            mounts.clone(),
+            labels,
+            standing,
+            others,
+        );
         let group = groups.entry(likeness).or_insert_with(|| EquivalentPods {
             key: keys.of(pod, &mounts),
             workload: format!("{}/{}", pod.namespace, pod.workload),
             pod,
             pods: Vec::new(),
             count: 0,
-            requests: with_attachments(&pod.needs.requests, &mounts.drivers),
+            requests: with_attachments(&pod.needs.requests, &mounts.drivers)
+                .iter()
+                .chain(demand.requests.iter())
+                .collect(),
+            asker,
+            waiting_gang,
+            shared_devices,
+            fault,
             mounts,
             awaits_scheduler,
             is_consolidated,
@@ -176,6 +250,7 @@ pub(super) fn groups<'a>(
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.iter_mut().for_each(|group| group.pods.sort_by_key(|pod| &pod.name));
+    devices.share_gpus(&mut groups);
     groups.sort_by_cached_key(|it| {
         let size = [Resources::CPU, Resources::MEMORY].map(|name| it.requests.get(name));
         std::cmp::Reverse((!it.awaits_scheduler, it.needs().priority, size))
@@ -200,6 +275,19 @@ fn shared_claims<'a>(
     }
     users.retain(|claim, users| users.len() > 1 && volumes.driver(*claim) == Some(EBS_DRIVER));
     users.into_iter().filter_map(|(claim, users)| Some((claim, users.iter().min()?.1))).collect()
+}
+
+/// The ResourceClaims that several of these pods name, each with the place of the first.
+fn shared_devices<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+) -> HashMap<(&'a str, &'a str), usize> {
+    let mut users: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, pod) in pods.enumerate() {
+        for claim in pod.device_claims.iter().filter_map(|it| it.shareable()) {
+            users.entry((pod.namespace.as_str(), claim)).or_default().push(index);
+        }
+    }
+    users.into_iter().filter(|it| it.1.len() > 1).map(|(claim, users)| (claim, users[0])).collect()
 }
 
 pub(super) fn with_attachments(requests: &Resources, drivers: &[&str]) -> Resources {

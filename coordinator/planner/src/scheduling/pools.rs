@@ -17,7 +17,7 @@ use crate::snapshot::{BUILD_LABEL, ObservedSizes, Snapshot};
 
 pub(super) const RESERVATION_ID: &str = labels::CAPACITY_RESERVATION_ID;
 const RESERVATION_TYPE: &str = "karpenter.k8s.aws/capacity-reservation-type";
-const TENANCY: &str = "karpenter.k8s.aws/instance-tenancy";
+const TENANCY: &str = labels::TENANCY;
 
 /// The labels that come from the class and the offering, apart from those of the instance type.
 const GIVEN: [&str; 13] = [
@@ -60,6 +60,10 @@ pub(super) struct Pool<'a> {
     pub name: &'a str,
     pub spec: &'a NodePoolSpec,
     pub class: Option<&'a NodeClass>,
+    /// These three are what the spec asks for at this hour.
+    pub replicas: Option<u32>,
+    pub min_nodes: Option<u32>,
+    pub headroom: Vec<&'a drover_api::nodepool::Headroom>,
     is_preferred: bool,
     pub sizes: Sizes<'a>,
     /// Why it can launch nothing.
@@ -95,13 +99,18 @@ impl<'a> Pool<'a> {
         let canonical =
             |it: Requirement| Requirement { key: canonical_key(&it.key).to_owned(), ..it };
         let name = pool.metadata.name.as_deref().unwrap_or_default();
-        Self {
+        let is_shut_down = pool.spec.is_shut_down(view.now);
+        let mut this = Self {
             name,
+            replicas: pool.spec.replicas.filter(|_| !is_shut_down),
+            min_nodes: pool.spec.min_nodes_at(view.now),
+            headroom: pool.spec.headroom_at(view.now),
             spec: &pool.spec,
             class,
             is_preferred: view.preferred_pool.as_deref() == Some(name),
             sizes: Sizes::new(name, class, observed, &view.snapshot.catalog),
-            unusable: unusable(pool, class),
+            unusable: unusable(pool, class)
+                .or_else(|| is_shut_down.then(|| "it is in its shutdown hours".to_owned())),
             requirements: template
                 .spec
                 .requirements
@@ -110,6 +119,28 @@ impl<'a> Pool<'a> {
                 .chain(as_requirements)
                 .map(canonical)
                 .collect(),
+        };
+        let mut overlays = view.snapshot.overlays_in_order();
+        overlays.retain(|it| {
+            !it.capacity.is_empty()
+                && it.requirements.iter().all(|it| this.may_meet(it, view.snapshot))
+        });
+        this.sizes.overlays = overlays;
+        this
+    }
+
+    /// Whether some of its nodes may meet a requirement, whatever their type and zone.
+    fn may_meet(&self, requirement: &Requirement, snapshot: &Snapshot) -> bool {
+        let key = canonical_key(&requirement.key);
+        match self.fixed_labels(snapshot).get(key) {
+            Some(value) => requirement.admits(Some(value)),
+            None if is_well_known(key) => true,
+            None => {
+                let named = requirement.values.iter().map(String::as_str).collect();
+                let is_own = self.requirements.iter().any(|it| it.key == key);
+                let values = if is_own { self.values_for(key, Some(&named)) } else { vec![None] };
+                values.iter().any(|it| requirement.admits(it.as_deref()))
+            }
         }
     }
 
@@ -257,7 +288,6 @@ impl<'a> Pool<'a> {
         set(&mut all, labels::NODE_POOL, Some(self.name));
         set(&mut all, labels::KARPENTER_NODE_POOL, Some(self.name));
         set(&mut all, labels::KARPENTER_NODE_CLASS, Some(self.class_name()));
-        set(&mut all, TENANCY, Some("default"));
         set(&mut all, BUILD_LABEL, self.class.map(|it| it.build.as_str()));
         all
     }
@@ -270,7 +300,17 @@ impl<'a> Pool<'a> {
             .map(|it| it.key.as_str())
             .filter(|key| !is_well_known(key))
             .collect();
-        let mut variants = vec![fixed];
+        // Dedicated hardware costs more, so it is on offer only where something calls for it.
+        let is_named = referenced.get(TENANCY).is_some_and(|it| !it.is_empty());
+        let is_required =
+            self.requirements.iter().any(|it| it.key == TENANCY && !it.admits(Some("default")));
+        let tenancies =
+            ["default"].into_iter().chain((is_named || is_required).then_some(labels::DEDICATED));
+        let mut variants: Vec<Labels> = tenancies
+            .map(|it| {
+                fixed.clone().into_iter().chain([(TENANCY.to_owned(), it.to_owned())]).collect()
+            })
+            .collect();
         for key in keys {
             let mut values = self.values_for(key, referenced.get(key));
             values.truncate(if referenced.contains_key(key) { MOST_VARIANTS } else { 1 });

@@ -99,9 +99,7 @@ impl Best<'_, '_> {
         let levels: Vec<_> = topology.counters.iter().enumerate().filter_map(level).collect();
         // Spare capacity is planned later, and may add a node with none of the pods.
         let adds_spares = capacity.pools.iter().any(|it| {
-            !it.spec.headroom.is_empty()
-                || it.spec.min_nodes.is_some()
-                || view.imminent(it.name).is_some()
+            !it.headroom.is_empty() || it.min_nodes.is_some() || view.imminent(it.name).is_some()
         });
         let floors: [fn(u32) -> u32; 4] =
             [|_| u32::MAX, |it| it, |it| it.saturating_sub(1), |it| it / 2];

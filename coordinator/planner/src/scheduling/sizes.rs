@@ -12,15 +12,19 @@ use std::collections::BTreeMap;
 use drover_cloud::class::NodeSize;
 
 use crate::catalog::{Catalog, InstanceType};
+use crate::catalog::{canonical_key, describes_type};
 use crate::class::NodeClass;
 use crate::cluster::Resources;
 use crate::snapshot::{ESTIMATED, ObservedSizes, plugins_key};
+use drover_api::Requirement;
 
 /// The best estimate of the nodes that one class builds.
 pub(super) struct Sizes<'a> {
     class: Option<&'a NodeClass>,
     seen: BTreeMap<String, NodeSize>,
     plugins: BTreeMap<String, NodeSize>,
+    /// Those that declare resources and suit the pool, from the one that wins.
+    pub overlays: Vec<&'a drover_api::overlay::NodeOverlaySpec>,
     /// For each estimated resource, the worst miss: what was predicted, and by how much too much.
     misses: [(i64, i64); ESTIMATED.len()],
 }
@@ -43,7 +47,33 @@ impl<'a> Sizes<'a> {
             seen.iter().filter_map(miss).max_by_key(|(_, missing)| *missing).unwrap_or((1, 0))
         });
         let plugins = observed.0.get(&plugins_key(build, pool)).cloned().unwrap_or_default();
-        Self { class, seen, plugins, misses }
+        Self { class, seen, plugins, overlays: Vec::new(), misses }
+    }
+
+    fn declared(&self, it: &InstanceType, resource: &str) -> Option<i64> {
+        let meets = |need: &Requirement| {
+            let key = canonical_key(&need.key);
+            !describes_type(key) || need.admits(it.label(key).as_deref())
+        };
+        let mut declaring =
+            self.overlays.iter().filter_map(|it| Some((it, it.capacity.get(resource)?)));
+        declaring
+            .find(|it| it.0.requirements.iter().all(meets))
+            .map(|it| Resources::amount(resource, it.1))
+    }
+
+    /// The memory that overlays set aside as huge pages, beyond what the class does.
+    fn declared_huge_pages(&self, it: &InstanceType) -> i64 {
+        let names = self
+            .overlays
+            .iter()
+            .flat_map(|it| it.capacity.keys())
+            .filter(|it| it.starts_with("hugepages-"));
+        let added =
+            names.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(|name| {
+                Some(self.declared(it, name)? - self.class?.kind.capacity(it, name))
+            });
+        added.sum()
     }
 
     /// What counts against a pool's limits.
@@ -56,7 +86,7 @@ impl<'a> Sizes<'a> {
             Some(reported @ 1..) => reported,
             // The formula errs both ways, and a limit must hold whichever it is.
             _ if resource == Resources::MEMORY => i64::from(it.memory_mib) << 20,
-            _ => predicted,
+            _ => self.declared(it, resource).unwrap_or(predicted),
         }
     }
 
@@ -67,13 +97,22 @@ impl<'a> Sizes<'a> {
         let reported = self.seen.get(&it.name).map_or(0, |size| size.allocatable.get(resource));
         match ESTIMATED.iter().position(|name| *name == resource) {
             // A node has only those that its launch asked for.
-            None if resource == super::EFA => predicted,
+            None if resource == drover_cloud::resources::EFA => predicted,
             None => self.capacity(it, resource),
+            // Each node's disk may be of another size.
+            Some(_)
+                if resource == Resources::STORAGE
+                    && self.class.is_some_and(|class| class.kind.least_storage(it).is_some()) =>
+            {
+                predicted
+            }
             Some(_) if reported > 0 => reported,
             Some(index) => {
                 let (size, missing) = self.misses[index];
                 let in_proportion = (missing as f64 * predicted as f64 / size as f64).ceil() as i64;
-                predicted - missing.min(in_proportion)
+                let huge_pages =
+                    if resource == Resources::MEMORY { self.declared_huge_pages(it) } else { 0 };
+                predicted - missing.min(in_proportion).max(huge_pages)
             }
         }
     }

@@ -26,7 +26,7 @@ pub(super) fn plan_replicas(
     let pools = capacity.pools.iter().enumerate();
     pools
         .filter_map(|(index, pool)| {
-            top_up(capacity, index, pool.spec.replicas?, Purpose::Replicas, launches, snapshot, now)
+            top_up(capacity, index, pool.replicas?, Purpose::Replicas, launches, snapshot, now)
         })
         .collect()
 }
@@ -36,15 +36,7 @@ pub(super) fn plan_min_nodes(model: &Model, launches: &mut LaunchPlan) -> Vec<Sh
     let pools = capacity.pools.iter().enumerate();
     pools
         .filter_map(|(index, pool)| {
-            top_up(
-                capacity,
-                index,
-                pool.spec.min_nodes?,
-                Purpose::MinNodes,
-                launches,
-                snapshot,
-                *now,
-            )
+            top_up(capacity, index, pool.min_nodes?, Purpose::MinNodes, launches, snapshot, *now)
         })
         .collect()
 }
@@ -180,9 +172,8 @@ pub(super) fn keep(
 ) -> Vec<String> {
     let mut surplus = Vec::new();
     for (index, pool) in model.capacity.pools.iter().enumerate() {
-        let fixed = pool.spec.replicas.map(|it| (it, Purpose::Replicas));
-        let Some((nodes, purpose)) =
-            fixed.or(pool.spec.min_nodes.map(|it| (it, Purpose::MinNodes)))
+        let fixed = pool.replicas.map(|it| (it, Purpose::Replicas));
+        let Some((nodes, purpose)) = fixed.or(pool.min_nodes.map(|it| (it, Purpose::MinNodes)))
         else {
             continue;
         };

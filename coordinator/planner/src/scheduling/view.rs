@@ -31,6 +31,8 @@ pub(crate) struct View<'a> {
     pub plans_new_nodes: bool,
     /// Whether preferences count that want a node, or a type, for each pod.
     pub allows_many_nodes: bool,
+    /// By key: the gangs that get no room, and why.
+    pub held_gangs: BTreeMap<String, String>,
 }
 
 impl<'a> View<'a> {
@@ -47,6 +49,7 @@ impl<'a> View<'a> {
             only_pods_of: None,
             plans_new_nodes: true,
             allows_many_nodes: true,
+            held_gangs: BTreeMap::new(),
         }
     }
 

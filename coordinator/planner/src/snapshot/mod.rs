@@ -3,6 +3,7 @@
 mod health;
 mod instances;
 mod observer;
+mod optional;
 mod pacing;
 mod refusal;
 mod sizes;
@@ -13,7 +14,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_api::pause::DisruptionPauseSpec;
-use drover_api::{DisruptionPause, Duration, DurationOrNever, NodeClaim, NodePool, NodeRollout};
+use drover_api::{
+    Commitment, DisruptionPause, Duration, DurationOrNever, NodeClaim, NodeOverlay, NodePool,
+    NodeRollout,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +30,7 @@ pub(crate) use health::checked;
 pub use health::{AgentHealth, Devices, Fault, Remedy};
 pub use instances::{Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance};
 pub use observer::Observer;
+pub use optional::{OptionalKind, OptionalObject};
 pub use pacing::{ActionState, Pacing, Savings};
 pub(crate) use refusal::time_to_work_off;
 pub use refusal::{Expectations, Expected, Refusal};
@@ -49,6 +54,10 @@ pub struct Snapshot {
     pub rollouts: Vec<Arc<NodeRollout>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pauses: Vec<Arc<DisruptionPause>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overlays: Vec<Arc<NodeOverlay>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commitments: Vec<Arc<Commitment>>,
     /// Objects of drover's own kinds that exist, and so must not be taken for absent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<Unreadable>,
@@ -84,6 +93,22 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn add(&mut self, object: OptionalObject) {
+        let cluster = &mut self.cluster;
+        match object {
+            OptionalObject::Overlay(it) => self.overlays.push(it),
+            OptionalObject::Commitment(it) => self.commitments.push(it),
+            OptionalObject::DeviceClass(it) => cluster.device_classes.push(it),
+            OptionalObject::ResourceClaim(it) => cluster.resource_claims.push(it),
+            OptionalObject::ResourceClaimTemplate(it) => cluster.resource_claim_templates.push(it),
+            OptionalObject::ResourceSlice(it) => cluster.resource_slices.push(it),
+            OptionalObject::PodGroup(it) => cluster.pod_groups.push(it),
+            OptionalObject::PodTemplate(it) => cluster.pod_templates.push(it),
+            OptionalObject::ProvisioningRequest(it) => cluster.provisioning_requests.push(it),
+            OptionalObject::CapacityBuffer(it) => cluster.capacity_buffers.push(it),
+        }
+    }
+
     pub fn pool(&self, name: &str) -> Option<&NodePool> {
         self.pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)).map(Arc::as_ref)
     }
@@ -107,6 +132,21 @@ impl Snapshot {
 
     pub fn is_pool_deleted(&self, name: &str) -> bool {
         self.pool(name).is_none() && self.unreadable("NodePool", name).is_none()
+    }
+
+    /// The overlays that have no mistake, from the one that wins.
+    pub(crate) fn overlays_in_order(&self) -> Vec<&drover_api::overlay::NodeOverlaySpec> {
+        let mut valid: Vec<_> =
+            self.overlays.iter().filter(|it| it.spec.faults().is_empty()).collect();
+        valid.sort_by_key(|it| (std::cmp::Reverse(it.spec.weight), &it.metadata.name));
+        valid.into_iter().map(|it| &it.spec).collect()
+    }
+
+    pub(crate) fn shifted_zones(&self, now: Timestamp) -> impl Iterator<Item = &str> {
+        self.outages.iter().filter_map(move |it| match &it.scope {
+            crate::outage::Scope::ZonalShift(zone) if now < it.until => Some(zone.as_str()),
+            _ => None,
+        })
     }
 
     /// The pause that holds the pool for longest.

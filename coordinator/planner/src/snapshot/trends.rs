@@ -25,6 +25,12 @@ pub struct Trends {
     pub ranked_by_user: BTreeMap<String, BTreeSet<String>>,
     /// When deletion costs were last written.
     pub ranked_at: Option<Timestamp>,
+    /// By gang, for those that have had some nodes: since when they cannot have the rest.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gangs_short_since: BTreeMap<String, Timestamp>,
+    /// By build, pool and instance type: what drivers last published on such a node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub published_devices: BTreeMap<String, Vec<std::sync::Arc<crate::cluster::ResourceSlice>>>,
 }
 
 impl Trends {

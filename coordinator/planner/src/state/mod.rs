@@ -1,6 +1,8 @@
 //! Joins a claim to its instance, its Node and that Node's pods.
 
 mod departure;
+mod devices;
+pub mod virtual_pods;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -8,11 +10,10 @@ use std::sync::Arc;
 
 use drover_api::disruption::Reason;
 use drover_api::nodeclaim::{LAUNCHED, REGISTERED};
-use drover_api::{CapacityType, Duration, NodeClaim, labels};
+use drover_api::{Duration, NodeClaim, labels};
 use jiff::Timestamp;
 
-use crate::catalog::Catalog;
-use crate::cluster::{FastMap, Node, Pod};
+use crate::cluster::{FastMap, Node, PROVISIONING_REQUEST, Pod, PodGroup, Resources};
 use crate::output::Vacancy;
 use crate::snapshot::{InstanceState, ObservedSizes, Snapshot};
 
@@ -20,6 +21,8 @@ pub(crate) use departure::{
     departure_of, is_going_for_good, is_replacement_for, overrides_protection, reason_of, step_of,
     teardown,
 };
+pub(crate) use devices::{PublishedDevices, Slices, devices_key};
+pub(crate) use virtual_pods::{Asker, VirtualPods};
 
 /// How long AWS says that a new instance can be missing from its listings.
 const LISTING_LAG: Duration = Duration::from_secs(5 * 60);
@@ -33,6 +36,9 @@ pub struct ClusterState<'a> {
     merged_pods: HashMap<&'a str, Vec<Arc<Pod>>>,
     claims: FastMap<*const NodeClaim, StateNode<'a>>,
     sizes: OnceCell<ObservedSizes>,
+    pub(crate) devices: PublishedDevices<'a>,
+    virtual_pods: OnceCell<VirtualPods>,
+    gangs: OnceCell<HashMap<String, PodGroup>>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +47,8 @@ pub struct StateNode<'a> {
     pub(crate) instance: InstanceObservation,
     pub node: Option<&'a Node>,
     pub pods: &'a [Arc<Pod>],
+    /// What its drivers of dynamic resource allocation offer.
+    pub(crate) published: Option<&'a Resources>,
 }
 
 /// What EC2's listing says of an instance.
@@ -56,8 +64,17 @@ pub(crate) enum InstanceObservation {
 impl<'a> ClusterState<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (nodes, stale) = nodes_by_instance(snapshot);
-        let (merged_pods, claims, sizes) = Default::default();
-        let mut this = Self { snapshot, nodes, merged_pods, claims, sizes };
+        let (merged_pods, claims, sizes, virtual_pods, gangs) = Default::default();
+        let mut this = Self {
+            snapshot,
+            nodes,
+            merged_pods,
+            claims,
+            sizes,
+            devices: PublishedDevices::new(snapshot),
+            virtual_pods,
+            gangs,
+        };
         // Whichever of its Nodes a pod is bound to, it ends with the instance.
         for node in stale {
             let Some(chosen) = node.instance().and_then(|id| this.node_of(id)) else { continue };
@@ -70,6 +87,37 @@ impl<'a> ClusterState<'a> {
 
     pub(crate) fn observed_sizes(&self) -> &ObservedSizes {
         self.sizes.get_or_init(|| ObservedSizes::of(self.snapshot))
+    }
+
+    pub(crate) fn virtual_pods(&self) -> &VirtualPods {
+        self.virtual_pods.get_or_init(|| VirtualPods::of(&self.snapshot.cluster))
+    }
+
+    /// By key. Volcano and KAI make a PodGroup for a lone pod too, which is no gang.
+    pub(crate) fn gangs(&self) -> &HashMap<String, PodGroup> {
+        self.gangs.get_or_init(|| {
+            let groups = self
+                .snapshot
+                .cluster
+                .pod_groups
+                .iter()
+                .map(Arc::as_ref)
+                .filter(|it| it.min_pods > 1);
+            groups
+                .chain(&self.virtual_pods().gangs)
+                .map(|it| (it.key.clone(), it.clone()))
+                .collect()
+        })
+    }
+
+    pub(crate) fn gang_of(&self, pod: &Pod) -> Option<&PodGroup> {
+        pod.gang_key().and_then(|key| self.gangs().get(&key))
+    }
+
+    /// Whether others depend on it. A request may be deleted once its pods run.
+    pub fn is_in_gang(&self, pod: &Pod) -> bool {
+        pod.gang.as_ref().is_some_and(|it| it.starts_with(PROVISIONING_REQUEST))
+            || self.gang_of(pod).is_some()
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&'a Node> {
@@ -86,7 +134,8 @@ impl<'a> ClusterState<'a> {
         let joined = self.claims.get(&std::ptr::from_ref(claim)).copied();
         let joined = joined.unwrap_or_else(|| self.join(claim));
         let merged = joined.node.and_then(|node| self.merged_pods.get(node.name.as_str()));
-        StateNode { pods: merged.map_or(joined.pods, Vec::as_slice), ..joined }
+        let published = joined.node.and_then(|node| self.devices.counts(&node.name));
+        StateNode { pods: merged.map_or(joined.pods, Vec::as_slice), published, ..joined }
     }
 
     fn join<'m>(&self, claim: &'m NodeClaim) -> StateNode<'m>
@@ -103,7 +152,7 @@ impl<'a> ClusterState<'a> {
             .zip(started_by)
             .map_or(InstanceObservation::Unknown, |(id, at)| self.observe_instance(id, at));
         let pods = node.map_or(&[][..], |it| self.snapshot.cluster.pods.on(&it.name));
-        StateNode { claim, instance, node, pods }
+        StateNode { claim, instance, node, pods, published: None }
     }
 
     pub(crate) fn observe_instance(
@@ -143,6 +192,12 @@ impl StateNode<'_> {
         self.claim.name().to_owned()
     }
 
+    /// How much of a resource the Node offers, itself or through a driver.
+    pub(crate) fn offers(&self, resource: &str) -> i64 {
+        let own = self.node.map_or(0, |it| it.allocatable.get(resource));
+        if own > 0 { own } else { self.published.map_or(0, |it| it.get(resource)) }
+    }
+
     /// Whether a node that is leaving still has pods to lose.
     pub fn is_occupied(&self, now: Timestamp) -> bool {
         self.pods.iter().any(|pod| Vacancy::Drained.is_barred_by(pod, now))
@@ -166,22 +221,6 @@ pub(crate) fn has_pods_to_evict(state_node: &StateNode) -> bool {
 pub(crate) fn mark_of(state_node: &StateNode) -> Option<Reason> {
     let taint = state_node.node?.taints.iter().find(|taint| taint.key == labels::NEXT_TAINT)?;
     Reason::ALL.into_iter().find(|reason| reason.as_str() == taint.value)
-}
-
-/// What the claim's node costs an hour now.
-pub(crate) fn price(claim: &NodeClaim, catalog: &Catalog) -> f64 {
-    let state = claim.state();
-    let kind = state.instance_type.as_ref().and_then(|name| catalog.get(name));
-    let listed = match claim.spec.capacity_type {
-        CapacityType::OnDemand => kind.map(|it| it.on_demand),
-        CapacityType::Spot => {
-            kind.zip(state.zone.as_ref()).and_then(|(it, zone)| it.spot.get(zone).copied())
-        }
-        CapacityType::Reserved => None,
-    };
-    let planned =
-        || state.price_per_hour.or(claim.spec.offerings.first().map(|it| it.price_per_hour));
-    listed.filter(|price| *price > 0.0).or_else(planned).unwrap_or(0.0)
 }
 
 /// A kubelet that registers under a new name leaves two Nodes for one instance. The one that is

@@ -1,5 +1,6 @@
 //! Stories of rolls, expiry and consolidation, told through the whole planner.
 
+mod bill;
 mod churn;
 mod consolidation;
 mod drift;

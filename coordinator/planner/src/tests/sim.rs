@@ -249,7 +249,8 @@ impl Sim {
     fn step(&mut self) -> bool {
         self.now += SignedDuration::from_secs(1);
         self.snapshot.observer.seeks_savings = self.now.as_second() % 10 == 0;
-        self.snapshot.outages = self.backoff.outages(self.now);
+        self.snapshot.outages.retain(|it| matches!(it.scope, Scope::ZonalShift(_)));
+        self.snapshot.outages.extend(self.backoff.outages(self.now));
         let plan = self.memory.plan(&mut self.snapshot, self.now);
         let is_busy = !plan.actions.is_empty() || !plan.claims.is_empty();
         plan.actions.into_iter().for_each(|action| self.apply(action));
@@ -510,6 +511,13 @@ impl Sim {
                 *stored = Arc::from(rollout);
             }
             Action::DeleteRollout { name } => self.snapshot.rollouts.retain(|it| it.name() != name),
+            Action::PatchStatus(patch) => {
+                let mut all = self.snapshot.commitments.iter_mut();
+                let stored = all.find(|it| it.metadata.name.as_ref() == Some(&patch.name)).unwrap();
+                let mut status = json!(stored.status);
+                merge(&mut status, patch.status);
+                Arc::make_mut(stored).status = serde_json::from_value(status).unwrap();
+            }
             other => panic!("nothing in these tests calls for {other:?}"),
         }
     }

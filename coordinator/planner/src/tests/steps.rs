@@ -18,11 +18,13 @@ fn a_step_is_stored_and_its_saving_measured() {
     let steps = |sim: &Sim| sim.snapshot.pools[0].status.clone().unwrap().consolidating;
     sim.run_until("a step is stored", |sim| !steps(sim).is_empty());
     let step = steps(&sim).remove(0);
-    assert_eq!((step.nodes.len(), step.expected_saving), (1, 0.096));
+    // An m5.large, and its 20 GiB of gp3.
+    let whole = 0.096 + 20.0 * 0.08 / 730.0;
+    assert_eq!((step.nodes.len(), step.expected_saving), (1, whole));
     assert_eq!(step.workloads, ["default/web"]);
     sim.settle();
     let result = last_result(&sim).unwrap();
-    assert_eq!((result.saving, result.failures, &result.retry_at), (0.096, 0, &None));
+    assert_eq!((result.saving, result.failures, &result.retry_at), (whole, 0, &None));
     assert_eq!(steps(&sim), []);
 }
 

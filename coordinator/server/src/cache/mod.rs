@@ -1,6 +1,7 @@
 //! All that the coordinator has observed, from which each round takes a snapshot.
 
 mod lean_pod;
+mod optional;
 mod pod_index;
 mod store;
 
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use drover_api::condition::READY;
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_cloud::class::NodeClass;
+use drover_cloud::outage::Outage;
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
 use drover_planner::cluster::{self, Cluster};
@@ -53,6 +55,7 @@ pub struct State {
     pub csi_nodes: Store<cluster::CsiNode>,
     pub pod_budgets: Store<cluster::PodBudget>,
     pub volume_attachments: Store<cluster::VolumeAttachment>,
+    pub optional: optional::OptionalStores,
     pub interner: cluster::Interner,
     /// By instance: the name of its claim, which may be gone.
     pub claim_names: HashMap<String, String>,
@@ -64,6 +67,7 @@ pub struct State {
     pub statuses: BTreeMap<String, InstanceStatus>,
     pub agents_last_heard: BTreeMap<String, Timestamp>,
     pub backoff: Backoff,
+    pub zonal_shifts: Vec<Outage>,
     pub observed_sizes: ObservedSizes,
     pub observer: Observer,
     pub last_arrival: Timestamp,
@@ -123,13 +127,14 @@ impl State {
             ("the list of StorageClasses", self.storage_classes.is_listed()),
             ("the list of CSINodes", self.csi_nodes.is_listed()),
             ("the list of VolumeAttachments", self.volume_attachments.is_listed()),
+            ("the lists of commitments, devices and gangs", self.optional.are_listed()),
             ("the catalog of instance types", self.catalog.is_some()),
         ];
         parts.into_iter().find(|(_, present)| !present).map(|(part, _)| part)
     }
 
     pub fn snapshot(&self, now: Timestamp) -> Snapshot {
-        Snapshot {
+        let mut snapshot = Snapshot {
             catalog: self.catalog.clone().unwrap_or_default(),
             pools: self.pools.to_vec(),
             classes: self.classes.iter().map(|it| Arc::clone(&it.1)).collect(),
@@ -153,7 +158,7 @@ impl State {
                 volume_attachments: self.volume_attachments.to_vec(),
                 ..Cluster::default()
             },
-            outages: self.backoff.outages(now),
+            outages: self.outages(now),
             observed_sizes: self.observed_sizes.clone(),
             instances: self.instances.clone(),
             observer: self.observer.clone(),
@@ -167,14 +172,20 @@ impl State {
                 ..Pacing::default()
             },
             ..Snapshot::default()
-        }
+        };
+        self.optional.objects().for_each(|it| snapshot.add(it.clone()));
+        snapshot
+    }
+
+    fn outages(&self, now: Timestamp) -> Vec<Outage> {
+        [self.backoff.outages(now), self.zonal_shifts.clone()].concat()
     }
 
     pub fn gauges(&self, now: Timestamp) -> Gauges {
         Gauges {
             pools: self.pools.to_vec(),
             claims: self.claims.to_vec(),
-            outages: self.backoff.outages(now),
+            outages: self.outages(now),
             pauses: self.pauses.to_vec(),
             unreadable: self.unreadable.len(),
         }

@@ -1,9 +1,11 @@
-//! Writes to claims and pools. Each reply goes straight into the cache.
+//! Writes to claims and to statuses. Each reply goes straight into the cache.
 
 use anyhow::{Context, Result};
 use drover_api::nodeclaim::{Departure, NodeClaimStatus};
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::{NodeClaim, NodePool, labels};
+use drover_planner::output::{StatusKind, StatusPatch};
+use drover_planner::snapshot::OptionalKind;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
 use serde_json::json;
@@ -90,6 +92,17 @@ impl ActionContext {
         }
         self.cache.update(|state| state.claims.forget(name));
         Ok(())
+    }
+
+    pub(super) async fn apply_status(&self, patch: StatusPatch) -> Result<()> {
+        let kind = match patch.kind {
+            StatusKind::Commitment => OptionalKind::COMMITMENT,
+            StatusKind::NodeOverlay => OptionalKind::OVERLAY,
+            StatusKind::ProvisioningRequest => OptionalKind::PROVISIONING_REQUEST,
+            StatusKind::CapacityBuffer => OptionalKind::CAPACITY_BUFFER,
+        };
+        let body = json!({"metadata": {"resourceVersion": patch.resource_version}, "status": patch.status});
+        self.patch_status(&kind, patch.namespace.as_deref(), &patch.name, body).await
     }
 
     pub(super) async fn set_pool_status(&self, name: &str, status: NodePoolStatus) -> Result<()> {

@@ -118,6 +118,7 @@ impl ActionContext {
             capacity_type: spec.capacity_type,
             offerings: &spec.offerings,
             count: u32::try_from(count).unwrap_or(u32::MAX),
+            all_or_nothing: spec.gang.is_some(),
             token: &spec.launch_token,
             agent: &self.agent_settings,
             warm: None,

@@ -207,6 +207,7 @@ async fn run(c: &ActionContext, action: Action) -> Result<()> {
             c.update_status(&claim, |status| progress.apply(status)).await.map(drop)
         }
         Action::SetPoolStatus { pool, status } => c.set_pool_status(&pool, *status).await,
+        Action::PatchStatus(patch) => c.apply_status(*patch).await,
         Action::Warm(action) => c.run_warm_action(action).await,
     }
 }

@@ -97,6 +97,7 @@ impl ActionContext {
             offerings: &fill.offerings,
             count: fill.count,
             token: &fill.token,
+            all_or_nothing: false,
             agent: &self.agent_settings,
             warm: Some(&fill.fingerprint),
         };

@@ -101,6 +101,7 @@ fn scope_name(scope: &Scope) -> &'static str {
         Scope::InstanceType { .. } => "instance_type",
         Scope::Zone { .. } => "subnet",
         Scope::Quota { .. } => "quota",
+        Scope::ZonalShift(_) => "zonal_shift",
         Scope::Class(_) => "class",
         Scope::Pool(_) => "pool",
         Scope::Everything => "everything",

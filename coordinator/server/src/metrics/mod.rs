@@ -1,9 +1,10 @@
 //! The coordinator's Prometheus metrics.
 //!
-//! A label's value is a word from drover's source or the name of a pool, never that of a node, a
-//! pod or an instance type, so the number of series does not grow with the cluster. What has
-//! happened is counted here; what is so now is read from the cache at each scrape, in `gauges`.
+//! No label holds the name of a node, a pod or an instance type, so the number of series does not
+//! grow with the cluster. What has happened is counted here; what is so now is read from the cache
+//! at each scrape, in `gauges`.
 
+mod bill;
 mod gauges;
 
 use std::sync::atomic::AtomicU64;
@@ -23,6 +24,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
+pub use bill::measure_bill;
 pub use gauges::Gauges;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
@@ -152,6 +154,7 @@ pub fn encode(gauges: Option<Gauges>, now: Timestamp) -> Result<String, std::fmt
             it.start_seconds.clone(),
         );
         gauges.register(&mut registry, now);
+        bill::register(&mut registry);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;

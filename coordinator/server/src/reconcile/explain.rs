@@ -16,6 +16,8 @@ pub(super) fn explain(coordinator: &Coordinator, provisioning: &Provisioning, sn
     for shortfall in &provisioning.shortfalls {
         if let Some(pool) = snapshot.pool(&shortfall.pool) {
             let (reason, unsynced) = match shortfall.purpose {
+                // Its own status says so.
+                Purpose::Buffer => continue,
                 Purpose::Headroom => ("HeadroomShort", "units of headroom"),
                 Purpose::Pods | Purpose::Replicas | Purpose::MinNodes => ("NodesShort", "nodes"),
             };

@@ -32,6 +32,8 @@ const DEBOUNCE: Duration = Duration::from_millis(700);
 /// a new pod waits for a node, it rests only as long as it took.
 const REST_FACTOR: u32 = 3;
 
+const BILL_EVERY: Duration = Duration::from_secs(15);
+
 pub struct Dependencies {
     pub kube: kube::Client,
     pub drainer: Drainer,
@@ -79,6 +81,7 @@ impl Reconciler {
         mut agents: impl FnMut() -> BTreeMap<String, Arc<AgentHealth>>,
     ) -> Result<()> {
         let (mut memory, mut rate_limiter) = (Memory::default(), RateLimiter::new());
+        let mut bill_due = Instant::now();
         let mut search: Option<oneshot::Receiver<_>> = None;
         loop {
             let (began, now) = (Instant::now(), self.coordinator.now());
@@ -113,6 +116,11 @@ impl Reconciler {
                 search = Some(self.spawn(work, move || cache.wake()));
             }
 
+            if began >= bill_due {
+                bill_due = began + BILL_EVERY;
+                let snapshot = snapshot.clone();
+                (self.offload)(Box::new(move || crate::metrics::measure_bill(&snapshot, now)));
+            }
             let wakeup = began + plan.next_wakeup.duration_since(now).unsigned_abs();
             let (planned, allowed) = (Instant::now(), rate_limiter.next());
             let [briefly, fully] = [1, REST_FACTOR].map(|times| {

@@ -31,6 +31,8 @@ pub enum Command {
     Run(Box<Run>),
     /// Print the region's instance types and prices, for `drover plan --catalog`.
     Catalog,
+    /// Print the account's Savings Plans and Reserved Instances as Commitments, to trim and apply.
+    Commitments,
     /// Give the agents' CA a new key. It is used from the next restart, and no node loses its link.
     RotateCa {
         /// Where the coordinator keeps its CA.

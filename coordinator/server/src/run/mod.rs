@@ -35,6 +35,7 @@ pub async fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(flags) => run(&flags).await,
         Command::Catalog => print_catalog().await,
+        Command::Commitments => print_commitments().await,
         Command::RotateCa { namespace } => rotate_ca(&namespace).await,
     };
     outcome
@@ -118,4 +119,15 @@ async fn rotate_ca(namespace: &str) -> Result<()> {
 async fn print_catalog() -> Result<()> {
     let catalog = drover_aws::read_catalog(&drover_interruption::sdk::load().await).await?;
     Ok(writeln!(stdout(), "{}", serde_json::to_string(&catalog)?)?)
+}
+
+async fn print_commitments() -> Result<()> {
+    let all = drover_aws::read_commitments(&drover_interruption::sdk::load().await).await?;
+    anyhow::ensure!(
+        !all.is_empty(),
+        "the account has no active Savings Plan or Linux Reserved Instance for this region; use the credentials of the account that bought them"
+    );
+    let advice =
+        "# Each is listed whole. Lower its amount to the part that only this cluster uses.";
+    Ok(write!(stdout(), "{advice}\n{}", serde_saphyr::to_string_multiple(&all)?)?)
 }

@@ -1,12 +1,13 @@
 //! Keeps the cache up to date with AWS, which can only be polled.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use drover_api::EC2NodeClass;
 use drover_api::nodeclaim::{NoticeKind, Phase};
+use drover_cloud::outage::{Outage, Scope};
 use drover_planner::snapshot::{
     Instance, InstanceListing, InstanceState, InstanceStatus, WarmInstance,
 };
@@ -16,6 +17,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::commitments::follow_rates;
 use crate::cache::{State, with_resolved};
 use crate::context::Coordinator;
 use crate::reply::{Reply, classify};
@@ -25,6 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const CATALOG_EVERY: Duration = Duration::from_secs(60 * 60);
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5 * 60);
+const SHIFTS_EVERY: Duration = Duration::from_secs(15);
 const CLASS_EVERY: Duration = Duration::from_secs(60);
 const INSTANCES_EVERY: Duration = Duration::from_secs(30);
 /// For those that are about to change, which are asked about by id.
@@ -46,6 +49,8 @@ pub async fn watch_cloud(coordinator: &Coordinator) {
         repeat("read the status checks of instances", STATUSES_EVERY, || read_statuses(
             coordinator
         )),
+        repeat("read the cluster's zonal shifts", SHIFTS_EVERY, || read_shifts(coordinator)),
+        follow_rates(coordinator),
         follow_instances(coordinator),
         follow_classes(coordinator),
     );
@@ -70,6 +75,24 @@ async fn maintain(coordinator: &Coordinator) -> Result<()> {
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
     coordinator.cloud.maintain(&in_use, coordinator.now()).await?;
+    Ok(())
+}
+
+async fn read_shifts(coordinator: &Coordinator) -> Result<()> {
+    let shifted = coordinator.cloud.shifted_zones().await?;
+    let classes = coordinator.cache.read().classes.to_vec();
+    let zones: BTreeMap<_, _> = classes.iter().flat_map(|it| &it.1.zones).flatten().collect();
+    let shifts = zones.into_iter().filter_map(|(name, id)| {
+        Some(Outage {
+            scope: Scope::ZonalShift(name.clone()),
+            until: *shifted.get(id)?,
+            cause: "traffic is shifted away from it".to_owned(),
+        })
+    });
+    let shifts: Vec<_> = shifts.collect();
+    if coordinator.cache.read().zonal_shifts != shifts {
+        coordinator.cache.update(|state| state.zonal_shifts = shifts);
+    }
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use Need::{Secondary, Vital};
 use drover_api::{DisruptionPause, EC2NodeClass, NodeClaim, NodePool, NodeRollout};
 use drover_cloud::class::NodeClass;
 use drover_planner::outage::Scope;
-use drover_planner::snapshot::Unreadable;
+use drover_planner::snapshot::{OptionalKind, Unreadable};
 use futures::future::{BoxFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -24,6 +24,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tracing::warn;
 
+use super::optional::follow_optional;
 use super::pods::{bridge_relists, lose_pod, take_pod};
 use crate::cache::{Index, LeanPod, State, Store, with_resolved};
 use crate::context::Coordinator;
@@ -55,7 +56,7 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
     let unfinished = all().fields("status.phase!=Succeeded,status.phase!=Failed");
     let c = coordinator;
     // Unlike a join, this polls only the watch that has something to say.
-    let watches = FuturesUnordered::from_iter([
+    let mut watches = FuturesUnordered::from_iter([
         follow_own(c, |state| &mut state.pools, take_pool),
         follow_own(c, |state| &mut state.classes, take_class),
         follow_own(c, |state| &mut state.claims, State::take_claim),
@@ -72,6 +73,7 @@ pub async fn watch_cluster(coordinator: &Coordinator) {
         follow::<storage::CSINode, _>(c, Secondary, |state| &mut state.csi_nodes),
         follow::<storage::VolumeAttachment, _>(c, Secondary, |state| &mut state.volume_attachments),
     ]);
+    watches.extend(OptionalKind::ALL.iter().map(|it| follow_optional(c, it, all()).boxed()));
     watches.count().await;
 }
 

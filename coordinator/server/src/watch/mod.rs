@@ -1,7 +1,9 @@
 //! Keeps the cache up to date.
 
 mod cloud;
+mod commitments;
 mod kubernetes;
+mod optional;
 mod pods;
 
 pub use cloud::watch_cloud;

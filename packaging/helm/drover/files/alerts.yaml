@@ -85,3 +85,10 @@ groups:
         annotations:
           summary: drover keeps failing to {{ $labels.action }}.
           description: The coordinator's log has the error. A missing IAM or RBAC right is the usual cause.
+      - alert: DroverCommitmentIsUnused
+        expr: max by (commitment) (drover_commitment_used_ratio) < 0.9
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The commitment {{ $labels.commitment }} is paid for and only {{ $value | humanizePercentage }} used.
+          description: The pods need less than it covers, or their pools allow no on-demand node that it covers. `drover cost` shows what holds the fleet.

@@ -167,6 +167,12 @@ spec:
                 items:
                   description: "Spare capacity: either `units` of `requests`, or a `percentage`."
                   properties:
+                    duration:
+                      description: How long it then stays in force.
+                      maxLength: 32
+                      nullable: true
+                      pattern: ^([0-9]+[dhms])+$
+                      type: string
                     percentage:
                       description: |-
                         Spare capacity as a percentage of what the pool's pods request, in units the size of the
@@ -185,6 +191,15 @@ spec:
                         The size of a unit, such as `cpu`, `memory` and `nvidia.com/gpu`. It must fit
                         on one node.
                       type: object
+                    schedule:
+                      description: "When this entry comes into force: five cron fields, or a name such as `@daily`. Unset: always."
+                      maxLength: 256
+                      nullable: true
+                      type: string
+                    timeZone:
+                      description: "The schedule's IANA time zone. Unset: UTC."
+                      nullable: true
+                      type: string
                     units:
                       description: How many more pods of `requests` must fit.
                       format: uint32
@@ -316,6 +331,37 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              scheduledMinNodes:
+                description: Higher minimums for recurring periods. The highest that is in force counts.
+                items:
+                  description: A least number of nodes for a recurring period.
+                  properties:
+                    duration:
+                      description: How long it lasts.
+                      maxLength: 32
+                      pattern: ^([0-9]+[dhms])+$
+                      type: string
+                    nodes:
+                      description: The pool keeps at least this many nodes during the period.
+                      format: uint32
+                      maximum: 10000.0
+                      minimum: 0.0
+                      type: integer
+                    schedule:
+                      description: "When it begins: five cron fields, or a name such as `@daily`."
+                      maxLength: 256
+                      type: string
+                    timeZone:
+                      description: "The schedule's IANA time zone. Unset: UTC."
+                      nullable: true
+                      type: string
+                  required:
+                  - duration
+                  - nodes
+                  - schedule
+                  type: object
+                maxItems: 50
+                type: array
               share:
                 description: |-
                   Pools of equal weight that set this split their total vCPUs in proportion to it, such as 60
@@ -325,6 +371,32 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              shutdownHours:
+                description: |-
+                  Recurring periods in which the pool launches nothing and its nodes are drained, whatever its
+                  budgets and minimums. PodDisruptionBudgets, do-not-disrupt and a pause still hold.
+                items:
+                  description: A recurring period.
+                  properties:
+                    duration:
+                      description: How long it lasts.
+                      maxLength: 32
+                      pattern: ^([0-9]+[dhms])+$
+                      type: string
+                    schedule:
+                      description: "When it begins: five cron fields, or a name such as `@daily`."
+                      maxLength: 256
+                      type: string
+                    timeZone:
+                      description: "The schedule's IANA time zone. Unset: UTC."
+                      nullable: true
+                      type: string
+                  required:
+                  - duration
+                  - schedule
+                  type: object
+                maxItems: 50
+                type: array
               spot:
                 description: How the pool mixes spot and on-demand nodes, where its requirements allow both.
                 nullable: true
@@ -814,6 +886,28 @@ spec:
                 default: {}
                 description: The capacity of those nodes together.
                 type: object
+              spotInterruptions:
+                description: |-
+                  The pool's latest spot interruptions, up to 100 from the last 7 days. Each makes its offering
+                  weigh as more expensive, in every pool.
+                items:
+                  properties:
+                    at:
+                      description: When drover heard of it.
+                      format: date-time
+                      type: string
+                    instanceType:
+                      description: The instance's type.
+                      type: string
+                    zone:
+                      description: The instance's zone.
+                      type: string
+                  required:
+                  - at
+                  - instanceType
+                  - zone
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1017,6 +1111,14 @@ spec:
                           description: The KMS key to encrypt with. The coordinator's role needs a grant on it.
                           nullable: true
                           type: string
+                        maxVolumeSize:
+                          description: |-
+                            If set, the volume grows up to this size to hold the `ephemeral-storage` requests of the pods
+                            that a node is launched for. Only for the kubelet's volume.
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                          x-kubernetes-int-or-string: true
                         snapshotID:
                           description: The snapshot to start from.
                           nullable: true
@@ -1035,6 +1137,14 @@ spec:
                           type: integer
                         volumeSize:
                           description: The size, such as `100Gi`. It is rounded up to whole GiB.
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                          x-kubernetes-int-or-string: true
+                        volumeSizePerVCPU:
+                          description: >-
+                            Added to `volumeSize` for each of the instance's vCPUs. Only for the kubelet's
+                            volume.
                           minimum: 0.0
                           nullable: true
                           pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
@@ -1135,10 +1245,52 @@ spec:
                 description: Passed to `CreateFleet` as `Context`.
                 nullable: true
                 type: string
+              cpuOptions:
+                description: Processor settings. Types that lack what they ask for are not launched.
+                nullable: true
+                properties:
+                  amdSevSnp:
+                    description: AMD's encryption of the instance's memory.
+                    enum:
+                    - enabled
+                    - disabled
+                    - null
+                    nullable: true
+                    type: string
+                  nestedVirtualization:
+                    description: Lets the instance run virtual machines.
+                    enum:
+                    - enabled
+                    - disabled
+                    - null
+                    nullable: true
+                    type: string
+                  threadsPerCore:
+                    description: |-
+                      1 turns off simultaneous multithreading, which halves the vCPUs of most x86 types at the same
+                      price. Bare metal cannot have it.
+                    format: uint32
+                    maximum: 1.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               detailedMonitoring:
                 description: Turns on CloudWatch metrics at one-minute intervals.
                 nullable: true
                 type: boolean
+              enclaveOptions:
+                description: Nitro Enclaves. Types that lack them are not launched.
+                nullable: true
+                properties:
+                  enabled:
+                    description: |-
+                      Whether instances can run enclaves. Reserve the enclaves' CPU and memory in
+                      `kubelet.systemReserved`.
+                    type: boolean
+                required:
+                - enabled
+                type: object
               instanceProfile:
                 description: |-
                   The name of an existing instance profile. With neither this nor `role`, the coordinator's
@@ -1166,15 +1318,116 @@ spec:
                   `launchTemplate` they only describe what your own user data sets.
                 nullable: true
                 properties:
+                  address:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  allowedUnsafeSysctls:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: string
+                    type: array
+                  authentication:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  authorization:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cgroupDriver:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  cgroupRoot:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  cgroupsPerQOS:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
                   clusterDNS:
                     description: The addresses of the cluster's DNS service.
                     items:
                       type: string
                     type: array
+                  clusterDomain:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  configMapAndSecretChangeDetectionStrategy:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  containerLogMaxFiles:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  containerLogMaxSize:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  containerLogMaxWorkers:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  containerLogMonitorInterval:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  containerRuntimeEndpoint:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  contentType:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
                   cpuCFSQuota:
                     description: Whether CPU limits are enforced.
                     nullable: true
                     type: boolean
+                  cpuCFSQuotaPeriod:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  cpuManagerPolicy:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  cpuManagerPolicyOptions:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cpuManagerReconcilePeriod:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  crashLoopBackOff:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enableContentionProfiling:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableControllerAttachDetach:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableDebugFlagsHandler:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableDebuggingHandlers:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableProfilingHandler:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableServer:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableSystemLogHandler:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enableSystemLogQuery:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  enforceNodeAllocatable:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: string
+                    type: array
+                  eventBurst:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  eventRecordQPS:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
                   evictionHard:
                     additionalProperties:
                       type: string
@@ -1187,6 +1440,13 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                  evictionMinimumReclaim:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  evictionPressureTransitionPeriod:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
                   evictionSoft:
                     additionalProperties:
                       type: string
@@ -1197,6 +1457,31 @@ spec:
                       type: string
                     description: The grace period, such as `1m30s`, of each signal in `evictionSoft`.
                     type: object
+                  failCgroupV1:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  failSwapOn:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  featureGates:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  fileCheckFrequency:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  hairpinMode:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  healthzBindAddress:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  healthzPort:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  httpCheckFrequency:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
                   imageGCHighThresholdPercent:
                     description: The disk use above which unused images are removed.
                     format: int32
@@ -1211,20 +1496,107 @@ spec:
                     minimum: 0.0
                     nullable: true
                     type: integer
+                  imageMaximumGCAge:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  imageMinimumGCAge:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  imagePullCredentialsVerificationPolicy:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  imageServiceEndpoint:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  iptablesDropBit:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  iptablesMasqueradeBit:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  kernelMemcgNotification:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  kubeAPIBurst:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  kubeAPIQPS:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
                   kubeReserved:
                     additionalProperties:
+                      maxLength: 1024
                       minimum: 0.0
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                     description: The same for the kubelet and containerd. Each key replaces its default.
                     type: object
+                  kubeReservedCgroup:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  kubeletCgroups:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  localStorageCapacityIsolation:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  logging:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  makeIPTablesUtilChains:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  maxOpenFiles:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  maxParallelImagePulls:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
                   maxPods:
                     description: |-
                       The most pods on a node. The default is what the type's network interfaces can address,
-                      and 110 on Windows.
-                    format: int32
+                      and 110 on Windows. It may be a CEL expression over `vcpus`, `memory_mib`, `default_enis`,
+                      `ips_per_eni`, `max_pods` and `instance_type`.
+                    maxLength: 1024
                     minimum: 0.0
                     nullable: true
+                    x-kubernetes-int-or-string: true
+                  memoryManagerPolicy:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  memorySwap:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  memoryThrottlingFactor:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: number
+                  mergeDefaultEvictionSettings:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  nodeLeaseDurationSeconds:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  nodeStatusMaxImages:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  nodeStatusReportFrequency:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  nodeStatusUpdateFrequency:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  oomScoreAdj:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  podCIDR:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  podLogsDir:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  podPidsLimit:
+                    description: Passed to the kubelet as it is. Only on AL2023.
                     type: integer
                   podsPerCore:
                     description: The most pods for each vCPU; 0 means no limit. Not on Bottlerocket.
@@ -1232,15 +1604,144 @@ spec:
                     minimum: 0.0
                     nullable: true
                     type: integer
+                  port:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  preloadedImagesVerificationAllowlist:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: string
+                    type: array
+                  protectKernelDefaults:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  qosReserved:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  readOnlyPort:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  registryBurst:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  registryPullQPS:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: integer
+                  reservedMemory:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  reservedSystemCPUs:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  resolvConf:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  rotateCertificates:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  runtimeRequestTimeout:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  seccompDefault:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  serializeImagePulls:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  serverTLSBootstrap:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  showHiddenMetricsForVersion:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  shutdownGracePeriod:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  shutdownGracePeriodByPodPriority:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  shutdownGracePeriodCriticalPods:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  singleProcessOOMKill:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: boolean
+                  staticPodPath:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  staticPodURL:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  staticPodURLHeader:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  streamingConnectionIdleTimeout:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  syncFrequency:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  systemCgroups:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
                   systemReserved:
                     additionalProperties:
+                      maxLength: 1024
                       minimum: 0.0
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
-                    description: >-
-                      The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating
-                      system.
+                    description: |-
+                      The `cpu`, `memory`, `ephemeral-storage` and `pid` reserved for the operating system. Each may be
+                      an expression as for `maxPods`, in millicores, MiB, GiB or processes.
                     type: object
+                  systemReservedCgroup:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  tlsCertFile:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  tlsCipherSuites:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    items:
+                      type: string
+                    type: array
+                  tlsMinVersion:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  tlsPrivateKeyFile:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  topologyManagerPolicy:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  topologyManagerPolicyOptions:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  topologyManagerScope:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  tracing:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  userNamespaces:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  volumePluginDir:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
+                  volumeStatsAggPeriod:
+                    description: Passed to the kubelet as it is. Only on AL2023.
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: imageGCHighThresholdPercent must be above imageGCLowThresholdPercent
@@ -1420,6 +1921,21 @@ spec:
                 x-kubernetes-validations:
                 - message: set either name or id
                   rule: has(self.id) != has(self.name)
+              prefixDelegation:
+                description: |-
+                  Set it if the VPC CNI runs with `ENABLE_PREFIX_DELEGATION`. Nitro types then get as many
+                  pods as their prefixes can address, up to 110, or 250 from 30 vCPUs.
+                nullable: true
+                type: boolean
+              reservedENIs:
+                description: |-
+                  How many network interfaces give pods no address: 1 for custom networking, and 1 for the
+                  trunk of security groups for pods. The pod limit is lowered to match.
+                format: uint32
+                maximum: 15.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               role:
                 description: The name of the nodes' IAM role. drover makes an instance profile for it.
                 nullable: true
@@ -1749,6 +2265,9 @@ spec:
                     id:
                       description: The subnet's id.
                       type: string
+                    publicIPv4:
+                      description: Whether it gives each instance a public IPv4 address.
+                      type: boolean
                     zone:
                       description: Its availability zone.
                       type: string
@@ -1989,6 +2508,12 @@ spec:
                 maxLength: 32
                 nullable: true
                 pattern: ^(([0-9]+[dhms])+|Never)$
+                type: string
+              gang:
+                description: |-
+                  The gang that it was launched for, as NAMESPACE/KIND/NAME. It is terminated if the gang
+                  cannot have all of its nodes.
+                nullable: true
                 type: string
               labels:
                 additionalProperties:
@@ -2273,6 +2798,9 @@ spec:
                   call until the result is recorded.
                 nullable: true
                 properties:
+                  allOrNothing:
+                    description: Whether EC2 is to launch all of them or none.
+                    type: boolean
                   allocationStrategy:
                     description: How EC2 chooses among the offerings.
                     type: string
@@ -2810,3 +3338,356 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoverlays.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: NodeOverlay
+    plural: nodeoverlays
+    shortNames:
+    - doverlay
+    singular: nodeoverlay
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.weight
+      name: Weight
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Changes the price, or declares extended resources, of the nodes that meet its
+          requirements.
+        properties:
+          spec:
+            properties:
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,4})?$
+                  x-kubernetes-int-or-string: true
+                description: |-
+                  Extended resources and huge pages that such a node will offer. What a node of the same pool
+                  and type has reported counts instead.
+                type: object
+              price:
+                description: The instance's price in US dollars an hour, such as `"0.25"`.
+                maxLength: 32
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+)?$
+                type: string
+              priceAdjustment:
+                description: >-
+                  A change to the instance's price, such as `"-15%"` or `"+0.10"`. A price never
+                  falls below 0.
+                maxLength: 32
+                nullable: true
+                pattern: ^[+-][0-9]*\.?[0-9]+%?$
+                type: string
+              requirements:
+                default: []
+                description: |-
+                  The overlay applies to a node that meets all of these. For `capacity`, requirements on the
+                  zone and the capacity type are taken to be met.
+                items:
+                  description: A condition on one node label.
+                  properties:
+                    key:
+                      description: A node label.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    minValues:
+                      description: >-
+                        Each launch must offer EC2 instance types that span at least this many values
+                        of the key.
+                      format: uint32
+                      maximum: 50.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    operator:
+                      description: How the label's value is compared with `values`.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      - Gte
+                      - Lte
+                      type: string
+                    values:
+                      description: None for `Exists` and `DoesNotExist`, and one whole number for a comparison.
+                      items:
+                        maxLength: 63
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                  x-kubernetes-validations:
+                  - message: operator In needs at least one value
+                    rule: self.operator != 'In' || (has(self.values) && size(self.values) > 0)
+                  - message: operators Gt, Lt, Gte and Lte take one whole number, in quotes
+                    rule: "!(self.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches('^[0-9]+$'))"
+                  - message: minValues is larger than the number of values; add values or lower it
+                    rule: >-
+                      self.operator != 'In' || !has(self.minValues) || (has(self.values) &&
+                      size(self.values) >= self.minValues)
+                maxItems: 100
+                type: array
+              weight:
+                description: |-
+                  Where overlays disagree on the price or on a resource, the highest weight wins, and then the
+                  first name in the alphabet. Unset counts as 0.
+                format: uint32
+                maximum: 10000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - message: set price or priceAdjustment, not both
+              rule: "!has(self.price) || !has(self.priceAdjustment)"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false while the overlay has a mistake, and is therefore not applied."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: A human-readable cause and fix.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition was computed from.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: A machine-readable reason in CamelCase.
+                      type: string
+                    status:
+                      description: Whether the condition is true.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodeOverlay
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: commitments.drover.dev
+spec:
+  group: drover.dev
+  names:
+    categories:
+    - drover
+    kind: Commitment
+    plural: commitments
+    shortNames:
+    - dcommit
+    singular: commitment
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .status.usedPercentage
+      name: Used%
+      type: integer
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The part of a Savings Plan or of Reserved Instances that this cluster may count
+          on. drover fills it before it buys anything else.
+        properties:
+          spec:
+            properties:
+              count:
+                description: How many Reserved Instances.
+                format: uint32
+                maximum: 100000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              discountPercentage:
+                description: |-
+                  How far its rates are below the on-demand prices, where the plan's own are not known.
+                  Unset: 0.
+                format: double
+                maximum: 99.0
+                minimum: 0.0
+                nullable: true
+                type: number
+              dollarsPerHour:
+                description: |-
+                  For a Savings Plan: the amount, in US dollars an hour at the plan's rates. For Reserved
+                  Instances: what they cost together. Unset for those: the list price less
+                  `discountPercentage`.
+                format: double
+                maximum: 1000000.0
+                minimum: 0.0
+                nullable: true
+                type: number
+              family:
+                description: The instance family of an `EC2InstanceSavingsPlan`, such as `m6i`.
+                nullable: true
+                type: string
+              instanceType:
+                description: The type of Reserved Instances.
+                nullable: true
+                type: string
+              savingsPlanID:
+                description: >-
+                  A Savings Plan's id. With it, the coordinator reads the plan's true rates from
+                  AWS.
+                maxLength: 128
+                minLength: 1
+                nullable: true
+                type: string
+              type:
+                description: The kind of commitment.
+                enum:
+                - ReservedInstances
+                - EC2InstanceSavingsPlan
+                - ComputeSavingsPlan
+                type: string
+              until:
+                description: "When it ends. Unset: it lasts until it is deleted."
+                format: date-time
+                nullable: true
+                type: string
+              zone:
+                description: |-
+                  The zone of zonal Reserved Instances, which cover only their own type there. Unset: they
+                  cover any size of their family in any zone, or their own type if it has an accelerator.
+                nullable: true
+                type: string
+            required:
+            - type
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                ReservedInstances need instanceType and count, and a Savings Plan needs
+                dollarsPerHour
+              rule: "self.type == 'ReservedInstances' ? has(self.instanceType) && has(self.count) : has(self.dollarsPerHour)"
+            - message: an EC2InstanceSavingsPlan needs a family, and no other type takes one
+              rule: (self.type == 'EC2InstanceSavingsPlan') == has(self.family)
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false once it has ended, or while it has a mistake. It is then not counted on."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: A human-readable cause and fix.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition was computed from.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: A machine-readable reason in CamelCase.
+                      type: string
+                    status:
+                      description: Whether the condition is true.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              rates:
+                additionalProperties:
+                  format: double
+                  type: number
+                description: >-
+                  The plan's rate for each instance type, in US dollars an hour, as last read
+                  from AWS.
+                type: object
+                x-kubernetes-map-type: atomic
+              usedPercentage:
+                description: How much of it drover's nodes use.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Commitment
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

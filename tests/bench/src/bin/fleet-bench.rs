@@ -74,9 +74,8 @@ struct Look {
 async fn look(sandbox: &Sandbox) -> Result<Look> {
     tokio::time::sleep(LOOK_EVERY).await;
     let deployments = sandbox.cluster.list::<Deployment>().await?;
-    let missing = |it: &Deployment| {
-        Some(it.spec.as_ref()?.replicas? - it.status.as_ref()?.ready_replicas.unwrap_or(0))
-    };
+    let missing =
+        |it: &Deployment| Some(it.spec.replicas? - it.status.as_ref()?.ready_replicas.unwrap_or(0));
     let daemon_sets = sandbox.cluster.list::<DaemonSet>().await?;
     let daemons_missing =
         |it: &DaemonSet| it.status.as_ref().map(|it| it.desired_number_scheduled - it.number_ready);

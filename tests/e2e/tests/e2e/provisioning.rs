@@ -37,7 +37,7 @@ async fn an_unchanged_application_runs_on_nodes_that_drover_launched_and_plan_pr
             .await?;
     }
     let deployments = sandbox.cluster.list::<Deployment>().await?;
-    let replicas: i32 = deployments.iter().filter_map(|it| it.spec.as_ref()?.replicas).sum();
+    let replicas: i32 = deployments.iter().filter_map(|it| it.spec.replicas).sum();
     assert!(replicas >= 12, "the application has only {replicas} pods");
     for pod in sandbox.wait_for_pods("", replicas as usize).await? {
         assert_eq!(sandbox.instance_of(&pod)?.tags[labels::tags::NODE_POOL], "default");

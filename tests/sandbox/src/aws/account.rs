@@ -20,6 +20,7 @@ pub(super) struct Account {
     pub(super) network: Network,
     pub(super) images: Vec<Image>,
     pub(super) reservations: Vec<Reservation>,
+    pub(super) savings_plans: Vec<super::commitments::SavingsPlan>,
     pub(super) templates: Vec<Template>,
     /// By client token.
     pub(super) fleets: BTreeMap<String, Fleet>,
@@ -42,6 +43,7 @@ impl Account {
             network: Network::new(),
             images: Vec::new(),
             reservations: Vec::new(),
+            savings_plans: Vec::new(),
             templates: Vec::new(),
             fleets: BTreeMap::new(),
             instances: Vec::new(),

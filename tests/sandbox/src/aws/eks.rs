@@ -43,6 +43,7 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
         "name": name,
         "arn": format!("arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{name}"),
         "status": "ACTIVE",
+        "zonalShiftConfig": {"enabled": true},
         "version": account.cluster.version,
         "endpoint": account.cluster.endpoint,
         "certificateAuthority": {"data": BASE64_STANDARD.encode(&account.cluster.ca_pem)},

@@ -30,7 +30,7 @@ impl Offerings {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Faults {
     /// By action: the error, and how many more calls get it.
     calls: BTreeMap<String, (String, u32)>,
@@ -39,6 +39,7 @@ pub(super) struct Faults {
     pub(super) vcpu_quotas: BTreeMap<CapacityType, u32>,
     pub(super) full_zones: BTreeSet<String>,
     pub(super) disrupted_zone: Option<String>,
+    pub(super) shifted_zone: Option<String>,
     pub(super) refused_tags: BTreeSet<String>,
     pub(super) describe_lag: Duration,
     broken_images: BTreeSet<String>,

@@ -5,6 +5,7 @@
 
 mod account;
 mod autoscaling;
+mod commitments;
 mod ec2;
 mod eks;
 mod faults;
@@ -19,6 +20,7 @@ mod sqs;
 mod ssm;
 mod sts;
 mod wire;
+mod zonal_shift;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -56,6 +56,13 @@ fn decode(service: &str, request: &Parts, body: &[u8]) -> (Protocol, String, Val
         let action = target.rsplit('.').next().unwrap_or_default().to_owned();
         return (Protocol::Json, action, serde_json::from_slice(body).unwrap_or_default());
     }
+    if service == "savingsplans" {
+        let action = request.uri.path().trim_start_matches('/').to_owned();
+        return (Protocol::Json, action, serde_json::from_slice(body).unwrap_or_default());
+    }
+    if service == "arc-zonal-shift" && request.uri.path().starts_with("/managedresources/") {
+        return (Protocol::Json, "GetManagedResource".to_owned(), Value::Null);
+    }
     if service == "eks" {
         let (action, params) = eks::route(request);
         return (Protocol::Json, action, params);
@@ -80,6 +87,10 @@ async fn serve(aws: &Aws, caller: &Caller, service: &str, action: &str, params: 
         "autoscaling" => autoscaling::handle(account, action, params),
         "eks" => eks::handle(account, action, params),
         "iam" => iam::handle(account, action, params),
+        "savingsplans" => super::commitments::handle(account, action, params),
+        "arc-zonal-shift" if action == "GetManagedResource" => {
+            super::zonal_shift::describe(account)
+        }
         "pricing" => pricing::handle(action, params),
         "ssm" => ssm::handle(account, action, params),
         "sts" => sts::handle(caller, action),

@@ -195,7 +195,7 @@ impl ControlPlane {
 
     async fn install_crds(&mut self) -> Result<()> {
         let api = Api::<CustomResourceDefinition>::all(self.client());
-        for crd in drover_api::crds() {
+        for crd in drover_api::crds().into_iter().chain(drover_api::autoscaling::crds()) {
             let name = kube::ResourceExt::name_any(&crd);
             let created = api.create(&Default::default(), &crd).await;
             created.with_context(|| format!("the API server refused the CRD {name}"))?;

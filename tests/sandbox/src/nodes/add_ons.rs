@@ -91,7 +91,10 @@ impl Nodes {
                 self.lift_taint(&kubelet.node, EBS_TAINT).await
             });
             let devices = self.run_add_on(AddOn::Devices, kubelet, true, || async {
-                kubelet.report_resources(&size::accelerators(kind)).await
+                match kubelet.publish_gpus(self.admin().await?).await? {
+                    true => Ok(()),
+                    false => kubelet.report_resources(&size::accelerators(kind)).await,
+                }
             });
             let has_devices = !size::accelerators(kind).is_empty();
             tokio::join!(when(!is_windows, ebs), when(has_devices, devices));

@@ -6,6 +6,7 @@
 mod add_ons;
 mod agent;
 mod disk;
+mod gpu_driver;
 mod kubelet;
 mod pods;
 mod size;

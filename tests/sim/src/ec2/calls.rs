@@ -50,6 +50,14 @@ impl CloudProvider for Account {
         Ok(CATALOG.clone())
     }
 
+    async fn shifted_zones(&self) -> Result<BTreeMap<String, Timestamp>, Error> {
+        Ok(BTreeMap::new())
+    }
+
+    async fn committed_rates(&self, id: &str) -> Result<BTreeMap<String, f64>, Error> {
+        Err(Error::Refused(format!("the simulated account has no Savings Plan {id}")))
+    }
+
     async fn resolve(&self, class: &NodeClass, now: Timestamp) -> serde_json::Value {
         let Some(class) = drover_ec2::resource(class) else { return json!(null) };
         let mut status = class.status.clone().unwrap_or_default();
@@ -99,6 +107,7 @@ impl CloudProvider for Account {
             .flat_map(|status| &status.amis);
         let image_id = images.next().map(|it| it.id.clone()).unwrap_or_default();
         Ok(FleetRequest {
+            all_or_nothing: launch.all_or_nothing,
             token: launch.token.to_owned(),
             count: launch.count,
             capacity_type: launch.capacity_type,

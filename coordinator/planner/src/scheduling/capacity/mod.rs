@@ -1,6 +1,7 @@
 //! Plans new nodes for demands of pods, under the pools' policies. Pods' rules have by now become
 //! filters and per-node limits, so nothing here knows of topology.
 
+mod commitments;
 mod packing;
 mod policy;
 mod ratio;
@@ -30,6 +31,9 @@ pub(super) struct CapacityPlanner<'a> {
     pub offerings: OfferingIndex<'a>,
     pub limits: Limits<'a>,
     pub dims: ResourceIndex,
+    pub commitments: crate::pricing::Commitments<'a>,
+    /// The nodes that stay, if there are commitments for them to use.
+    pub running: Vec<crate::pricing::PricedNode<'a>>,
 }
 
 /// Like things that need new nodes. One thing is a pod, or pods that must share a node.
@@ -115,7 +119,7 @@ impl CapacityPlanner<'_> {
         let pending =
             demands.iter().enumerate().map(|(index, demand)| (index, demand.count)).collect();
         NodeSelection { capacity: self, demands, purpose }
-            .by_weight(merge_counts(pending), launches)
+            .for_least_bill(merge_counts(pending), launches)
     }
 
     /// Those of some offers that are available and within the limits.
@@ -134,6 +138,11 @@ impl CapacityPlanner<'_> {
 
 impl NodeSelection<'_, '_> {
     fn commit(&self, proposed: ProposedNode, launches: &mut LaunchPlan) {
+        self.commit_among(proposed, &self.capacity.offerings.available, launches);
+    }
+
+    /// The node may move to another zone only `among` these offers.
+    fn commit_among(&self, proposed: ProposedNode, among: &BitSet, launches: &mut LaunchPlan) {
         let offerings = &self.capacity.offerings;
         let mut load = vec![0; self.capacity.dims.len()];
         let mut pods = Vec::new();
@@ -148,7 +157,8 @@ impl NodeSelection<'_, '_> {
         }
         let allowed = offerings
             .intern(filters.iter().fold(offerings.available.clone(), |all, it| all.and(it)));
-        let offer = self.least_crowded(proposed.offer, &allowed, &load, &launches.remaining);
+        let offer =
+            self.least_crowded(proposed.offer, &allowed.and(among), &load, &launches.remaining);
         launches.remaining.record(offer, &proposed.usage, offerings);
         launches.new_nodes.push(NewNode {
             offer,
@@ -167,7 +177,7 @@ impl NodeSelection<'_, '_> {
     fn least_crowded(
         &self,
         offer: usize,
-        allowed: &OfferingSet,
+        allowed: &BitSet,
         load: &[i64],
         remaining: &RemainingLimits,
     ) -> usize {

@@ -11,6 +11,7 @@ use crate::bitset::BitSet;
 use crate::catalog::describes_type;
 use crate::scheduling::limits::{Usage, raise};
 use crate::scheduling::offerings::OfferingSet;
+use crate::scheduling::resource_vec;
 use crate::scheduling::resource_vec::{ResourceVec, fits};
 
 /// An offer as packing sees it.
@@ -70,7 +71,8 @@ impl Shapes {
                 let known = profiles.len();
                 let profile = *profiles.entry(BitSet::of(classes.len(), admits)).or_insert(known);
                 let (cost, accelerated) = (
-                    offerings.offers[offer].cost * surcharge(offer),
+                    offerings.offers[offer].cost * surcharge(offer)
+                        + credits(selection, items, offer),
                     offerings.instance_type(offer).has_accelerator(),
                 );
                 all.push(Candidate {
@@ -121,6 +123,24 @@ impl Shapes {
         }
         kept
     }
+}
+
+/// What a burstable node would cost besides, were it filled with its busiest pods and they used
+/// what they request.
+fn credits(selection: NodeSelection, items: &[Merged], offer: usize) -> f64 {
+    let (offerings, it) =
+        (&selection.capacity.offerings, selection.capacity.offerings.instance_type(offer));
+    let class = selection.capacity.pools[offerings.template(offer).pool].class;
+    class.filter(|_| it.is_burstable()).map_or(0.0, |class| {
+        let requested = items.iter().map(|item| {
+            let request = &selection.demands[item.demand].request;
+            request[resource_vec::CPU]
+                * i64::from(resource_vec::times(request, offerings.room(offer)).min(item.count))
+        });
+        class
+            .kind
+            .usage_cost(it, requested.sum::<i64>().min(offerings.room(offer)[resource_vec::CPU]))
+    })
 }
 
 /// How much of a node's room these items could ever use. Room beyond it sets no offer apart.

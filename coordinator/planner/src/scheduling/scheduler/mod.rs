@@ -115,6 +115,11 @@ impl<'m, 'a> Scheduler<'m, 'a> {
                 *count = count.saturating_sub(taken);
             }
         }
+        // A buffer holds no slot against a real pod.
+        let buffers = planned.iter_mut().zip(&model.groups);
+        let buffered: Vec<_> = buffers
+            .map(|(slots, it)| if it.is_buffer() { std::mem::take(slots) } else { Vec::new() })
+            .collect();
         self.until_settled(&order, |scheduler, group| {
             scheduler.place(group, &mut planned[group], false)
         });
@@ -126,7 +131,19 @@ impl<'m, 'a> Scheduler<'m, 'a> {
                 resource_vec::add(&mut scheduler.free[host], &model.requests[group], count.into());
             }
             let mut slots = std::mem::take(&mut planned[group]);
-            if scheduler.relaxations.slots[group].is_none() {
+            if model.groups[group].is_buffer() {
+                // It keeps an empty node only if the others have no room for it.
+                let others = scheduler.with_room(group);
+                slots = buffered[group]
+                    .iter()
+                    .copied()
+                    .chain(others.iter().map(|it| (*it, u32::MAX)))
+                    .collect();
+                slots.sort_by_key(|it| {
+                    model.hosts[it.0].workloads() == 0
+                        && scheduler.assigned[it.0].iter().all(|it| model.groups[it.0].is_buffer())
+                });
+            } else if scheduler.relaxations.slots[group].is_none() {
                 slots.extend(scheduler.every_host(group));
             }
             scheduler.place(group, &mut slots, true)
@@ -168,6 +185,7 @@ impl<'m, 'a> Scheduler<'m, 'a> {
             let follows = rules.iter().any(|it| it.test == RuleKind::Affinity && !it.counts_itself);
             let is_counted_freely = rules.is_empty() && !constraints[group].counted_by.is_empty();
             (
+                groups[group].is_buffer(),
                 groups[group].awaits_scheduler,
                 follows,
                 std::cmp::Reverse(groups[group].needs().priority),

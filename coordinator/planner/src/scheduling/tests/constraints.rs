@@ -113,8 +113,10 @@ fn a_pod_that_fits_nowhere_is_told_why_by_each_pool_and_holds_up_no_other() {
 #[test]
 fn what_is_not_modelled_is_reported_and_not_guessed_at() {
     for (spec, named) in [
-        (json!({"resourceClaims": [{"name": "gpu"}]}), "resourceClaims"),
-        (json!({"schedulerName": "volcano"}), "the scheduler volcano"),
+        (
+            json!({"volumes": [{"name": "data", "awsElasticBlockStore": {"volumeID": "vol-1"}}]}),
+            "the inline EBS volume",
+        ),
         (
             json!({"tolerations": [{"key": "sla", "operator": "Gt", "value": "9"}]}),
             "the toleration operator Gt",
@@ -126,8 +128,8 @@ fn what_is_not_modelled_is_reported_and_not_guessed_at() {
                 && refusal(&plan).1.starts_with(&format!("drover does not model {named}"))
         );
     }
-    let vouched = json!({"metadata": {"annotations": {"drover.dev/default-scheduling-rules": "true"}}, "spec": {"schedulerName": "packer"}});
-    assert_eq!(World::plain().pods_with("web", 1, vouched).checked_plan().launches.len(), 1);
+    let other = json!({"schedulerName": "packer"});
+    assert_eq!(World::plain().pods("web", 1, other).checked_plan().launches.len(), 1);
 }
 
 #[test]

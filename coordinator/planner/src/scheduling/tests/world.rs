@@ -18,8 +18,9 @@ use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Interner};
 use crate::outage::{Outage, Scope};
 use crate::output::{Launch, Provisioning};
+use crate::scheduling::view::View;
 use crate::scheduling::{offering_labels, schedule};
-use crate::snapshot::ObservedSizes;
+use crate::snapshot::{ObservedSizes, OptionalKind};
 
 pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -41,7 +42,7 @@ pub struct World {
     pub nodes: Vec<core::Node>,
     pub pods: Vec<core::Pod>,
     pub daemon_sets: Vec<apps::DaemonSet>,
-    /// Namespaces and storage objects.
+    /// Objects of any other kind.
     pub others: Vec<Value>,
     pub outages: Vec<Outage>,
     pub observed: ObservedSizes,
@@ -208,7 +209,7 @@ impl World {
             csi_nodes: self.views::<storage::CSINode, _>(),
             ..Cluster::default()
         };
-        Snapshot {
+        let mut snapshot = Snapshot {
             catalog: Arc::clone(&self.catalog),
             pools: self.pools.iter().cloned().map(Arc::new).collect(),
             classes: vec![drover_ec2::resolve(self.class.clone())],
@@ -217,7 +218,19 @@ impl World {
             outages: self.outages.clone(),
             observed_sizes: self.observed.clone(),
             ..Snapshot::default()
+        };
+        for it in &self.others {
+            let kind = OptionalKind::ALL.iter().find(|kind| it["kind"] == kind.kind);
+            kind.into_iter().for_each(|kind| snapshot.add((kind.read)(it.clone()).unwrap()));
         }
+        snapshot
+    }
+
+    pub fn add(&mut self, kind: &str, name: &str, spec: Value) -> &mut Self {
+        self.others.push(
+            json!({"kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec}),
+        );
+        self
     }
 
     pub fn plan(&self) -> Provisioning {

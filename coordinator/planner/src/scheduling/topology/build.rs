@@ -77,6 +77,11 @@ pub(in crate::scheduling) fn build<'a>(
     };
     for (index, group) in groups.iter().enumerate() {
         builder.own_rules(index, group, view.allows_many_nodes);
+        builder.rules_of_company(
+            index,
+            group,
+            view.cluster.gang_of(group.pod).and_then(|it| it.topology_key.as_deref()),
+        );
     }
     if !groups.is_empty() {
         builder.rules_of_others(groups, daemons);
@@ -138,6 +143,39 @@ impl<'a> Builder<'_, 'a> {
             let Some(test) = apart(self, key, test, !spread.required) else { continue };
             let counter = self.counter(key, kind, Some(node_filter(needs, spread)));
             self.rule(group, pod, counter, test, (!spread.required).then_some(SOFT_SPREAD_WEIGHT));
+        }
+    }
+
+    /// Pods that share a device share its node, and a gang may ask for one domain.
+    fn rules_of_company(
+        &mut self,
+        group: usize,
+        pods: &EquivalentPods<'a>,
+        gang_key: Option<&str>,
+    ) {
+        let pod = pods.pod;
+        for &(claim, brings_devices) in &pods.shared_devices {
+            let counter = self.counter(HOST, CountedPods::Claiming(&pod.namespace, claim), None);
+            self.rule(group, pod, counter, RuleKind::Affinity, None);
+            // Only the pod that brings the devices may be the first.
+            self.topology.constraints[group]
+                .rules
+                .last_mut()
+                .into_iter()
+                .for_each(|it| it.counts_itself = brings_devices);
+        }
+        let Some((name, gang)) = gang_key.zip(pod.gang.as_deref()) else { return };
+        // A cluster placement group lies in one zone, and so does each layer of the network, which
+        // is known only once an instance runs.
+        let key = self.key(name);
+        let is_offered =
+            key == HOST || self.topology.keys[key].of_offer.iter().any(Option::is_some);
+        let in_one_zone = !is_offered || name == drover_api::labels::PLACEMENT_GROUP_ID;
+        let is_binding = is_offered || name == drover_api::labels::PLACEMENT_GROUP_ID;
+        let zone = in_one_zone.then(|| self.key(drover_api::labels::ZONE));
+        for key in is_binding.then_some(key).into_iter().chain(zone) {
+            let counter = self.counter(key, CountedPods::InGang(&pod.namespace, gang), None);
+            self.rule(group, pod, counter, RuleKind::Affinity, None);
         }
     }
 

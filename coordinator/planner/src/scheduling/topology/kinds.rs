@@ -18,6 +18,10 @@ pub(super) enum CountedPods<'a> {
     Using(&'a HostPort),
     /// Pods that mount the claim of this namespace and name.
     Mounting(&'a str, &'a str),
+    /// Pods that name the ResourceClaim of this namespace and name.
+    Claiming(&'a str, &'a str),
+    /// Pods of this namespace and gang.
+    InGang(&'a str, &'a str),
 }
 
 /// A selector and the namespaces that it looks in.
@@ -92,6 +96,13 @@ impl<'a> CountedPods<'a> {
             Self::Mounting(namespace, claim) => {
                 pod.namespace == *namespace && pod.volume_claims.iter().any(|it| it == claim)
             }
+            Self::Claiming(namespace, claim) => {
+                pod.namespace == *namespace
+                    && pod.device_claims.iter().any(|it| it.shareable() == Some(claim))
+            }
+            Self::InGang(namespace, gang) => {
+                pod.namespace == *namespace && pod.gang.as_deref() == Some(gang)
+            }
             Self::Using(port) => pod.needs.host_ports.iter().any(|it| it.clashes_with(port)),
         }
     }
@@ -105,7 +116,9 @@ impl<'a> CountedPods<'a> {
             Self::InverseAntiAffinity(pod_selector, _) => {
                 IndexKey::AntiAffinity(pod_selector.sure_label())
             }
-            Self::Mounting(_, claim) => IndexKey::Claim(claim),
+            Self::Mounting(_, name) | Self::Claiming(_, name) | Self::InGang(_, name) => {
+                IndexKey::Name(name)
+            }
             Self::Using(port) => IndexKey::Port(port.port),
         }
     }
@@ -118,7 +131,8 @@ pub(super) enum IndexKey<'a> {
     Label(&'a str, &'a str),
     AntiAffinity(Option<(&'a str, &'a str)>),
     Port(i32),
-    Claim(&'a str),
+    /// Of a claim or a gang.
+    Name(&'a str),
 }
 
 impl<'a> IndexKey<'a> {
@@ -142,7 +156,9 @@ impl<'a> Index<'a> {
         let anti_affinities = PodSelector::of_anti_affinity(pod)
             .map(|(pod_selector, _)| IndexKey::AntiAffinity(pod_selector.sure_label()));
         let ports = pod.needs.host_ports.iter().map(|it| IndexKey::Port(it.port));
-        let claims = pod.volume_claims.iter().map(|it| IndexKey::Claim(it));
+        let names =
+            pod.device_claims.iter().filter_map(|it| it.shareable()).chain(pod.gang.as_deref());
+        let claims = pod.volume_claims.iter().map(String::as_str).chain(names).map(IndexKey::Name);
         let index_keys =
             labels.chain(anti_affinities).chain(ports).chain(claims).chain([IndexKey::Nothing]);
         let mut found: Vec<_> =

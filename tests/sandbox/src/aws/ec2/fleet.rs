@@ -26,6 +26,7 @@ pub(in crate::aws) struct Fleet {
 /// One override of one template.
 struct Choice<'a> {
     offer: Offer<'a>,
+    zone: &'static str,
     overrides: &'a Value,
     /// Lowest goes first.
     rank: (u64, f64),
@@ -59,11 +60,20 @@ fn launch(account: &mut Account, params: &Value) -> Reply {
     let configs = params["LaunchTemplateConfigs"].items();
     let templates =
         configs.iter().map(|config| template(account, config)).collect::<Result<Vec<_>, _>>()?;
-    let choices = choices(account, params, &templates, capacity_type)?;
+    let mut choices = choices(account, params, &templates, capacity_type)?;
+    let options = &params
+        [if capacity_type == CapacityType::Spot { "SpotOptions" } else { "OnDemandOptions" }];
+    let is_short = match options["MinTargetCapacity"].number() {
+        Some(least) => !keep_one_group(account, &mut choices, options, least)?,
+        None => false,
+    };
     let fleet_id = format!("fleet-{}", new_uuid());
     let mut fleet_tags = tags::specified(account, params, "instance")?;
     fleet_tags.insert("aws:ec2:fleet-id".into(), fleet_id.clone());
-    let injected = account.faults.take_launch_failure();
+    let short = is_short.then(|| {
+        Refusal::new("UnfulfillableCapacity", "Unable to fulfill the minimum target capacity.")
+    });
+    let injected = account.faults.take_launch_failure().or(short);
     let (mut launched, mut errors) = (Vec::new(), Vec::new());
     for choice in &choices {
         let tags = instance_tags(account, choice.offer.template, &fleet_tags)?;
@@ -91,6 +101,43 @@ fn launch(account: &mut Account, params: &Value) -> Reply {
         }
     }
     Ok(json!({"fleetId": fleet_id, "fleetInstanceSet": launched, "errorSet": errors}))
+}
+
+/// A minimum needs a single zone or a single type. Keeps the first that has room for it, and says
+/// whether one has.
+fn keep_one_group(
+    account: &Account,
+    choices: &mut Vec<Choice>,
+    options: &Value,
+    least: u64,
+) -> Result<bool, Refusal> {
+    let [one_zone, one_type] =
+        ["SingleAvailabilityZone", "SingleInstanceType"].map(|it| options[it] == "true");
+    if !(one_zone || one_type) {
+        return Err(Refusal::invalid(
+            "MinTargetCapacity needs SingleAvailabilityZone or SingleInstanceType.",
+        ));
+    }
+    let group = |it: &Choice| {
+        (one_zone.then(|| it.zone.to_owned()), one_type.then(|| it.offer.instance_type.to_owned()))
+    };
+    let has_room = |wanted: &_| {
+        room(account, choices.iter().filter(|it| group(it) == *wanted), least) >= least
+    };
+    let found = choices.iter().map(group).find(has_room);
+    choices.retain(|it| found.as_ref().is_none_or(|wanted| group(it) == *wanted));
+    Ok(found.is_some())
+}
+
+/// How many instances, up to `most`, the offerings have capacity for.
+fn room<'a>(account: &Account, choices: impl Iterator<Item = &'a Choice<'a>>, most: u64) -> u64 {
+    let (mut faults, mut found) = (account.faults.clone(), 0);
+    for Choice { offer, zone, .. } in choices {
+        while found < most && faults.take_capacity(offer.instance_type, zone, offer.capacity_type) {
+            found += 1;
+        }
+    }
+    found
 }
 
 fn target(params: &Value) -> Result<(u64, CapacityType), Refusal> {
@@ -158,6 +205,7 @@ fn choices<'a>(
             let offer = Offer { template, instance_type, subnet_id, image_id, capacity_type };
             choices.push(Choice {
                 offer,
+                zone,
                 overrides,
                 rank: (scarcity, preference.unwrap_or(f64::MAX)),
             });

@@ -49,6 +49,7 @@ pub(super) fn handle(account: &mut Account, action: &str, params: &Value) -> Rep
         "DescribeLaunchTemplates" => templates::describe(account, params),
         "DescribeLaunchTemplateVersions" => templates::describe_versions(account, params),
         "DescribePlacementGroups" => network::describe_placement_groups(account, params),
+        "DescribeReservedInstances" => Ok(serde_json::json!({"reservedInstancesSet": []})),
         "DescribeSecurityGroups" => network::describe_security_groups(account, params),
         "DescribeSpotInstanceRequests" => instances::describe_spot_requests(account, params),
         "DescribeSpotPriceHistory" => types::describe_spot_prices(params),

@@ -59,6 +59,8 @@ fn describe_one(it: &InstanceType) -> Value {
     let usage = ["on-demand"].into_iter().chain((!it.spot.is_empty()).then_some("spot"));
     let cluster = (it.cluster_placement != Some(false)).then_some("cluster");
     let strategies = cluster.into_iter().chain(["partition", "spread"]);
+    let (enclaves, features): (Vec<_>, Vec<_>) =
+        it.features.iter().partition(|it| *it == drover_ec2::ENCLAVES);
     let gpus = it.gpu.as_ref().map(|gpu| {
         let (name, maker) = (gpu.name.to_uppercase(), gpu.manufacturer.to_uppercase());
         json!({
@@ -79,9 +81,11 @@ fn describe_one(it: &InstanceType) -> Value {
         "processorInfo": {
             "supportedArchitectures": [architecture(it)],
             "manufacturer": it.cpu_manufacturer.to_uppercase(),
+            "supportedFeatures": features,
             "sustainedClockSpeedInGhz": it.clock_mhz.map(thousands),
         },
-        "vCpuInfo": {"defaultVCpus": it.vcpus},
+        "vCpuInfo": {"defaultVCpus": it.vcpus, "defaultThreadsPerCore": it.threads_per_core},
+        "nitroEnclavesSupport": if enclaves.is_empty() { "unsupported" } else { "supported" },
         "memoryInfo": {"sizeInMiB": it.memory_mib},
         "instanceStorageSupported": it.local_nvme_gb.is_some(),
         "instanceStorageInfo": it.local_nvme_gb.map(|gb| json!({"totalSizeInGB": gb, "nvmeSupport": "required"})),
