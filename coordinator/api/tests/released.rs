@@ -12,6 +12,9 @@ const RELEASED: &str = include_str!("frozen/fields.txt");
 fn describe(path: &str, schema: &Value, lines: &mut BTreeSet<String>) {
     let texts = |key: &str| schema[key].as_array().into_iter().flatten().filter_map(Value::as_str);
     lines.insert(format!("{path} {}", schema["type"].as_str().unwrap_or("untyped")));
+    if schema["x-kubernetes-int-or-string"] == true && schema["pattern"].is_null() {
+        lines.insert(format!("{path} integer"));
+    }
     lines.extend(texts("enum").map(|value| format!("{path} = {value}")));
     lines.extend(texts("required").map(|field| format!("{path} requires {field}")));
     for (field, schema) in schema["properties"].as_object().into_iter().flatten() {
