@@ -47,7 +47,9 @@ fn sources(folder: &Path, found: &mut Vec<(String, String)>) -> Result<()> {
 fn calls_in(file: &str, code: &str) -> Result<Vec<String>> {
     let own_client = Regex::new(r"aws_sdk_(\w+)::(?:\{[^;]*)?\bClient\b")?.captures(code);
     let (service, pattern) = match &own_client {
-        _ if file.contains("coordinator/aws/") => (None, r"\.(ec2|eks|iam|pricing|ssm)\.(\w+)\(\)"),
+        _ if file.contains("coordinator/aws/") => {
+            (None, r"\.(ec2|eks|iam|pricing|savings_plans|ssm|zonal_shift)\.(\w+)\(\)")
+        }
         Some(found) => (Some(&found[1]), r"(client|Client::new\([^()]*\))\.(\w+_\w+)\(\)"),
         None => return Ok(Vec::new()),
     };
@@ -57,7 +59,10 @@ fn calls_in(file: &str, code: &str) -> Result<Vec<String>> {
         .map(|call| {
             format!(
                 "{}:{}",
-                service.unwrap_or(&call[1]),
+                service
+                    .unwrap_or(&call[1])
+                    .replace("zonal_shift", "arc-zonal-shift")
+                    .replace('_', ""),
                 call[2].split('_').map(capitalise).collect::<String>()
             )
         })
@@ -110,6 +115,10 @@ fn assert_same(called: &BTreeSet<String>, allowed: &BTreeSet<String>) {
 #[test]
 fn the_coordinator_is_allowed_exactly_the_actions_that_it_calls() -> Result<()> {
     let mut called = called(["coordinator", "common"])?;
+    // `drover-coordinator commitments` makes these, with its user's credentials.
+    for action in ["ec2:DescribeReservedInstances", "savingsplans:DescribeSavingsPlans"] {
+        assert!(called.remove(action), "{action} is no longer called");
+    }
     called.extend(IMPLIED.map(str::to_owned));
     assert_same(&called, &allowed(&["CoordinatorPolicy"])?);
     Ok(())
