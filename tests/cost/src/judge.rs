@@ -41,6 +41,7 @@ pub fn shapes<'c>(scenario: &Scenario, catalog: &'c Catalog) -> Result<Vec<Shape
         };
         scenario.arches.contains(&it.arch.as_str())
             && scenario.categories.contains(&&*label("category"))
+            && !it.has_fractional_gpu()
             && label("generation").parse().is_ok_and(|it: u32| it > 2)
     };
     let shape = |it: &'c InstanceType| {

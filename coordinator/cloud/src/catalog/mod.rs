@@ -155,6 +155,11 @@ impl InstanceType {
         self.category() == "t"
     }
 
+    /// Whether its GPU is a part of one, which pods see as a whole.
+    pub fn has_fractional_gpu(&self) -> bool {
+        self.gpu.is_some() && self.family().ends_with('f')
+    }
+
     pub fn is_metal(&self) -> bool {
         self.size().starts_with("metal")
     }

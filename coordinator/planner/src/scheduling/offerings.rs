@@ -54,7 +54,7 @@ pub(super) struct OfferingIndex<'a> {
     pub offers: Vec<Offer>,
     /// The offers that no outage covers.
     pub available: BitSet,
-    /// The burstable offers, which are only for pods that ask for them.
+    /// The offers of burstable types and fractional GPUs, which are only for pods that ask for them.
     on_request: BitSet,
     /// By pool.
     pub of_pool: Vec<BitSet>,
@@ -180,7 +180,7 @@ impl<'a> OfferingIndex<'a> {
         self.of_pool[pool].minus(&self.on_request)
     }
 
-    /// Without the burstable types that the pod does not ask for.
+    /// Without the types on request that the pod does not ask for.
     pub fn as_asked(&self, offers: BitSet, needs: &PodRequirements) -> BitSet {
         let selectors = || needs.node_selectors().flat_map(|it| &it.0);
         if !selectors().any(|it| describes_type(canonical_key(&it.key))) {

@@ -48,11 +48,15 @@ pub(super) fn is_well_known(key: &str) -> bool {
 /// The node labels that pending pods care about, each with the values that they name.
 pub(super) type ReferencedLabels<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
-/// Whether a requirement asks for a type by its name, family or category.
+/// Whether a requirement asks for a type by its name, family or category. A fractional GPU shares
+/// its category with whole ones.
 pub(super) fn names(requirement: &Requirement, it: &InstanceType) -> bool {
     let key = canonical_key(&requirement.key);
     let is_name = key == labels::INSTANCE_TYPE
-        || matches!(key.strip_prefix(labels::INSTANCE_PREFIX), Some("family" | "category"));
+        || match key.strip_prefix(labels::INSTANCE_PREFIX) {
+            Some("category") => !it.has_fractional_gpu(),
+            name => name == Some("family"),
+        };
     is_name && requirement.operator == Operator::In && requirement.admits(it.label(key).as_deref())
 }
 
@@ -198,7 +202,8 @@ impl<'a> Pool<'a> {
 
     /// Whether it launches this type for pods that do not ask for it.
     pub fn allows_by_default(&self, it: &InstanceType) -> bool {
-        !it.is_burstable() || self.requirements.iter().any(|need| names(need, it))
+        !(it.is_burstable() || it.has_fractional_gpu())
+            || self.requirements.iter().any(|need| names(need, it))
     }
 
     /// Where and how its nodes can be launched, or why nowhere.

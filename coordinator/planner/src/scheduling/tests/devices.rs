@@ -106,3 +106,24 @@ fn what_a_node_has_published_corrects_the_prediction_for_its_type() {
     assert_eq!(plan.launches.len(), 1);
     assert_ne!(types(&plan), ["g5.xlarge"]);
 }
+
+#[test]
+fn a_fraction_of_a_gpu_is_launched_only_by_its_type_or_family() {
+    for (key, values, wanted) in
+        [("category", ["g", "p"], "g4dn.xlarge"), ("family", ["g4dn", "g6f"], "g6f.large")]
+    {
+        let mut world = World::new();
+        world.catalog = drover_ec2::built_in_catalog().into();
+        let requirements = [
+            on_demand(),
+            is("kubernetes.io/arch", &["amd64"]),
+            is(&format!("karpenter.k8s.aws/instance-{key}"), &values),
+        ];
+        world.pool("default", &requirements, json!({})).pods(
+            "infer",
+            1,
+            asks(json!({"nvidia.com/gpu": "1"})),
+        );
+        assert_eq!(types(&world.plan()), [wanted]);
+    }
+}
