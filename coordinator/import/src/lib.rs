@@ -8,6 +8,7 @@
 
 mod check;
 mod document;
+mod eksctl;
 mod karpenter;
 mod kops;
 mod manifest;
@@ -86,6 +87,7 @@ pub fn load(inputs: &[Input], knowledge: &Knowledge) -> Loaded {
     let mut manifests = sources.drover;
     manifests.extend(karpenter::convert(sources.karpenter, &mut report));
     manifests.extend(kops::convert(sources.kops, &mut report));
+    manifests.extend(sources.eksctl.into_iter().flat_map(|it| eksctl::convert(it, &mut report)));
     manifests.extend(ocean::convert(sources.ocean, knowledge, &mut report));
     let mut loaded = Loaded {
         others: sources.others,

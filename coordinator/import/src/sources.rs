@@ -14,6 +14,7 @@ pub(crate) struct Sources {
     pub drover: Vec<Manifest>,
     pub karpenter: Vec<Node>,
     pub kops: Vec<Node>,
+    pub eksctl: Vec<Node>,
     pub ocean: Vec<Resource>,
     pub others: Vec<Document>,
 }
@@ -43,6 +44,17 @@ impl Sources {
                 .replace("\n\u{feff}", "\n");
             if terraform::is_hcl(&file, &text) {
                 hcl.push((file, text));
+            } else if let Some(ending) =
+                [".tf.json", ".tofu.json", ".tfvars.json"].into_iter().find(|it| file.ends_with(it))
+            {
+                match yaml::read(&file, &text, report) {
+                    Ok(documents) => {
+                        hcl.extend(documents.iter().map(|it| {
+                            (file.clone(), terraform::to_hcl(it, ending == ".tfvars.json"))
+                        }))
+                    }
+                    Err(fault) => drop(report.faults.insert(fault)),
+                }
             } else {
                 sources.add_yaml(&file, &text, input.in_folder, report);
             }
@@ -92,7 +104,8 @@ impl Sources {
             && !matches!(object.str_at("kind"), "NodeClaim" | "NodeRollout" | "DisruptionPause");
         let (is_karpenter, is_kops) =
             (karpenter::reads(group, object.str_at("kind")), kops::reads(group));
-        if !(is_ours || is_karpenter || is_kops) {
+        let is_eksctl = group == "eksctl.io";
+        if !(is_ours || is_karpenter || is_kops || is_eksctl) {
             if let Some(meant) =
                 suggestion(group, [GROUP, "karpenter.sh", "karpenter.k8s.aws", "kops.k8s.io"])
             {
@@ -108,6 +121,7 @@ impl Sources {
         }
         match () {
             () if is_karpenter => self.karpenter.push(object),
+            () if is_eksctl => self.eksctl.push(object),
             () if is_kops => self.kops.push(object),
             () => self.drover.extend(own(object, report)),
         }

@@ -69,8 +69,15 @@ impl<'a> Context<'a> {
         Self { words: format!("{} {argument}", self.words), ..self.clone() }
     }
 
+    /// Named after its innermost key alone, which is enough to know it by.
+    fn entry(&self, key: &str) -> Self {
+        let outer = self.words.split_once('/').map_or(self.words.as_str(), |it| it.0);
+        Self { words: format!("{outer}/{key}"), ..self.clone() }
+    }
+
+    /// Each has a name of its own, since nothing says that two are equal.
     fn unknown(&self) -> Node {
-        placeholder::unknown(&Origin::default(), &self.words)
+        placeholder::unknown(&Origin::default(), &self.scope.limits.unique(&self.words))
     }
 
     /// The value, or a placeholder if there is an error.
@@ -94,9 +101,11 @@ impl<'a> Context<'a> {
                 list(items.iter().map(|it| self.evaluate(it)).collect::<Option<Vec<_>>>()?)
             }
             Expression::Object(object) => {
-                let entries = object
-                    .iter()
-                    .map(|(key, value)| Some((self.key(key)?, self.evaluate(value.expr())?)));
+                let entries = object.iter().map(|(key, value)| {
+                    let key = self.key(key)?;
+                    let value = self.entry(&key).evaluate(value.expr())?;
+                    Some((key, value))
+                });
                 map(entries.collect::<Option<Vec<_>>>()?)
             }
             Expression::StringTemplate(template) => match template.as_single_element() {

@@ -6,6 +6,7 @@
 mod blocks;
 mod expression;
 mod functions;
+mod json;
 mod operators;
 mod scope;
 mod state;
@@ -18,6 +19,7 @@ use hcl_edit::Span;
 use hcl_edit::structure::{Block, Body};
 use regex::Regex;
 
+pub(crate) use self::json::to_hcl;
 use self::scope::{Limits, Scope};
 pub(crate) use self::state::{from_state, is_state};
 use crate::ocean;
@@ -140,7 +142,7 @@ pub(crate) fn evaluate(files: &[(Arc<str>, String)], report: &mut Report) -> Vec
     let mut modules = Modules::new();
     let mut values = Vec::new();
     for file in files.iter().filter_map(|(name, text)| File::parse(name, text, report)) {
-        if file.name.ends_with(".tfvars") {
+        if file.name.trim_end_matches(".json").ends_with(".tfvars") {
             values.push(file);
         } else {
             modules.entry(resolve(Path::new(&*file.name), "..")).or_default().push(file);

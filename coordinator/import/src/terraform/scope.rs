@@ -22,6 +22,8 @@ pub(super) const MAX_WORK: usize = 256 << 20;
 pub(super) struct Limits {
     work: Cell<usize>,
     depth: Cell<usize>,
+    /// How often each placeholder has been made.
+    unknowns: RefCell<HashMap<String, usize>>,
 }
 
 impl Limits {
@@ -32,6 +34,14 @@ impl Limits {
     pub fn charge(&self, bytes: usize) -> Option<()> {
         self.work.set(self.work.get().saturating_add(bytes));
         (!self.exceeded()).then_some(())
+    }
+
+    /// The words, with a number from their second use on.
+    pub fn unique(&self, words: &str) -> String {
+        let mut unknowns = self.unknowns.borrow_mut();
+        let uses = unknowns.entry(placeholder::named(words)).or_default();
+        *uses += 1;
+        if *uses == 1 { words.to_owned() } else { format!("{words} v{uses}") }
     }
 
     /// Runs `work` one level deeper.

@@ -1,6 +1,7 @@
 //! Files go in as text, and the tests read what `drover import` would print.
 
 mod checks;
+mod eksctl;
 mod fuzz;
 mod karpenter;
 mod kops;

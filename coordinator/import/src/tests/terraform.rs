@@ -124,3 +124,58 @@ resource "spotinst_ocean_aws_launch_spec" "b" { ocean_id = spotinst_ocean_aws.a.
 "#;
     import("a.tf", text).says("limits on the whole cluster, as drover's are by pool (max_vcpu)");
 }
+
+#[test]
+fn different_unknown_values_get_different_placeholders() {
+    let text = r#"resource "kubernetes_manifest" "pool" {
+  manifest = {
+    apiVersion = "karpenter.sh/v1"
+    kind = "NodePool"
+    metadata = { name = "a" }
+    spec = {
+      limits = { cpu = module.m.n * 8, memory = module.m.n * 32 }
+      template = { spec = { nodeClassRef = { name = "a" }, requirements = [{ key = "a", operator = "In", values = [lower(module.m.a), lower(module.m.b)] }] } }
+    }
+  }
+}
+"#;
+    let found: Vec<_> = read_all(&[("a.tf", text)]).placeholders().into_iter().collect();
+    assert_eq!(
+        found,
+        [
+            "${POOL_MANIFEST_CPU}",
+            "${POOL_MANIFEST_MEMORY}",
+            "${POOL_MANIFEST_VALUES_V2}",
+            "${POOL_MANIFEST_VALUES}"
+        ]
+    );
+}
+
+#[test]
+fn the_json_syntax_imports_as_hcl_does() {
+    let hcl = r#"variable "most" { default = 1 }
+resource "spotinst_ocean_aws_launch_spec" "a" {
+  name = lower("WEB")
+  user_data = "echo \"$${HOME}\"\nexit"
+  resource_limits { max_instance_count = var.most }
+  dynamic "labels" {
+    for_each = { team = "shop" }
+    content {
+      key = labels.key
+      value = labels.value
+    }
+  }
+}
+"#;
+    let labels = serde_json::json!({"for_each": {"team": "shop"}, "content": {"key": "${labels.key}", "value": "${labels.value}"}});
+    let group = serde_json::json!({"//": "A comment.", "name": "${lower(\"WEB\")}", "user_data": "echo \"$${HOME}\"\nexit", "resource_limits": [{"max_instance_count": "${var.most}"}], "dynamic": {"labels": labels}});
+    let json = serde_json::json!({"variable": {"most": {"type": "number", "default": 1}}, "resource": {"spotinst_ocean_aws_launch_spec": {"a": group}}});
+    let wanted = import_all(&[("a.tf", hcl), ("a.tfvars", "most = 7")]);
+    assert_eq!(wanted.pool("web")["limits"]["nodes"], "7");
+    for text in [format!("{json}"), format!("{json:#}")] {
+        assert_eq!(
+            import_all(&[("a.tf.json", &text), ("a.tfvars.json", r#"{"most": 7}"#)]).objects,
+            wanted.objects
+        );
+    }
+}
