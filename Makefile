@@ -57,7 +57,7 @@ endif
 test-root: export DROVER_PACKAGES := $(CARGO_TARGET_DIR)/dist
 test-root:
 	tests/packaging/prepare.sh
-	python3 tests/sandbox/install.py kubernetes
+	python3 tests/sandbox/install.py kubernetes moto terraform
 	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
 	cargo test --locked --workspace --test packaging --test e2e \
 		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --skip the_reference_ --test-threads=1

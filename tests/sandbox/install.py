@@ -31,10 +31,11 @@ CONDA = {
     "kubernetes": KUBERNETES,
     "chart": ["kubernetes-helm==4.2.0"],
     "deny": ["cargo-deny==0.19.0"],
+    "terraform": ["opentofu==1.11.5", "terraform-provider-aws==6.46.0"],
 }
 RATTLER = ["py-rattler==0.30.0"]
 # moto's "server" extra is several times the size, for services that drover never calls.
-MOTO = ["moto[ec2,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
+MOTO = ["moto[ec2,events,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
 PYPI = {
     "moto": MOTO,
     "cfn-lint": ["cfn-lint==1.51.0"],
@@ -132,7 +133,7 @@ def main() -> None:
                 say("using the etcd and Kubernetes binaries on PATH")
             else:
                 ensure(kubernetes, KUBERNETES, lambda: install_conda(kubernetes, CONTROL_PLANE))
-        for name, program in [("chart", "helm"), ("deny", "cargo-deny")]:
+        for name, program in [("chart", "helm"), ("deny", "cargo-deny"), ("terraform", "tofu")]:
             if name in arguments.tools:
                 ensure(tools / name, CONDA[name], partial(install_conda, tools / name, [program]))
         for name, pins in PYPI.items():

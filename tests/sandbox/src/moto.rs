@@ -21,6 +21,7 @@ impl Moto {
         let mut command =
             isolated_command(&tools::third_party("moto", "moto_server")?, folder.path());
         command.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
+        command.env("MOTO_IAM_LOAD_MANAGED_POLICIES", "true");
         let mut process = Process::spawn(&mut command, &folder.path().join("moto.log"))?;
         wait_for("moto to listen", async || match process.ensure_running() {
             Ok(()) => Ok(tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port))

@@ -4,6 +4,7 @@ mod chart;
 mod monitoring;
 mod policy;
 mod root;
+mod terraform;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
