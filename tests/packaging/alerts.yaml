@@ -83,3 +83,19 @@ tests:
           - {labels: '{alertname="DroverNodesFailToStart"}', value: 1}
           - {labels: '{alertname="DroverAgentsAreMissing"}', value: 1}
           - {labels: '{alertname="DroverActionsKeepFailing",action="terminate_instance"}', value: 1}
+
+  - name: an idle commitment and a failed roll, beside one in use and one under way
+    interval: 1m
+    input_series:
+      - {series: 'drover_leader{pod="a"}', values: 1x90}
+      - {series: 'drover_leader{pod="b"}', values: 0x90}
+      - {series: 'drover_commitment_used_ratio{commitment="idle"}', values: 0.5x90}
+      - {series: 'drover_commitment_used_ratio{commitment="used"}', values: 0.99x90}
+      - {series: 'drover_pool_condition{pool="web",condition="RolledOut",reason="RolloutFailed"}', values: 0x90}
+      - {series: 'drover_pool_condition{pool="api",condition="RolledOut",reason="Rolling"}', values: 0x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="DroverCommitmentIsUnused",commitment="idle"}', value: 1}
+          - {labels: '{alertname="DroverRolloutHasFailed",pool="web"}', value: 1}

@@ -55,6 +55,8 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 providerID: $provider_id
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+authentication: {anonymous: {enabled: true}}
+authorization: {mode: AlwaysAllow}
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false

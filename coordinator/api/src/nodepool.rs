@@ -264,3 +264,9 @@ pub struct SpotInterruption {
     /// The instance's zone.
     pub zone: String,
 }
+
+/// The condition that every node matches the pool and its class as written.
+pub const ROLLED_OUT: &str = "RolledOut";
+/// Its reasons for which nothing is wrong.
+pub const ROLLING: &str = "Rolling";
+pub const OUTDATED: &str = "Outdated";

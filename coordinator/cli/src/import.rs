@@ -20,7 +20,7 @@ pub(crate) fn import(files: &Files) -> Result<()> {
     }
     ensure!(
         loaded.names().next().is_some(),
-        "found nothing to import; give Karpenter's pools or classes, kOps's instance groups of workers, or Terraform for Spot Ocean or kOps"
+        "found nothing to import; give Karpenter's pools or classes, kOps's instance groups of workers, eksctl's node groups, or Terraform for Spot Ocean or kOps"
     );
     print_verbatim(loaded.to_yaml()?.strip_suffix('\n').unwrap_or_default())?;
     remark(format_args!("imported {}", tally(&loaded)));

@@ -38,7 +38,7 @@ struct CommandLine {
 enum Command {
     /// Show the nodes that drover would launch for some manifests, and their cost
     Plan(plan::Options),
-    /// Convert Karpenter, kOps or Spot Ocean files to drover's, and list what changes
+    /// Convert Karpenter, kOps, eksctl or Spot Ocean files to drover's, and list what changes
     Import(manifests::Files),
     /// Check pools, classes and workloads without a cluster
     Validate(manifests::Files),

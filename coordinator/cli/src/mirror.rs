@@ -86,6 +86,7 @@ impl Mirror {
         self.own::<NodeRollout>(|it| &mut it.rollouts);
         // A role that was made before there were pauses must still be able to see the rest.
         self.add("", true, |pause: DisruptionPause| item(pause, |it| &mut it.pauses));
+        self.add_optional(&OptionalKind::COMMITMENT);
         self.view::<core::Node, _>(|it| &mut it.cluster.nodes);
         let interner = RefCell::new(Interner::default());
         let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
@@ -108,7 +109,8 @@ impl Mirror {
         self.view::<core::PersistentVolume, _>(|it| &mut it.cluster.volumes);
         self.view::<storage::StorageClass, _>(|it| &mut it.cluster.storage_classes);
         self.view::<storage::CSINode, _>(|it| &mut it.cluster.csi_nodes);
-        OptionalKind::ALL.iter().for_each(|it| self.add_optional(it));
+        let others = OptionalKind::ALL.iter().filter(|it| it.kind != OptionalKind::COMMITMENT.kind);
+        others.for_each(|it| self.add_optional(it));
         self
     }
 

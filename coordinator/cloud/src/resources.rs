@@ -151,6 +151,8 @@ impl fmt::Display for Amount<'_> {
         const MIB: i64 = 1 << 20;
         if self.is_bytes() && self.1 > MIB && self.1 % MIB != 0 {
             write!(f, "{:.1}Mi", self.1 as f64 / MIB as f64)
+        } else if self.0 == Resources::CPU && self.1 > 1000 {
+            write!(f, "{}", self.1 as f64 / 1000.0)
         } else {
             f.write_str(&self.exact())
         }

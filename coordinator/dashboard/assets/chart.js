@@ -1,9 +1,8 @@
 // Cost over time, with spot stacked on on-demand.
 
-import { byId, element, money } from "./dom.js";
+import { byId, clock, element, money } from "./dom.js";
 
-const MARGIN = { left: 56, top: 8, bottom: 20 };
-const DAY = 86400e3;
+const MARGIN = { left: 56, top: 8, bottom: 20, newest: 8 };
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -20,18 +19,19 @@ function roundUp(value) {
 
 export function drawChart(costs) {
   const box = byId("chart");
-  if (costs.length < 2) return box.replaceChildren(element("p", "faint", "The history begins when this coordinator starts to lead."));
-  const samples = costs.map((it) => ({ ...it, at: Date.parse(it.at), total: it.spot + it.onDemand }));
+  if (costs.length < 2) return box.replaceChildren(element("p", "faint", "There is no history yet."));
+  const all = costs.map((it) => ({ ...it, at: Date.parse(it.at), total: it.spot + it.onDemand }));
+  const from = Math.max(all[0].at, all.at(-1).at - byId("period").value * 3600e3);
+  const samples = [{ ...all.findLast((it) => it.at <= from), at: from }, ...all.filter((it) => it.at > from)];
   const [first, last] = [samples[0].at, samples.at(-1).at];
   const [width, height] = [box.clientWidth, box.clientHeight];
   const top = roundUp(Math.max(0.01, ...samples.map((it) => it.total)));
-  const x = (at) => MARGIN.left + ((at - first) / (last - first)) * (width - MARGIN.left);
+  const x = (at) => MARGIN.left + ((at - first) / (last - first)) * (width - MARGIN.left - MARGIN.newest);
   const y = (cost) => MARGIN.top + (1 - cost / top) * (height - MARGIN.top - MARGIN.bottom);
-  const style = last - first > DAY ? { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" } : { timeStyle: last - first < 600e3 ? "medium" : "short" };
-  const when = (at) => new Date(at).toLocaleString("en-GB", style);
+  const when = (at) => clock(at).slice(last - first > 86400e3 ? 0 : 6, last - first < 600e3 ? 14 : 11);
 
-  // A cost holds until the next sample, so the edges are steps.
-  const edge = (cost) => samples.flatMap((it, at) => [it, samples[at + 1] ?? it].map((end) => `${x(end.at)},${y(cost(it))}`));
+  // A cost holds until the next sample, so the edges are steps. The newest has the right margin.
+  const edge = (cost) => samples.flatMap((it, at) => [x(it.at), samples[at + 1] ? x(samples[at + 1].at) : width].map((end) => `${end},${y(cost(it))}`));
   const area = (kind, lower, upper) => shape("path", { class: kind, d: `M${[...edge(upper), ...edge(lower).reverse()].join("L")}Z` });
   const levels = [0, top / 2, top].flatMap((cost) => [
     shape("line", { x1: MARGIN.left, x2: width, y1: y(cost), y2: y(cost) }),
@@ -48,7 +48,7 @@ export function drawChart(costs) {
   box.onpointermove = (event) => {
     const pointed = event.clientX - box.getBoundingClientRect().left;
     const it = samples.findLast((sample) => x(sample.at) <= pointed) ?? samples[0];
-    byId("reading").textContent = `${when(it.at)}: ${money(it.total)}, of which ${money(it.spot)} spot`;
+    byId("reading").textContent = `${clock(it.at)}: ${money(it.total)}, of which ${money(it.spot)} spot`;
   };
   box.onpointerleave = () => byId("reading").replaceChildren();
 }

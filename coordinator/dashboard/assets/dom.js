@@ -16,23 +16,28 @@ export function nodeLink(name) {
   return link;
 }
 
-/** Replaces an element's children only if they differ, which spares focus and selected text. */
+/** Replaces an element's children only if they differ, which spares selected text. The focus stays with its node. */
 export function fill(id, children) {
   const old = byId(id).childNodes;
   if (old.length !== children.length || children.some((child, at) => !child.isEqualNode(old[at]))) {
+    const focused = byId(id).contains(document.activeElement) && document.activeElement.dataset.node;
     byId(id).replaceChildren(...children);
+    if (focused) buttonOf(focused, byId(id))?.focus({ preventScroll: true });
   }
 }
 
+export const buttonOf = (name, within) => within.querySelector(`[data-node="${CSS.escape(name)}"]`);
+
 // Making a formatter costs far more than using one.
 const DIGITS = [0, 1, 2, 3].map((digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }));
-const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 
 export const number = (value) => DIGITS[0].format(value);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (share) => (Number.isFinite(share) ? `${Math.round(share * 100)}%` : "–");
 export const share = (use) => use.requested / use.allocatable;
-export const clock = (at) => CLOCK.format(new Date(at));
+/** In UTC, like the times inside the coordinator's messages and in a link that someone else opens. */
+export const clock = (at) => `${new Date(at).toISOString().slice(5, 19).replace("T", " ")} UTC`;
+export const prose = (text) => text.replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (at) => (Number.isNaN(Date.parse(at)) ? at : clock(at)));
 
 export function money(dollars) {
   const digits = dollars >= 1000 ? 0 : dollars >= 1 ? 2 : 3;

@@ -2,6 +2,7 @@
 // Squares are kept from one refresh to the next, so that only those that change are touched.
 
 import { byId, counted, element, fill, money, number, percent, share } from "./dom.js";
+import { matches } from "./search.js";
 
 const NO_ZONE = "launching";
 /** In a larger fleet the squares are left out of the tab order, and the search box reaches them. */
@@ -30,14 +31,10 @@ let squares = new Map();
 let layout = null;
 let cells = new Map();
 
-export function matches(node) {
-  const wanted = byId("search").value.trim().toLowerCase();
-  return [node.name, node.claim, node.instanceId, node.instanceType].some((it) => it?.toLowerCase().includes(wanted));
-}
-
 export function drawMap({ nodes, pools }) {
   const zones = [...new Set(nodes.map((node) => node.zone).filter(Boolean))].sort();
   if (nodes.some((node) => !node.zone)) zones.push(NO_ZONE);
+  const focused = byId("map").contains(document.activeElement) ? document.activeElement : null;
   drawGrid(pools, zones);
   const size = nodes.length <= 60 ? 24 : nodes.length <= 500 ? 15 : nodes.length <= 1500 ? 10 : 7;
   byId("map").style.setProperty("--size", `${size}px`);
@@ -58,6 +55,7 @@ export function drawMap({ nodes, pools }) {
     const old = cell.children;
     if (old.length !== wanted.length || wanted.some((it, at) => it !== old[at])) cell.replaceChildren(...wanted);
   }
+  focused?.focus({ preventScroll: true });
   const entry = ([colour, label]) => element("span", "", element("i", colour), `${number(counts.get(colour) ?? 0)} ${label}`);
   fill("legend", Object.entries(colouring.legend).map(entry));
 }
@@ -83,13 +81,14 @@ function drawGrid(pools, zones) {
     const row = () => ({ heading: element("th"), zones: new Map(zones.map((zone) => [zone, element("div", "nodes")])) });
     cells = new Map(pools.map((pool) => [pool.name, row()]));
     const headings = [pools.length ? "Pool" : "There is no NodePool.", ...zones].map((it) => element("th", "faint", it));
-    const rows = [...cells.values()].map((it) => element("tr", "", it.heading, ...[...it.zones.values()].map((cell) => element("td", "", cell))));
+    const rows = [...cells.values()].map((it) => element("tr", "", it.heading, ...[...it.zones].map(([zone, cell]) => element("td", "", element("div", "zone faint", zone), cell))));
     byId("map").replaceChildren(element("thead", "", element("tr", "", ...headings)), element("tbody", "", ...rows));
   }
   for (const pool of pools) {
     cells.get(pool.name).heading.replaceChildren(
       element("div", pool.ready ? "" : "alarming", pool.ready ? pool.name : `${pool.name} (not ready)`),
       element("div", "faint", `${counted(pool.nodes, "node")} · ${money(pool.costPerHour)}/h`),
+      ...pool.targets.map((it) => element("div", "faint", it)),
     );
   }
 }

@@ -1,6 +1,6 @@
 // The figures, the lists and the details of one node.
 
-import { byId, clock, counted, element, fill, money, nodeLink, number, percent, share, span } from "./dom.js";
+import { byId, clock, counted, element, fill, money, nodeLink, number, percent, prose, share, span } from "./dom.js";
 
 const MOST_ITEMS = 50;
 const HOURS_A_MONTH = 730;
@@ -12,9 +12,17 @@ const NOTICES = {
   RebalanceRecommendation: "At risk of a spot interruption",
 };
 
+const HOLDS = {
+  spread: "Spread and anti-affinity",
+  headroom: "Headroom and minimums",
+  protectedPods: "Protected pods",
+  budgets: "Budgets, windows and policy",
+  unconsolidated: "Not yet consolidated",
+};
+
 const strong = (text) => element("b", "", text);
 const item = (title, aside, ...details) =>
-  element("li", "", element("div", "pair", element("span", "", title), element("span", "faint", aside)), ...details.map((it) => element("div", "faint", it)));
+  element("li", "", element("div", "pair", element("span", "", title), element("span", "faint", aside)), ...details.map((it) => element("div", "faint", typeof it === "string" ? prose(it) : it)));
 const marked = (colour, title) => element("span", "", element("i", colour), title);
 
 function list(id, items, whenEmpty) {
@@ -48,15 +56,38 @@ export function drawFigures({ total, pendingPods, otherNodes }) {
 
 const faults = (node) => node.problems.map((it) => `${it.reason}: ${it.message}`);
 
-export function drawProblems({ status, unschedulable }) {
-  const pools = status.pools.flatMap((pool) => pool.problems.map((it) => item(marked("faulty", strong(pool.name)), "pool", it.message)));
-  const pods = unschedulable.map((it) => item(marked("leaving", strong(it.workload)), `${counted(it.count, "pod")} pending`, it.reason));
-  const bad = status.nodes.filter((node) => node.health === "faulty" || (node.health === "unknown" && node.phase === "Running"));
-  const why = (node) => (node.problems.length ? faults(node) : [node.health === "faulty" ? "It is not Ready." : "Its kubelet is silent."]);
-  const nodes = bad.map((node) => item(marked(node.health, nodeLink(node.name)), node.pool, ...why(node)));
-  const pauses = status.pauses.map((it) => item(marked("leaving", strong(`Disruption is paused in ${it.pool ?? "every pool"}`)), it.until ? `until ${clock(it.until)}` : "until it is resumed", it.reason));
-  const unreadable = status.unreadable.map((it) => item(marked("faulty", strong("Unreadable object")), "", it));
-  list("problems", [...pauses, ...unreadable, ...pools, ...pods, ...nodes], "Nothing.");
+export function drawProblems({ attention, pauses }) {
+  const problem = ({ about, name, message }) => item(marked("faulty", about === "node" ? nodeLink(name) : strong(name)), about, message);
+  const pause = (it) => item(marked("leaving", strong(`Disruption is paused in ${it.pool ?? "every pool"}`)), "", it.until ? `Until ${it.until}` : "Until it is resumed", it.reason);
+  list("problems", [...pauses.map(pause), ...attention.map(problem)], "Nothing.");
+}
+
+/** The planner's reason, where it has no node for them, and else the scheduler's. */
+export function drawPending({ status, unschedulable, gangs }) {
+  const unplanned = new Set(unschedulable.map((it) => it.workload));
+  const pods = (it, colour, why) => item(marked(colour, strong(it.workload)), counted(it.count, "pod"), why);
+  const gang = ({ name, minPods, withRoom, obstacle }) =>
+    item(marked(obstacle ? "faulty" : "starting", strong(name)), "gang", `${number(withRoom)} of ${counted(minPods, "pod")} have room`, obstacle ?? "");
+  const waiting = status.pending.filter((it) => !unplanned.has(it.workload));
+  list("pending", [...gangs.map(gang), ...unschedulable.map((it) => pods(it, "faulty", it.reason)), ...waiting.map((it) => pods(it, "starting", it.message))], "None.");
+}
+
+export function drawBill({ rows, idlePerHour, billPerHour, commitments }) {
+  const part = (name, cost, colour) => item(name, `${money(cost)}/h`, bar({ [colour]: 100 * cost / billPerHour || 0 }, 100));
+  const commitment = (it) => item(strong(it.name), `${percent(it.used)} used`, bar({ reserved: 100 * it.used }, 100), `A commitment of ${money(it.perHour)}/h`);
+  const whole = item(strong("With disks and commitments"), `${money(billPerHour)}/h`);
+  list("bill", [whole, ...commitments.map(commitment), ...rows.map((it) => part(it.name, it.perHour, "on-demand")), part("(idle)", idlePerHour, "unknown")]);
+}
+
+export function drawDistance(distance) {
+  const parts = Object.entries(HOLDS).filter(([key]) => distance[key] > 0).map(([key, name]) => item(name, `${money(distance[key])}/h`));
+  list("distance", parts.length ? [item(strong("In all"), `${money(distance.perHour)}/h`), ...parts] : [], "No cheaper fleet was found.");
+}
+
+/** A node goes by its Node's name everywhere, though decisions are about its claim. */
+export function nodeNames({ status, removed }) {
+  const names = new Map([...Object.entries(removed), ...status.nodes.map((node) => [node.claim, node.name])]);
+  return (claim) => names.get(claim) ?? claim;
 }
 
 export function drawRollouts({ rollouts }) {
@@ -68,12 +99,12 @@ export function drawRollouts({ rollouts }) {
   list("rollouts", rollouts.map(rollout), "None is under way.");
 }
 
-export function drawInterruptions({ at, nodes, interruptions, recentInterruptions }) {
+export function drawInterruptions({ at, nodes, interruptions, recentInterruptions }, nameOf) {
   const due = (it) => (it.deadline ? `due in ${span(at, it.deadline)}` : "");
   const current = interruptions.map((it) => item(marked("leaving", nodeLink(it.node)), due(it), NOTICES[it.kind] ?? it.kind));
   const claims = new Set(nodes.map((node) => node.claim));
-  const past = recentInterruptions.filter((it) => !claims.has(it.name)).map((it) => item(it.name, `${span(it.at, at)} ago`, it.message));
-  list("interruptions", [...current, ...past], "None since this coordinator began to lead.");
+  const past = recentInterruptions.filter((it) => !claims.has(it.name)).map((it) => item(nodeLink(nameOf(it.name)), `${span(it.at, at)} ago`, it.message));
+  list("interruptions", [...current, ...past], "None.");
 }
 
 export function drawGpus({ pools, nodes }) {
@@ -87,18 +118,18 @@ export function drawGpus({ pools, nodes }) {
   list("gpus", [...pools.flatMap(pool), ...faulty], "No node has a GPU.");
 }
 
-export function drawDecisions({ decisions }) {
+export function drawDecisions({ decisions }, nameOf) {
   const row = (it) =>
-    element("tr", "",
-      element("td", "faint", clock(it.at)),
-      element("td", it.warning ? "alarming" : "", it.reason),
-      element("td", "", it.kind === "NodeClaim" ? nodeLink(it.name) : strong(it.name)),
-      element("td", "", it.message));
+    element("li", "",
+      element("span", "faint", clock(it.at)),
+      element("span", it.warning ? "alarming" : "", it.reason),
+      it.kind === "NodeClaim" ? nodeLink(nameOf(it.name)) : strong(it.name),
+      element("div", "", prose(it.message)));
   const rows = decisions.filter((it) => it.warning || !byId("warnings").checked).map(row);
-  fill("decisions", rows.length ? rows : [element("tr", "", element("td", "faint", "None yet."))]);
+  fill("decisions", rows.length ? rows : [element("li", "faint", "None yet.")]);
 }
 
 export function drawAnswer({ name, summary, sections }) {
-  const section = (it) => [element("h3", "", it.heading), element("ul", "", ...it.lines.map((line) => element("li", "", line)))];
-  fill("answer", [element("h2", "", name), element("p", "", summary), ...sections.flatMap(section)]);
+  const section = (it) => [element("h3", "", it.heading), element("ul", "", ...it.lines.map((line) => element("li", "", prose(line))))];
+  fill("answer", [element("h2", "", name), element("p", "", prose(summary)), ...sections.flatMap(section)]);
 }

@@ -1,78 +1,46 @@
-//! The fleet's cost over time, in a bounded space: finely at first, and more coarsely as it grows.
+//! The fleet's cost over time, in a bounded space: finely for the last hour, and then more coarsely.
 
 use std::sync::Arc;
 
 use drover_api::{CapacityType, NodeClaim};
-use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-/// About one for each pixel of the chart.
-const MOST_SAMPLES: usize = 720;
-const FINEST: SignedDuration = SignedDuration::from_secs(5);
-/// With this step the samples span ten days. From then on the oldest are dropped.
-const COARSEST: SignedDuration = SignedDuration::from_secs(1280);
+/// In seconds: up to this age, one sample is kept in each period of this length. Under 1,000 in all.
+const TIERS: [(i64, i64); 3] = [(3600, 10), (86_400, 300), (8 * 86_400, 1800)];
 
 /// US dollars an hour.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Sample {
-    at: Timestamp,
+    pub at: Timestamp,
     spot: f64,
     /// With reserved capacity.
     on_demand: f64,
 }
 
-pub(crate) struct Costs {
-    /// Oldest first.
-    pub samples: Vec<Sample>,
-    step: SignedDuration,
-}
-
-impl Default for Costs {
-    fn default() -> Self {
-        Self { samples: Vec::new(), step: FINEST }
-    }
-}
-
-impl Costs {
-    pub fn sample(&mut self, claims: &[Arc<NodeClaim>], at: Timestamp) {
-        if self.samples.last().is_some_and(|last| at.duration_since(last.at) < self.step) {
-            return;
-        }
-        if self.samples.len() >= MOST_SAMPLES {
-            self.make_room();
-        }
+impl Sample {
+    pub fn of(claims: &[Arc<NodeClaim>], at: Timestamp) -> Self {
         let cost = |spot: bool| {
             let claims =
                 claims.iter().filter(|it| (it.spec.capacity_type == CapacityType::Spot) == spot);
-            claims.filter_map(|it| it.state().price_per_hour).fold(0.0, |sum, it| sum + it)
+            let sum =
+                claims.filter_map(|it| it.state().price_per_hour).fold(0.0, |sum, it| sum + it);
+            (sum * 1e6).round() / 1e6
         };
-        self.samples.push(Sample { at, spot: cost(true), on_demand: cost(false) });
-    }
-
-    fn make_room(&mut self) {
-        if self.step < COARSEST {
-            self.step *= 2;
-            self.samples = self.samples.iter().step_by(2).copied().collect();
-        } else {
-            self.samples.remove(0);
-        }
+        Self { at, spot: cost(true), on_demand: cost(false) }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_month_of_rounds_leaves_a_bounded_history_of_the_last_ten_days() {
-        let (mut costs, month) = (Costs::default(), 30 * 86_400);
-        for second in (0..month).step_by(10) {
-            costs.sample(&[], Timestamp::from_second(second).unwrap());
-        }
-        let age = |sample: &Sample| month - sample.at.as_second();
-        assert_eq!(costs.samples.len(), MOST_SAMPLES);
-        assert_eq!(age(&costs.samples[0]) / 86_400, 10);
-        assert!(age(costs.samples.last().unwrap()) <= COARSEST.as_secs());
+/// `samples` are from the oldest.
+pub(crate) fn add(samples: &mut Vec<Sample>, claims: &[Arc<NodeClaim>], now: Timestamp) {
+    let period = |at: Timestamp| {
+        let (_, length) = TIERS.iter().find(|it| now.as_second() - at.as_second() <= it.0)?;
+        Some((length, at.as_second() / length))
+    };
+    if samples.last().is_none_or(|last| last.at < now && period(last.at) != period(now)) {
+        samples.push(Sample::of(claims, now));
+        samples.retain(|it| period(it.at).is_some());
+        samples.dedup_by_key(|it| period(it.at));
     }
 }

@@ -5,12 +5,14 @@
 //! pod. What it serves holds no secret all the same.
 
 mod costs;
-mod log;
+mod history;
+mod overview;
 mod routes;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_explain::Decision;
+use drover_explain::cost::Distance;
 use drover_planner::Snapshot;
 use drover_planner::output::Provisioning;
 use jiff::Timestamp;
@@ -27,13 +29,14 @@ struct Shared {
     memory: Mutex<Memory>,
     /// One answer is worked out at a time, so that viewers cannot starve planning.
     turn: Arc<Semaphore>,
+    /// It takes several whole plans, so it is kept for a while, and holds up no other answer.
+    distance: tokio::sync::Mutex<Option<(Timestamp, Distance)>>,
 }
 
 #[derive(Default)]
 struct Memory {
     round: Option<Arc<Round>>,
-    costs: costs::Costs,
-    log: log::Log,
+    history: history::History,
 }
 
 struct Round {
@@ -50,18 +53,37 @@ impl Dashboard {
             identity: identity.to_owned(),
             memory: Mutex::default(),
             turn: Arc::new(Semaphore::new(1)),
+            distance: Default::default(),
         }))
     }
 
     /// Takes the place of the last round.
     pub fn show(&self, snapshot: Snapshot, provisioning: Provisioning, at: Timestamp) {
         let mut memory = self.memory();
-        memory.costs.sample(&snapshot.claims, at);
+        costs::add(&mut memory.history.costs, &snapshot.claims, at);
+        if let Some(last) = memory.round.take() {
+            memory.history.record_removals(&last.snapshot.claims, &snapshot.claims, at);
+        }
         memory.round = Some(Arc::new(Round { snapshot, provisioning, at }));
     }
 
     pub fn record(&self, decision: Decision) {
-        self.memory().log.record(decision);
+        self.memory().history.record(decision);
+    }
+
+    /// When something other than the cost was last added to the history.
+    pub fn last_decision(&self) -> Option<Timestamp> {
+        self.memory().history.decisions.front().map(|it| it.at)
+    }
+
+    /// At most 512 KiB, for [`Self::restore_history`].
+    pub fn history(&self) -> serde_json::Result<String> {
+        let history = self.memory().history.clone();
+        history.into_text()
+    }
+
+    pub fn restore_history(&self, text: &str) -> Result<(), String> {
+        self.memory().history.restore(text)
     }
 
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {

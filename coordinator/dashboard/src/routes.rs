@@ -9,16 +9,19 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use drover_explain::{Answer, Decision, SnapshotFile, Status};
-use drover_planner::forecast::forecast;
-use serde::Serialize;
 
-use crate::costs::Sample;
-use crate::log::Log;
+use drover_explain::cost::Distance;
+use drover_explain::{Answer, SnapshotFile};
+use jiff::SignedDuration;
+use serde_json::json;
+
+use crate::history::History;
+use crate::overview::Overview;
 use crate::{Dashboard, Round};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 8] = [
+const ASSETS: [(&str, &str, &str); 9] = [
+    ("/search.js", SCRIPT, include_str!("../assets/search.js")),
     ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../assets/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
@@ -40,9 +43,7 @@ const HEADERS: [(HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// More than anyone scrolls through. A node's own history is looked up in the whole log.
-const SHOWN_DECISIONS: usize = 300;
-const SHOWN_WORKLOADS: usize = 50;
+const DISTANCE_EVERY: SignedDuration = SignedDuration::from_mins(5);
 
 pub(crate) fn all(dashboard: Dashboard, on_loopback: bool) -> Router {
     let mut routes = Router::new()
@@ -50,6 +51,8 @@ pub(crate) fn all(dashboard: Dashboard, on_loopback: bool) -> Router {
         .route("/api/v1/overview", get(overview))
         .route("/api/v1/nodes/{name}", get(node))
         .route("/api/v1/pods/{namespace}/{name}", get(pod))
+        .route("/api/v1/search/{query}", get(search))
+        .route("/api/v1/distance", get(distance))
         .route("/api/v1/snapshot", get(snapshot))
         .route("/api/v1/catalog", get(catalog));
     for (path, kind, body) in ASSETS {
@@ -76,60 +79,52 @@ async fn identity(State(dashboard): State<Dashboard>) -> Json<String> {
     Json(dashboard.0.identity.clone())
 }
 
-#[derive(Serialize)]
-struct Overview<'a> {
-    cluster: String,
-    status: Status,
-    /// The claims that differ from what their pools would launch.
-    outdated: Vec<String>,
-    costs: Vec<Sample>,
-    unschedulable: Vec<Waiting<'a>>,
-    decisions: Vec<&'a Decision>,
-}
-
-#[derive(Serialize)]
-struct Waiting<'a> {
-    workload: &'a str,
-    count: u32,
-    reason: String,
-}
-
 async fn overview(State(dashboard): State<Dashboard>) -> Response {
-    let (cluster, costs) = (dashboard.0.cluster.clone(), dashboard.memory().costs.samples.clone());
-    respond(&dashboard, move |round, log| {
-        let unschedulable = round.provisioning.unschedulable.iter().take(SHOWN_WORKLOADS);
-        let unschedulable = unschedulable.map(|it| Waiting {
-            workload: &it.pods.workload,
-            count: it.pods.count,
-            reason: it.reason.to_string(),
-        });
-        let overview = Overview {
-            cluster,
-            status: Status::of(&round.snapshot, &log.interruptions, round.at),
-            outdated: forecast(&round.snapshot, round.at)
-                .into_iter()
-                .filter(|it| it.drift.is_some())
-                .map(|it| it.claim)
-                .collect(),
-            costs,
-            unschedulable: unschedulable.collect(),
-            decisions: log.decisions.iter().take(SHOWN_DECISIONS).collect(),
-        };
-        Json(overview).into_response()
+    let cluster = dashboard.0.cluster.clone();
+    respond(&dashboard, |round, history| {
+        Json(Overview::new(cluster, round, history)).into_response()
     })
     .await
 }
 
+async fn search(State(dashboard): State<Dashboard>, Path(query): Path<String>) -> Response {
+    respond(&dashboard, move |round, _| {
+        Json(match drover_explain::search::find(&round.snapshot, &query) {
+            Ok(claims) => json!({"claims": claims}),
+            Err(why) => json!({"claims": [], "mistake": why}),
+        })
+        .into_response()
+    })
+    .await
+}
+
+async fn distance(State(dashboard): State<Dashboard>) -> Response {
+    // A task of its own, so that a viewer who gives up does not lose the work.
+    let work = tokio::spawn(async move {
+        let mut last = dashboard.0.distance.lock().await;
+        let round = dashboard.memory().round.clone()?;
+        if last.is_none_or(|(at, _)| round.at.duration_since(at) >= DISTANCE_EVERY) {
+            *last = tokio::task::spawn_blocking(move || {
+                (round.at, Distance::of(&round.snapshot, round.at))
+            })
+            .await
+            .ok();
+        }
+        last.map(|it| it.1)
+    });
+    Json(work.await.ok().flatten()).into_response()
+}
+
 async fn node(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Response {
-    respond(&dashboard, move |round, log| {
-        Json(Answer::for_node(
+    respond(&dashboard, move |round, history| {
+        let answer = Answer::for_node(
             &name,
             &round.snapshot,
             &round.provisioning,
-            &log.decisions,
+            &history.decisions,
             round.at,
-        ))
-        .into_response()
+        );
+        Json(answer.as_ref().or_else(|| history.removed(&name))).into_response()
     })
     .await
 }
@@ -159,12 +154,12 @@ async fn catalog(State(dashboard): State<Dashboard>) -> Response {
 /// Works out an answer from the last round, off the threads that serve watches and agents.
 async fn respond(
     dashboard: &Dashboard,
-    answer: impl FnOnce(&Round, &Log) -> Response + Send + 'static,
+    answer: impl FnOnce(&Round, &History) -> Response + Send + 'static,
 ) -> Response {
     let turn = Arc::clone(&dashboard.0.turn).acquire_owned().await;
-    let (round, log) = {
+    let (round, history) = {
         let memory = dashboard.memory();
-        (memory.round.clone(), memory.log.clone())
+        (memory.round.clone(), memory.history.clone())
     };
     let Some(round) = round else {
         let why = "this coordinator is standing by, or has not yet read the cluster\n";
@@ -172,7 +167,7 @@ async fn respond(
     };
     let work = move || {
         let _turn = turn;
-        answer(&round, &log)
+        answer(&round, &history)
     };
     let response = tokio::task::spawn_blocking(work).await;
     response.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use drover_api::nodeclass::EC2NodeClassSpec;
+use drover_api::nodeclass::EC2NodeClassStatus;
 use drover_api::{EC2NodeClass, NodePool};
 use drover_planner::Snapshot;
 use drover_planner::forecast::{forecast, pool_removals};
@@ -11,6 +12,7 @@ use drover_planner::output::Blocker;
 use jiff::Timestamp;
 use kube::Resource;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +21,8 @@ pub struct Roll {
     pub node: String,
     pub pool: String,
     pub cause: String,
+    /// The fields of its pool and class that the files change, and that make nodes outdated.
+    pub fields: Vec<String>,
     /// False if it depends on what a changed selector finds in AWS.
     pub certain: bool,
     /// The earliest that its pool's windows and budgets allow. `None` if it waits for a person.
@@ -39,7 +43,19 @@ pub fn apply(snapshot: &Snapshot, pools: Vec<NodePool>, classes: Vec<EC2NodeClas
     for class in classes {
         match changed.classes.iter_mut().find(|it| Some(&it.name) == class.metadata.name.as_ref()) {
             Some(stored) => {
-                drover_ec2::edit(stored).into_iter().for_each(|mut it| it.spec = class.spec.clone())
+                // What AWS found for the stored selectors says nothing of those that a revert brings back.
+                let statuses = snapshot.pools.iter().flat_map(|it| &it.status);
+                let mut proven =
+                    statuses.flat_map(|it| [&it.last_good, &it.previous_good]).flatten();
+                let known = proven
+                    .find(|it| it.name == stored.name && selects_alike(&it.spec, &class.spec));
+                if let Some(mut it) = drover_ec2::edit(stored) {
+                    if let Some(known) = known.filter(|_| !selects_alike(&it.spec, &class.spec)) {
+                        let conditions = it.status.take().unwrap_or_default().conditions;
+                        it.status = Some(EC2NodeClassStatus { conditions, ..known.status.clone() });
+                    }
+                    it.spec = class.spec;
+                }
             }
             None => {
                 // Only AWS could resolve it, and the class that it succeeds is the best guess.
@@ -117,6 +133,8 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     };
     let reselecting: BTreeSet<_> =
         after.pools.iter().filter_map(|it| it.metadata.name.as_deref()).filter(reselects).collect();
+    let names = after.pools.iter().filter_map(|it| it.metadata.name.as_deref());
+    let fields: HashMap<_, _> = names.map(|it| (it, rolling_fields(before, after, it))).collect();
     let nodes = node_names(after);
     let rolls = forecast(after, now)
         .into_iter()
@@ -125,6 +143,7 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     rolls
         .map(|it| Roll {
             node: nodes.get(it.claim.as_str()).map_or(it.claim.clone(), |name| (*name).clone()),
+            fields: fields.get(it.pool.as_str()).cloned().unwrap_or_default(),
             pool: it.pool,
             certain: it.drift.is_some(),
             cause: it.drift.map_or(unsure.to_owned(), |drift| drift.to_string()),
@@ -135,6 +154,48 @@ pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
                 .map(|it| it.to_string()),
         })
         .collect()
+}
+
+fn rolling_fields(before: &Snapshot, after: &Snapshot, pool: &str) -> Vec<String> {
+    let mut fields = Vec::new();
+    if let Some((old, new)) = before.pool(pool).zip(after.pool(pool)) {
+        let (old, new) = (json!(old.spec.template), json!(new.spec.template));
+        let paths = [
+            "/metadata/labels",
+            "/metadata/annotations",
+            "/spec/taints",
+            "/spec/startupTaints",
+            "/spec/requirements",
+            "/spec/nodeClassRef/name",
+        ];
+        let changed = paths.into_iter().filter(|it| old.pointer(it) != new.pointer(it));
+        fields.extend(changed.map(|it| format!("NodePool spec.template{}", it.replace('/', "."))));
+    }
+    let Some((old, new)) = class_of(before, pool).zip(class_of(after, pool)) else { return fields };
+    let (was, is) = (json!(old.spec), json!(new.spec));
+    let settings = |class: EC2NodeClass| drover_ec2::resolve(class).origin.settings.clone();
+    // Each is tried alone, so that a change which rolls nothing is not named.
+    let rolls = |field: &&String| {
+        let mut spec = was.clone();
+        match (spec.as_object_mut(), is.get(field)) {
+            (Some(spec), Some(value)) => drop(spec.insert((*field).clone(), value.clone())),
+            (spec, _) => drop(spec.map(|it| it.remove(*field))),
+        }
+        serde_json::from_value(spec).is_ok_and(|spec| {
+            !selects_alike(&old.spec, &spec)
+                || settings(EC2NodeClass { spec, ..old.clone() }) != settings(old.clone())
+        })
+    };
+    let names: BTreeSet<_> =
+        [&was, &is].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+    fields.extend(
+        names
+            .into_iter()
+            .filter(|it| was[it] != is[it])
+            .filter(rolls)
+            .map(|it| format!("EC2NodeClass spec.{it}")),
+    );
+    fields
 }
 
 fn class_name(pool: &NodePool) -> &str {

@@ -8,12 +8,13 @@ pub mod comparison;
 pub mod cost;
 mod decision;
 pub mod forecast;
+pub mod search;
 mod snapshot_file;
 pub mod status;
 #[cfg(test)]
 mod tests;
 
-pub use answer::{Answer, Section};
+pub use answer::{Answer, Section, why_removed};
 pub use decision::Decision;
 pub use snapshot_file::{SnapshotFile, UnreadableSnapshot};
 pub use status::Status;

@@ -2,6 +2,8 @@
 
 use drover_api::condition::READY;
 use drover_api::nodepool::{LAUNCHES_SUCCEEDING, NODE_CLASS_READY, VALIDATION_SUCCEEDED};
+use drover_api::nodepool::{OUTDATED, ROLLED_OUT, ROLLING};
+use drover_api::rollout::RolloutPhase;
 use drover_api::warm_pool::WARM_POOL_READY;
 use drover_api::{Condition, ConditionStatus, NodePool};
 use jiff::Timestamp;
@@ -46,8 +48,10 @@ pub(crate) fn plan(
         if warm.is_none() {
             status.conditions.remove(WARM_POOL_READY);
         }
-        for condition in
-            parts.into_iter().chain([ready, unhealthy.condition(name, now)]).chain(warm)
+        for condition in parts
+            .into_iter()
+            .chain([ready, unhealthy.condition(name, now), rolled_out(history, now)])
+            .chain(warm)
         {
             status.conditions.set(condition.for_generation(pool.metadata.generation));
         }
@@ -55,6 +59,31 @@ pub(crate) fn plan(
             .then(|| Action::SetPoolStatus { pool: name.to_owned(), status: Box::new(status) })
     };
     histories.iter().filter_map(update).collect()
+}
+
+/// Apart from `Ready`, since a pool whose roll has failed still launches nodes.
+fn rolled_out(history: &RevisionHistory, now: Timestamp) -> Condition {
+    let last = history.rollouts.iter().rev().find(|it| !it.spec.rollback);
+    let name = last.map_or("", |it| it.name());
+    let (reason, message) = match last.map(|it| it.state().phase) {
+        _ if history.is_rolling_back() => (
+            "RolloutFailed",
+            format!(
+                "the pool runs its last good settings, as its own have failed or were undone; correct them, or see `drover rollout status` for {name}"
+            ),
+        ),
+        _ if history.outdated.is_empty() && !history.is_rolling() => {
+            return Condition::met(ROLLED_OUT, now);
+        }
+        Some(RolloutPhase::Failed) => {
+            ("RolloutFailed", format!("rollout {name} has failed; see `drover rollout status`"))
+        }
+        Some(RolloutPhase::Pending | RolloutPhase::Canary | RolloutPhase::Rolling) => {
+            (ROLLING, format!("rollout {name} is under way"))
+        }
+        _ => (OUTDATED, "some nodes are outdated, and no rollout is replacing them".to_owned()),
+    };
+    Condition::unmet(ROLLED_OUT, reason, message, now)
 }
 
 fn validation(pool: &NodePool, now: Timestamp) -> Condition {

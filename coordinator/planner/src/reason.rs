@@ -53,6 +53,20 @@ impl DepartureReason {
         Self::of(claim.state().departure.as_ref()?)
     }
 
+    /// Whether something has gone wrong with the node.
+    pub fn is_fault(self) -> bool {
+        matches!(
+            self,
+            Self::Unhealthy
+                | Self::Reboot
+                | Self::NeverStarted
+                | Self::FailedHardwareCheck
+                | Self::GangIncomplete
+                | Self::InstanceStopped
+                | Self::InstanceTerminated
+        )
+    }
+
     pub fn is_of(self, departure: &Departure) -> bool {
         Self::of(departure) == Some(self)
     }

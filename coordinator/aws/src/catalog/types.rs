@@ -45,11 +45,10 @@ pub(super) fn read(info: &InstanceTypeInfo) -> Option<InstanceType> {
             .filter(|is_supported| !is_supported),
         encryption_in_transit: network.encryption_in_transit_supported,
         threads_per_core: info.v_cpu_info().and_then(|it| positive(it.default_threads_per_core)),
-        features: (processor.supported_features().iter().map(ToString::to_string))
-            .chain(
-                (info.nitro_enclaves_support == Some(NitroEnclavesSupport::Supported))
-                    .then(|| drover_ec2::ENCLAVES.to_owned()),
-            )
+        features: (info.nitro_enclaves_support == Some(NitroEnclavesSupport::Supported))
+            .then(|| drover_ec2::ENCLAVES.to_owned())
+            .into_iter()
+            .chain(processor.supported_features().iter().map(ToString::to_string))
             .collect(),
         ..InstanceType::default()
     })

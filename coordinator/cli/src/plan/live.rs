@@ -237,11 +237,11 @@ fn forecast(text: &mut Text, rolls: &[Roll], most: usize, now: Timestamp) {
     let mut alike: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for it in rolls {
         alike
-            .entry((&it.pool, !it.certain, &it.cause, it.from, &it.held_by))
+            .entry((&it.pool, !it.certain, &it.cause, &it.fields, it.from, &it.held_by))
             .or_default()
             .push(it.node.clone());
     }
-    for ((pool, unsure, cause, from, held_by), nodes) in alike {
+    for ((pool, unsure, cause, fields, from, held_by), nodes) in alike {
         let when = match from {
             Some(at) if at <= now => "starting at once".to_owned(),
             Some(at) => format!("starting at {at:.0}"),
@@ -254,6 +254,7 @@ fn forecast(text: &mut Text, rolls: &[Roll], most: usize, now: Timestamp) {
             counted(nodes.len(), "node")
         ));
         text.line(format_args!("  because {cause}"));
+        fields.iter().for_each(|it| text.line(format_args!("  changed: {it}")));
         held_by.iter().for_each(|why| text.line(format_args!("  held for now: {why}")));
         text.line(format_args!("  {}", at_most(most, nodes).join(", ")));
     }

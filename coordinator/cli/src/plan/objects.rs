@@ -104,7 +104,13 @@ pub(super) fn read(documents: &[Document]) -> Result<(Cluster, Vec<Arc<NodeClaim
     let mut reader = Reader::default();
     for document in documents {
         let group = document.api_version().rsplit_once('/').map_or("", |(group, _)| group);
-        reader.documents.entry((group, document.kind())).or_default().push(document);
+        if group == "resource.k8s.io" && document.api_version() != "resource.k8s.io/v1" {
+            reader
+                .skipped
+                .push(Skipped::new(document, "drover reads this kind only as resource.k8s.io/v1"));
+        } else {
+            reader.documents.entry((group, document.kind())).or_default().push(document);
+        }
     }
     let mut cluster = Cluster {
         nodes: reader.builtin::<core::Node>().iter().map(|(_, it)| Arc::new(node(it))).collect(),

@@ -2,7 +2,7 @@
 
 use drover_api::nodeclaim::{NoticeKind, Phase};
 use drover_explain::Status;
-use drover_explain::status::{Health, NodeStatus, PoolStatus, Rollout, Totals};
+use drover_explain::status::{NodeStatus, PoolStatus, Rollout, Totals};
 use jiff::Timestamp;
 
 use crate::terminal::{BAD, HEADING, NOTABLE, Text, counted, money, monthly, percent, span};
@@ -24,7 +24,21 @@ pub(super) fn render(status: &Status, wide: bool) -> Text {
         text.table(&headings, status.pools.iter().map(pool_row));
     }
     let most = if wide { usize::MAX } else { MOST_LINES };
-    list(&mut text, "Problems", BAD, problems(status), most);
+    list(
+        &mut text,
+        "Problems",
+        BAD,
+        status.attention.iter().map(ToString::to_string).collect(),
+        most,
+    );
+    let held = status.pools.iter().filter(|it| !it.targets.is_empty());
+    list(
+        &mut text,
+        "Held to",
+        Default::default(),
+        held.map(|it| format!("{}: {}", it.name, it.targets.join("; "))).collect(),
+        most,
+    );
     let pending = status.pending.iter().map(|it| {
         format!("{}: {}, such as {}: {}", it.workload, counted(it.count, "pod"), it.pod, it.message)
     });
@@ -122,26 +136,6 @@ fn node_row(node: &NodeStatus, now: Timestamp) -> Vec<String> {
         percent(node.memory.share()),
         known(node.created.map(|it| span(now.duration_since(it)))),
     ]
-}
-
-fn problems(status: &Status) -> Vec<String> {
-    let mut lines = status.unreadable.clone();
-    for pool in &status.pools {
-        lines.extend(pool.problems.iter().map(|it| format!("pool {}: {}", pool.name, it.message)));
-    }
-    for node in &status.nodes {
-        let name = &node.name;
-        lines.extend(
-            node.problems.iter().map(|it| format!("{name}: {}: {}", it.reason, it.message)),
-        );
-        match node.health {
-            _ if !node.problems.is_empty() || node.phase != Phase::Running => {}
-            Health::Faulty => lines.push(format!("{name}: it is not Ready")),
-            Health::Unknown => lines.push(format!("{name}: its kubelet is silent")),
-            Health::Healthy => {}
-        }
-    }
-    lines
 }
 
 fn interruptions(status: &Status) -> Vec<String> {

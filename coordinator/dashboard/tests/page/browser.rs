@@ -72,6 +72,29 @@ impl Browser {
         .await
     }
 
+    /// As a phone or a small laptop shows it.
+    pub async fn set_width(&self, width: u32) -> Result<()> {
+        let params =
+            json!({"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+        self.order(
+            "goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Sends a key to whatever has the focus.
+    pub async fn press(&self, key: &str) -> Result<()> {
+        let actions = ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key}));
+        self.order(
+            "actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}),
+        )
+        .await
+        .map(drop)
+    }
+
     pub async fn click(&self, selector: &str) -> Result<()> {
         self.on_element(selector, "click", json!({})).await
     }

@@ -3,6 +3,8 @@
 mod node;
 mod pod;
 
+pub use node::why_removed;
+
 use drover_api::NodeClaim;
 use drover_planner::cluster::Resources;
 use serde::{Deserialize, Serialize};

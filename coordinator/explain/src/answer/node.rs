@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_api::nodeclaim::Offering;
+use drover_api::rollout::RolloutPhase;
 use drover_api::{CapacityType, NodeClaim};
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
@@ -13,6 +14,7 @@ use drover_planner::state::ClusterState;
 use jiff::Timestamp;
 
 use super::{Answer, instance};
+use crate::status::attention;
 use crate::status::{NodeStatus, Use};
 use crate::{Decision, at_most, counted};
 
@@ -35,22 +37,46 @@ impl Answer {
         };
         let cluster_state = ClusterState::new(snapshot);
         let status = NodeStatus::of(claim, &cluster_state, snapshot);
+        let pods = cluster_state.node_of_claim(claim).pods;
         let summary = format!("{} in pool {}: {}.", status.phase, status.pool, instance(claim));
         let answer = Self::new(&status.phase.to_string(), summary)
-            .with(
-                "Problems",
-                status.problems.iter().map(|it| format!("{}: {}", it.reason, it.message)),
-            )
+            .with("Problems", attention::of_node(claim, &status, now))
             .with("Why it exists", origin(claim, plan))
             .with("Why this type", choice(claim))
-            .with(
-                "What it runs",
-                load(&status, cluster_state.pods_on(cluster_state.node_of_claim(claim).node)),
-            )
+            .with("What it runs", load(&status, pods))
             .with("Why it is leaving", departure(claim))
-            .with("What keeps it", holds(claim, &status, snapshot, now))
+            .with("What keeps it", holds(claim, &status, pods, snapshot, now))
             .with("History", history(claim, decisions));
         Some(Self { name: status.name, ..answer })
+    }
+
+    /// For a claim as it was last seen.
+    pub fn for_removed<'a>(
+        claim: &NodeClaim,
+        decisions: impl IntoIterator<Item = &'a Decision>,
+        now: Timestamp,
+    ) -> Self {
+        let summary = format!(
+            "Removed at {now:.0}. It was in pool {}: {}.",
+            claim.spec.node_pool,
+            instance(claim)
+        );
+        let answer = Self::new("Removed", summary)
+            .with("Why it was removed", [why_removed(claim)])
+            .with("Why it existed", origin(claim, &Provisioning::default()))
+            .with("Why this type", choice(claim))
+            .with("History", history(claim, decisions));
+        Self {
+            name: claim.state().node_name.as_deref().unwrap_or(claim.name()).to_owned(),
+            ..answer
+        }
+    }
+}
+
+pub fn why_removed(claim: &NodeClaim) -> String {
+    match &claim.state().departure {
+        Some(it) => format!("{}: {}", it.cause.reason, it.cause.message),
+        None => "Deleted: something other than the coordinator deleted its NodeClaim".to_owned(),
     }
 }
 
@@ -131,7 +157,7 @@ fn load(status: &NodeStatus, pods: &[Arc<Pod>]) -> Vec<String> {
     let lines = workloads.iter().map(|((namespace, name), count)| {
         format!("{} of {namespace}/{name}", counted(*count, "pod"))
     });
-    let mut lines = at_most(MOST_WORKLOADS, lines);
+    let mut lines: Vec<_> = lines.collect();
     let share =
         |(what, it): (&str, Use)| Some(format!("{:.0}% of its {what}", it.share()? * 100.0));
     let shares = [("CPU", status.cpu), ("memory", status.memory), ("GPUs", status.gpus)];
@@ -162,6 +188,7 @@ fn departure(claim: &NodeClaim) -> Vec<String> {
 fn holds(
     claim: &NodeClaim,
     status: &NodeStatus,
+    pods: &[Arc<Pod>],
     snapshot: &Snapshot,
     now: Timestamp,
 ) -> Vec<String> {
@@ -185,7 +212,29 @@ fn holds(
             )
         }));
     }
-    lines.push(roll(&forecast));
+    let rollouts = snapshot
+        .rollouts
+        .iter()
+        .filter(|it| it.spec.node_pool == claim.spec.node_pool && !it.spec.rollback);
+    let stopped = rollouts.max_by_key(|it| it.order()).filter(|it| {
+        matches!(
+            it.state().phase,
+            RolloutPhase::Paused | RolloutPhase::Aborted | RolloutPhase::Failed
+        )
+    });
+    lines.push(match (&forecast.drift, stopped) {
+        (Some(drift), Some(it)) => format!(
+            "it is outdated ({drift}), and rollout {} is {}; see `drover rollout status`",
+            it.name(),
+            it.state().phase
+        ),
+        _ => roll(&forecast),
+    });
+    if let (Some(pod), Some(grace)) =
+        (pods.iter().find(|it| it.is_protected(now)), claim.spec.termination_grace_period)
+    {
+        lines.push(format!("once it begins to leave, its terminationGracePeriod of {grace} deletes even pod {}/{}, which is marked do-not-disrupt", pod.namespace, pod.name));
+    }
     lines.extend(forecast.expires.map(|at| format!("it expires at {at:.0}")));
     lines
 }

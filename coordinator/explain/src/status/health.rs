@@ -2,7 +2,7 @@
 
 use drover_api::nodeclaim::Phase;
 use drover_planner::cluster::Node;
-use drover_planner::snapshot::AgentHealth;
+use drover_planner::snapshot::{AgentHealth, Remedy};
 use serde::Serialize;
 
 /// Other tools set conditions for which true is good, so only names like these count as faults:
@@ -39,7 +39,17 @@ pub struct Problem {
 pub(super) fn problems(node: Option<&Node>, agent: Option<&AgentHealth>) -> Vec<Problem> {
     let faults = agent.iter().flat_map(|it| &it.faults);
     let mut problems: Vec<_> = faults
-        .map(|it| Problem { reason: it.reason.clone(), message: it.message.clone() })
+        .map(|it| {
+            let action = match it.remedy {
+                Some(Remedy::Reboot) => "reboot",
+                Some(Remedy::Replace) => "replace",
+                None => "report",
+            };
+            Problem {
+                reason: it.reason.clone(),
+                message: format!("{} (action: {action})", it.message),
+            }
+        })
         .collect();
     for (name, condition) in node.iter().flat_map(|it| &it.conditions) {
         let is_fault = FAULT_ENDINGS.iter().any(|ending| name.ends_with(ending));

@@ -2,22 +2,26 @@
 //!
 //! It follows from Kubernetes objects alone, so it can be had while the coordinator is down.
 
+pub(crate) mod attention;
 mod health;
 mod node;
 mod pending;
 mod rollout;
+mod targets;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_api::condition::READY;
 use drover_api::nodeclaim::{Explanation, NoticeKind};
+use drover_api::nodepool::{OUTDATED, ROLLING};
 use drover_api::{ConditionStatus, NodeClaim, ResourceList};
 use drover_planner::Snapshot;
 use drover_planner::output::WaitReason;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use attention::{Attention, Subject};
 pub use health::{Health, Problem};
 pub use node::{NodeStatus, Use};
 pub use pending::Pending;
@@ -32,6 +36,8 @@ use drover_planner::state::ClusterState;
 #[non_exhaustive]
 pub struct Status {
     pub at: Timestamp,
+    /// What needs a look.
+    pub attention: Vec<Attention>,
     /// Of the nodes that drover runs.
     pub total: Totals,
     /// How many Nodes are not drover's.
@@ -65,6 +71,8 @@ pub struct PoolStatus {
     /// What keeps it from launching or repairing.
     pub problems: Vec<Explanation>,
     pub limits: ResourceList,
+    /// What its spec holds it to at this moment, each as a phrase.
+    pub targets: Vec<String>,
     #[serde(flatten)]
     pub totals: Totals,
 }
@@ -105,19 +113,23 @@ impl Status {
         let recent = decisions.into_iter().filter(|it| it.is_interruption());
         let mut recent_interruptions: Vec<_> = recent.cloned().collect();
         recent_interruptions.sort_by_key(|it| std::cmp::Reverse(it.at));
+        let mut told = BTreeSet::new();
+        recent_interruptions.retain(|it| told.insert((it.name.clone(), it.message.clone())));
         let own: BTreeSet<_> =
             claims().filter_map(|it| Some(&cluster_state.node_of_claim(it).node?.name)).collect();
         let cluster = &snapshot.cluster;
         let waiting = cluster.pods.iter().filter(|it| it.node.is_none() && it.unschedulable);
+        let (pools, pending) = (pools(snapshot, &nodes, now), pending::by_workload(snapshot));
         Self {
             at: now,
+            attention: attention::all(snapshot, &pools, &nodes, &pending, now),
             total: Totals::of(&nodes),
             other_nodes: cluster.nodes.iter().filter(|it| !own.contains(&it.name)).count(),
             pending_pods: waiting.filter(|it| it.is_workload() && it.deleting.is_none()).count(),
-            pending: pending::by_workload(snapshot),
+            pending,
             pauses: pauses(snapshot, now),
             unreadable: snapshot.unreadable.iter().map(ToString::to_string).collect(),
-            pools: pools(snapshot, &nodes),
+            pools,
             nodes,
             interruptions,
             recent_interruptions,
@@ -138,7 +150,7 @@ fn pauses(snapshot: &Snapshot, now: Timestamp) -> Vec<Pause> {
 }
 
 /// A pool that was deleted is listed for as long as it has nodes, because they still cost money.
-fn pools(snapshot: &Snapshot, nodes: &[NodeStatus]) -> Vec<PoolStatus> {
+fn pools(snapshot: &Snapshot, nodes: &[NodeStatus], now: Timestamp) -> Vec<PoolStatus> {
     let names = snapshot.pools.iter().filter_map(|it| it.metadata.name.as_deref());
     let mut members: BTreeMap<&str, Vec<&NodeStatus>> = names.map(|it| (it, Vec::new())).collect();
     for node in nodes {
@@ -152,6 +164,7 @@ fn pools(snapshot: &Snapshot, nodes: &[NodeStatus]) -> Vec<PoolStatus> {
             ready: state.is_some_and(|it| it.conditions.is_true(READY)),
             problems: pool_problems(name, snapshot),
             limits: pool.map(|it| it.spec.limits.clone()).unwrap_or_default(),
+            targets: pool.map(|it| targets::of(&it.spec, nodes.len(), now)).unwrap_or_default(),
             totals: Totals::of(nodes),
         }
     };
@@ -183,8 +196,8 @@ fn pool_problems(name: &str, snapshot: &Snapshot) -> Vec<Explanation> {
         return vec![problem("Unseen", message)];
     };
     let unmet = status.conditions.iter().filter(|it| it.status != ConditionStatus::True);
-    // What the pool's author switched off is no problem.
-    let unmet = unmet.filter(|it| it.reason != "Disabled");
+    // What the pool's author switched off is no problem, and nor is a roll that has not failed.
+    let unmet = unmet.filter(|it| !["Disabled", ROLLING, OUTDATED].contains(&it.reason.as_str()));
     // Ready repeats one of the others.
     let mut told = BTreeSet::new();
     let unmet = unmet.filter(|it| told.insert(&it.message));
@@ -192,7 +205,16 @@ fn pool_problems(name: &str, snapshot: &Snapshot) -> Vec<Explanation> {
 }
 
 fn interruptions(claim: &NodeClaim) -> impl Iterator<Item = Interruption> {
-    claim.state().notices.iter().map(|notice| Interruption {
+    // The queue and the metadata service give one event different ids.
+    let mut notices: Vec<_> = claim.state().notices.iter().collect();
+    notices.sort_by_key(|it| it.deadline.as_ref().map_or(Timestamp::MAX, |it| it.0));
+    let mut kinds = Vec::new();
+    notices.retain(|it| {
+        let is_new = !kinds.contains(&it.kind);
+        kinds.push(it.kind);
+        is_new
+    });
+    notices.into_iter().map(|notice| Interruption {
         node: node::name_of(claim).to_owned(),
         pool: claim.spec.node_pool.clone(),
         kind: notice.kind,

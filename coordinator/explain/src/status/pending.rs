@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_planner::Snapshot;
+use jiff::Timestamp;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -14,6 +15,7 @@ pub struct Pending {
     pub count: usize,
     /// The one that has waited longest.
     pub pod: String,
+    pub since: Option<Timestamp>,
     /// The scheduler's reason for that one.
     pub message: String,
 }
@@ -31,6 +33,7 @@ pub(super) fn by_workload(snapshot: &Snapshot) -> Vec<Pending> {
                 workload: format!("{}/{}", pod.namespace, pod.workload),
                 count: 0,
                 pod: pod.name.clone(),
+                since: pod.created,
                 message: pod.scheduler_message.as_deref().unwrap_or_default().to_owned(),
             });
             all.len() - 1

@@ -2,7 +2,9 @@
 
 mod answer;
 mod comparison;
+mod cost;
 mod forecast;
+mod incidents;
 mod snapshot_file;
 mod status;
 

@@ -44,13 +44,6 @@ impl Walk<'_> {
             Some("integer") => self.integer(node, schema),
             Some("number") => self.number(node, schema),
             Some("boolean") => self.boolean(node),
-            // A count that an expression may stand for.
-            _ if schema["x-kubernetes-int-or-string"] == true
-                && schema["pattern"].is_null()
-                && node.as_f64().is_some() =>
-            {
-                self.integer(node, schema)
-            }
             _ if schema["x-kubernetes-int-or-string"] == true => self.amount(node, schema),
             _ => serde_json::to_value(&*node).ok(),
         }
@@ -236,6 +229,11 @@ impl Walk<'_> {
             && node.as_f64().is_some()
         {
             self.refused(&node.at, &format!("put it in quotes, as \"{}\"", node.text()));
+        }
+        // With no pattern it may be an expression, which a whole number must not be taken for.
+        if let Some(number) = node.as_i64().filter(|_| schema["pattern"].is_null()) {
+            node.value = Value::Plain(number.to_string());
+            return Some(number.into());
         }
         match node.as_str() {
             Some(text) => self.patterned(node, text.to_owned(), schema),

@@ -137,3 +137,12 @@ fn what_a_cluster_added_to_an_object_is_left_behind() {
         import("a.yaml", text).yaml
     );
 }
+
+#[test]
+fn a_kubelet_setting_is_a_number_a_quantity_or_an_expression() {
+    let kubelet =
+        r#"  kubelet: {maxPods: "110", kubeReserved: {cpu: 0.5, memory: "max_pods * 11"}}"#;
+    let class = "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata: {name: a}\nspec:\n  role: r\n  amiSelectorTerms: [{alias: al2023@latest}]\n  subnetSelectorTerms: [{id: subnet-1}]\n";
+    let wanted = json!({"maxPods": 110, "kubeReserved": {"cpu": "0.5", "memory": "max_pods * 11"}});
+    assert_eq!(import("a.yaml", &format!("{class}{kubelet}")).class("a")["kubelet"], wanted);
+}

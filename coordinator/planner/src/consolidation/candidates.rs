@@ -36,7 +36,11 @@ pub(crate) enum NotConsolidatable {
     Policy,
     #[error("pod {0} is one of a gang, all of which would have to start again")]
     Gang(String),
-    #[error("it is not in service")]
+    #[error("it is cordoned")]
+    Cordoned,
+    #[error("it is not Ready")]
+    NotReady,
+    #[error("it is starting or leaving")]
     NotInService,
     #[error("pods have lately come or gone, so it is left alone until {0:.0}")]
     ConsolidateAfter(Timestamp),
@@ -58,10 +62,12 @@ pub(crate) fn check_consolidatable(
     let moves_pods =
         pool.spec.disruption.consolidation_policy != Some(ConsolidationPolicy::WhenEmpty);
     let quiet = consolidate_after(pool).filter(|_| moves_pods).ok_or(NotConsolidatable::Policy)?;
-    let node = state_node
-        .node
-        .filter(|_| is_in_service(state_node))
-        .ok_or(NotConsolidatable::NotInService)?;
+    let node = match state_node.node {
+        Some(node) if is_in_service(state_node) => node,
+        Some(node) if !node.ready => return Err(NotConsolidatable::NotReady),
+        Some(node) if node.cordoned => return Err(NotConsolidatable::Cordoned),
+        _ => return Err(NotConsolidatable::NotInService),
+    };
     let pods = state_node.pods.iter().map(AsRef::as_ref);
     if let Some(member) = first_by_name(
         pods.filter(|pod: &&Pod| pod.is_live_workload() && context.cluster.is_in_gang(pod)),

@@ -128,7 +128,7 @@ impl fmt::Display for PoolMismatch {
                 "no allowed instance type has room for its DaemonSets, of which {name} is the largest; lower its requests, or allow larger types"
             ),
             Self::Burstable => f.write_str(
-                "only burstable types would do, and none is launched unless the pool or the pod names its type, family or category",
+                "only burstable types would do, and none is launched unless the pool or the pod names its type, family or category; a fractional GPU likewise needs its type or family named",
             ),
             Self::NoTypeFits => f.write_str(
                 "no allowed instance type has room for all of the pod's requests at once",

@@ -190,6 +190,11 @@ impl<'a> RevisionHistory<'a> {
     /// Brings the pool's record of good classes up to date.
     pub fn record(&self, status: &mut NodePoolStatus, snapshot: &Snapshot) {
         self.record_template(status);
+        if self.fallback.is_some()
+            && self.last_good().is_some_and(|it| self.is_rejected(&it.revision))
+        {
+            (status.last_good, status.previous_good) = (self.fallback.cloned(), None);
+        }
         let Some((class, revision)) = self.current.as_ref().filter(|_| !self.is_rolling_back())
         else {
             return;

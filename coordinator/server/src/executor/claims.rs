@@ -5,6 +5,7 @@ use drover_api::nodeclaim::{Departure, NodeClaimStatus};
 use drover_api::nodepool::NodePoolStatus;
 use drover_api::{NodeClaim, NodePool, labels};
 use drover_planner::output::{StatusKind, StatusPatch};
+use drover_planner::reason::DepartureReason;
 use drover_planner::snapshot::OptionalKind;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
@@ -36,10 +37,14 @@ impl ActionContext {
             }
         };
         if let Some(claim) = self.update_status(name, set).await? {
-            let info = EventInfo::normal(
-                &departure.cause.reason,
-                format!("leaving: {}", departure.cause.message),
-            );
+            let (reason, message) =
+                (&departure.cause.reason, format!("leaving: {}", departure.cause.message));
+            let is_fault = DepartureReason::of(departure).is_some_and(DepartureReason::is_fault);
+            let info = if is_fault {
+                EventInfo::warning(reason, message)
+            } else {
+                EventInfo::normal(reason, message)
+            };
             self.events.publish_and_log(claim.object_ref(&()), info);
         }
         Ok(())

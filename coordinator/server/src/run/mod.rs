@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod flags;
+mod history;
 mod http;
 mod leader;
 pub mod leader_election;
@@ -90,13 +91,17 @@ async fn run(flags: &Run) -> Result<()> {
     };
     info!("{identity} leads cluster {}", flags.cluster_name);
     status.set_role(Role::Leader);
+    let mut history =
+        history::HistoryStore::new(clients.kube.clone(), &flags.namespace, dashboard.clone());
     let outcome = tokio::select! {
         // After a pause of the whole process, the Lease is looked at before anything is decided.
         biased;
         lost = leadership.hold() => return Err(lost),
         outcome = leader::lead(flags, &identity, clients, cache, dashboard) => outcome,
+        never = history.keep() => match never {},
         () = stop => Ok(()),
     };
+    history.store().await;
     if let Err(error) = leadership.release().await {
         warn!("cannot give up the Lease, so the next leader has to wait it out: {error:#}");
     }

@@ -92,3 +92,10 @@ groups:
         annotations:
           summary: The commitment {{ $labels.commitment }} is paid for and only {{ $value | humanizePercentage }} used.
           description: The pods need less than it covers, or their pools allow no on-demand node that it covers. `drover cost` shows what holds the fleet.
+      - alert: DroverRolloutHasFailed
+        expr: max by (pool) (drover_pool_condition{condition="RolledOut", reason="RolloutFailed"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The nodes of the pool {{ $labels.pool }} do not match its spec, as a rollout has failed or was undone.
+          description: "`drover rollout status` says why. Correct or revert the pool or its class."

@@ -250,3 +250,27 @@ async fn a_cluster_without_drover_is_priced_with_the_right_to_list_or_from_a_dum
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_removed_node_keeps_its_story_through_a_crash_of_the_coordinator() -> Result<()> {
+    let sandbox = drover_e2e::start(Settings::default()).await?;
+    sandbox.apply_all(&[NODE_CLASS, &pool("default", false), &deployment("web", 1, "1")]).await?;
+    let node = sandbox.wait_until_settled(1).await?.remove(0).node_name;
+    sandbox.cluster.scale("web", 0).await?;
+    let is_stored = async || {
+        let stored = sandbox.cluster.list::<k8s_openapi::api::core::v1::ConfigMap>().await?;
+        ensure!(serde_json::to_string(&stored)?.contains("Why it was removed"));
+        Ok(())
+    };
+    sandbox.wait_for("the story to be stored", is_stored).await?;
+    sandbox.kill_coordinator();
+    sandbox.start_coordinator().await?;
+    let story = sandbox
+        .wait_for("the story", async || sandbox.drover(&["explain", "node", &node]).await)
+        .await?;
+    assert!(
+        ["Empty: ", "1 pod of default/web", "Launched: "].iter().all(|it| story.contains(it)),
+        "{story}"
+    );
+    sandbox.finish()
+}

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use drover_api::autoscaling::{CapacityBuffer, ProvisioningRequest};
 use drover_e2e::{NODE_CLASS, Rig, deployment, pool};
-use drover_sandbox::{Offerings, ZONES};
+use drover_sandbox::{GpuDefect, Offerings, ZONES};
 use drover_sandbox::{Settings, has_condition};
 
 const TEMPLATE: &str = "
@@ -97,5 +97,22 @@ spec: {podTemplateRef: {name: worker}, replicas: 3}
     assert!(sandbox.wait_until_settled(3).await?.iter().all(|it| it.zone != ZONES[0]));
     sandbox.cluster.delete(BUFFER).await?;
     sandbox.wait_until_settled(0).await?;
+    sandbox.finish()
+}
+
+#[tokio::test]
+async fn a_node_that_fails_its_hardware_check_is_replaced_before_the_request_is_told() -> Result<()>
+{
+    let sandbox = drover_e2e::start(Settings::default()).await?;
+    sandbox.break_next_gpu_instance(GpuDefect::Missing);
+    let gpus =
+        pool("default", false).replace("c5.large, m5.large, r5.large", "g4dn.xlarge, g5.xlarge");
+    let template = TEMPLATE.replace("requests: {cpu: '1'}", "limits: {nvidia.com/gpu: 1}");
+    sandbox.apply_all(&[NODE_CLASS, &gpus, &template, REQUEST]).await?;
+    wait_until_provisioned(&sandbox, "True", "every pod has room").await?;
+    let claims = sandbox.cluster.list::<drover_api::NodeClaim>().await?;
+    let open: Vec<_> =
+        claims.iter().filter(|it| it.is_initialized()).map(|it| &it.state().zone).collect();
+    assert_eq!((&open[..], sandbox.aws.instances().len()), (&[open[0]; 3][..], 4));
     sandbox.finish()
 }

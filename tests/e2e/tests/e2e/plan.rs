@@ -38,7 +38,7 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 #[test]
 fn the_json_gives_the_nodes_what_fits_nowhere_and_the_cost() -> Result<()> {
     let text = [pool("main", false), deployment("web", 1, "1"), deployment("huge", 2, "8")];
-    let reason = "pool main: the pod requests 8 of cpu, and no allowed instance type has more than 1930m to spare";
+    let reason = "pool main: the pod requests 8 of cpu, and no allowed instance type has more than 1.93 to spare";
     let expected = json!({
         "nodes": [{
             "pool": "main", "instanceType": "c5.large", "zone": "us-east-1a", "capacityType": "on-demand",
@@ -46,6 +46,7 @@ fn the_json_gives_the_nodes_what_fits_nowhere_and_the_cost() -> Result<()> {
         }],
         "unschedulable": [{"workload": "default/huge", "count": 2, "reason": reason}],
         "costPerHour": 0.085,
+        "billPerHour": 0.08719178,
     });
     assert_eq!(plan(&[], &text.join("---"))?, expected);
     Ok(())

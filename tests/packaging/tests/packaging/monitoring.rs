@@ -48,6 +48,7 @@ async fn a_coordinator_serves_every_metric_that_is_documented_or_queried() -> Re
             &deployment("web", 1, "1"),
             &deployment("huge", 3, "64"),
             budget,
+"{apiVersion: drover.dev/v1, kind: Commitment, metadata: {name: plan}, spec: {type: ComputeSavingsPlan, dollarsPerHour: 0.01}}",
             NODE_CLASS,
             &pool("default", false),
         ])

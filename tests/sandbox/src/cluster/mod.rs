@@ -180,6 +180,7 @@ impl ControlPlane {
                 "--enable-admission-plugins=NodeRestriction",
                 "--allow-privileged",
                 "--kubelet-preferred-address-types=InternalIP",
+                "--kubelet-preferred-address-types=InternalIP",
                 // etcd 3.4 cannot report watch progress, which streaming lists need.
                 "--feature-gates=WatchList=false",
             ],

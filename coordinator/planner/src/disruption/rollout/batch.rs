@@ -174,6 +174,10 @@ impl<'a> Roll<'_, 'a> {
         }
         match self.evaluate(&mut batch) {
             Verdict::Failed(failure) => return self.fail(failure),
+            Verdict::Pending(message) if is_paused => {
+                self.status.message =
+                    format!("paused on request, once the batch that has begun is over: {message}")
+            }
             Verdict::Pending(message) => self.status.message = message,
             Verdict::Passed => {
                 batch.passed = true;

@@ -172,7 +172,7 @@ async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
         sandbox,
         r#"patch deployment drover-coordinator -p {"spec":{"replicas":1,"template":{"spec":{"hostNetwork":true}}}}"#,
     )?;
-    sandbox.wait_for_pods("drover.dev/leader=true", 1).await?;
+    check_the_dashboard_through_a_change_of_leader(sandbox).await?;
 
     node.install(
         "drover-agent",
@@ -208,4 +208,34 @@ async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
 
     node.check_that_a_notice_ends_a_process_gracefully().await?;
     node.finish()
+}
+
+/// The port is forwarded by the real kubectl, API server and kubelet.
+async fn check_the_dashboard_through_a_change_of_leader(sandbox: &Rig) -> Result<()> {
+    let first = sandbox.wait_for_pods("drover.dev/leader=true", 1).await?.remove(0);
+    let first = first.metadata.name.unwrap_or_default();
+    let (port, kubectl_path) =
+        (drover_sandbox::free_port()?, third_party("kubernetes", "kubectl")?);
+    let mut command = sandbox.command("drover")?;
+    command.env("PATH", kubectl_path.with_file_name("")).args([
+        "dashboard",
+        "--port",
+        &port.to_string(),
+    ]);
+    let _dashboard = Process::spawn(&mut command, &sandbox.logs().join("dashboard.log"))?;
+    let get = async |route: &str| {
+        let request =
+            drover_sandbox::http_client()?.get(format!("http://127.0.0.1:{port}/api/v1/{route}"));
+        anyhow::Ok(request.send().await?.error_for_status()?.json::<Value>().await?)
+    };
+    let before =
+        sandbox.wait_for("the page to be forwarded", async || get("overview").await).await?;
+    kubectl(sandbox, &format!("delete pod {first} --wait=false"))?;
+    let has_followed = async || {
+        ensure!(get("identity").await? != first, "the first still answers");
+        get("overview").await
+    };
+    let after = sandbox.wait_for("the page to follow the new leader", has_followed).await?;
+    assert_eq!(after["costs"][0], before["costs"][0], "the history was lost");
+    Ok(())
 }
