@@ -11,7 +11,6 @@ use drover_cloud::provider::{
     LaunchSpec, Notices, Status,
 };
 use jiff::Timestamp;
-use serde_json::json;
 
 use crate::Cloud;
 use crate::failure::misconfigured;

@@ -18,7 +18,6 @@ use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Interner};
 use crate::outage::{Outage, Scope};
 use crate::output::{Launch, Provisioning};
-use crate::scheduling::view::View;
 use crate::scheduling::{offering_labels, schedule};
 use crate::snapshot::{ObservedSizes, OptionalKind};
 
