@@ -18,7 +18,7 @@ tests:
       - {series: 'drover_agents{state="missing"}', values: 1x60}
       - {series: 'drover_actions_total{action="drain_node",result="error"}', values: 0x30 1x29}
     promql_expr_test:
-      - expr: &firing count by (alertname, pool, action) (ALERTS{alertstate="firing"})
+      - expr: &firing count by (alertname, pool, action, commitment) (ALERTS{alertstate="firing"})
         eval_time: 45m
         exp_samples: []
 
