@@ -127,9 +127,9 @@ fn node_names(snapshot: &Snapshot) -> HashMap<&str, &String> {
 /// Every node that is outdated `after` the change, whether or not it was before.
 pub fn rolls(before: &Snapshot, after: &Snapshot, now: Timestamp) -> Vec<Roll> {
     let reselects = |pool: &&str| {
-        class_of(before, pool)
-            .zip(class_of(after, pool))
-            .is_some_and(|(old, new)| !selects_alike(&old.spec, &new.spec))
+        class_of(before, pool).zip(class_of(after, pool)).is_some_and(|(old, new)| {
+            !selects_alike(&old.spec, &new.spec) && old.status == new.status
+        })
     };
     let reselecting: BTreeSet<_> =
         after.pools.iter().filter_map(|it| it.metadata.name.as_deref()).filter(reselects).collect();

@@ -44,3 +44,25 @@ fn a_move_to_a_new_class_rolls() {
     let moved = json!({"spec": {"template": {"spec": {"nodeClassRef": {"name": "next"}}}}});
     assert!(forecast(moved, class(json!({"metadata": {"name": "next"}})))[0].certain);
 }
+
+#[test]
+fn a_forecast_names_the_fields_that_roll_and_no_others() {
+    let labelled = json!({"spec": {"weight": 5, "template": {"metadata": {"labels": {"a": "b"}}}}});
+    let rolls = forecast(labelled, class(json!({"spec": {"userData": "new"}})));
+    assert_eq!(
+        rolls[0].fields,
+        ["NodePool spec.template.metadata.labels", "EC2NodeClass spec.userData"]
+    );
+}
+
+#[test]
+fn the_revert_of_a_failed_image_rolls_nothing() {
+    let mut world = World::new();
+    let good = world.running("a").0.classes[0].kind.copy();
+    Arc::make_mut(&mut world.0.pools[0]).status.get_or_insert_default().last_good = Some(good);
+    let bad = json!({"spec": {"amiSelectorTerms": [{"alias": "al2023@v20260101"}]}, "status": {"amis": [{"id": "ami-bad"}]}});
+    world.0.classes = vec![drover_ec2::resolve(class(bad))];
+    let after =
+        apply(&world.0, Vec::new(), vec![EC2NodeClass { status: None, ..class(json!({})) }]);
+    assert_eq!(rolls(&world.0, &after, now()), []);
+}

@@ -228,8 +228,17 @@ fn a_finished_roll_can_be_undone_and_then_started_again() {
     sim.rollout().spec.state = DesiredState::Undone;
     sim.settle();
     assert_eq!((sim.images(), sim.phases()), (vec!["ami-1"; 2], vec![Undone, Succeeded]));
+    let says = |sim: &Sim| {
+        let status = sim.snapshot.pools[0].status.clone().unwrap();
+        [
+            status.conditions.get("RolledOut").unwrap().reason.clone(),
+            status.last_good.unwrap().status.amis[0].id.clone(),
+        ]
+    };
+    assert_eq!(says(&sim), ["RolloutFailed", "ami-1"]);
     sim.start_rollout(NodeRolloutSpec::default());
     sim.settle();
+    assert_eq!(says(&sim), ["RolledOut", "ami-2"]);
     assert_eq!(
         (sim.images(), sim.phases()),
         (vec!["ami-2"; 2], vec![Undone, Succeeded, Succeeded])
