@@ -9,6 +9,7 @@ use drover_api::autoscaling::{CapacityBuffer, ProvisioningRequest};
 use drover_api::labels::{KARPENTER_NODE_POOL, NODE_POOL};
 use drover_import::{Document, Remark};
 use drover_planner::cluster::{Cluster, DeviceClass, Node, PodGroup};
+use drover_planner::snapshot::OptionalKind;
 use drover_planner::state::virtual_pods::{buffered, is_active, is_served, pod_sets};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::resource::v1 as resource;
@@ -155,7 +156,7 @@ fn add_usual_device_classes(cluster: &mut Cluster) {
 }
 
 fn read_gangs_and_buffers(reader: &mut Reader, cluster: &mut Cluster) {
-    const AUTOSCALING: &str = "autoscaling.x-k8s.io";
+    let [requests, buffers] = [OptionalKind::PROVISIONING_REQUEST, OptionalKind::CAPACITY_BUFFER];
     for (group, _) in PodGroup::APIS {
         let all = reader.all(group, "PodGroup", |it: &DynamicObject| &it.metadata);
         cluster
@@ -163,7 +164,7 @@ fn read_gangs_and_buffers(reader: &mut Reader, cluster: &mut Cluster) {
             .extend(all.iter().map(|(_, it)| Arc::new(PodGroup::read(&it.metadata, &it.data))));
     }
     for (document, it) in
-        reader.all(AUTOSCALING, "ProvisioningRequest", |it: &ProvisioningRequest| &it.metadata)
+        reader.all(requests.group, requests.kind, |it: &ProvisioningRequest| &it.metadata)
     {
         match pod_sets(&it, cluster) {
             _ if !is_served(&it) => {
@@ -174,7 +175,7 @@ fn read_gangs_and_buffers(reader: &mut Reader, cluster: &mut Cluster) {
         }
     }
     for (document, it) in
-        reader.all(AUTOSCALING, "CapacityBuffer", |it: &CapacityBuffer| &it.metadata)
+        reader.all(buffers.group, buffers.kind, |it: &CapacityBuffer| &it.metadata)
     {
         match buffered(&it, cluster) {
             _ if !is_active(&it) => {

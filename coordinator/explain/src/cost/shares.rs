@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use drover_planner::Snapshot;
 use drover_planner::catalog::Catalog;
-use drover_planner::cluster::{Pod, Resources};
+use drover_planner::cluster::{NVIDIA_DRIVER, Pod, Resources};
 use drover_planner::state::StateNode;
 
 /// What a core and a GiB cost in a general-purpose type, on demand. Accelerators are taken to cost
@@ -19,7 +19,6 @@ const ACCELERATORS: [&str; 5] = [
     "aws.amazon.com/neuron",
     "aws.amazon.com/neuroncore",
 ];
-const GPU_DRIVER: &str = "gpu.nvidia.com";
 
 pub(super) struct Shares<'a> {
     catalog: &'a Catalog,
@@ -31,7 +30,7 @@ impl<'a> Shares<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let claims = snapshot.cluster.resource_claims.iter();
         let claims =
-            claims.map(|it| ((it.namespace.as_str(), it.name.as_str()), it.holds(GPU_DRIVER)));
+            claims.map(|it| ((it.namespace.as_str(), it.name.as_str()), it.holds(NVIDIA_DRIVER)));
         Self { catalog: &snapshot.catalog, claimed_gpus: claims.collect() }
     }
 

@@ -26,6 +26,7 @@ pub(crate) use device_selector::selects;
 pub(crate) use devices::DeviceRequest;
 pub use devices::{DeviceClaim, DeviceClass, ResourceClaim, ResourceSlice};
 pub use drover_cloud::Labels;
+pub use drover_cloud::devices::NVIDIA_DRIVER;
 pub use drover_cloud::resources::Resources;
 pub(crate) use drover_cloud::resources::{Amount, EBS_DRIVER, attachments_of};
 pub use drover_eviction::DoNotDisrupt;
