@@ -4,7 +4,7 @@ export CARGO_TARGET_DIR ?= $(DROVER_CACHE_DIR)/target
 BIN := $(CARGO_TARGET_DIR)/debug
 RELEASE := $(CARGO_TARGET_DIR)/release
 
-.PHONY: sim sim-guards fuzz deny bench test-browser test-reference packages test-root test-boot test-iam test-install crds demo test build lint
+.PHONY: sim sim-guards fuzz deny bench test-browser test-reference packages push test-aarch64 test-upgrade test-root test-boot test-iam test-install crds demo test build lint
 
 # Runs the whole story in the sandbox, and narrates it.
 demo: build
@@ -13,7 +13,7 @@ demo: build
 
 # The end-to-end tests run the binaries, so those are built first.
 test: build
-	python3 tests/sandbox/install.py kubernetes moto chart cfn-lint
+	python3 tests/sandbox/install.py kubernetes moto chart aws cfn-lint
 	RUST_TEST_THREADS=4 cargo test --locked --workspace --no-fail-fast
 
 # The real-world files in the folder that DROVER_REFERENCE_DIR names.
@@ -33,12 +33,12 @@ crds: build
 	"$(BIN)/drover" crds > packaging/helm/drover/files/crds.yaml
 	"$(BIN)/drover" reference > docs/api.md
 
-# The debs, rpms, images and charts. See docs/packages.md.
+# The debs, rpms, image and charts. See docs/packages.md.
 PROFILE ?= release
 ARCHES ?= $(shell uname -m)
 DIST ?= dist
-TARGETS := $(ARCHES:%=%-unknown-linux-gnu)
-# The builds for an old C library. Those for the images are shared with `make bench`.
+TARGETS = $(ARCHES:%=%-unknown-linux-gnu)
+# The builds for an old C library, since the image's agent is copied to hosts too.
 PORTABLE := $(CARGO_TARGET_DIR)/portable
 WITH_TOOLS := PATH="$(DROVER_CACHE_DIR)/tools/chart/bin:$(DROVER_CACHE_DIR)/tools/zig/bin:$$PATH"
 ifeq ($(PROFILE),debug)
@@ -46,12 +46,35 @@ packages: build
 	python3 tests/sandbox/install.py chart
 	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(BIN)"
 else
+NATIVE := $(shell uname -m)-unknown-linux-gnu
 packages:
 	python3 tests/sandbox/install.py chart zig
-	cargo build --locked --release --workspace --bin drover-coordinator --bin drover-agent --bin drover
-	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" cargo zigbuild --locked --release -p drover-agent -p drover $(TARGETS:%=--target %.2.26)
-	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(RELEASE)" $(TARGETS:%="$(PORTABLE)/%/release")
+	rustup target add $(TARGETS)
+	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" cargo zigbuild --locked --release --workspace \
+		--bin drover-coordinator --bin drover-agent --bin drover $(patsubst %,--target %.2.26,$(sort $(TARGETS) $(NATIVE)))
+	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(PORTABLE)/$(NATIVE)/release" $(TARGETS:%="$(PORTABLE)/%/release")
 endif
+
+# The same for both architectures, with the image pushed as IMAGE:VERSION.
+push:
+	$(if $(IMAGE),,$(error name the repository, as in: make push IMAGE=registry.example.com/drover))
+	$(MAKE) packages ARCHES="x86_64 aarch64" PUSH_TO="$(IMAGE)"
+
+# The agent's tests, built for Graviton and run under QEMU. It needs qemu-user and libc6-arm64-cross.
+test-aarch64:
+	python3 tests/sandbox/install.py zig
+	rustup target add aarch64-unknown-linux-gnu
+	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" QEMU_LD_PREFIX=/usr/aarch64-linux-gnu \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 \
+		cargo-zigbuild test --locked --no-fail-fast --target aarch64-unknown-linux-gnu.2.26 --lib -p drover-agent -p drover-health
+
+# A cluster made by the release FROM, upgraded to this checkout. It builds that release too.
+FROM ?= 9888dac
+test-upgrade:
+	python3 tests/sandbox/install.py kubernetes chart
+	tests/packaging/build-release.sh "$(FROM)" "$(DROVER_CACHE_DIR)/releases/$(FROM)"
+	$(MAKE) build
+	DROVER_RELEASE="$(DROVER_CACHE_DIR)/releases/$(FROM)" cargo test --locked --workspace --test packaging -- --ignored an_earlier_release
 
 # The packages under real systemd and a real kubelet, and the tests of bad disks and networks.
 test-root: export DROVER_PACKAGES := $(CARGO_TARGET_DIR)/dist
@@ -60,7 +83,7 @@ test-root:
 	python3 tests/sandbox/install.py kubernetes moto terraform
 	$(MAKE) packages PROFILE=debug DIST="$(DROVER_PACKAGES)"
 	cargo test --locked --workspace --test packaging --test e2e \
-		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --skip the_reference_ --test-threads=1
+		--config "target.'cfg(unix)'.runner='$(CURDIR)/tests/packaging/isolate.sh'" -- --ignored --skip the_reference_ --skip an_earlier_release --test-threads=1
 
 # The coordinator's user data, booted in QEMU until its node opens. It needs root, on Debian 12.
 test-boot: build

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Makes all that is shipped, in the folder OUT: debs, rpms, images, charts and the CloudFormation
+# Makes all that is shipped, in the folder OUT: debs, rpms, the image, charts and the CloudFormation
 # template. `make packages` builds the programs and then runs this.
 #
 #   build.sh OUT NATIVE [FOLDER...]
 #
-# NATIVE holds the three programs as built for this machine, which go in the images. The debs and
-# rpms are made from each FOLDER, or else from NATIVE too.
+# Each FOLDER holds the three programs for one architecture. NATIVE holds a build of them that runs
+# on this machine, which is packaged if there is no FOLDER.
 set -euo pipefail
 
 out=$1 native=$2
@@ -31,9 +31,7 @@ for folder in "${@:-$stripped}"; do
         "$here/linux/build.sh" "$folder/$name" "$stripped/$name" "$out"
     done
 done
-for name in drover-coordinator drover-agent; do
-    "$here/image/build.sh" "$stripped/$name" "$out"
-done
+"$here/image/build.sh" "$("$stripped/drover" --version | cut -d' ' -f2)" "$out" "${@:-$stripped}"
 helm package --destination "$out" "$here"/helm/* >/dev/null
 cp "$here/cloudformation/drover.yaml" "$out/drover.cloudformation.yaml"
 (cd "$out" && sha256sum drover* | tee SHA256SUMS)

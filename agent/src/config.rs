@@ -36,6 +36,23 @@ pub(crate) fn load(file: Option<&Path>, host_root: &Path) -> Result<(Config, Vec
     Ok((config, remarks))
 }
 
+pub(crate) fn from_user_data(user_data: &str) -> Result<Config> {
+    // From the end, where drover puts them, as a string of the user's could hold such a line.
+    let lines =
+        user_data.lines().rev().map_while(|it| it.strip_prefix(drover_settings::USER_DATA_PREFIX));
+    let mut lines: Vec<_> = lines.collect();
+    ensure!(
+        !lines.is_empty(),
+        "the user data has no settings for the agent, so drover did not launch this node to run one"
+    );
+    lines.reverse();
+    let config = toml::from_str(&lines.join("\n"))
+        .map_err(brief)
+        .context("cannot use the settings in the user data")?;
+    check(&config)?;
+    Ok(config)
+}
+
 fn check(config: &Config) -> Result<()> {
     config.check()?;
     if let Some(Coordinator { ca, .. }) = &config.coordinator {

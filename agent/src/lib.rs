@@ -8,6 +8,7 @@ mod clients;
 mod config;
 mod context;
 mod explain;
+mod install;
 mod log;
 mod run;
 mod state;
@@ -15,11 +16,12 @@ mod tasks;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::clients::health;
-use crate::clients::service::{self, Exit};
+use crate::clients::imds::{self, Imds};
+use crate::clients::service::{self, Exit, block_on};
 // For the simulation.
 #[doc(hidden)]
 pub use crate::{
@@ -55,6 +57,12 @@ enum Command {
         #[arg(short, long, default_value = "text")]
         output: Format,
     },
+    /// Install this program as the host's service, from a privileged pod that shares the host's PIDs
+    #[command(hide = true)]
+    Install { host_root: PathBuf },
+    /// Do nothing until stopped, as the pod that has installed the service must go on running
+    #[command(hide = true)]
+    Pause,
     /// Write the man pages and shell completions that the packages hold
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -68,6 +76,9 @@ struct Host {
     /// The configuration file [default: /etc/drover/agent.toml under the host root]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Take the configuration from the instance's user data, where drover puts it for Bottlerocket
+    #[arg(long, conflicts_with = "config")]
+    config_from_user_data: bool,
     /// Where the host's file system is, when the agent runs in a container
     #[arg(long, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
@@ -80,6 +91,7 @@ enum Format {
 }
 
 pub fn main() -> ExitCode {
+    drover_protocol::transport::install_crypto_provider();
     match execute(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -99,6 +111,8 @@ fn execute(command: Command) -> Result<()> {
             block_on(health::probe(&host.load()?.health, &host.host_root, output == Format::Json))
         }
         Command::ExplainEvent { file, output } => explain::explain(&file, output == Format::Json),
+        Command::Install { host_root } => install::install(&host_root),
+        Command::Pause => block_on(service::until_stopped()),
         Command::Manual { share } => Ok(drover_manual::write::<Cli>(&share)?),
         Command::NvmlProbe { library } => Ok(drover_health::serve_nvml(&library)?),
     }
@@ -108,8 +122,7 @@ fn run(host: &Host) -> Result<()> {
     // Read now, because after a package upgrade it names a deleted file.
     let program = std::env::current_exe()?;
     let config = host.load()?;
-    drover_protocol::transport::install_crypto_provider();
-    let reload = || Ok(config::load(host.config.as_deref(), &host.host_root)?.0);
+    let reload = || host.read().map(|it| it.0);
     match block_on(run::run(config, std::path::absolute(&host.host_root)?, &reload))? {
         Exit::Stop => Ok(()),
         Exit::Reload => service::start_afresh(&program),
@@ -117,21 +130,23 @@ fn run(host: &Host) -> Result<()> {
 }
 
 impl Host {
+    fn read(&self) -> Result<(Config, Vec<String>)> {
+        if !self.config_from_user_data {
+            return config::load(self.config.as_deref(), &self.host_root);
+        }
+        // A thread of its own, because a reload asks from inside the runtime.
+        let ask = || block_on(async { Imds::new(imds::endpoint(None)?)?.user_data().await });
+        let user_data = std::thread::spawn(ask).join().ok().context("the request failed")?;
+        Ok((config::from_user_data(&user_data.context("cannot read the user data")?)?, Vec::new()))
+    }
+
     /// Also starts the log, as the configuration says how.
     fn load(&self) -> Result<Config> {
-        let (config, remarks) = config::load(self.config.as_deref(), &self.host_root)?;
+        let (config, remarks) = self.read()?;
         log::start(&config.log);
         for remark in remarks {
             tracing::warn!("{remark}");
         }
         Ok(config)
     }
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    // A thread stuck on a hung disk must not keep the process alive.
-    runtime.shutdown_background();
-    outcome
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use drover_interruption::sdk;
 use drover_protocol::error_chain;
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::clients::health::Health;
-use crate::clients::imds::{Identity, Imds};
+use crate::clients::imds::{self, Identity, Imds};
 use crate::clients::journal::Journal;
 use crate::clients::kube_node::NodeHandle;
 use crate::clients::metrics::Metrics;
@@ -35,14 +35,7 @@ pub(crate) async fn run(
     host_root: PathBuf,
     reload: &dyn Fn() -> Result<Config>,
 ) -> Result<Exit> {
-    let mut machine = sdk::Machine::observe();
-    if let Some(endpoint) = &config.aws.metadata_endpoint {
-        machine.endpoint = Some(endpoint.to_string());
-    }
-    let endpoint = sdk::metadata_endpoint(&machine).context(
-        "this machine is not an EC2 instance, or AWS_EC2_METADATA_DISABLED is set; to use a stand-in \
-         for the metadata service, set AWS_EC2_METADATA_SERVICE_ENDPOINT",
-    )?;
+    let endpoint = imds::endpoint(config.aws.metadata_endpoint.as_ref())?;
     let mut signals = Signals::new(reload)?;
     // The boot must not wait on the network for our sake.
     sd_notify::notify(&[NotifyState::Ready])?;

@@ -34,6 +34,11 @@ Parameters:
     AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?"
     ConstraintDescription: must be ARNs of keys, as IAM does not match a key by its alias or its id
     Description: Customer-managed keys that encrypt the nodes' volumes or images, including the account's default key for EBS.
+  SsmAccess:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Whether Session Manager may open a shell on the nodes.
   LifecycleHooks:
     Type: String
     Default: "false"
@@ -46,6 +51,7 @@ Conditions:
   EksPodIdentity: !And [!Condition OnEks, !Condition PodIdentity]
   OtherNodeRoles: !Not [!Equals [!Join ["", !Ref OtherNodeRoleArns], ""]]
   KmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
+  Ssm: !Equals [!Ref SsmAccess, "true"]
   Hooks: !Equals [!Ref LifecycleHooks, "true"]
 
 Resources:
@@ -152,6 +158,7 @@ Resources:
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKSWorkerNodePolicy
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKS_CNI_Policy
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEC2ContainerRegistryPullOnly
+        - !If [Ssm, !Sub "arn:${AWS::Partition}:iam::aws:policy/AmazonSSMManagedInstanceCore", !Ref AWS::NoValue]
 
   NodeAccess:
     Type: AWS::EKS::AccessEntry
@@ -184,12 +191,17 @@ Resources:
               - ec2:DescribeSpotInstanceRequests
               - ec2:DescribeSpotPriceHistory
               - ec2:DescribeSubnets
+              - ec2:GetEbsDefaultKmsKeyId
+              - ec2:GetEbsEncryptionByDefault
+              - events:DescribeRule
+              - events:ListRuleNamesByTarget
+              - servicequotas:GetServiceQuota
             Resource: "*"
             Condition:
               StringEquals: {aws:RequestedRegion: !Ref AWS::Region}
-          - Sid: ReadPrices
+          - Sid: ReadGlobal
             Effect: Allow
-            Action: [pricing:GetProducts, savingsplans:DescribeSavingsPlanRates]
+            Action: [iam:ListInstanceProfiles, pricing:GetProducts, savingsplans:DescribeSavingsPlanRates]
             Resource: "*"
           - Sid: ReadImageParameters
             Effect: Allow
@@ -200,8 +212,10 @@ Resources:
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${ImageParameterPath}*
           - Sid: ReadCluster
             Effect: Allow
-            Action: [eks:DescribeCluster]
-            Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+            Action: [eks:DescribeAccessEntry, eks:DescribeCluster]
+            Resource:
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/${ClusterName}/*
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ReadZonalShifts
             Effect: Allow
             Action: [arc-zonal-shift:GetManagedResource]
@@ -211,7 +225,7 @@ Resources:
                 arc-zonal-shift:ResourceIdentifier: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ReadQueue
             Effect: Allow
-            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:ReceiveMessage]
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
             Resource: !GetAtt Queue.Arn
           # CreateFleet also checks RunInstances. A launch uses these resources. AWS does not say that
           # a fleet's tags for interfaces reach that check, so none is asked of them.
@@ -267,6 +281,8 @@ Resources:
             Effect: Allow
             Action:
               - ec2:DeleteLaunchTemplate
+              - ec2:DeleteTags
+              - ec2:GetConsoleOutput
               - ec2:RebootInstances
               - ec2:StartInstances
               - ec2:TerminateInstances
@@ -278,11 +294,19 @@ Resources:
                 aws:ResourceTag/drover.dev/cluster: !Ref ClusterName
           - Sid: ReadProfiles
             Effect: Allow
-            Action: [iam:GetInstanceProfile]
-            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/*
+            Action: [iam:GetInstanceProfile, iam:GetRole]
+            Resource:
+              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/*
+              # A role that is missing is asked about without its path.
+              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*AWSServiceRoleForEC2Spot
           - Sid: MakeOwnProfiles
             Effect: Allow
-            Action: [iam:AddRoleToInstanceProfile, iam:CreateInstanceProfile, iam:TagInstanceProfile]
+            Action:
+              - iam:AddRoleToInstanceProfile
+              - iam:CreateInstanceProfile
+              - iam:DeleteInstanceProfile
+              - iam:RemoveRoleFromInstanceProfile
+              - iam:TagInstanceProfile
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/drover/${AWS::Region}/${ClusterName}/*
           - Sid: PassNodeRoles
             Effect: Allow
@@ -294,6 +318,20 @@ Resources:
             Condition:
               StringEquals:
                 iam:PassedToService: !Sub ec2.${AWS::URLSuffix}
+          # `drover doctor` takes a key that can be described for one that can be used.
+          - Sid: DescribeAwsKey
+            Effect: Allow
+            Action: [kms:DescribeKey]
+            Resource: "*"
+            Condition:
+              ForAnyValue:StringEquals: {kms:ResourceAliases: alias/aws/ebs}
+          - !If
+            - KmsKeys
+            - Sid: DescribeVolumeKeys
+              Effect: Allow
+              Action: [kms:DescribeKey]
+              Resource: !Ref KmsKeyArns
+            - !Ref AWS::NoValue
           # EC2 calls KMS as whoever launches or starts the instance. Refused, it ends the instance.
           - !If
             - KmsKeys
@@ -301,7 +339,6 @@ Resources:
               Effect: Allow
               Action:
                 - kms:Decrypt
-                - kms:DescribeKey
                 - kms:GenerateDataKeyWithoutPlaintext
                 - kms:ReEncryptFrom
                 - kms:ReEncryptTo

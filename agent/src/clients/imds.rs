@@ -6,6 +6,7 @@ use std::{sync::Mutex, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use drover_interruption::parse_time;
+use drover_interruption::sdk;
 use drover_protocol::{InstanceId, Notice, NoticeKind};
 use reqwest::StatusCode;
 use serde::Deserialize;
@@ -38,6 +39,15 @@ pub(crate) struct Identity {
     pub local_hostname: String,
 }
 
+pub(crate) fn endpoint(configured: Option<&url::Url>) -> Result<String> {
+    let mut machine = sdk::Machine::observe();
+    machine.endpoint = configured.map(ToString::to_string).or(machine.endpoint);
+    sdk::metadata_endpoint(&machine).context(
+        "this machine is not an EC2 instance, or AWS_EC2_METADATA_DISABLED is set; to use a stand-in \
+         for the metadata service, set AWS_EC2_METADATA_SERVICE_ENDPOINT",
+    )
+}
+
 impl Imds {
     pub(crate) fn new(endpoint: String) -> Result<Self> {
         let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT);
@@ -52,6 +62,10 @@ impl Imds {
             serde_json::from_str(&document).context("its identity document is unreadable")?;
         let local_hostname = self.get("meta-data/local-hostname").await?.unwrap_or_default();
         Ok(Identity { local_hostname, ..identity })
+    }
+
+    pub(crate) async fn user_data(&self) -> Result<String> {
+        self.get("user-data").await?.context("the instance has none")
     }
 
     /// Every notice of this kind that stands now, or `None` if the service cannot tell.

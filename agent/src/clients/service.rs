@@ -60,6 +60,11 @@ impl<'a> Signals<'a> {
     }
 }
 
+pub(crate) async fn until_stopped() -> Result<()> {
+    signal(SignalKind::terminate())?.recv().await;
+    Ok(())
+}
+
 /// Replaces this process with a new run of the same command. Returns only if that fails.
 pub(crate) fn start_afresh(program: &Path) -> Result<()> {
     // The new image would not know of the children that were just killed.
@@ -100,4 +105,12 @@ async fn ask(systemctl: &Path, question: &str) -> String {
     let output = command.arg(question).env_remove("NOTIFY_SOCKET").kill_on_drop(true).output();
     let output = tokio::time::timeout(SYSTEMCTL_TIMEOUT, output).await.ok().and_then(Result::ok);
     String::from_utf8_lossy(&output.map(|it| it.stdout).unwrap_or_default()).into_owned()
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A thread stuck on a hung disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }

@@ -16,6 +16,10 @@ use url::Url;
 
 pub use self::period::Period;
 
+/// Bottlerocket's user data cannot write a file, so it carries the agent's config in comments:
+/// each line of the config follows this.
+pub const USER_DATA_PREFIX: &str = "# drover-agent: ";
+
 /// In a queue's URL, it gives each node a queue of its own.
 pub const INSTANCE_PLACEHOLDER: &str = "{instance_id}";
 

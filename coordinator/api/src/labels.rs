@@ -32,6 +32,13 @@ pub const EFA_INTERFACES: &str = "drover.dev/efa-interfaces";
 pub const NODE_POOL: &str = "drover.dev/nodepool";
 /// On nodes: the claim that records their instance.
 pub const NODE_CLAIM: &str = "drover.dev/nodeclaim";
+/// On nodes whose agent comes from drover's image: [`AGENT_SERVICE`] or [`AGENT_CONTAINER`]. The
+/// chart has a DaemonSet for each.
+pub const AGENT: &str = "drover.dev/agent";
+pub const AGENT_SERVICE: &str = "service";
+pub const AGENT_CONTAINER: &str = "container";
+/// On the pods of those DaemonSets: a digest of their template.
+pub const AGENT_REVISION: &str = "drover.dev/agent-revision";
 /// On claims: the client token of the CreateFleet call that they share.
 pub const LAUNCH: &str = "drover.dev/launch";
 
@@ -82,6 +89,20 @@ pub const OWN_DELETION_COST: &str = "drover.dev/pod-deletion-cost";
 /// `"true"` on a Deployment's pods: before a voluntary drain, the Deployment is restarted, so that
 /// its new pod is Ready before the old one goes.
 pub const SURGE: &str = "drover.dev/surge";
+
+/// The reason of the Event that quotes an instance's console.
+pub const CONSOLE_OUTPUT: &str = "ConsoleOutput";
+
+/// The ConfigMap by which `drover uninstall` stops the coordinator, and the keys of its answers.
+pub mod uninstall {
+    pub const CONFIG_MAP: &str = "drover-uninstall";
+    /// The coordinator no longer acts on nodes.
+    pub const STOPPED: &str = "stopped";
+    /// Why it has not cleaned up in the cloud so far.
+    pub const ERROR: &str = "error";
+    /// What it has cleaned up, a line for each thing.
+    pub const DONE: &str = "done";
+}
 
 /// EC2 tags. An instance is drover's to terminate only if it has [`CLUSTER`](tags::CLUSTER), with
 /// this cluster's name, and [`LAUNCH`](tags::LAUNCH).

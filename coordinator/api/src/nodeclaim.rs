@@ -238,6 +238,9 @@ pub struct NodeClaimStatus {
     /// kind that it was launched for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices_missing_since: Option<Time>,
+    /// The end of the instance's console output, if it is slow to join or its agent to report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub console_output: Option<String>,
     /// A copy of its pool's disruption budgets and windows, which still apply if the pool is
     /// deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -23,6 +23,10 @@ const MOST_PAGES: usize = 1000;
 pub(crate) struct Api {
     pub ec2: aws_sdk_ec2::Client,
     pub eks: aws_sdk_eks::Client,
+    pub events: aws_sdk_eventbridge::Client,
+    pub kms: aws_sdk_kms::Client,
+    pub service_quotas: aws_sdk_servicequotas::Client,
+    pub sqs: aws_sdk_sqs::Client,
     pub iam: aws_sdk_iam::Client,
     pub pricing: aws_sdk_pricing::Client,
     pub savings_plans: aws_sdk_savingsplans::Client,
@@ -42,6 +46,10 @@ impl Api {
         Ok(Self {
             ec2: aws_sdk_ec2::Client::new(config),
             eks: aws_sdk_eks::Client::new(config),
+            events: aws_sdk_eventbridge::Client::new(config),
+            kms: aws_sdk_kms::Client::new(config),
+            service_quotas: aws_sdk_servicequotas::Client::new(config),
+            sqs: aws_sdk_sqs::Client::new(config),
             iam: aws_sdk_iam::Client::new(config),
             pricing: aws_sdk_pricing::Client::new(&pricing),
             savings_plans: aws_sdk_savingsplans::Client::new(config),

@@ -19,7 +19,7 @@ use crate::{Cloud, Error, Failure};
 
 const LAUNCHES: Meter = Meter::Instances("ec2:CreateFleet");
 /// About what the VPC CNI takes for a small node's first two interfaces.
-const ADDRESSES_PER_NODE: i32 = 20;
+pub(crate) const ADDRESSES_PER_NODE: i32 = 20;
 
 impl Cloud {
     /// The most instances that can be launched now without being throttled.
@@ -82,7 +82,10 @@ impl Cloud {
     }
 }
 
-fn fill(call: CreateFleetFluentBuilder, request: &FleetRequest) -> CreateFleetFluentBuilder {
+pub(crate) fn fill(
+    call: CreateFleetFluentBuilder,
+    request: &FleetRequest,
+) -> CreateFleetFluentBuilder {
     let strategy = request.allocation_strategy.as_str();
     let count = request.count.try_into().unwrap_or(i32::MAX);
     // EC2 takes a minimum only with one zone or one type.

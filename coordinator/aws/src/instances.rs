@@ -6,6 +6,7 @@ use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluen
 use aws_sdk_ec2::types::{
     self as ec2, Filter, InstanceLifecycleType, InstanceStateName, SummaryStatus,
 };
+use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_api::CapacityType;
 use drover_api::labels::tags;
 use drover_cloud::provider::{Identity, Instance, InstanceState, Notices, ScheduledEvent, Status};
@@ -27,6 +28,7 @@ pub(crate) struct Listed {
     pub managed: bool,
     account: String,
     profile: Option<String>,
+    pub security_groups: Vec<String>,
 }
 
 impl Cloud {
@@ -46,7 +48,7 @@ impl Cloud {
 
     /// Looks up any instance of the account, drover's or not.
     pub async fn identify(&self, id: &str) -> Result<Option<Identity>, Error> {
-        let Some(Listed { instance, managed, account, profile }) =
+        let Some(Listed { instance, managed, account, profile, .. }) =
             self.describe_ids([id]).await?.pop()
         else {
             return Ok(None);
@@ -84,6 +86,27 @@ impl Cloud {
         let status = self.statuses(&[id.to_owned()]).await?.pop();
         notices.scheduled = status.map(|it| it.scheduled).unwrap_or_default();
         Ok(notices)
+    }
+
+    pub async fn console(&self, id: &str) -> Result<String, Error> {
+        let api = self.api();
+        let ask = |latest| {
+            api.call(
+                "ec2:GetConsoleOutput",
+                api.ec2.get_console_output().instance_id(id).latest(latest).send(),
+            )
+        };
+        let reply = match ask(true).await {
+            // Only Nitro has the latest. Xen has what was there soon after the boot.
+            Err(error) if error.code() == Some("UnsupportedOperation") => ask(false).await?,
+            reply => reply?,
+        };
+        let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
+        let bytes = BASE64_STANDARD.decode(encoded).map_err(|error| Error::Unanswered {
+            action: "ec2:GetConsoleOutput",
+            cause: error.to_string(),
+        })?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// Of those of the instances that EC2 knows.
@@ -130,7 +153,7 @@ impl Cloud {
         Ok(found)
     }
 
-    async fn describe(&self, filters: Vec<Filter>) -> Result<Vec<Listed>, Error> {
+    pub(crate) async fn describe(&self, filters: Vec<Filter>) -> Result<Vec<Listed>, Error> {
         let request = self.api().ec2.describe_instances().set_filters(Some(filters));
         self.list_instances(request.max_results(PAGE)).await
     }
@@ -216,7 +239,15 @@ fn read(it: &ec2::Instance, account: Option<&str>, cluster: &str) -> Option<List
     };
     let profile = it.iam_instance_profile().and_then(|profile| profile.arn()?.rsplit('/').next());
     let managed = tag(tags::CLUSTER) == Some(cluster) && instance.token.is_some();
-    Some(Listed { instance, managed, account: text(account), profile: profile.map(str::to_owned) })
+    let security_groups =
+        it.security_groups().iter().filter_map(|it| it.group_id.clone()).collect();
+    Some(Listed {
+        instance,
+        managed,
+        security_groups,
+        account: text(account),
+        profile: profile.map(str::to_owned),
+    })
 }
 
 /// EC2 goes on listing an event that is over, and says so only in its description.

@@ -9,8 +9,10 @@
 mod api;
 mod catalog;
 mod class;
+mod cleanup;
 mod cluster;
 mod commitments;
+mod doctor;
 mod error;
 mod failure;
 mod fleet;
@@ -35,6 +37,7 @@ use tokio::time::Instant;
 pub use catalog::read_catalog;
 pub use cluster::Settings;
 pub use commitments::read_commitments;
+pub use doctor::Installation;
 pub use drover_api::nodeclaim::Offering;
 pub use drover_cloud::provider::{
     AgentSettings, Failure, Identity, Instance, InstanceState, LaunchResult, Launched, Notices,
@@ -63,6 +66,8 @@ struct Memory {
     subnets: subnets::Subnets,
     /// The launch templates known to exist, and when each was last used.
     templates: HashMap<String, Timestamp>,
+    /// Since when no class has named each of drover's instance profiles.
+    unwanted_profiles: HashMap<String, Timestamp>,
 }
 
 impl Cloud {
@@ -74,6 +79,7 @@ impl Cloud {
             catalog: Arc::new(drover_ec2::built_in_catalog()),
             subnets: subnets::Subnets::default(),
             templates: HashMap::new(),
+            unwanted_profiles: HashMap::new(),
         };
         Ok(Self(Arc::new(Shared {
             api,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use drover_api::rollout::ProvenClass;
 use drover_cloud::catalog::Catalog;
 use drover_cloud::class::NodeClass;
 use drover_cloud::outage::Scope;
@@ -51,9 +52,25 @@ impl CloudProvider for Cloud {
         serde_json::json!(self.resolve_class(class, now).await)
     }
 
-    async fn maintain(&self, in_use: &[&LaunchRequest], now: Timestamp) -> Result<(), Error> {
+    async fn maintain(
+        &self,
+        in_use: &[&LaunchRequest],
+        classes: &[ProvenClass],
+        now: Timestamp,
+    ) -> Result<(), Error> {
         let refreshed = self.refresh_cluster().await;
-        Ok(self.sweep_launch_templates(in_use.to_vec(), now).await.and(refreshed)?)
+        let swept = self.sweep_launch_templates(in_use.to_vec(), now).await;
+        let wanted: Vec<_> =
+            classes.iter().filter_map(|it| it.status.instance_profile.as_deref()).collect();
+        // A cluster may have no route to IAM, and then has no profile of drover's either.
+        if let Err(error) = self.sweep_profiles(&wanted, now).await {
+            tracing::debug!(%error, "unused instance profiles are left");
+        }
+        Ok(swept.and(refreshed)?)
+    }
+
+    async fn console(&self, id: &str) -> Result<String, Error> {
+        Ok(self.console(id).await?)
     }
 
     fn launch_allowance(&self) -> u32 {

@@ -15,7 +15,7 @@ use crate::{Cloud, Error, digest};
 
 pub(crate) const PREFIX: &str = "drover-";
 /// Far longer than it takes from making a template to storing the request that names it.
-const KEPT_UNUSED: SignedDuration = SignedDuration::from_mins(30);
+pub(crate) const KEPT_UNUSED: SignedDuration = SignedDuration::from_mins(30);
 const TEMPLATES_PER_PAGE: i32 = 200;
 
 impl Cloud {

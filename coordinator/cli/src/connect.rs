@@ -87,3 +87,16 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T>
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build()?.block_on(command)
 }
+
+/// `None` if the object, or its kind, does not exist.
+pub(crate) async fn call_unless_gone<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<Option<T>> {
+    call(async {
+        match request.await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            reply => reply.map(Some),
+        }
+    })
+    .await
+}

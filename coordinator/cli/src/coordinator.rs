@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use crate::connect::{REQUEST_TIMEOUT, Target, root_cause};
 
 pub(crate) const LEASE: &str = "drover-coordinator";
-const USUAL_NAMESPACE: &str = "drover";
+pub(crate) const USUAL_NAMESPACE: &str = "drover";
 /// Long enough for a credential plugin. A command that can do without the coordinator waits this out.
 const REACH_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -40,21 +40,25 @@ pub(crate) struct Coordinator {
     http: Client,
 }
 
+/// Without a namespace, it looks in all, or else in the usual one.
+pub(crate) async fn find_lease(client: &Client, namespace: Option<&str>) -> Result<Option<Lease>> {
+    let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+    let within = |namespace| Api::<Lease>::namespaced(client.clone(), namespace);
+    let leases = match namespace {
+        Some(namespace) => within(namespace).list(&named).await,
+        None => match Api::<Lease>::all(client.clone()).list(&named).await {
+            Err(_) => within(USUAL_NAMESPACE).list(&named).await,
+            found => found,
+        },
+    };
+    let leases = leases.map_err(root_cause).context("cannot read the coordinator's Lease")?;
+    let renewed = |it: &Lease| it.spec.as_ref()?.renew_time.clone();
+    Ok(leases.into_iter().max_by_key(renewed))
+}
+
 impl Leader {
-    /// Without a namespace, it looks in all, or else in the usual one.
     pub(crate) async fn find(client: &Client, namespace: Option<&str>) -> Result<Self> {
-        let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-        let within = |namespace| Api::<Lease>::namespaced(client.clone(), namespace);
-        let leases = match namespace {
-            Some(namespace) => within(namespace).list(&named).await,
-            None => match Api::<Lease>::all(client.clone()).list(&named).await {
-                Err(_) => within(USUAL_NAMESPACE).list(&named).await,
-                found => found,
-            },
-        };
-        let leases = leases.map_err(root_cause).context("cannot read the coordinator's Lease")?;
-        let renewed = |it: &Lease| it.spec.as_ref()?.renew_time.clone();
-        let lease = leases.into_iter().max_by_key(renewed);
+        let lease = find_lease(client, namespace).await?;
         let lease = lease.with_context(|| {
             format!("there is no Lease {LEASE}, so no coordinator has run there")
         })?;

@@ -1,7 +1,7 @@
 //! `drover cost`: who spends the bill, and what keeps it from being lower.
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use drover_explain::cost::{Costs, Distance, Grouping};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::connect::{Target, block_on};
 use crate::mirror::Mirror;
 use crate::observe::{coordinators_catalog, set_catalog};
-use crate::terminal::{HEADING, Text, money, monthly, percent, print_json};
+use crate::terminal::{Format, HEADING, Text, money, monthly, percent, print_json};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -17,14 +17,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "WHAT", default_value = "namespace")]
     by: Grouping,
     /// The format of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Serialize)]
@@ -50,7 +44,7 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
     };
     match options.output {
         Format::Json => print_json(&output),
-        Format::Table => render(&output).print(),
+        Format::Text => render(&output).print(),
     }
 }
 

@@ -4,9 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use drover_import::Loaded;
+use serde_json::json;
 
 use crate::manifests::{Files, ensure_none};
-use crate::terminal::{counted, print_verbatim, remark};
+use crate::terminal::{Format, counted, print_json, print_verbatim, remark};
+
+#[derive(clap::Args)]
+pub(crate) struct Validate {
+    #[command(flatten)]
+    files: Files,
+    /// The format of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
 
 pub(crate) fn import(files: &Files) -> Result<()> {
     let loaded = files.read(true)?;
@@ -28,10 +38,26 @@ pub(crate) fn import(files: &Files) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn validate(files: &Files) -> Result<()> {
+pub(crate) fn validate(Validate { files, output }: &Validate) -> Result<()> {
     let mut loaded = files.read(true)?;
     loaded.faults.append(&mut loaded.refusals);
     loaded.faults.sort();
+    let verdict = judge(&loaded);
+    match output {
+        Format::Text => {
+            verdict.and_then(|()| print_verbatim(&format!("no faults in {}", tally(&loaded))))
+        }
+        Format::Json => {
+            let error = verdict.as_ref().err().map(|it| format!("{it:#}"));
+            print_json(
+                &json!({"error": error, "faults": loaded.faults, "warnings": loaded.warnings, "notes": loaded.notes, "placeholders": loaded.placeholders()}),
+            )?;
+            verdict
+        }
+    }
+}
+
+fn judge(loaded: &Loaded) -> Result<()> {
     let workloads = crate::plan::check(&loaded.others);
     ensure_none(&loaded.faults).and(workloads)?;
     loaded.notes.iter().for_each(remark);
@@ -39,8 +65,8 @@ pub(crate) fn validate(files: &Files) -> Result<()> {
         loaded.names().next().is_some() || !loaded.others.is_empty(),
         "found nothing to validate; give pools, classes or workloads"
     );
-    remind_of_placeholders(&loaded);
-    print_verbatim(&format!("no faults in {}", tally(&loaded)))
+    remind_of_placeholders(loaded);
+    Ok(())
 }
 
 fn tally(loaded: &Loaded) -> String {

@@ -1,9 +1,11 @@
 //! drover, the command line. Results go to stdout, and remarks to stderr.
 
+mod completion;
 mod connect;
 mod coordinator;
 mod cost;
 mod dashboard;
+mod doctor;
 mod explain;
 mod import;
 mod manifests;
@@ -17,12 +19,13 @@ mod rollout;
 mod snapshot;
 mod status;
 mod terminal;
+mod uninstall;
 mod windows;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 /// Plans, explains and rolls the EC2 nodes of a Kubernetes cluster.
 #[derive(Parser)]
@@ -41,12 +44,14 @@ enum Command {
     /// Convert Karpenter, kOps, eksctl or Spot Ocean files to drover's, and list what changes
     Import(manifests::Files),
     /// Check pools, classes and workloads without a cluster
-    Validate(manifests::Files),
+    Validate(import::Validate),
+    /// Find what would keep nodes from launching or joining, and say how to mend it
+    Doctor(doctor::Options),
     /// Show the pools: their cost, spot share, use, health, interruptions and rollouts
     Status(status::Options),
     /// Split the bill by namespace, workload, pool or label, and show what keeps it from being lower
     Cost(cost::Options),
-    /// Say why a pod is pending, or why a node exists and what keeps it
+    /// Say why a pod or a Deployment is pending, why a node is there, or how a pool is
     Explain(explain::Options),
     /// Start, follow and steer the replacement of a pool's nodes
     #[command(subcommand)]
@@ -59,6 +64,8 @@ enum Command {
     Replace(remove::Replace),
     /// Delete pools and terminate their nodes, even where pods have nowhere to go
     Teardown(remove::Teardown),
+    /// Remove drover from the cluster and clean up in AWS, keeping or removing its nodes
+    Uninstall(uninstall::Options),
     /// Show when a pool's windows and budgets let its nodes be disrupted
     Windows(windows::Options),
     /// Open the coordinator's read-only web page
@@ -77,7 +84,7 @@ enum Command {
     /// Write the man pages and shell completions that the packages hold
     #[command(hide = true)]
     Manual { share: std::path::PathBuf },
-    /// Print the script that completes drover's commands in a shell
+    /// Print the script that completes drover's commands and the cluster's names in a shell
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
@@ -85,6 +92,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    completion::answer();
     match run(CommandLine::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -98,7 +106,7 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
     match command {
         Command::Plan(options) => plan::run(&target, &options),
         Command::Import(files) => import::import(&files),
-        Command::Validate(files) => import::validate(&files),
+        Command::Validate(options) => import::validate(&options),
         Command::Status(options) => status::run(&target, &options),
         Command::Cost(options) => cost::run(&target, &options),
         Command::Explain(options) => explain::run(&target, &options),
@@ -108,7 +116,9 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
         Command::Resume(options) => pause::resume(&target, &options),
         Command::Replace(options) => remove::replace(&target, &options),
         Command::Teardown(options) => remove::teardown(&target, &options),
-        Command::Windows(options) => windows::run(&options),
+        Command::Doctor(options) => doctor::run(&target, &options),
+        Command::Uninstall(options) => uninstall::run(&target, &options),
+        Command::Windows(options) => windows::run(&target, &options),
         Command::Snapshot => snapshot::run(&target),
         Command::Crds { autoscaling } => {
             let crds =
@@ -116,11 +126,11 @@ fn run(CommandLine { command, target }: CommandLine) -> Result<()> {
             terminal::print_verbatim(serde_saphyr::to_string_multiple(&crds)?.trim_end())
         }
         Command::Reference => terminal::print_verbatim(&reference::markdown()?),
-        Command::Manual { share } => Ok(drover_manual::write::<CommandLine>(&share)?),
+        Command::Manual { share } => {
+            Ok(drover_manual::write_with::<CommandLine>(&share, completion::script)?)
+        }
         Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut CommandLine::command(), "drover", &mut script);
-            terminal::print_verbatim(String::from_utf8(script)?.trim_end())
+            terminal::print_verbatim(String::from_utf8(completion::script(shell)?)?.trim_end())
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::terminal::{print_verbatim, remark};
 #[derive(Args)]
 pub(crate) struct Pause {
     /// The pool to pause [default: every pool]
+    #[arg(add = crate::completion::pools())]
     pool: Option<String>,
     /// How long it lasts, such as 90m or 2h [default: until `drover resume`]
     #[arg(long = "for", value_name = "DURATION")]
@@ -28,6 +29,7 @@ pub(crate) struct Pause {
 #[derive(Args)]
 pub(crate) struct Resume {
     /// The pool whose own pause ends [default: every pause ends]
+    #[arg(add = crate::completion::pools())]
     pool: Option<String>,
 }
 

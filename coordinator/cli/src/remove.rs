@@ -11,7 +11,7 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use crate::connect::{Target, block_on, call};
+use crate::connect::{Target, block_on, call_unless_gone};
 use crate::mirror::Mirror;
 use crate::terminal::{counted, print_verbatim, remark};
 
@@ -22,6 +22,7 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 #[derive(Args)]
 pub(crate) struct Replace {
     /// The name of a Node, a NodeClaim or an instance
+    #[arg(add = crate::completion::nodes())]
     node: String,
     /// Go on even if it runs pods that have no controller, which are then lost
     #[arg(long)]
@@ -31,6 +32,7 @@ pub(crate) struct Replace {
 #[derive(Args)]
 pub(crate) struct Teardown {
     /// The pool to delete, with its nodes [default: every pool]
+    #[arg(add = crate::completion::pools())]
     pool: Option<String>,
     /// Do it. Without this, it only says what it would do
     #[arg(long)]
@@ -71,42 +73,47 @@ pub(crate) fn replace(target: &Target, options: &Replace) -> Result<()> {
 pub(crate) fn teardown(target: &Target, options: &Teardown) -> Result<()> {
     block_on(async {
         let client = target.connect().await?;
-        let (pools, claims) = doomed(&client, options).await?;
+        let (pools, claims) = doomed(&client, options.pool.as_deref()).await?;
         let what =
             format!("{} and {}", counted(pools.len(), "pool"), counted(claims.len(), "node"));
         ensure!(
             options.yes,
             "this would delete {what} within minutes, and stop their pods whatever their budgets; add --yes to do it"
         );
-        for pool in &pools {
-            delete::<NodePool>(&client, pool).await?;
-        }
-        let done = tokio::time::timeout(TEARDOWN_TIMEOUT, end_claims(&client, options)).await;
-        done.context("nodes are left; check that the coordinator runs, and run this again")??;
+        tear_down(&client, options.pool.as_deref()).await?;
         print_verbatim(&format!("Deleted {what}."))
     })
 }
 
+/// Without a pool, all of them.
+pub(crate) async fn tear_down(client: &Client, pool: Option<&str>) -> Result<()> {
+    for pool in doomed(client, pool).await?.0 {
+        delete::<NodePool>(client, &pool).await?;
+    }
+    let done = tokio::time::timeout(TEARDOWN_TIMEOUT, end_claims(client, pool)).await;
+    done.context("nodes are left; check that the coordinator runs, and run this again")?
+}
+
 /// The names of the pools and of the claims.
-async fn doomed(client: &Client, options: &Teardown) -> Result<(Vec<String>, Vec<String>)> {
+async fn doomed(client: &Client, only: Option<&str>) -> Result<(Vec<String>, Vec<String>)> {
     let snapshot: Snapshot = Mirror::new(client, false).with_pools().read().await?.snapshot;
     if let Some(it) = snapshot.unreadable.first() {
         bail!("{it}, and run this again");
     }
-    let is_doomed = |pool: &String| options.pool.as_ref().is_none_or(|it| it == pool);
+    let is_doomed = |pool: &String| only.is_none_or(|it| it == pool);
     let pools = snapshot.pools.iter().filter_map(|it| it.metadata.name.clone()).filter(is_doomed);
     let claims = snapshot.claims.iter().filter(|it| is_doomed(&it.spec.node_pool));
     Ok((pools.collect(), claims.map(|it| it.name().to_owned()).collect()))
 }
 
 /// It looks again and again, as a launch may have been under way when its pool went.
-async fn end_claims(client: &Client, options: &Teardown) -> Result<()> {
+async fn end_claims(client: &Client, only: Option<&str>) -> Result<()> {
     let mut told = std::collections::BTreeSet::new();
     let mark = json!({"metadata": {"annotations": {labels::TEARDOWN: Timestamp::now()}}});
     let (api, params, patch) =
         (Api::<NodeClaim>::all(client.clone()), PatchParams::default(), Patch::Merge(mark));
     loop {
-        let (pools, claims) = doomed(client, options).await?;
+        let (pools, claims) = doomed(client, only).await?;
         if let Some(pool) = pools.first() {
             bail!(
                 "NodePool {pool} is still there or has come back; stop whatever applies it, and run this again"
@@ -115,7 +122,7 @@ async fn end_claims(client: &Client, options: &Teardown) -> Result<()> {
             return Ok(());
         }
         for claim in claims.into_iter().filter(|it| told.insert(it.clone())) {
-            let marked = call(unless_gone(api.patch(&claim, &params, &patch))).await;
+            let marked = call_unless_gone(api.patch(&claim, &params, &patch)).await;
             marked.with_context(|| format!("cannot mark NodeClaim {claim}"))?;
             delete::<NodeClaim>(client, &claim).await?;
         }
@@ -128,14 +135,8 @@ where
     K: kube::Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
     let (api, params) = (Api::<K>::all(client.clone()), DeleteParams::default());
-    call(unless_gone(api.delete(name, &params)))
+    call_unless_gone(api.delete(name, &params))
         .await
+        .map(drop)
         .with_context(|| format!("cannot delete {} {name}", K::kind(&())))
-}
-
-async fn unless_gone<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<()> {
-    match request.await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        reply => reply.map(drop),
-    }
 }

@@ -121,6 +121,13 @@ pub(crate) fn span(duration: SignedDuration) -> String {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[value(alias = "table")]
+    Text,
+    Json,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,31 +4,36 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
-use drover_api::NodePool;
 use drover_api::disruption::{Disruption, Reason};
 use drover_api::schedule::time_zone;
+use drover_api::{NodeClaim, NodePool};
 use drover_planner::budget_schedule::BudgetSchedule;
 use drover_planner::disruption::BATCH_TIME;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, Zoned};
+use kube::Api;
+use kube::api::ListParams;
 use serde_json::json;
 
+use crate::connect::{Target, block_on, call};
 use crate::manifests::Files;
 use crate::terminal::{Text, counted, print_json, remark};
 
 /// A day's spans past this many are summed up, for schedules that fire every few minutes.
 const SPANS_SHOWN: usize = 4;
+const SAMPLE_NODES: usize = 10;
 
 #[derive(Args)]
+#[command(mut_arg("paths", |it| it.required(false).help("A file or a folder with the pool [default: the cluster's pools]")))]
 pub(crate) struct Options {
     #[command(flatten)]
     files: Files,
     /// The pool [default: the only one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", add = crate::completion::pools())]
     pool: Option<String>,
-    /// How many healthy nodes the pool has
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    nodes: usize,
+    /// How many healthy nodes the pool has [default: as many as it runs, or 10]
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
     /// The moment to ask about, with its offset, such as 2027-01-09T02:30:00Z [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
@@ -51,14 +56,22 @@ enum Format {
 /// From when, until when, and how many nodes may go at once.
 type Span = (Timestamp, Timestamp, usize);
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let pools = options.files.load()?.pools;
-    let policy = &choose(&pools, options.pool.as_deref())?.spec.disruption;
+pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
+    let (pools, claims) = if options.files.paths.is_empty() {
+        block_on(in_cluster(target))?
+    } else {
+        (options.files.load()?.pools, Vec::new())
+    };
+    let pool = choose(&pools, options.pool.as_deref())?;
+    let running =
+        claims.iter().filter(|it| Some(&it.spec.node_pool) == pool.metadata.name.as_ref()).count();
+    let nodes = options.nodes.unwrap_or(if running == 0 { SAMPLE_NODES } else { running });
+    let policy = &pool.spec.disruption;
     if let Some((field, error)) = policy.faults().first() {
         bail!("spec.disruption.{field}: {error}");
     }
-    let (budget_schedule, at, nodes) =
-        (BudgetSchedule::new(policy), options.at.unwrap_or_else(Timestamp::now), options.nodes);
+    let (budget_schedule, at) =
+        (BudgetSchedule::new(policy), options.at.unwrap_or_else(Timestamp::now));
     warnings(policy, &budget_schedule, nodes, at)
         .iter()
         .for_each(|warning| remark(format_args!("warning: {warning}")));
@@ -76,18 +89,21 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
 }
 
+async fn in_cluster(target: &Target) -> Result<(Vec<NodePool>, Vec<NodeClaim>)> {
+    let (client, all) = (target.connect().await?, ListParams::default());
+    let pools = call(Api::all(client.clone()).list(&all)).await.context("cannot list the pools")?;
+    Ok((pools.items, call(Api::all(client).list(&all)).await?.items))
+}
+
 fn choose<'a>(pools: &'a [NodePool], name: Option<&str>) -> Result<&'a NodePool> {
     let names: Vec<_> = pools.iter().filter_map(|pool| pool.metadata.name.as_deref()).collect();
     match (name, pools) {
-        (_, []) => bail!("the files hold no NodePool"),
+        (_, []) => bail!("there is no NodePool"),
         (None, [only]) => Ok(only),
         (None, _) => bail!("choose a --pool among {}", names.join(", ")),
         (Some(name), _) => (pools.iter().find(|pool| pool.metadata.name.as_deref() == Some(name)))
             .with_context(|| {
-                format!(
-                    "the files hold no NodePool {name}; choose a --pool among {}",
-                    names.join(", ")
-                )
+                format!("there is no NodePool {name}; choose a --pool among {}", names.join(", "))
             }),
     }
 }

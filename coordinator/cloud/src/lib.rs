@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod class;
 pub mod devices;
 pub mod digest;
+pub mod doctor;
 pub mod outage;
 pub mod provider;
 pub mod resources;

@@ -9,7 +9,9 @@ mod history;
 mod overview;
 mod routes;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use drover_cloud::doctor::Check;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use drover_explain::Decision;
 use drover_explain::cost::Distance;
@@ -31,7 +33,12 @@ struct Shared {
     turn: Arc<Semaphore>,
     /// It takes several whole plans, so it is kept for a while, and holds up no other answer.
     distance: tokio::sync::Mutex<Option<(Timestamp, Distance)>>,
+    /// One runs at a time, as it spends of the account's rate limits.
+    doctor: OnceLock<tokio::sync::Mutex<Doctor>>,
 }
+
+/// Runs the checks of `drover doctor` that take the coordinator's credentials.
+pub type Doctor = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Vec<Check>> + Send>> + Send + Sync>;
 
 #[derive(Default)]
 struct Memory {
@@ -54,6 +61,7 @@ impl Dashboard {
             memory: Mutex::default(),
             turn: Arc::new(Semaphore::new(1)),
             distance: Default::default(),
+            doctor: OnceLock::new(),
         }))
     }
 
@@ -65,6 +73,10 @@ impl Dashboard {
             memory.history.record_removals(&last.snapshot.claims, &snapshot.claims, at);
         }
         memory.round = Some(Arc::new(Round { snapshot, provisioning, at }));
+    }
+
+    pub fn set_doctor(&self, doctor: Doctor) {
+        self.0.doctor.get_or_init(|| doctor.into());
     }
 
     pub fn record(&self, decision: Decision) {

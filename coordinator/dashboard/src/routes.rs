@@ -1,4 +1,4 @@
-//! What is served. Every route is a GET, and none changes anything.
+//! What is served. Every route is a GET, and none changes anything in the cluster.
 
 use std::sync::Arc;
 
@@ -53,6 +53,7 @@ pub(crate) fn all(dashboard: Dashboard, on_loopback: bool) -> Router {
         .route("/api/v1/pods/{namespace}/{name}", get(pod))
         .route("/api/v1/search/{query}", get(search))
         .route("/api/v1/distance", get(distance))
+        .route("/api/v1/doctor", get(doctor))
         .route("/api/v1/snapshot", get(snapshot))
         .route("/api/v1/catalog", get(catalog));
     for (path, kind, body) in ASSETS {
@@ -115,6 +116,19 @@ async fn distance(State(dashboard): State<Dashboard>) -> Response {
     Json(work.await.ok().flatten()).into_response()
 }
 
+async fn doctor(State(dashboard): State<Dashboard>) -> Response {
+    let has_round = dashboard.memory().round.is_some();
+    match dashboard.0.doctor.get().filter(|_| has_round) {
+        Some(doctor) => Json((doctor.lock().await)().await).into_response(),
+        None => not_leading(),
+    }
+}
+
+fn not_leading() -> Response {
+    let why = "this coordinator is standing by, or has not yet read the cluster\n";
+    (StatusCode::SERVICE_UNAVAILABLE, why).into_response()
+}
+
 async fn node(State(dashboard): State<Dashboard>, Path(name): Path<String>) -> Response {
     respond(&dashboard, move |round, history| {
         let answer = Answer::for_node(
@@ -161,10 +175,7 @@ async fn respond(
         let memory = dashboard.memory();
         (memory.round.clone(), memory.history.clone())
     };
-    let Some(round) = round else {
-        let why = "this coordinator is standing by, or has not yet read the cluster\n";
-        return (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
-    };
+    let Some(round) = round else { return not_leading() };
     let work = move || {
         let _turn = turn;
         answer(&round, &history)

@@ -47,6 +47,7 @@ pub fn resolve(class: EC2NodeClass) -> Arc<NodeClass> {
     let os = if family.is_windows() { "windows" } else { "linux" };
     let labels = [
         (labels::OS, (family != AmiFamily::Custom).then_some(os)),
+        (labels::AGENT, spec.agent_from_image()),
         (labels::WINDOWS_BUILD, family.windows_build()),
         (labels::PLACEMENT_GROUP_ID, status.and_then(|it| Some(&*it.placement_group.as_ref()?.id))),
     ];

@@ -2,7 +2,7 @@
 //!
 //! The views of pods never had an environment. What is left out here is the free text of node
 //! classes, wherever a copy of one is kept, and the annotations of drover's objects, where kubectl
-//! keeps one more copy.
+//! keeps one more copy. So is console output, where user data's scripts write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -118,6 +118,11 @@ fn without_secrets(mut snapshot: Snapshot) -> Snapshot {
     }
     for claim in snapshot.claims.iter_mut().map(Arc::make_mut) {
         strip(&mut claim.metadata);
+        claim
+            .status
+            .iter_mut()
+            .flat_map(|it| &mut it.console_output)
+            .for_each(|it| blanks.blank(it));
         claim.spec.labels.get_mut(BUILD_LABEL).into_iter().for_each(|it| blanks.restate(it));
         if let Some(origin) = &mut claim.spec.built_from {
             blanks.restate(&mut origin.settings);

@@ -6,7 +6,7 @@ use std::fmt;
 use crate::tree::{Node, Origin, Value};
 
 /// Something to say about one place in a file. It prints as `file:line: field: message`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Remark {
     file: String,
     line: u32,

@@ -3,6 +3,7 @@
 //! [`plan`] lists the steps, and docs/architecture.md shows the layers. Nothing here reads a clock or
 //! touches a network, and the same input gives the same plan.
 
+pub mod agent_upgrade;
 mod binpack;
 mod bitset;
 pub mod budget_schedule;

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::agent_upgrade;
 use crate::disruption::{self, Context};
 use crate::lifecycle::{self, LifecycleInputs};
 use crate::output::Plan;
@@ -31,6 +32,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
 
     let inputs = LifecycleInputs::new(&provisioned, &context, &decisions);
     let mut actions = lifecycle::plan(&cluster, &inputs, &unhealthy, &mut context.budgets, now);
+    actions.extend(agent_upgrade::plan(&cluster, now));
     actions.extend(warm::plan(&provisioned.view));
     actions.extend(pool_status::plan(&histories, &unhealthy, &context));
     if !is_partial {

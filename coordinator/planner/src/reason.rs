@@ -12,6 +12,8 @@ pub enum DepartureReason {
     Empty,
     Underutilized,
     Drifted,
+    /// A rollout was asked to replace it, though it is up to date.
+    Requested,
     Expired,
     /// Its pool has more nodes than its `replicas`.
     Surplus,
@@ -85,7 +87,7 @@ impl DepartureReason {
         match self {
             Self::Empty => Some(Reason::Empty),
             Self::Underutilized => Some(Reason::Underutilized),
-            Self::Drifted | Self::PoolDeleted => Some(Reason::Drifted),
+            Self::Drifted | Self::Requested | Self::PoolDeleted => Some(Reason::Drifted),
             Self::Expired => Some(Reason::Expired),
             _ => None,
         }

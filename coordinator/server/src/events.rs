@@ -21,7 +21,7 @@ const QUEUE: usize = 1024;
 /// The API server keeps an Event for an hour, so what is still true is published again within that.
 const REPUBLISH_AFTER: Duration = Duration::from_secs(30 * 60);
 /// The API server refuses a longer note, or a longer name for who reports it.
-const NOTE_BYTES: usize = 1024;
+pub const NOTE_BYTES: usize = 1024;
 const INSTANCE_BYTES: usize = 128;
 /// As much of an object's name as the API server keeps in a name that it completes.
 const PREFIX_BYTES: usize = 57;
@@ -159,7 +159,7 @@ fn cut(text: &str, bytes: usize) -> &str {
 }
 
 /// An Event as an entry of the page's log. Those about pods would drown the rest, and the page
-/// lists pending pods by workload.
+/// lists pending pods by workload. A console may show secrets.
 fn decision(
     about: &ObjectReference,
     warning: bool,
@@ -170,7 +170,10 @@ fn decision(
         at: Timestamp::now(),
         warning,
         reason: reason.to_owned(),
-        kind: about.kind.clone().filter(|kind| kind != "Pod")?,
+        kind: about
+            .kind
+            .clone()
+            .filter(|kind| kind != "Pod" && reason != drover_api::labels::CONSOLE_OUTPUT)?,
         name: about.name.clone()?,
         message: message.to_owned(),
     })

@@ -1,5 +1,6 @@
 //! The agent's config file, and the script that installs and starts it.
 
+use drover_api::labels;
 use drover_api::nodeclass::{AgentPackage, AgentPackages};
 use serde_json::Value;
 
@@ -52,6 +53,10 @@ pub(crate) fn config(node: &Node<'_>) -> Result<String, Error> {
     if let Some(url) = &node.agent.queue_url {
         section(&mut settings, "queue")?.entry("url").or_insert(url.as_str().into());
     }
+    if node.class.agent_from_image() == Some(labels::AGENT_CONTAINER) {
+        // The image lacks the kubelet's credential plugin.
+        section(&mut settings, "kubernetes")?.insert("in_cluster".to_owned(), true.into());
+    }
     toml::to_string(&settings).map_err(|error| {
         Error::in_field(
             "agent.settings",
@@ -97,8 +102,13 @@ pub(crate) fn script(node: &Node<'_>) -> Result<String, Error> {
             }
         }
     }
+    script += "systemctl daemon-reload\n";
+    if node.class.agent_from_image().is_some() {
+        // Only an agent that the machine image brings is there so early.
+        script += "systemctl cat drover-agent.service >/dev/null 2>&1 || exit 0\n";
+    }
     Ok(script
-        + "systemctl daemon-reload\nsystemctl enable drover-agent.service\nsystemctl restart --no-block drover-agent.service\n")
+        + "systemctl enable drover-agent.service\nsystemctl restart --no-block drover-agent.service\n")
 }
 
 fn install(package: &AgentPackage) -> Result<String, Error> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use drover_settings::USER_DATA_PREFIX;
 use serde_json::{Value, json};
 
-use crate::{Error, Node, kubelet};
+use crate::{Error, Node, agent, kubelet};
 
 pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
     let unreadable = |error: &dyn std::fmt::Display| {
@@ -16,7 +17,11 @@ pub(crate) fn render(node: &Node<'_>, own: &str) -> Result<String, Error> {
     merge(&mut document, to_table(json!({"settings": {"kubernetes": {"cluster-dns-ip": dns}}})));
     merge(&mut document, own);
     merge(&mut document, to_table(json!({"settings": settings(node)})));
-    toml::to_string(&document).map_err(|error| unreadable(&error))
+    let mut text = toml::to_string(&document).map_err(|error| unreadable(&error))?;
+    if node.class.agent_from_image().is_some() {
+        text.extend(agent::config(node)?.lines().map(|line| format!("{USER_DATA_PREFIX}{line}\n")));
+    }
+    Ok(text)
 }
 
 /// What is null or empty here is left to the user's TOML, or to Bottlerocket's defaults.

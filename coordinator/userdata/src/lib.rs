@@ -114,7 +114,7 @@ pub fn check(class: &EC2NodeClassSpec) -> Result<(), Error> {
         warm: false,
     };
     render(&node)?;
-    if class.has_agent() {
+    if class.has_agent() || class.agent_from_image().is_some() {
         agent::check(&node)?;
     }
     if class.family().uses_cloud_init() && class.family() != AmiFamily::Custom {

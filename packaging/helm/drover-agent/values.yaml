@@ -1,5 +1,5 @@
 image:
-  # Where you pushed the drover-agent image. Required.
+  # Where you pushed drover's image. Required.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
@@ -16,7 +16,7 @@ extraEnv: []
 healthPort: 9093
 
 # A node must not have two agents, so this leaves out drover's own nodes unless their pool gives
-# them the label drover-agent=container.
+# them the label drover-agent=container and their class gives them no agent.
 affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
@@ -26,6 +26,7 @@ affinity:
             - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto, hybrid]}
         - matchExpressions:
             - {key: drover-agent, operator: In, values: [container]}
+            - {key: drover.dev/agent, operator: DoesNotExist}
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

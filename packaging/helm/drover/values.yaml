@@ -8,7 +8,7 @@ region: ""
 ipv6: false
 
 image:
-  # Where you pushed the drover-coordinator image. Required.
+  # Where you pushed drover's image. Required.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
@@ -38,6 +38,17 @@ agents:
     enabled: false
     annotations: {}
     sourceRanges: []
+
+# The DaemonSets that bring the agent to nodes whose class names no package.
+nodeAgent:
+  # Their pods are privileged, which the release's namespace may forbid. image.pullSecrets must
+  # exist here too.
+  namespace: kube-system
+  # For the agent in its container, which is how it runs on Bottlerocket.
+  extraEnv: []
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
 
 log:
   format: json

@@ -41,11 +41,12 @@ fn unsupported(spec: &EC2NodeClassSpec, faults: &mut Faults) {
     let node = spec.node.clone().unwrap_or_default();
     let containerd = node.containerd.unwrap_or_default();
     let windows = family.is_windows();
+    let wants_agent = spec.agent.as_ref().is_some_and(|it| it.enabled != Some(false));
     for (set, field) in [
         (!node.files.is_empty(), "node.files"),
         (!node.hooks.is_empty(), "node.hooks"),
         (containerd.config_override.is_some(), "node.containerd.configOverride"),
-        (spec.agent.as_ref().is_some_and(|it| it.enabled != Some(false)), "agent"),
+        (wants_agent && spec.agent_from_image().is_none(), "agent"),
         (windows && !node.sysctls.is_empty(), "node.sysctls"),
         (windows && !containerd.registry_mirrors.is_empty(), "node.containerd.registryMirrors"),
         (windows && spec.instance_store_policy.is_some(), "instanceStorePolicy"),

@@ -22,6 +22,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::labels;
+
 pub use faults::ClassFault;
 pub use hardware::{
     BlockDevice, BlockDeviceMapping, ConnectionTracking, CpuOptions, EnclaveOptions, HttpTokens,
@@ -200,8 +202,7 @@ impl EC2NodeClassSpec {
         self.ami_family.or_else(|| Some(self.alias()?.family)).unwrap_or(AmiFamily::Custom)
     }
 
-    /// Whether nodes of this class are meant to run drover-agent. The coordinator drains the
-    /// others.
+    /// Whether a node of this class must have a report from drover-agent before it opens.
     pub fn has_agent(&self) -> bool {
         let family = self.family();
         let by_default = family != AmiFamily::Custom && self.launch_template.is_none();
@@ -220,14 +221,18 @@ impl EC2NodeClassSpec {
         }
     }
 
-    /// What its author should know of a class whose nodes need an agent that it does not install.
-    pub fn agent_remark(&self) -> Option<&'static str> {
-        let packages = self.agent.as_ref().and_then(|agent| agent.packages.as_ref());
-        let installs = packages.is_some_and(|it| it.amd64.is_some() || it.arm64.is_some());
-        (self.has_agent() && !installs && self.launch_template.is_none()).then_some(
-            "the class names no agent package, so its nodes open only if their image or user data has drover-agent; \
-             otherwise set agent.packages, or agent.enabled to false",
-        )
+    /// How its nodes get the agent from drover's image, as a value of [`labels::AGENT`].
+    pub fn agent_from_image(&self) -> Option<&'static str> {
+        let agent = self.agent.as_ref();
+        let packages = agent.and_then(|it| it.packages.as_ref());
+        let has_package = packages.is_some_and(|it| it.amd64.is_some() || it.arm64.is_some());
+        if has_package || self.launch_template.is_some() {
+            None
+        } else if self.family() == AmiFamily::Bottlerocket {
+            agent.is_none_or(|it| it.enabled != Some(false)).then_some(labels::AGENT_CONTAINER)
+        } else {
+            self.has_agent().then_some(labels::AGENT_SERVICE)
+        }
     }
 
     /// The volumes that instances get: those listed, else the family's defaults.

@@ -83,7 +83,7 @@ pub struct Containerd {
     pub config_override: Option<String>,
 }
 
-/// drover-agent on the nodes. AL2023, AL2 and Ubuntu nodes run it unless it is turned off. With
+/// drover-agent on the nodes. Linux nodes run it unless it is turned off. With
 /// family `Custom` or a `launchTemplate` they run it only when this block is present.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -92,7 +92,7 @@ pub struct Agent {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
     /// What to install. With a package for one architecture only, no node of the other is launched.
-    /// With none, the agent in the image is started.
+    /// With none, the agent comes from drover's container image, unless the machine image has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packages: Option<AgentPackages>,
     /// Keys for the agent's config file. The cluster's name and the coordinator's CA are always drover's.

@@ -134,3 +134,20 @@ fn the_kubelets_volume_is_the_marked_one_or_else_the_familys() {
         );
     }
 }
+
+#[test]
+fn the_agent_comes_from_the_image_unless_the_class_has_another_source() {
+    let package = json!({"packages": {"arm64": {"url": "https://a.test/a.rpm", "sha256": ""}}});
+    let bottlerocket = alias("bottlerocket@latest");
+    for (fields, expected) in [
+        (json!({}), Some("service")),
+        (json!({"amiFamily": "Custom", "agent": {}}), Some("service")),
+        (json!({"amiSelectorTerms": bottlerocket}), Some("container")),
+        (json!({"amiSelectorTerms": bottlerocket, "agent": {"enabled": false}}), None),
+        (json!({"amiSelectorTerms": alias("windows2022@latest")}), None),
+        (json!({"agent": package}), None),
+        (json!({"launchTemplate": "mine", "agent": {}}), None),
+    ] {
+        assert_eq!(class(fields.clone()).agent_from_image(), expected, "{fields}");
+    }
+}

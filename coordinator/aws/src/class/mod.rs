@@ -58,11 +58,6 @@ impl Cloud {
         };
         let spec = &class.spec;
         judge.record(condition::VALIDATION_SUCCEEDED, validate(class), &mut ());
-        if let Some(remark) = spec.agent_remark().filter(|_| judge.first_unmet.is_none()) {
-            let kind = condition::VALIDATION_SUCCEEDED;
-            let valid = Condition::new(kind, ConditionStatus::True, "NoAgentPackage", remark, now);
-            judge.conditions.set(valid.for_generation(judge.generation));
-        }
         // An invalid selector might match everything, so it is not looked up.
         if judge.first_unmet.is_none() {
             let (network, template) = tokio::join!(self.network(spec), self.own_template(spec));

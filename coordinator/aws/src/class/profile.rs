@@ -1,6 +1,6 @@
 //! The instance profile of a class, which drover makes when the class names a role.
 //!
-//! There is one for each role and cluster. It is never deleted, as instances may still hold it.
+//! There is one for each role and cluster.
 
 use std::time::Duration;
 
@@ -69,6 +69,7 @@ impl Cloud {
         let api = self.api();
         // IAM is global, and clusters in two regions may share a name.
         let name = format!("drover-{}", digest(&[&api.region, self.cluster_name(), role]));
+        self.memory().unwanted_profiles.remove(&name);
         match self.get_profile(&name).await? {
             Some(profile)
                 if profile.roles.iter().any(|it| it.role_name.eq_ignore_ascii_case(role)) =>
@@ -107,12 +108,11 @@ impl Cloud {
     async fn create_profile(&self, name: &str) -> Result<(), Error> {
         let api = self.api();
         let tag = Tag::builder().key(tags::CLUSTER).value(self.cluster_name()).build().ok();
-        let path = format!("/drover/{}/{}/", api.region, self.cluster_name());
         let request = api
             .iam
             .create_instance_profile()
             .instance_profile_name(name)
-            .path(path)
+            .path(self.profile_path())
             .set_tags(tag.map(|tag| vec![tag]));
         match api.call("iam:CreateInstanceProfile", request.send()).await {
             Err(error) if error.code() != Some("EntityAlreadyExists") => Err(error),
@@ -120,7 +120,11 @@ impl Cloud {
         }
     }
 
-    async fn get_profile(&self, name: &str) -> Result<Option<InstanceProfile>, Error> {
+    pub(crate) fn profile_path(&self) -> String {
+        format!("/drover/{}/{}/", self.region(), self.cluster_name())
+    }
+
+    pub(crate) async fn get_profile(&self, name: &str) -> Result<Option<InstanceProfile>, Error> {
         let api = self.api();
         match api
             .call(

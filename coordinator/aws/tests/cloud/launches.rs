@@ -267,3 +267,23 @@ async fn efa_goes_only_on_types_that_have_it_and_costs_pods_only_when_it_has_no_
         ["efa", "1", "1"]
     );
 }
+
+#[tokio::test]
+async fn a_profile_goes_once_no_class_has_wanted_it_for_half_an_hour_and_no_instance_has_it() {
+    let (aws, cloud) = start().await;
+    let class = resolve(&cloud, json!({})).await;
+    let profile = class.status.as_ref().unwrap().instance_profile.clone().unwrap();
+    let is_there_after = async |minutes: u64, wanted: &[&str]| {
+        let now = Timestamp::now() + Duration::from_secs(60 * minutes);
+        cloud.sweep_profiles(wanted, now).await.unwrap();
+        aws.instance_profiles().contains(&profile)
+    };
+    assert!(is_there_after(0, &[]).await && is_there_after(60, &[&profile]).await);
+    assert!(is_there_after(61, &[]).await && is_there_after(90, &[]).await);
+    let request = order(1, &[("m5.large", 'a')]).prepare(&cloud, &class).await.unwrap();
+    cloud.create_fleet(&request).await.unwrap();
+    assert!(is_there_after(120, &[]).await);
+    aws.terminate(&aws.instances()[0].id).unwrap();
+    assert!(!is_there_after(121, &[]).await);
+    assert_eq!(aws.instance_profiles(), ["node"]);
+}

@@ -11,7 +11,7 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client};
 
 use crate::connect::{Target, block_on, call};
-use crate::terminal::print_verbatim;
+use crate::terminal::{Format, print_json, print_verbatim};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -33,10 +33,14 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Steering {
+    #[arg(add = crate::completion::pools())]
     pool: String,
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
+    /// With json, print the rollout as it is then stored
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +94,9 @@ async fn steer(client: &Client, options: &Steering, turn: Turn) -> Result<()> {
             }
         };
         if call(write).await.with_context(|| format!("cannot change rollout {}", changed.name()))? {
+            if matches!(options.output, Format::Json) {
+                return print_json(&changed);
+            }
             return print_verbatim(&format!(
                 "rollout {} {done}{}",
                 changed.name(),

@@ -17,6 +17,7 @@ use crate::terminal::{Text, print_json, remark, span};
 
 #[derive(Args)]
 pub(crate) struct Status {
+    #[arg(add = crate::completion::pools())]
     pool: String,
     /// Follow the rollout until it ends, and fail if it does not succeed
     #[arg(short, long, conflicts_with = "output")]
@@ -28,6 +29,7 @@ pub(crate) struct Status {
 
 #[derive(Args)]
 pub(crate) struct History {
+    #[arg(add = crate::completion::pools())]
     pool: Option<String>,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]

@@ -12,15 +12,15 @@ use kube::{Api, Client, Resource};
 
 use super::{call, report, rollouts};
 use crate::mirror::Mirror;
-use crate::terminal::{Text, counted, print_verbatim};
+use crate::terminal::{Format, Text, counted, print_json, print_verbatim};
 
 #[derive(Args)]
 pub(crate) struct Options {
     /// The pool [default: that of the named nodes]
-    #[arg(required_unless_present = "nodes")]
+    #[arg(required_unless_present = "nodes", add = crate::completion::pools())]
     pool: Option<String>,
     /// Replace this node, outdated or not. May be repeated
-    #[arg(long = "node", value_name = "NAME", value_delimiter = ',', conflicts_with = "all")]
+    #[arg(long = "node", value_name = "NAME", value_delimiter = ',', conflicts_with = "all", add = crate::completion::nodes())]
     nodes: Vec<String>,
     /// Replace every node, outdated or not
     #[arg(long)]
@@ -34,6 +34,9 @@ pub(crate) struct Options {
     /// Follow the rollout until it ends, and fail if it does not succeed
     #[arg(short, long, conflicts_with = "dry_run")]
     watch: bool,
+    /// The format of a dry run's output
+    #[arg(short, long, value_name = "FORMAT", requires = "dry_run")]
+    output: Option<Format>,
 }
 
 pub(super) async fn run(client: &Client, options: &Options) -> Result<()> {
@@ -61,7 +64,10 @@ pub(super) async fn run(client: &Client, options: &Options) -> Result<()> {
         snapshot.pool(&pool).and_then(|pool| pool.owner_ref(&())).map(|owner| vec![owner]);
     let chosen = chosen(&mut snapshot, &rollout);
     if options.dry_run {
-        return preview(&chosen).print();
+        return match options.output {
+            Some(Format::Json) => print_json(&chosen.iter().map(as_json).collect::<Vec<_>>()),
+            _ => preview(&chosen).print(),
+        };
     }
     if let Some(paused) = history.last().filter(|it| it.state().phase == RolloutPhase::Paused) {
         bail!("rollout {} is paused; resume or abort it first", paused.name());
@@ -117,14 +123,22 @@ fn chosen(snapshot: &mut Snapshot, rollout: &NodeRollout) -> Vec<NodeForecast> {
         .collect()
 }
 
+fn why(node: &NodeForecast) -> String {
+    node.drift.as_ref().map_or("asked for".to_owned(), ToString::to_string)
+}
+
+fn as_json(node: &NodeForecast) -> serde_json::Value {
+    let held_by = node.roll_blocker.as_ref().map(ToString::to_string);
+    serde_json::json!({"claim": node.claim, "why": why(node), "heldBy": held_by})
+}
+
 fn preview(chosen: &[NodeForecast]) -> Text {
     let mut text = Text::default();
     text.line(format_args!("The rollout would replace {}.", counted(chosen.len(), "node")));
     let row = |node: &NodeForecast| {
-        let why = node.drift.as_ref().map_or("asked for".to_owned(), ToString::to_string);
         vec![
             node.claim.clone(),
-            why,
+            why(node),
             node.roll_blocker.as_ref().map_or("-".to_owned(), ToString::to_string),
         ]
     };

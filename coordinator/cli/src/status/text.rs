@@ -129,7 +129,7 @@ fn node_row(node: &NodeStatus, now: Timestamp) -> Vec<String> {
         known(node.instance_type.clone()),
         known(node.zone.clone()),
         node.capacity_type.to_string(),
-        node.phase.to_string(),
+        node.state.clone(),
         node.pods.to_string(),
         money(node.price_per_hour),
         percent(node.cpu.share()),
@@ -170,7 +170,7 @@ fn change(node: &NodeStatus) -> Option<String> {
     }
     let details = [&node.departure, &node.waiting_on].into_iter().flatten();
     let details: String = details.map(|it| format!("; {}", it.message)).collect();
-    Some(format!("{}: {}{details}", node.name, node.phase))
+    Some(format!("{}: {}{details}", node.name, node.state))
 }
 
 fn list(text: &mut Text, heading: &str, style: anstyle::Style, lines: Vec<String>, most: usize) {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 /// A launch as it is stored and sent. Only its `token` and `count` are read outside its provider.
 pub use drover_api::fleet::FleetRequest as LaunchRequest;
 use drover_api::nodeclaim::Offering;
+use drover_api::rollout::ProvenClass;
 use drover_api::{CapacityType, Taint};
 use jiff::Timestamp;
 pub use types::{
@@ -30,8 +31,14 @@ pub trait CloudProvider: Send + Sync {
 
     /// Looks the class up, and returns the status that its object is to have.
     async fn resolve(&self, class: &NodeClass, now: Timestamp) -> serde_json::Value;
-    /// Renews what it has cached, and deletes what it made for launches that are over.
-    async fn maintain(&self, in_use: &[&LaunchRequest], now: Timestamp) -> Result<(), Error>;
+    /// Renews what it has cached, and deletes what it made for launches that are over and for
+    /// classes other than these.
+    async fn maintain(
+        &self,
+        in_use: &[&LaunchRequest],
+        classes: &[ProvenClass],
+        now: Timestamp,
+    ) -> Result<(), Error>;
 
     /// The most instances that can be launched now without being throttled.
     fn launch_allowance(&self) -> u32;
@@ -43,6 +50,9 @@ pub trait CloudProvider: Send + Sync {
     /// This cluster's instances, or those of them with these ids. A new one may be missing.
     async fn list(&self, ids: Option<&[String]>) -> Result<Vec<Instance>, Error>;
     async fn statuses(&self, ids: &[String]) -> Result<Vec<Status>, Error>;
+    /// What the instance has written to its console, which may be nothing yet.
+    async fn console(&self, id: &str) -> Result<String, Error>;
+
     /// Looks up any instance of the account, to check an agent's proof.
     async fn identify(&self, id: &str) -> Result<Option<Identity>, Error>;
     /// For confirming a notice that came by another route.

@@ -1,13 +1,16 @@
-//! Why a pod or a node is as it is. An answer quotes the planner, and decides nothing itself.
+//! Why a pod, a node or a pool is as it is. An answer quotes the planner, and decides nothing itself.
 
 mod node;
 mod pod;
+mod pool;
 
 pub use node::why_removed;
 
 use drover_api::NodeClaim;
 use drover_planner::cluster::Resources;
 use serde::{Deserialize, Serialize};
+
+const MOST_NODES: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -38,7 +38,7 @@ impl Answer {
         let cluster_state = ClusterState::new(snapshot);
         let status = NodeStatus::of(claim, &cluster_state, snapshot);
         let pods = cluster_state.node_of_claim(claim).pods;
-        let summary = format!("{} in pool {}: {}.", status.phase, status.pool, instance(claim));
+        let summary = format!("{} in pool {}: {}.", status.state, status.pool, instance(claim));
         let answer = Self::new(&status.phase.to_string(), summary)
             .with("Problems", attention::of_node(claim, &status, now))
             .with("Why it exists", origin(claim, plan))

@@ -1,11 +1,14 @@
 //! Why a pod is pending, or which node is on its way for it.
 
+use std::collections::BTreeMap;
+
 use drover_planner::Snapshot;
 use drover_planner::cluster::Pod;
 use drover_planner::output::{Launch, Placement, PodSet, Provisioning, UnschedulableReason};
 use jiff::Timestamp;
 
-use super::{Answer, amounts, instance};
+use super::{Answer, MOST_NODES, amounts, instance};
+use crate::counted;
 
 /// In a capacity shortage there are hundreds.
 const MOST_OUTAGES: usize = 5;
@@ -37,6 +40,30 @@ impl Answer {
             .with("What the scheduler says", said.map(str::to_owned).into_iter().chain(refusal));
         let answer = answer.with("What it requests", [amounts(&pod.needs.requests)]);
         Some(Self { name: format!("{namespace}/{name}"), ..answer })
+    }
+
+    /// `pending` is the answer for one of the pods that has no node, as they are all alike.
+    pub fn for_deployment(name: String, pods: &[Pod], pending: Option<Self>) -> Self {
+        let mut nodes = BTreeMap::<_, usize>::new();
+        pods.iter().flat_map(|it| &it.node).for_each(|it| *nodes.entry(it).or_default() += 1);
+        let count = format!(
+            "It has {}, {} on a node.",
+            counted(pods.len(), "pod"),
+            nodes.values().sum::<usize>()
+        );
+        let answer = match pending {
+            Some(it) => {
+                Self { summary: format!("{count} {} is pending. {}", it.name, it.summary), ..it }
+            }
+            None if pods.is_empty() => Self::new(
+                "NoPods",
+                "It has no pods; if it should, see the Events of its ReplicaSet.",
+            ),
+            None => Self::new("Bound", count),
+        };
+        let lines =
+            nodes.iter().map(|(node, count)| format!("{} on {node}", counted(*count, "pod")));
+        Self { name, ..answer.with("Where it runs", crate::at_most(MOST_NODES, lines)) }
     }
 }
 

@@ -31,6 +31,8 @@ pub struct NodeStatus {
     pub price_per_hour: f64,
     pub created: Option<Timestamp>,
     pub phase: Phase,
+    /// The phase, but `Leaving` for a node that is closed and from which no pod is evicted yet.
+    pub state: String,
     pub health: Health,
     /// `None` without GPUs.
     pub gpu_health: Option<Health>,
@@ -101,6 +103,10 @@ impl NodeStatus {
             price_per_hour: state.price_per_hour.unwrap_or(0.0),
             created: claim.metadata.creation_timestamp.as_ref().map(|it| it.0),
             phase: state.phase,
+            state: match (state.phase, &state.draining_since) {
+                (Phase::Draining, None) => "Leaving".to_owned(),
+                (phase, _) => phase.to_string(),
+            },
             health: health::overall(node, &problems, state.phase),
             gpu_health: node.filter(has_gpus).map(health::of_gpus),
             problems,

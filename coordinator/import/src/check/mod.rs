@@ -112,16 +112,6 @@ pub(crate) fn check(
             walk.report.fault(&manifest.body.nearest(&error.path().to_string()).at, error.inner())
         })
         .ok()?;
-    if matches!(&typed, Checked::Class(it) if manifest.converted && it.spec.agent.is_none() && it.spec.has_agent())
-    {
-        // Its image has no agent, and a node that should have one takes no pods until it reports.
-        manifest.body.set("spec.agent.enabled", false);
-        if knowledge.admission {
-            let fix = "agent.enabled is false, so these nodes get no health checks; to have them, set agent.packages in its place";
-            walk.report.note(&manifest.body.nearest("spec").at, fix);
-        }
-        return check(manifest, knowledge, walk.report);
-    }
     let mut faults = match &typed {
         Checked::Pool(pool) => pool_faults(pool, knowledge),
         Checked::Class(class) => class_faults(class, knowledge),
@@ -147,11 +137,6 @@ pub(crate) fn check(
             at.field = Some(field.into());
         }
         walk.report.fault(&at, message);
-    }
-    if let Checked::Class(class) = &typed
-        && let Some(remark) = class.spec.agent_remark().filter(|_| knowledge.admission)
-    {
-        walk.report.warn(&manifest.body.nearest("spec.agent").at, remark);
     }
     Some(typed)
 }

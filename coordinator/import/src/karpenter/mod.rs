@@ -51,7 +51,7 @@ fn convert_one(mut object: Node, report: &mut Report) -> Vec<Manifest> {
         (object.take("apiVersion").unwrap_or_default(), object.take("kind").unwrap_or_default());
     let version = api_version.text().rsplit('/').next().unwrap_or_default();
     let saved_kubelet = saved_kubelet(&object, report);
-    let metadata = manifest::metadata(&mut object, report);
+    let metadata = manifest::metadata(&mut object, report).map(|it| untracked(it, report));
     let mut spec = object.take("spec").unwrap_or_else(|| object.at.map());
     let mut inline = None;
     let target = match (kind.text(), version) {
@@ -101,6 +101,30 @@ fn convert_one(mut object: Node, report: &mut Report) -> Vec<Manifest> {
     // Whatever else is at the top level, such as a misspelt `spec`, is for the check to name.
     manifest.body.overlay(object);
     [manifest].into_iter().chain(inline).collect()
+}
+
+/// Without the marks by which Argo CD, Flux and Helm know their objects.
+fn untracked(mut metadata: Node, report: &mut Report) -> Node {
+    const MARKS: [&str; 6] = [
+        "app.kubernetes.io/instance",
+        "argocd.argoproj.io/instance",
+        "argocd.argoproj.io/tracking-id",
+        "helm.toolkit.fluxcd.io/name",
+        "kustomize.toolkit.fluxcd.io/name",
+        "meta.helm.sh/release-",
+    ];
+    for field in ["annotations", "labels"] {
+        let Some(entries) = metadata.get_mut(field).and_then(Node::entries_mut) else { continue };
+        for (_, mark) in
+            entries.extract_if(.., |(key, _)| MARKS.iter().any(|it| key.starts_with(it)))
+        {
+            report.dropped(&mark.at, "what deployed the old object would take the new one for its own, and could prune it");
+        }
+        if entries.is_empty() {
+            metadata.take(field);
+        }
+    }
+    metadata
 }
 
 fn unread(api_version: &Node, kind: &Node, report: &mut Report) {

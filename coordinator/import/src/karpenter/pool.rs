@@ -63,6 +63,13 @@ fn auto_mode_defaults(spec: &mut Node, report: &mut Report) {
 /// What every version needs once it has the shape of v1.
 fn tidy(spec: &mut Node, report: &mut Report) {
     requirements::translate(spec, report);
+    for limit in
+        ["limits.cpu", "limits.memory", "limits.nodes"].iter().filter_map(|it| spec.get(it))
+    {
+        if limit.text() == "0" {
+            report.warn(&limit.at, "the pool will launch nothing; if this was set to stop Karpenter, restore the real limit");
+        }
+    }
     for path in ["template.spec.taints", "template.spec.startupTaints"] {
         for taint in spec.get_mut(path).map(Node::items_mut).unwrap_or_default() {
             if let Some(operator) = taint.take("operator") {

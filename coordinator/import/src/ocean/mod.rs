@@ -114,7 +114,7 @@ pub(crate) fn convert(
     knowledge: &Knowledge,
     report: &mut Report,
 ) -> Vec<Manifest> {
-    let resources = resources.into_iter().map(modules::as_resource);
+    let resources = resources.into_iter().map(|it| modules::as_resource(it, report));
     let (clusters, groups): (Vec<_>, Vec<_>) =
         resources.partition(|it| matches!(it.kind.as_str(), AWS_CLUSTER | AKS_CLUSTER));
     let mut groups: Vec<_> = groups.into_iter().filter(|it| is_group(it, report)).collect();

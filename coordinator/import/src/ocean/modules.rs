@@ -1,6 +1,7 @@
 //! Calls of Spot's Terraform modules, as the resources that those modules make.
 
 use super::{AKS_CLUSTER, AKS_GROUP, AWS_CLUSTER, AWS_GROUP};
+use crate::remark::Report;
 use crate::terraform::Resource;
 use crate::tree::Node;
 
@@ -121,10 +122,11 @@ pub(super) fn reads(kind: &str) -> bool {
     find(kind).is_some()
 }
 
-pub(super) fn as_resource(mut call: Resource) -> Resource {
+pub(super) fn as_resource(mut call: Resource, report: &mut Report) -> Resource {
     let Some(module) = find(&call.kind) else { return call };
     call.kind = module.resource.to_owned();
     let body = &mut call.body;
+    read_maps(body, [AKS_CLUSTER, AKS_GROUP].contains(&module.resource), report);
     for (variable, default) in module.defaults {
         body.set_default(variable, *default);
     }
@@ -153,6 +155,30 @@ pub(super) fn as_resource(mut call: Resource) -> Resource {
         aws_group_defaults(body);
     }
     call
+}
+
+/// A module makes a block of each entry of a map, even if the map looks like a block itself.
+fn read_maps(body: &mut Node, is_aks: bool, report: &mut Report) {
+    for (variable, takes_map) in [("labels", is_aks), ("tags", true)] {
+        let Some(map) = body.get_mut(variable).filter(|it| it.is_map() && !it.is_blank()) else {
+            continue;
+        };
+        if !takes_map {
+            report.warn(&map.at, "the module takes a list of keys and values, and would refuse this map; check the pool's labels");
+            continue;
+        }
+        if map.entry("key").is_some() && map.entry("value").is_some() {
+            report.warn(
+                &map.at,
+                format_args!("the module takes a map, so these are {variable} named key and value"),
+            );
+        }
+        let at = map.at.clone();
+        let block = |(key, value): (String, Node)| {
+            at.object([("key", Some(value.at.node(key))), ("value", Some(value))])
+        };
+        *map = at.list(std::mem::take(map).into_entries().into_iter().map(block));
+    }
 }
 
 fn aws_group_defaults(body: &mut Node) {

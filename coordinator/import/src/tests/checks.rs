@@ -92,7 +92,7 @@ fn a_class_whose_nodes_would_not_open_is_refused_or_remarked_on() {
     assert!(lines(&class("a", "agent: {settings: {drian: {}}}").faults).contains("drian"));
     assert_eq!(lines(&class("a", "agent: {settings: {dry_run: TRUE}}").faults), "");
     let plain = class("a", "");
-    assert!(plain.faults.is_empty() && lines(&plain.warnings).contains("names no agent package"));
+    assert!(plain.faults.is_empty() && plain.warnings.is_empty());
     assert_eq!(lines(&class("a", "agent: {enabled: false}").warnings), "");
 }
 

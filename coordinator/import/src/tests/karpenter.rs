@@ -9,13 +9,11 @@ fn v1_changes_its_group_and_waits_for_no_agent() {
     let mut expected: Vec<Json> = serde_saphyr::from_multiple(text).unwrap();
     expected[0]["spec"]["template"]["spec"]["nodeClassRef"]["group"] = "drover.dev".into();
     expected[0]["spec"]["limits"]["cpu"] = "200".into();
-    expected[1]["spec"]["agent"] = json!({"enabled": false});
     assert_eq!(
         (imported.pool("general"), imported.class("general")),
         (&expected[0]["spec"], &expected[1]["spec"])
     );
-    assert_eq!(imported.notes.lines().count(), 1);
-    imported.says("a.yaml:44: spec: agent.enabled is false");
+    assert_eq!(imported.notes, "");
 }
 
 #[test]
@@ -145,4 +143,15 @@ fn a_kubelet_setting_is_a_number_a_quantity_or_an_expression() {
     let class = "apiVersion: karpenter.k8s.aws/v1\nkind: EC2NodeClass\nmetadata: {name: a}\nspec:\n  role: r\n  amiSelectorTerms: [{alias: al2023@latest}]\n  subnetSelectorTerms: [{id: subnet-1}]\n";
     let wanted = json!({"maxPods": 110, "kubeReserved": {"cpu": "0.5", "memory": "max_pods * 11"}});
     assert_eq!(import("a.yaml", &format!("{class}{kubelet}")).class("a")["kubelet"], wanted);
+}
+
+#[test]
+fn what_would_stop_or_prune_the_new_pool_is_remarked_on() {
+    let tracked = "  name: general\n  labels: {app.kubernetes.io/instance: old, team: a}\n  annotations: {argocd.argoproj.io/tracking-id: old}\nspec:\n  template";
+    let text = example!("karpenter/v1.yaml").replace("  name: general\nspec:\n  template", tracked);
+    let imported = import("a.yaml", &text.replace("cpu: 200", "cpu: \"0\""));
+    let pool = imported.objects.iter().find(|it| it["kind"] == "NodePool").unwrap();
+    assert_eq!(pool["metadata"], json!({"name": "general", "labels": {"team": "a"}}));
+    imported.says("tracking-id: not carried over");
+    imported.says("limits.cpu: warning: the pool will launch nothing");
 }

@@ -178,3 +178,26 @@ fn shutdown_hours_and_scheduled_headroom_are_carried_over() {
     assert_eq!(imported.pool("a")["headroom"], json!(wanted));
     assert_eq!(imported.class("a")["reservedENIs"], 1);
 }
+
+#[test]
+fn a_map_is_read_as_its_module_reads_it() {
+    let call = |source: &str| {
+        let maps =
+            "labels = {key = \"env\", value = \"test\"}\ntags = {key = \"a\", value = \"b\"}";
+        import(
+            "a.tf",
+            &format!(
+                "module \"a\" {{\nsource = \"spotinst/{source}/spotinst\"\nname = \"a\"\n{maps}\n}}\n"
+            ),
+        )
+    };
+    let aks = call("ocean-aks-np-k8s-vng");
+    assert_eq!(
+        aks.pool("a")["template"]["metadata"]["labels"],
+        json!({"key": "env", "value": "test"})
+    );
+    aks.says("these are labels named key and value");
+    let aws = call("ocean-aws-k8s-vng");
+    assert_eq!(aws.class("a")["tags"], json!({"key": "a", "value": "b"}));
+    aws.says("would refuse this map");
+}

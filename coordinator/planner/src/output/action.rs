@@ -106,6 +106,11 @@ pub enum Action {
     RemoveOwner {
         claim: String,
     },
+    /// Delete an outdated pod of an agent's DaemonSet, which then makes a current one.
+    RestartAgent {
+        namespace: String,
+        pod: String,
+    },
     /// Restart a Deployment, so that it makes a new pod before it ends the one on this node.
     Surge {
         namespace: String,

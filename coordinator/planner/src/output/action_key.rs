@@ -44,6 +44,7 @@ impl Action {
             Self::Surge { namespace, deployment, .. } => {
                 return ("restart deployment", format!("{namespace}/{deployment}"));
             }
+            Self::RestartAgent { pod, .. } => ("update the agent of pod", pod),
             Self::MarkNext { node, .. } => ("mark node", node),
             Self::CreateRollout { name, .. } => ("create rollout", name),
             Self::SetRolloutStatus { rollout } => {

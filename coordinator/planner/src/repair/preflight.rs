@@ -3,7 +3,8 @@
 //! Accelerators with no driver pass on their count alone only where the node was not bought for
 //! them, as such a node may never get one.
 
-use drover_api::NodeClaim;
+use drover_api::nodeclaim::REGISTERED;
+use drover_api::{NodeClaim, labels};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::Resources;
@@ -12,6 +13,10 @@ use crate::snapshot::{Snapshot, checked};
 /// How long after its launch a node is held for a verdict on its devices. An agent takes up to
 /// five minutes to confirm a fault. After that, no verdict is no fault.
 const VERDICT_WAIT: SignedDuration = SignedDuration::from_mins(8);
+
+/// How long after joining a node is held for an agent that runs in a container. It then opens
+/// without, as a node that needs nothing else of the agents' port and image should not die for them.
+const CONTAINER_WAIT: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Preflight {
@@ -22,7 +27,7 @@ pub enum Preflight {
 }
 
 pub fn preflight(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Preflight {
-    if !claim.spec.agent {
+    if !claim.spec.agent && !is_container_awaited(claim, snapshot, now) {
         return Preflight::Passed;
     }
     let Some(health) = checked(claim, snapshot) else {
@@ -31,8 +36,7 @@ pub fn preflight(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Pref
         return Preflight::Waiting(if connected {
             "the agent is checking the hardware".to_owned()
         } else {
-            "the agent has not connected; see `journalctl -u drover-agent` on the instance"
-                .to_owned()
+            "the agent has not connected; `drover doctor` checks its port and its pod".to_owned()
         });
     };
     let kind = claim.state().instance_type.as_ref().and_then(|name| snapshot.catalog.get(name));
@@ -48,4 +52,14 @@ pub fn preflight(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Pref
         Some(why) if now.duration_since(launched) < VERDICT_WAIT => Preflight::Waiting(why.clone()),
         _ => Preflight::Passed,
     }
+}
+
+fn is_container_awaited(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> bool {
+    let is_early = claim
+        .state()
+        .conditions
+        .true_since(REGISTERED)
+        .is_none_or(|it| now.duration_since(it) < CONTAINER_WAIT);
+    claim.spec.labels.get(labels::AGENT).is_some_and(|it| it == labels::AGENT_CONTAINER)
+        && (is_early || checked(claim, snapshot).is_some())
 }

@@ -188,6 +188,7 @@ impl State {
             outages: self.outages(now),
             pauses: self.pauses.to_vec(),
             unreadable: self.unreadable.len(),
+            rollouts: self.rollouts.to_vec(),
         }
     }
 

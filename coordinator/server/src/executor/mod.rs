@@ -188,6 +188,7 @@ async fn run(c: &ActionContext, action: Action) -> Result<()> {
         Action::Surge { namespace, deployment, node } => {
             c.surge(&namespace, &deployment, &node).await
         }
+        Action::RestartAgent { namespace, pod } => c.restart_agent(&namespace, &pod).await,
         Action::MarkNext { node, reason } => c.mark_next(&node, reason).await,
         Action::CreateRollout { name, spec } => c.create_rollout(&name, spec).await,
         Action::SetRolloutStatus { rollout } => c.set_rollout_status(&rollout).await,

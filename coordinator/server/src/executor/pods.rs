@@ -31,6 +31,13 @@ impl ActionContext {
         Ok(())
     }
 
+    pub(super) async fn restart_agent(&self, namespace: &str, pod: &str) -> Result<()> {
+        let pods = Api::<Pod>::namespaced(self.kube.clone(), namespace);
+        crate::reply::classify(pods.delete(pod, &kube::api::DeleteParams::default()).await)?;
+        info!("Pod {namespace}/{pod}: deleted, to update its node's agent");
+        Ok(())
+    }
+
     pub(super) async fn drain(
         &self,
         name: &str,

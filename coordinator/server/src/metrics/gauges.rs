@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use drover_api::{ConditionStatus, DisruptionPause, NodeClaim, NodePool};
+use drover_api::rollout::RolloutPhase;
+use drover_api::{ConditionStatus, DisruptionPause, NodeClaim, NodePool, NodeRollout};
 use drover_planner::outage::{Outage, Scope};
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -16,6 +17,7 @@ pub struct Gauges {
     pub pools: Vec<Arc<NodePool>>,
     pub claims: Vec<Arc<NodeClaim>>,
     pub outages: Vec<Outage>,
+    pub rollouts: Vec<Arc<NodeRollout>>,
     pub pauses: Vec<Arc<DisruptionPause>>,
     pub unreadable: usize,
 }
@@ -23,6 +25,7 @@ pub struct Gauges {
 impl Gauges {
     pub(super) fn register(&self, registry: &mut Registry, now: Timestamp) {
         self.register_claims(registry, now);
+        self.register_rollouts(registry);
 
         let conditions = Family::<Labels<3>, Gauge>::default();
         for pool in &self.pools {
@@ -60,6 +63,33 @@ impl Gauges {
             outages.get_or_create(&[("scope", scope_name(&outage.scope))]).inc();
         }
         registry.register("launch_outages", "Refusals by EC2 that plans now steer around", outages);
+    }
+
+    fn register_rollouts(&self, registry: &mut Registry) {
+        let (nodes, paused) =
+            (Family::<Labels<2>, Gauge>::default(), Family::<Labels<1>, Gauge>::default());
+        for pool in self.pools.iter().map(|it| it.name_any()) {
+            let own = self.rollouts.iter().filter(|it| it.spec.node_pool == pool);
+            let current = own
+                .max_by_key(|it| it.order())
+                .map(|it| it.state())
+                .filter(|it| !it.phase.is_over());
+            let (replaced, remaining) = current.map_or((0, 0), |it| (it.replaced, it.remaining));
+            for (state, count) in [("replaced", replaced), ("remaining", remaining)] {
+                nodes
+                    .get_or_create(&[("pool", pool.clone()), ("state", state.to_owned())])
+                    .set(count.into());
+            }
+            paused
+                .get_or_create(&[("pool", pool)])
+                .set(current.is_some_and(|it| it.phase == RolloutPhase::Paused).into());
+        }
+        registry.register(
+            "rollout_nodes",
+            "The nodes of a pool's rollout that is under way",
+            nodes,
+        );
+        registry.register("rollout_paused", "Whether that rollout is paused", paused);
     }
 
     fn register_claims(&self, registry: &mut Registry, now: Timestamp) {
@@ -134,6 +164,7 @@ mod tests {
             pools: Vec::new(),
             claims: (0..nodes).map(claim).collect(),
             outages: Vec::new(),
+            rollouts: Vec::new(),
             pauses: Vec::new(),
             unreadable: 0,
         };

@@ -38,7 +38,7 @@ pub struct Clients {
     drainer: Drainer,
     aws: SdkConfig,
     pub cloud: Cloud,
-    token_prefix: String,
+    pub token_prefix: String,
     agent_address: String,
 }
 
@@ -97,12 +97,24 @@ pub async fn lead(
         ca: authority.certificate_pem().to_owned(),
         queue_url: flags.queue_url.clone(),
     };
+    let for_doctor = (cloud.clone(), agent_settings.clone());
     let (cloud, clock) = (Arc::new(cloud), Arc::new(Timestamp::now));
     let offload = |work| drop(spawn_blocking(work));
     let dependencies =
         Dependencies { offload, kube, drainer, cloud, clock, cache, dashboard, agent_settings };
     let (reconciler, mut tasks) = Reconciler::start(identity, observer, dependencies);
     let coordinator = Arc::clone(&reconciler.coordinator);
+
+    let doctor = Arc::new(super::doctor::Doctor::new(
+        Arc::clone(&coordinator),
+        for_doctor.0,
+        for_doctor.1,
+        flags,
+    ));
+    coordinator.dashboard.set_doctor(Box::new(move || {
+        let doctor = Arc::clone(&doctor);
+        Box::pin(async move { doctor.examine().await })
+    }));
 
     // No agent can be admitted before this, and a fleet's refused handshakes would only delay it.
     let listed = async {

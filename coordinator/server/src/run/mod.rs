@@ -1,6 +1,7 @@
 //! The process: its flags and log, leader election, and what the leader starts.
 
 mod dashboard;
+mod doctor;
 mod flags;
 mod history;
 mod http;
@@ -8,6 +9,7 @@ mod leader;
 pub mod leader_election;
 mod service;
 mod standby;
+mod uninstall;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
@@ -93,11 +95,17 @@ async fn run(flags: &Run) -> Result<()> {
     status.set_role(Role::Leader);
     let mut history =
         history::HistoryStore::new(clients.kube.clone(), &flags.namespace, dashboard.clone());
+    let uninstall = uninstall::Uninstall::new(
+        clients.kube.clone(),
+        &flags.namespace,
+        clients.cloud.clone(),
+        clients.token_prefix.clone(),
+    );
     let outcome = tokio::select! {
         // After a pause of the whole process, the Lease is looked at before anything is decided.
         biased;
         lost = leadership.hold() => return Err(lost),
-        outcome = leader::lead(flags, &identity, clients, cache, dashboard) => outcome,
+        outcome = uninstall.interrupt(leader::lead(flags, &identity, clients, cache, dashboard)) => outcome,
         never = history.keep() => match never {},
         () = stop => Ok(()),
     };

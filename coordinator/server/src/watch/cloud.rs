@@ -51,6 +51,7 @@ pub async fn watch_cloud(coordinator: &Coordinator) {
         )),
         repeat("read the cluster's zonal shifts", SHIFTS_EVERY, || read_shifts(coordinator)),
         follow_rates(coordinator),
+        super::console::follow_consoles(coordinator),
         follow_instances(coordinator),
         follow_classes(coordinator),
     );
@@ -64,18 +65,30 @@ async fn repeat<F: Future<Output = Result<()>>>(what: &str, every: Duration, run
 }
 
 async fn maintain(coordinator: &Coordinator) -> Result<()> {
-    let claims = loop {
-        if let Some(claims) = Some(coordinator.cache.read())
-            .filter(|state| state.claims.is_current())
-            .map(|state| state.claims.to_vec())
-        {
-            break claims;
+    let listed = || {
+        let state = coordinator.cache.read();
+        let is_current =
+            state.claims.is_current() && state.classes.is_current() && state.pools.is_current();
+        is_current.then(|| {
+            // A pool can go back to these.
+            let earlier = state
+                .pools
+                .iter()
+                .flat_map(|it| &it.status)
+                .flat_map(|it| it.last_good.iter().chain(&it.previous_good));
+            let classes: Vec<_> =
+                state.classes.iter().map(|it| it.1.kind.copy()).chain(earlier.cloned()).collect();
+            (state.claims.to_vec(), classes)
+        })
+    };
+    let (claims, classes) = loop {
+        match listed() {
+            Some(listed) => break listed,
+            None => sleep(POLL_INTERVAL).await,
         }
-        sleep(POLL_INTERVAL).await;
     };
     let in_use: Vec<_> = claims.iter().filter_map(|claim| claim.state().fleet.as_ref()).collect();
-    coordinator.cloud.maintain(&in_use, coordinator.now()).await?;
-    Ok(())
+    Ok(coordinator.cloud.maintain(&in_use, &classes, coordinator.now()).await?)
 }
 
 async fn read_shifts(coordinator: &Coordinator) -> Result<()> {

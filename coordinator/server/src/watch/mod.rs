@@ -2,6 +2,7 @@
 
 mod cloud;
 mod commitments;
+mod console;
 mod kubernetes;
 mod optional;
 mod pods;

@@ -43,7 +43,7 @@ spec:
           image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
-          args: [run, --host-root, /host, --config, /etc/drover/agent.toml]
+          command: [drover-agent, run, --host-root, /host, --config, /etc/drover/agent.toml]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

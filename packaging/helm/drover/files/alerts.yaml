@@ -99,3 +99,10 @@ groups:
         annotations:
           summary: The nodes of the pool {{ $labels.pool }} do not match its spec, as a rollout has failed or was undone.
           description: "`drover rollout status` says why. Correct or revert the pool or its class."
+      - alert: DroverRolloutIsPaused
+        expr: max by (pool) (drover_rollout_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of the pool {{ $labels.pool }} has been paused for an hour, with old and new nodes side by side.
+          description: "`drover rollout status` says why. Resume, abort or undo it."

@@ -12,3 +12,10 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- define "drover.monitoringLabels" -}}
 {{ merge (include "drover.labels" . | fromYaml) .Values.monitoring.labels | toYaml }}
 {{- end }}
+
+{{- define "drover.image" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}

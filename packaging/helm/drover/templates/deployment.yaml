@@ -65,10 +65,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coordinator
-          {{- with .Values.image }}
-          image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "drover.image" . | nindent 10 }}
           args:
             - run
             {{- range .Values.extraArgs }}

@@ -76,7 +76,16 @@ impl CloudProvider for Account {
         json!(status)
     }
 
-    async fn maintain(&self, _: &[&FleetRequest], _: Timestamp) -> Result<(), Error> {
+    async fn console(&self, _: &str) -> Result<String, Error> {
+        Ok(String::new())
+    }
+
+    async fn maintain(
+        &self,
+        _: &[&FleetRequest],
+        _: &[drover_api::rollout::ProvenClass],
+        _: Timestamp,
+    ) -> Result<(), Error> {
         Ok(())
     }
 

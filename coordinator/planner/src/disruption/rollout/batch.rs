@@ -252,6 +252,10 @@ impl<'a> Roll<'_, 'a> {
                 self.history.outdated.iter().find(|(outdated, _)| outdated.name() == claim.name());
             let why =
                 drift.map_or("a roll was asked for".to_owned(), |(_, drift)| drift.to_string());
+            let reason = match (reason, drift) {
+                (DepartureReason::Drifted, None) => DepartureReason::Requested,
+                _ => reason,
+            };
             let departure = reason
                 .departure(format!("{why} (rollout {})", self.rollout.name()), self.context.now);
             return Some(Command::Disrupt(Departure { replace_first, ..departure }));

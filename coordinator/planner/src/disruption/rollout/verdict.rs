@@ -263,7 +263,13 @@ impl Roll<'_, '_> {
                     "no room could be had for the pods of the batch ({fix})"
                 )));
             }
-            return Some(Verdict::Pending("waiting for the new nodes to be ready".to_owned()));
+            let held = old.iter().find_map(|claim| {
+                let why =
+                    claim.state().stranded_since.as_ref().and(claim.state().waiting_on.as_ref())?;
+                Some(format!("{} has to wait: {}", claim.name(), why.message))
+            });
+            let usual = || "waiting for the new nodes to be ready".to_owned();
+            return Some(Verdict::Pending(held.unwrap_or_else(usual)));
         }
         let occupied =
             old.iter().find(|claim| self.context.cluster.node_of_claim(claim).is_occupied(now))?;

@@ -1,5 +1,6 @@
 //! Stories of claims, on a fake clock.
 
+mod agent_upgrade;
 mod leaving;
 mod notices;
 mod repair;

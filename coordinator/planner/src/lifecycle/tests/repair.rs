@@ -218,6 +218,19 @@ fn gate_of(world: &World) -> Preflight {
 }
 
 #[test]
+fn a_node_opens_without_an_agent_whose_container_does_not_come() {
+    let mut world = World::new();
+    world.add_booting("a");
+    world.claim("a").spec.labels.insert("drover.dev/agent".into(), "container".into());
+    world.reach("a", drover_api::nodeclaim::REGISTERED);
+    assert!(matches!(gate_of(world.after(89)), Preflight::Waiting(_)));
+    assert_eq!(gate_of(world.after(1)), Preflight::Passed);
+    boot(&mut world, "a", "first");
+    fail(&mut world, "a", Some(Remedy::Replace));
+    assert_eq!(gate_of(&world), Preflight::Failed("Broken: it is".into()));
+}
+
+#[test]
 fn a_new_node_waits_for_its_agents_verdict_unless_it_has_no_agent() {
     let mut world = World::new();
     world.add_booting("a");
