@@ -15,8 +15,12 @@ use crate::world::{HOUR, MINUTE, Seconds, World, second};
 /// For the coordinator's clock, and for slow calls between a decision and its effect.
 pub(super) const SLACK: Seconds = SKEW + 15;
 
+/// A roll that was asked for is held to all that any other is.
 pub(super) fn reason(status: &Value) -> &str {
-    text(&status["departure"]["reason"])
+    match text(&status["departure"]["reason"]) {
+        "Requested" => "Drifted",
+        other => other,
+    }
 }
 
 pub(super) fn has_opened(claim: &Value) -> bool {
