@@ -12,13 +12,11 @@ use crate::{in_repository, output, read, tool};
 
 const TEMPLATE: &str = "packaging/cloudformation/drover.yaml";
 /// What AWS checks in the course of other calls.
-const IMPLIED: [&str; 10] = [
-    "ec2:RunInstances",
+const IMPLIED: [&str; 8] = [
     "iam:PassRole",
     "iam:TagInstanceProfile",
     "kms:CreateGrant",
     "kms:Decrypt",
-    "kms:DescribeKey",
     "kms:GenerateDataKeyWithoutPlaintext",
     "kms:ReEncryptFrom",
     "kms:ReEncryptTo",
@@ -47,9 +45,10 @@ fn sources(folder: &Path, found: &mut Vec<(String, String)>) -> Result<()> {
 fn calls_in(file: &str, code: &str) -> Result<Vec<String>> {
     let own_client = Regex::new(r"aws_sdk_(\w+)::(?:\{[^;]*)?\bClient\b")?.captures(code);
     let (service, pattern) = match &own_client {
-        _ if file.contains("coordinator/aws/") => {
-            (None, r"\.(ec2|eks|iam|pricing|savings_plans|ssm|zonal_shift)\.(\w+)\(\)")
-        }
+        _ if file.contains("coordinator/aws/") => (
+            None,
+            r"\.(ec2|eks|events|iam|kms|pricing|savings_plans|service_quotas|sqs|ssm|zonal_shift)\.(\w+)\(\)",
+        ),
         Some(found) => (Some(&found[1]), r"(client|Client::new\([^()]*\))\.(\w+_\w+)\(\)"),
         None => return Ok(Vec::new()),
     };
@@ -134,7 +133,7 @@ fn nodes_are_allowed_exactly_the_actions_that_the_agent_calls() -> Result<()> {
 fn a_call_that_cannot_be_recognised_is_an_error() -> Result<()> {
     let file = "coordinator/aws/src/new.rs";
     assert_eq!(calls_in(file, "api.ec2.delete_vpc().send()")?, ["ec2:DeleteVpc"]);
-    assert!(calls_in(file, "api.kms.create_grant().send()").is_err());
+    assert!(calls_in(file, "api.s3.get_object().send()").is_err());
     assert!(
         calls_in("agent/src/new.rs", "useaws_sdk_s3::Client;bucket.get_object().send()").is_err()
     );
