@@ -4,6 +4,7 @@
     install.py kubernetes    etcd, kube-apiserver, the controllers, the scheduler and kubectl
     install.py moto          moto, for the tests that compare against it
     install.py chart         Helm
+    install.py aws           the AWS CLI, for the tests that follow the manual
     install.py deny          cargo-deny
     install.py zig           the linker with which `make packages` builds for an old glibc
     install.py cfn-lint      the checker of CloudFormation templates
@@ -37,6 +38,7 @@ RATTLER = ["py-rattler==0.30.0"]
 # moto's "server" extra is several times the size, for services that drover never calls.
 MOTO = ["moto[ec2,events,ssm]==5.2.7", "flask>=3,<4", "flask-cors>=5,<7"]
 PYPI = {
+    "aws": ["awscli==1.46.3"],
     "moto": MOTO,
     "cfn-lint": ["cfn-lint==1.51.0"],
     "zig": ["cargo-zigbuild==0.24.1", "ziglang==0.17.1"],

@@ -18,7 +18,7 @@ mod tools;
 mod wait;
 
 pub use aws::{
-    ACCOUNT, ALWAYS, Aws, CLUSTER, Call, GROUP, Hook, Imds, Instance, LAUNCH_HOOK, Launch,
+    ACCOUNT, ALWAYS, Aws, CLUSTER, Call, GROUP, Hook, Imds, Instance, LAUNCH_HOOK, Launch, Mistake,
     NODE_ROLE, Offerings, REGION, SPOT_NOTICE, State, TERMINATE_HOOK, Tags, Via, ZONES,
 };
 pub use cluster::{ControlPlane, has_condition, is_running};

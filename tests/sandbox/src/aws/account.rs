@@ -29,6 +29,8 @@ pub(super) struct Account {
     pub(super) queues: BTreeMap<String, Vec<Message>>,
     pub(super) queues_changed: Arc<Notify>,
     pub(super) buckets: Buckets,
+    /// The template of each, by name.
+    pub(super) stacks: BTreeMap<String, String>,
     pub(super) faults: Faults,
     pub(super) calls: VecDeque<Call>,
 }
@@ -50,6 +52,7 @@ impl Account {
             queues: [(QUEUE.to_owned(), Vec::new())].into(),
             queues_changed: Arc::default(),
             buckets: Buckets::default(),
+            stacks: BTreeMap::new(),
             faults: Faults::default(),
             calls: VecDeque::new(),
         }

@@ -1,4 +1,4 @@
-//! EKS `DescribeCluster`, which describes the sandbox's own control plane.
+//! EKS, which describes the sandbox's own control plane and the nodes' access entry.
 
 use axum::http::Method;
 use axum::http::request::Parts;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::account::Account;
 use super::wire::{Params, Refusal, Reply};
-use super::{ACCOUNT, CLUSTER, REGION};
+use super::{ACCOUNT, CLUSTER, Mistake, NODE_ROLE, REGION};
 use crate::cluster::SERVICE_CIDR;
 
 /// What a node must be told in order to join.
@@ -21,16 +21,20 @@ pub(crate) struct ClusterFacts {
 
 pub(super) fn route(request: &Parts) -> (String, Value) {
     match request.uri.path().strip_prefix("/clusters/") {
-        Some(name) if request.method == Method::GET => {
-            ("DescribeCluster".into(), json!({"name": name}))
-        }
+        Some(name) if request.method == Method::GET => match name.split_once("/access-entries/") {
+            Some((name, principal)) => (
+                "DescribeAccessEntry".into(),
+                json!({"name": name, "principalArn": form_urlencoded::parse(principal.as_bytes()).next().map(|it| it.0)}),
+            ),
+            None => ("DescribeCluster".into(), json!({"name": name})),
+        },
         _ => (format!("{} {}", request.method, request.uri.path()), Value::Null),
     }
 }
 
 pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
     let name = params["name"].text();
-    if action != "DescribeCluster" {
+    if !["DescribeCluster", "DescribeAccessEntry"].contains(&action) {
         return Err(Refusal::unknown_action(action));
     }
     if name != CLUSTER {
@@ -38,6 +42,13 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
             "ResourceNotFoundException",
             format!("No cluster found for name: {name}."),
         ));
+    }
+    if action == "DescribeAccessEntry" {
+        let nodes = format!("arn:aws:iam::{ACCOUNT}:role/{NODE_ROLE}");
+        if params["principalArn"] != nodes || account.has(Mistake::NoAccessEntry) {
+            return Err(Refusal::new("ResourceNotFoundException", "The principal has no entry."));
+        }
+        return Ok(json!({"accessEntry": {"principalArn": nodes, "type": "EC2_LINUX"}}));
     }
     Ok(json!({"cluster": {
         "name": name,
@@ -47,7 +58,12 @@ pub(super) fn handle(account: &Account, action: &str, params: &Value) -> Reply {
         "version": account.cluster.version,
         "endpoint": account.cluster.endpoint,
         "certificateAuthority": {"data": BASE64_STANDARD.encode(&account.cluster.ca_pem)},
-        "resourcesVpcConfig": {"clusterSecurityGroupId": account.network.cluster_security_group()},
+        "accessConfig": {"authenticationMode": "API_AND_CONFIG_MAP"},
+        "resourcesVpcConfig": {
+            "vpcId": account.network.vpc_id,
+            "clusterSecurityGroupId": account.network.cluster_security_group(),
+            "endpointPrivateAccess": true,
+        },
         "kubernetesNetworkConfig": {"ipFamily": "ipv4", "serviceIpv4Cidr": SERVICE_CIDR},
     }}))
 }

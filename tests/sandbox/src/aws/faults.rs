@@ -42,6 +42,7 @@ pub(super) struct Faults {
     pub(super) shifted_zone: Option<String>,
     pub(super) refused_tags: BTreeSet<String>,
     pub(super) describe_lag: Duration,
+    pub(super) mistakes: BTreeSet<super::Mistake>,
     broken_images: BTreeSet<String>,
     /// By a pattern of instance types: the state reason with which they end while pending.
     ended_launches: BTreeMap<String, String>,
@@ -55,6 +56,10 @@ fn take((code, left): &mut (String, u32)) -> Option<Refusal> {
 impl Faults {
     pub(super) fn take_call_failure(&mut self, action: &str) -> Option<Refusal> {
         take(self.calls.get_mut(action)?)
+    }
+
+    pub(super) fn is_broken(&self, image_id: &str) -> bool {
+        self.broken_images.iter().any(|pattern| super::ec2::matches(pattern, image_id))
     }
 
     pub(super) fn take_launch_failure(&mut self) -> Option<Refusal> {
@@ -160,10 +165,6 @@ impl Aws {
     }
 
     pub(crate) fn is_broken(&self, image_id: &str) -> bool {
-        self.lock()
-            .faults
-            .broken_images
-            .iter()
-            .any(|pattern| super::ec2::matches(pattern, image_id))
+        self.lock().faults.is_broken(image_id)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::account::Account;
 use super::wire::{Params, Refusal, Reply, date};
-use super::{ACCOUNT, NODE_ROLE};
+use super::{ACCOUNT, Aws, NODE_ROLE};
 
 pub(super) struct Profile {
     path: String,
@@ -50,6 +50,13 @@ impl Profile {
     }
 }
 
+impl Aws {
+    /// The names of the account's instance profiles.
+    pub fn instance_profiles(&self) -> Vec<String> {
+        self.lock().profiles.keys().cloned().collect()
+    }
+}
+
 pub(super) fn handle(account: &mut Account, action: &str, params: &Value) -> Reply {
     let name = params["InstanceProfileName"].text();
     let missing =
@@ -61,6 +68,26 @@ pub(super) fn handle(account: &mut Account, action: &str, params: &Value) -> Rep
             account.profiles.get_mut(name).ok_or_else(missing)?,
             params.required("RoleName")?,
         ),
+        "RemoveRoleFromInstanceProfile" => {
+            let role = &mut account.profiles.get_mut(name).ok_or_else(missing)?.role;
+            role.take_if(|it| params["RoleName"] == *it).map(|_| Value::Null).ok_or_else(missing)
+        }
+        "DeleteInstanceProfile"
+            if account.profiles.get(name).ok_or_else(missing)?.role.is_some() =>
+        {
+            Err(Refusal::new("DeleteConflict", "Remove the profile's role first."))
+        }
+        "DeleteInstanceProfile" => {
+            account.profiles.remove(name).map(|_| Value::Null).ok_or_else(missing)
+        }
+        "ListInstanceProfiles" => {
+            let within = account
+                .profiles
+                .iter()
+                .filter(|it| it.1.path.starts_with(params["PathPrefix"].text()));
+            let profiles = within.map(|(name, it)| it.describe(name)["InstanceProfile"].take());
+            Ok(json!({"InstanceProfiles": profiles.collect::<Value>(), "IsTruncated": false}))
+        }
         _ => Err(Refusal::unknown_action(action)),
     }
 }

@@ -99,6 +99,9 @@ fn item(account: &Account, instance: &Instance, path: &str) -> Option<String> {
     if path == "/latest/dynamic/instance-identity/document" {
         return Some(identity(account, instance));
     }
+    if path == "/latest/user-data" {
+        return Some(instance.user_data.clone()).filter(|it| !it.is_empty());
+    }
     let path = path.strip_prefix("/latest/meta-data/")?;
     if let Some(notice) = instance.metadata.get(path) {
         return Some(notice.clone());

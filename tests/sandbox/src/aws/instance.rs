@@ -62,6 +62,7 @@ pub struct Instance {
     /// The size of its largest volume.
     pub(crate) disk_gib: u64,
     pub(super) state_since: Timestamp,
+    pub(super) security_groups: Vec<String>,
     pub(super) state_reason: Option<String>,
     /// Until then the API does not know of it.
     pub(super) visible_at: Timestamp,

@@ -5,6 +5,7 @@
 
 mod account;
 mod autoscaling;
+mod cloudformation;
 mod commitments;
 mod ec2;
 mod eks;
@@ -15,6 +16,7 @@ mod instance;
 mod notices;
 mod pricing;
 mod server;
+mod setup;
 mod sigv4;
 mod sqs;
 mod ssm;
@@ -42,6 +44,7 @@ pub use self::faults::{ALWAYS, Offerings};
 pub use self::imds::Imds;
 pub use self::instance::{Instance, State};
 pub use self::notices::{SPOT_NOTICE, Via};
+pub use self::setup::Mistake;
 pub use self::wire::Tags;
 
 pub const ACCOUNT: &str = "111122223333";

@@ -78,6 +78,9 @@ async fn serve(aws: &Aws, caller: &Caller, service: &str, action: &str, params: 
     if let Some(refusal) = aws.lock().faults.take_call_failure(action) {
         return Err(refusal);
     }
+    if let Some(reply) = super::setup::handle(&aws.lock(), service, action, params) {
+        return reply;
+    }
     if service == "sqs" {
         return sqs::handle(aws, action, params).await;
     }
@@ -85,6 +88,7 @@ async fn serve(aws: &Aws, caller: &Caller, service: &str, action: &str, params: 
     match service {
         "ec2" => ec2::handle(account, action, params),
         "autoscaling" => autoscaling::handle(account, action, params),
+        "cloudformation" => super::cloudformation::handle(account, aws.url(), action, params),
         "eks" => eks::handle(account, action, params),
         "iam" => iam::handle(account, action, params),
         "savingsplans" => super::commitments::handle(account, action, params),

@@ -61,6 +61,7 @@ impl Boot {
             boot.read_bottlerocket(
                 &toml::from_str(user_data).context("it is not MIME, a script or TOML")?,
             );
+            boot.read_agent_config(user_data)?;
         }
         Ok(boot)
     }
@@ -159,6 +160,18 @@ impl Boot {
                 _ => {}
             }
         }
+    }
+
+    /// No pod runs here, so the agent of the container gets a file and the kubelet's identity.
+    fn read_agent_config(&mut self, user_data: &str) -> Result<()> {
+        let lines: Vec<_> =
+            user_data.lines().filter_map(|it| it.strip_prefix("# drover-agent: ")).collect();
+        let mut config: toml::Table =
+            lines.join("\n").parse().context("the agent's config is not TOML")?;
+        if config.remove("kubernetes").is_some() {
+            self.files.insert(super::disk::AGENT_CONFIG.to_owned(), config.to_string().into());
+        }
+        Ok(())
     }
 
     fn read_bottlerocket(&mut self, document: &Value) {

@@ -1,5 +1,6 @@
 //! Describing instances, and changing their state.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_api::CapacityType;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -38,6 +39,7 @@ pub(super) fn describe(account: &Account, params: &Value) -> Reply {
             ("instance-id", "/instanceId"),
             ("instance-state-name", "/instanceState/name"),
             ("private-dns-name", "/privateDnsName"),
+            ("iam-instance-profile.arn", "/iamInstanceProfile/arn"),
             ("availability-zone", "/placement/availabilityZone"),
         ],
         ids: BY_ID,
@@ -81,8 +83,19 @@ fn describe_one(account: &Account, instance: &Instance) -> Value {
         "subnetId": attached.map(|it| &it.subnet_id),
         "vpcId": attached.map(|_| &account.network.vpc_id),
         "iamInstanceProfile": profile.map(|(name, profile)| json!({"arn": profile.arn(name)})),
+        "groupSet": attached.map(|it| it.security_groups.iter().map(|id| json!({"groupId": id})).collect::<Value>()),
         "tagSet": tag_set(&instance.tags),
     })
+}
+
+pub(super) fn console_output(account: &Account, params: &Value) -> Reply {
+    let instance = &account.instances[named(account, &json!([params["InstanceId"]]))?[0]];
+    let mut text =
+        format!("[\x1b[0;32m  OK  \x1b[0m] Reached target Network on {}.\r\n", instance.node_name);
+    if account.faults.is_broken(&instance.image_id) {
+        text += "[\x1b[0;1;31mFAILED\x1b[0m] Failed to start kubelet.service.\r\n";
+    }
+    Ok(json!({"instanceId": instance.id, "output": BASE64_STANDARD.encode(text)}))
 }
 
 pub(super) fn describe_status(account: &Account, params: &Value) -> Reply {

@@ -107,6 +107,11 @@ impl Account {
         }
         self.buckets.admit_launch()?;
         let (id, now) = (new_id("i"), Timestamp::now());
+        let mut security_groups: Vec<_> =
+            offer.template.security_groups().map(str::to_owned).collect();
+        if security_groups.is_empty() {
+            security_groups.extend(self.network.cluster_security_group().map(str::to_owned));
+        }
         self.instances.push(Instance {
             id: id.clone(),
             node_name: format!("ip-{}.ec2.internal", private_ip.to_string().replace('.', "-")),
@@ -125,6 +130,7 @@ impl Account {
             private_ip,
             disk_gib: offer.template.disk_gib().unwrap_or(DEFAULT_DISK_GIB),
             state_since: now,
+            security_groups,
             state_reason: None,
             visible_at: now.checked_add(self.faults.describe_lag).unwrap_or(Timestamp::MAX),
             hung_in: None,

@@ -54,6 +54,7 @@ pub(super) fn handle(account: &mut Account, action: &str, params: &Value) -> Rep
         "DescribeSpotInstanceRequests" => instances::describe_spot_requests(account, params),
         "DescribeSpotPriceHistory" => types::describe_spot_prices(params),
         "DescribeSubnets" => network::describe_subnets(account, params),
+        "GetConsoleOutput" => instances::console_output(account, params),
         "RebootInstances" | "StartInstances" | "StopInstances" | "TerminateInstances" => {
             instances::change_state(account, action, params)
         }

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use super::select::{Ids, Listing};
 use crate::aws::account::Account;
 use crate::aws::wire::{Reply, new_id, tag_set};
-use crate::aws::{ACCOUNT, CLUSTER, State, Tags, ZONES, zone_id};
+use crate::aws::{ACCOUNT, CLUSTER, Mistake, State, Tags, ZONES, zone_id};
 
 /// A /16 less the five addresses that AWS keeps.
 const ADDRESSES: usize = 65_531;
 
 pub(in crate::aws) struct Network {
-    pub(super) vpc_id: String,
+    pub(in crate::aws) vpc_id: String,
     pub(super) subnets: Vec<Subnet>,
     pub(super) groups: Vec<Group>,
     placement_groups: Vec<(String, &'static str)>,
@@ -139,10 +139,20 @@ pub(super) fn describe_security_groups(account: &Account, params: &Value) -> Rep
         filters: &[("group-id", "/groupId"), ("group-name", "/groupName"), ("vpc-id", "/vpcId")],
         ids: Some(Ids { parameter: "GroupId", field: "groupId", missing: "InvalidGroup.NotFound" }),
     };
+    let protocol =
+        match (account.has(Mistake::AgentsPortClosed), account.has(Mistake::ApiServerClosed)) {
+            (false, false) => "-1",
+            (true, false) => "tcp",
+            (false, true) => "udp",
+            (true, true) => "icmp",
+        };
+    let port = |number: u16| (protocol != "-1").then_some(number);
     GROUPS.page(params, &account.network.groups, |group| {
         Some(json!({
             "groupId": group.id,
             "groupName": group.name,
+            "ipPermissions": [{"ipProtocol": protocol, "fromPort": port(0), "toPort": port(u16::MAX), "groups": [{"groupId": group.id}]}],
+            "ipPermissionsEgress": [{"ipProtocol": "-1", "ipRanges": [{"cidrIp": "0.0.0.0/0"}]}],
             "vpcId": account.network.vpc_id,
             "ownerId": ACCOUNT,
             "tagSet": tag_set(&group.tags),

@@ -88,6 +88,8 @@ pub enum Fault {
         capacity_type: CapacityType,
         vcpus: u32,
     },
+    /// Make a mistake in the account's set-up, for `drover doctor` to find
+    Mistake { mistake: drover_sandbox::Mistake },
     /// Refuse an API action as unauthorized
     Deny { action: String },
     /// Throttle the next calls of an API action
@@ -198,6 +200,7 @@ impl Fault {
             }
             Self::SubnetFull { zone } => aws.fill_subnet(&zone),
             Self::Quota { capacity_type, vcpus } => aws.set_quota(capacity_type, vcpus),
+            Self::Mistake { mistake } => aws.misconfigure(mistake),
             Self::Deny { action } => aws.fail_calls(&action, "UnauthorizedOperation", ALWAYS),
             Self::Throttle { action, calls } => {
                 aws.fail_calls(&action, "RequestLimitExceeded", calls)
