@@ -93,9 +93,12 @@ tests:
       - {series: 'drover_commitment_used_ratio{commitment="used"}', values: 0.99x90}
       - {series: 'drover_pool_condition{pool="web",condition="RolledOut",reason="RolloutFailed"}', values: 0x90}
       - {series: 'drover_pool_condition{pool="api",condition="RolledOut",reason="Rolling"}', values: 0x90}
+      - {series: 'drover_rollout_paused{pool="api"}', values: 1x90}
+      - {series: 'drover_rollout_paused{pool="web"}', values: 0x90}
     promql_expr_test:
       - expr: *firing
         eval_time: 70m
         exp_samples:
           - {labels: '{alertname="DroverCommitmentIsUnused",commitment="idle"}', value: 1}
           - {labels: '{alertname="DroverRolloutHasFailed",pool="web"}', value: 1}
+          - {labels: '{alertname="DroverRolloutIsPaused",pool="api"}', value: 1}

@@ -1,6 +1,7 @@
 //! The real binaries in the sandbox, one module for each topic. Build them first: `make test` does.
 
 mod add_ons;
+mod answers;
 mod bad_input;
 mod cleanup;
 mod commands;
@@ -9,6 +10,7 @@ mod cordon;
 mod crashes;
 mod devices;
 mod disruption;
+mod doctor;
 mod explain;
 mod failover;
 mod gangs;

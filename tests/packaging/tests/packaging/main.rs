@@ -1,16 +1,20 @@
 //! Tests of what is shipped. Those that need root or Debian's tools run only in `make test-root`.
 
 mod chart;
+mod coordinator_pod;
+mod manual;
 mod monitoring;
 mod policy;
 mod root;
 mod terraform;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use drover_sandbox::{Sandbox, isolated_command, third_party};
+use drover_e2e::Rig;
+use drover_sandbox::{Sandbox, Settings, isolated_command, third_party};
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
@@ -42,6 +46,14 @@ fn tool(set: &str, program: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// Any program, with the environment that points drover's own at the sandbox.
+fn command_in(sandbox: &Sandbox, program: &Path) -> Result<Command> {
+    let (own, mut command) =
+        (sandbox.command("drover")?, isolated_command(program, sandbox.cluster.folder()));
+    command.envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Ok(command)
+}
+
 /// Runs Helm in the namespace "drover". No argument may hold a space, here or for [`kubectl`].
 fn helm(sandbox: &Sandbox, arguments: &str) -> Result<String> {
     let mut command = tool("chart", "helm")?;
@@ -60,4 +72,14 @@ fn as_before_installing(sandbox: &Sandbox) -> Result<()> {
     let policy = "validatingadmissionpolicy,validatingadmissionpolicybinding";
     kubectl(sandbox, &format!("delete {policy} drover-coordinator"))?;
     Ok(())
+}
+
+/// A cluster without drover, with two nodes for the coordinator.
+async fn bare_cluster(settings: Settings) -> Result<Rig> {
+    let sandbox = drover_e2e::start(Settings { coordinator: false, ..settings }).await?;
+    as_before_installing(&sandbox)?;
+    for _ in 0..2 {
+        sandbox.launch_standalone("m5.large").await?;
+    }
+    Ok(sandbox)
 }

@@ -1,10 +1,11 @@
-//! A real kubelet and containerd: real processes are drained, and the images run from their charts.
+//! A real kubelet and containerd: real processes are drained, and the image runs from the charts.
 
 use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use drover_e2e::Rig;
+use drover_api::NodeClaim;
+use drover_e2e::{NODE_CLASS, Rig, deployment, pool};
 use drover_sandbox::{
     CLUSTER, Imds, Instance, Process, REGION, Settings, Via, drover_binary, has_condition,
     isolated_command, third_party,
@@ -26,30 +27,29 @@ struct RealNode {
 }
 
 impl RealNode {
-    async fn start(images: &[&str]) -> Result<Self> {
-        let archives: Result<Vec<_>> =
-            images.iter().map(|image| package(image, ".image.tar")).collect();
+    async fn start(has_image: bool) -> Result<Self> {
         package("SHA256SUMS", "")?;
-        let sandbox = drover_e2e::start(Settings {
-            coordinator: false,
-            agents: false,
-            ..Settings::default()
-        })
-        .await?;
+        let settings = Settings { coordinator: false, agents: false, ..Settings::default() };
+        let sandbox = drover_e2e::start(settings).await?;
         let instance = sandbox.launch_standalone("m5.large").await?;
         kubectl(&sandbox, &format!("cordon {}", instance.node_name))?;
+        Self::join(sandbox, instance, NODE, has_image).await
+    }
+
+    async fn join(sandbox: Rig, instance: Instance, name: &str, has_image: bool) -> Result<Self> {
+        let archive = has_image.then_some(package("drover-", ".image.tar")?);
         let folder = sandbox.cluster.folder().join(NODE);
         fs::create_dir_all(folder.join("notes"))?;
-        fs::write(folder.join("kubeconfig"), sandbox.cluster.node_kubeconfig(NODE)?)?;
+        fs::write(folder.join("kubeconfig"), sandbox.cluster.node_kubeconfig(name)?)?;
         let mut command = isolated_command(&in_repository("tests/packaging/node.sh"), &folder);
         command
             .arg(third_party("kubernetes", "kubelet")?)
-            .args([NODE, &format!("aws:///{}/{}", instance.zone, instance.id)]);
+            .args([name, &format!("aws:///{}/{}", instance.zone, instance.id)]);
         let mut kubelet =
-            Process::spawn(command.args(archives?), &sandbox.logs().join("kubelet.log"))?;
+            Process::spawn(command.args(archive), &sandbox.logs().join("kubelet.log"))?;
         let ready = async || {
             kubelet.ensure_running()?;
-            has_condition(&sandbox.cluster.node(NODE).await?, "Ready", "True")
+            has_condition(&sandbox.cluster.node(name).await?, "Ready", "True")
         };
         sandbox.wait_for("the real node to be Ready", ready).await?;
         Ok(Self {
@@ -92,14 +92,8 @@ impl RealNode {
         Ok(())
     }
 
-    /// Installs a packaged chart. With no kube-proxy, its pods are given the API server's address.
-    fn install(
-        &self,
-        chart: &str,
-        image: &str,
-        mut values: Value,
-        variables: &[(&str, &str)],
-    ) -> Result<()> {
+    /// With no kube-proxy, pods are given the API server's address.
+    fn environment(&self, variables: &[(&str, &str)]) -> Result<Value> {
         let server =
             kubectl(&self.sandbox, "config view -o jsonpath={.clusters[0].cluster.server}")?;
         let (_, port) = server.rsplit_once(':').context("the server has no port")?;
@@ -108,13 +102,14 @@ impl RealNode {
             ("KUBERNETES_SERVICE_PORT", port),
             ("AWS_ENDPOINT_URL", self.sandbox.aws.url()),
         ];
-        values["extraEnv"] = reach
-            .iter()
-            .chain(variables)
-            .map(|(name, value)| json!({"name": name, "value": value}))
-            .collect();
-        values["image"] =
-            json!({"repository": format!("localhost/{image}"), "pullPolicy": "Never"});
+        let all = reach.iter().chain(variables);
+        Ok(all.map(|(name, value)| json!({"name": name, "value": value})).collect())
+    }
+
+    /// Installs a packaged chart.
+    fn install(&self, chart: &str, mut values: Value, variables: &[(&str, &str)]) -> Result<()> {
+        values["extraEnv"] = self.environment(variables)?;
+        values["image"] = json!({"repository": "localhost/drover", "pullPolicy": "Never"});
         values["nodeSelector"] = json!({"kubernetes.io/hostname": NODE});
         let file = self.sandbox.cluster.folder().join("values.json");
         fs::write(&file, values.to_string())?;
@@ -136,7 +131,7 @@ impl RealNode {
 #[ignore = "needs make test-root"]
 async fn a_real_process_gets_sigterm_from_the_drain_of_an_agent_with_the_kubelets_identity()
 -> Result<()> {
-    let node = RealNode::start(&[]).await?;
+    let node = RealNode::start(false).await?;
     let folder = node.sandbox.cluster.folder().join(NODE);
     fs::write(
         folder.join("agent.toml"),
@@ -155,15 +150,14 @@ async fn a_real_process_gets_sigterm_from_the_drain_of_an_agent_with_the_kubelet
 
 #[tokio::test]
 #[ignore = "needs make test-root"]
-async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
-    let node = RealNode::start(&["drover-agent-", "drover-coordinator-"]).await?;
+async fn the_image_does_its_work_from_both_packaged_charts() -> Result<()> {
+    let node = RealNode::start(true).await?;
     let sandbox = &node.sandbox;
     as_before_installing(sandbox)?;
     let (key, secret) = (sandbox.aws.access_key(), sandbox.aws.secret_key());
     let values = json!({"clusterName": CLUSTER, "region": REGION, "replicas": 0});
     node.install(
         "drover",
-        "drover-coordinator",
         values,
         &[("AWS_ACCESS_KEY_ID", &key), ("AWS_SECRET_ACCESS_KEY", &secret)],
     )?;
@@ -175,7 +169,6 @@ async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
     check_the_dashboard_through_a_change_of_leader(sandbox).await?;
 
     node.install(
-        "drover-agent",
         "drover-agent",
         json!({}),
         &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.imds.url())],
@@ -207,6 +200,52 @@ async fn both_images_do_their_work_from_the_packaged_charts() -> Result<()> {
     sandbox.wait_for("the agent to be refused another node", confined).await?;
 
     node.check_that_a_notice_ends_a_process_gracefully().await?;
+    node.finish()
+}
+
+/// Only the container form runs here: the other would install itself on this machine.
+#[tokio::test]
+#[ignore = "needs make test-root"]
+async fn a_bottlerocket_node_gets_its_agent_from_the_image_and_its_settings_from_user_data()
+-> Result<()> {
+    package("SHA256SUMS", "")?;
+    let sandbox = drover_e2e::start(Settings { agents: false, ..Settings::default() }).await?;
+    // The real kubelet joins in place of the sandbox's.
+    sandbox.aws.break_image("*");
+    let class = NODE_CLASS.replace("al2023", "bottlerocket");
+    sandbox.apply_all(&[&class, &pool("default", false), &deployment("web", 1, "1")]).await?;
+    let launched = async || sandbox.own_instances().pop().context("there is none");
+    let instance = sandbox.wait_for("an instance", launched).await?;
+    let name = instance.node_name.clone();
+    let node = RealNode::join(sandbox, instance, &name, true).await?;
+
+    let (sandbox, imds) = (&node.sandbox, [("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.imds.url())]);
+    let values = "clusterName=c,image.repository=localhost/drover,image.pullPolicy=Never";
+    let (chart, parts) =
+        ("packaging/helm/drover", "-s templates/agents.yaml -s templates/agent-rbac.yaml");
+    let objects = helm(
+        sandbox,
+        &format!(
+            "template {chart} {parts} --set {values} --set-json nodeAgent.extraEnv={}",
+            node.environment(&imds)?
+        ),
+    )?;
+    assert!(
+        sandbox
+            .cluster
+            .list::<NodeClaim>()
+            .await?
+            .iter()
+            .all(|it| it.spec.labels["drover.dev/agent"] == "container")
+    );
+    sandbox.cluster.apply(&objects).await?;
+    let is_connected = async || {
+        let report = sandbox.drover(&["explain", "node", &name]).await?;
+        let snapshot: Value = serde_json::from_str(&sandbox.drover(&["snapshot"]).await?)?;
+        ensure!(snapshot["snapshot"]["agents"][&node.instance.id]["checked"] == true, "{report}");
+        Ok(())
+    };
+    sandbox.wait_for("the agent to report on the hardware", is_connected).await?;
     node.finish()
 }
 

@@ -4,6 +4,7 @@
 //! and no process outlives the tests.
 
 mod deb;
+mod from_image;
 mod kubelet;
 mod rpm;
 
