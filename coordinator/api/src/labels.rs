@@ -37,6 +37,9 @@ pub const NODE_CLAIM: &str = "drover.dev/nodeclaim";
 pub const AGENT: &str = "drover.dev/agent";
 pub const AGENT_SERVICE: &str = "service";
 pub const AGENT_CONTAINER: &str = "container";
+/// On nodes with [`AGENT_CONTAINER`]. That pod's token reaches other nodes' pods, so its DaemonSet
+/// selects a label that no kubelet may give itself.
+pub const RUNS_AGENT_CONTAINER: &str = "node-restriction.kubernetes.io/drover-agent";
 /// On the pods of those DaemonSets: a digest of their template.
 pub const AGENT_REVISION: &str = "drover.dev/agent-revision";
 /// On claims: the client token of the CreateFleet call that they share.
@@ -98,6 +101,8 @@ pub mod uninstall {
     pub const CONFIG_MAP: &str = "drover-uninstall";
     /// The coordinator no longer acts on nodes.
     pub const STOPPED: &str = "stopped";
+    /// The command has begun to let go of the nodes, so the coordinator must not carry on.
+    pub const RELEASING: &str = "releasing";
     /// Why it has not cleaned up in the cloud so far.
     pub const ERROR: &str = "error";
     /// What it has cleaned up, a line for each thing.

@@ -48,6 +48,10 @@ pub fn resolve(class: EC2NodeClass) -> Arc<NodeClass> {
     let labels = [
         (labels::OS, (family != AmiFamily::Custom).then_some(os)),
         (labels::AGENT, spec.agent_from_image()),
+        (
+            labels::RUNS_AGENT_CONTAINER,
+            spec.agent_from_image().filter(|it| *it == labels::AGENT_CONTAINER),
+        ),
         (labels::WINDOWS_BUILD, family.windows_build()),
         (labels::PLACEMENT_GROUP_ID, status.and_then(|it| Some(&*it.placement_group.as_ref()?.id))),
     ];

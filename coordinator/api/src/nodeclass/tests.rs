@@ -69,7 +69,7 @@ fn each_mistake_is_one_fault_at_its_field() {
             json!({"amiSelectorTerms": alias("bottlerocket@latest"), "node": file("/a")["node"]}),
             "node.files",
         ),
-        (json!({"amiSelectorTerms": alias("bottlerocket@latest"), "agent": {}}), "agent"),
+        (json!({"amiSelectorTerms": alias("windows2022@latest"), "agent": {}}), "agent"),
         (
             json!({"amiSelectorTerms": alias("windows2022@latest"), "instanceStorePolicy": "RAID0"}),
             "instanceStorePolicy",

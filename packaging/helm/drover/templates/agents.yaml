@@ -1,4 +1,5 @@
 {{- define "drover.agent.service" -}}
+nodeSelector: {drover.dev/agent: service}
 automountServiceAccountToken: false
 # systemctl speaks only to a systemd of its own PID namespace.
 hostPID: true
@@ -28,6 +29,8 @@ volumes:
 {{- end }}
 
 {{- define "drover.agent.container" -}}
+# No kubelet may set this label, and so fetch the account's token.
+nodeSelector: {node-restriction.kubernetes.io/drover-agent: container}
 serviceAccountName: drover-node-agent
 containers:
   - name: agent
@@ -66,7 +69,6 @@ spec:
         app.kubernetes.io/name: {{ $name }}
         drover.dev/agent-revision: {{ print $pod $.Values.image.pullSecrets | sha256sum | trunc 16 | quote }}
     spec:
-      nodeSelector: {drover.dev/agent: {{ $form }}}
       tolerations: [{operator: Exists}]
       priorityClassName: system-node-critical
       # It starts before the node has a pod network, and the metadata service answers one hop only.
