@@ -9,7 +9,9 @@ use std::os::unix::fs::{PermissionsExt, chroot};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 use crate::clients::command;
 use crate::clients::service::block_on;
@@ -24,6 +26,8 @@ const PACKAGED_UNIT: &str = include_str!("../../systemd/drover-agent.service");
 const MARK: &str = "# Installed from drover's image, and replaced when drover is upgraded.\n";
 /// Longer than systemd gives the unit to stop and to start.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(150);
+/// How long a new version must run before the old one is given up.
+const TRIAL: Duration = Duration::from_secs(10);
 
 /// What makes up one version on the host.
 #[derive(PartialEq)]
@@ -52,7 +56,8 @@ pub(crate) fn install(host_root: &Path) -> Result<()> {
         systemctl("start")?;
         return say("this version is already installed");
     }
-    match (new.activate(), old) {
+    // The agent tells systemd that it is ready before it has started anything.
+    match (new.activate().and_then(|()| block_on(stays_up())), old) {
         (Ok(()), _) => say("installed and started drover-agent.service"),
         (Err(error), None) => Err(error),
         (Err(error), Some(old)) => Err(match old.activate() {
@@ -72,6 +77,26 @@ impl Files {
         systemctl("enable")?;
         systemctl("restart")
     }
+}
+
+async fn stays_up() -> Result<()> {
+    let process = async || {
+        let mut show = Command::new("/bin/systemctl");
+        show.args(["show", "--property=MainPID", "drover-agent.service"]).kill_on_drop(true);
+        anyhow::Ok(
+            timeout(COMMAND_TIMEOUT, show.output())
+                .await
+                .context("systemctl does not answer")??
+                .stdout,
+        )
+    };
+    let first = process().await?;
+    sleep(TRIAL).await;
+    ensure!(
+        first != b"MainPID=0\n" && process().await? == first,
+        "the agent did not keep running; see `journalctl -u drover-agent` on the node"
+    );
+    Ok(())
 }
 
 /// Whole or not at all, also if the machine loses power.

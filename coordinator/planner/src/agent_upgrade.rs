@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use crate::cluster::{Pod, full_name};
 use crate::output::Action;
+use crate::repair::is_under_repair;
 use crate::snapshot::checked;
 use crate::state::{ClusterState, StateNode};
 
@@ -21,7 +22,7 @@ const SETTLING: Duration = Duration::from_secs(30);
 pub struct AgentUpgrade<'a> {
     pub daemon_set: String,
     pub outdated: usize,
-    /// The first node whose agent was updated and has not come back.
+    /// The first node whose agent was updated and has not come back healthy.
     pub waiting_for: Option<&'a str>,
     restart: Vec<&'a Pod>,
 }
@@ -46,14 +47,15 @@ fn upgrade<'a>(template: &Pod, cluster: &'a ClusterState, now: Timestamp) -> Age
     let (mut updated, mut is_settling) = (0usize, false);
     for claim in &cluster.snapshot.claims {
         let state_node = cluster.node_of_claim(claim);
-        let Some(node) = state_node
-            .node
-            .filter(|it| it.ready && template.needs.node_selector.matches(&it.labels))
+        let Some(node) =
+            state_node.node.filter(|it| template.needs.node_selector.matches(&it.labels))
         else {
             continue;
         };
-        let reports = checked(claim, cluster.snapshot).is_some();
-        let is_in_service = claim.is_initialized() && !claim.is_leaving();
+        let is_well = node.ready
+            && checked(claim, cluster.snapshot).is_some_and(|it| it.worst_fault(None).is_none());
+        // A version that finds faults where there are none must not spread while they are repaired.
+        let counts = claim.is_initialized() && (!claim.is_leaving() || is_under_repair(claim));
         match state_node
             .pods
             .iter()
@@ -62,15 +64,15 @@ fn upgrade<'a>(template: &Pod, cluster: &'a ClusterState, now: Timestamp) -> Age
             .find(|it| it.deleting.is_none())
         {
             Some(pod) if pod.labels.get(AGENT_REVISION) != template.labels.get(AGENT_REVISION) => {
-                if !pod.ready {
+                if node.ready && !pod.ready {
                     // This is how a rollback reaches the node at which an upgrade stopped.
                     restart.push(pod);
-                } else if is_in_service {
-                    working.push((!reports, &pod.name, pod));
+                } else if node.ready && counts && !claim.is_leaving() {
+                    working.push((!is_well, &pod.name, pod));
                 }
             }
-            _ if !is_in_service => {}
-            Some(pod) if pod.ready && reports => {
+            _ if !counts => {}
+            Some(pod) if pod.ready && is_well && !claim.is_leaving() => {
                 updated += 1;
                 is_settling |= was_just_restarted(pod, &state_node, now);
             }
@@ -79,7 +81,7 @@ fn upgrade<'a>(template: &Pod, cluster: &'a ClusterState, now: Timestamp) -> Age
     }
     let outdated = restart.len() + working.len();
     if awaited.is_empty() && !is_settling && restart.is_empty() {
-        // An agent that is silent already could not show that the new version works.
+        // An agent that is silent or faulty already could not show that the new version works.
         working.sort_by_key(|it| (it.0, it.1));
         let most = ((updated + outdated) / 50).clamp(3, 50);
         restart.extend(working.iter().take(updated.clamp(1, most)).map(|it| it.2));

@@ -33,11 +33,12 @@ use crate::{
 };
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-const FOLDERS: [&str; 5] = [
+const FOLDERS: [&str; 6] = [
     "usr/lib64",
     "usr/lib/x86_64-linux-gnu",
     "usr/lib/aarch64-linux-gnu",
     "usr/lib",
+    "usr/lib/nvidia/tesla",
     "usr/local/nvidia/lib64",
 ];
 /// Where the GPU Operator mounts its driver container.

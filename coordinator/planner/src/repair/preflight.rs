@@ -47,7 +47,9 @@ pub fn preflight(claim: &NodeClaim, snapshot: &Snapshot, now: Timestamp) -> Pref
         return Preflight::Waiting(fault.to_string());
     }
     let launched = claim.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-    let needs_driver = claim.spec.devices.iter().any(|it| Resources::is_accelerator(it));
+    // An agent in a container may not find a driver that is there.
+    let needs_driver =
+        claim.spec.agent && claim.spec.devices.iter().any(|it| Resources::is_accelerator(it));
     match health.undecided.as_ref().or(health.no_driver.as_ref().filter(|_| needs_driver)) {
         Some(why) if now.duration_since(launched) < VERDICT_WAIT => Preflight::Waiting(why.clone()),
         _ => Preflight::Passed,

@@ -9,7 +9,7 @@ use super::world::World;
 use crate::agent_upgrade::{plan, upgrades};
 use crate::cluster::{DaemonSet, Owner, Pod};
 use crate::output::Action;
-use crate::snapshot::AgentHealth;
+use crate::snapshot::{AgentHealth, Fault, Remedy};
 use crate::state::ClusterState;
 
 fn agent(revision: &str) -> Pod {
@@ -72,7 +72,17 @@ fn agents_are_updated_one_first_and_then_a_few_at_a_time() {
 
 #[test]
 fn an_upgrade_stops_at_an_agent_that_does_not_come_back() {
-    let breakages: [fn(&mut World); 3] = [
+    let breakages: [fn(&mut World); 5] = [
+        |world| world.node("0").ready = false,
+        |world| {
+            let fault = Fault {
+                reason: "Broken".into(),
+                message: String::new(),
+                remedy: Some(Remedy::Replace),
+                in_device: false,
+            };
+            Arc::make_mut(world.snapshot.agents.get_mut("0").unwrap()).faults.push(fault);
+        },
         |world| start(world, "0", false),
         |world| drop(world.snapshot.agents.remove("0")),
         |world| world.snapshot.cluster.pods.retain(|it| it.name != "0"),

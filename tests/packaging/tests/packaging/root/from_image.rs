@@ -12,10 +12,10 @@ const NEXT_VERSION: &str = "echo >> /image/usr/bin/drover-agent";
 const IS_CURRENT: &str =
     "cmp /image/usr/bin/drover-agent /proc/$(systemctl show --value -p MainPID drover-agent)/exe";
 const MAIN_PID: &str = "systemctl show --value -p MainPID drover-agent";
-/// Lets only the program that runs now start.
-const REFUSE_OTHERS: &str = "cp /usr/local/bin/drover-agent /good
+/// Any program but the one that runs now is killed soon after it has started.
+const KILL_OTHERS: &str = "cp /usr/local/bin/drover-agent /good
 mkdir /etc/systemd/system/drover-agent.service.d
-printf '[Service]\\nExecStartPre=/usr/bin/cmp /good /usr/local/bin/drover-agent\\n' > /etc/systemd/system/drover-agent.service.d/test.conf";
+printf '[Service]\\nExecStartPost=+/bin/sh -c \"cmp /good /usr/local/bin/drover-agent || systemd-run --on-active=1 --timer-property=AccuracySec=1ms systemctl kill -s KILL drover-agent\"\\n' > /etc/systemd/system/drover-agent.service.d/test.conf";
 
 #[tokio::test]
 #[ignore = "needs make test-root"]
@@ -37,7 +37,7 @@ async fn the_agent_installs_itself_as_the_service_and_a_version_that_fails_is_ta
     assert_eq!(machine.run(MAIN_PID)?, pid);
     machine.run(&format!("{NEXT_VERSION}; {INSTALL}; {IS_CURRENT}"))?;
 
-    let failure = machine.run(&format!("{REFUSE_OTHERS}\n{NEXT_VERSION}; {INSTALL}")).unwrap_err();
+    let failure = machine.run(&format!("{KILL_OTHERS}\n{NEXT_VERSION}; {INSTALL}")).unwrap_err();
     assert!(failure.to_string().contains("the earlier version is back"), "{failure}");
     machine.run(&format!("cmp /good /proc/$({MAIN_PID})/exe"))?;
 
