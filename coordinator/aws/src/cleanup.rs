@@ -55,14 +55,9 @@ impl Cloud {
                 spare.push(it.id);
             }
         }
-        let (api, mut done) = (self.api(), Vec::new());
+        let mut done = Vec::new();
         for ids in kept.chunks(IDS_PER_CALL) {
-            let request = api
-                .ec2
-                .delete_tags()
-                .set_resources(Some(ids.to_vec()))
-                .tags(Tag::builder().key(tags::CLUSTER).build());
-            api.call("ec2:DeleteTags", request.send()).await?;
+            self.untag(ids, false).await?;
         }
         done.push(format!(
             "Instances left running, without the tag {}: {}",
@@ -93,6 +88,24 @@ impl Cloud {
             done.push(format!("Instance profile {fate}: {}", profile.instance_profile_name));
         }
         Ok(done)
+    }
+
+    /// A dry run of what [`Cloud::uninstall`] must not fail at once the claims are gone.
+    pub async fn try_untagging(&self) -> Result<(), Error> {
+        let running =
+            self.instances().await?.into_iter().find(|it| it.state == InstanceState::Running);
+        let Some(instance) = running else { return Ok(()) };
+        match self.untag(&[instance.id], true).await {
+            Err(error) if error.code() == Some("DryRunOperation") => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn untag(&self, ids: &[String], dry_run: bool) -> Result<(), Error> {
+        let (api, tag) = (self.api(), Tag::builder().key(tags::CLUSTER).build());
+        let request =
+            api.ec2.delete_tags().set_resources(Some(ids.to_vec())).tags(tag).dry_run(dry_run);
+        api.call("ec2:DeleteTags", request.send()).await.map(drop)
     }
 
     async fn own_profiles(&self) -> Result<Vec<InstanceProfile>, Error> {

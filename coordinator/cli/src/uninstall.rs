@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
-use drover_api::labels::uninstall::{CONFIG_MAP, DONE, ERROR, STOPPED};
+use drover_api::labels::uninstall::{CONFIG_MAP, DONE, ERROR, RELEASING, STOPPED};
 use drover_api::nodeclaim::Phase;
 use drover_api::{NodeClaim, labels};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -96,7 +96,8 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
             it.helm(&["version"]).await?;
         }
         let claims = it.claims().await?;
-        if options.keep_nodes && has_leader {
+        // A coordinator that is stopped brings no claim to rest, until the steps below resume it.
+        if options.keep_nodes && has_leader && it.answer(STOPPED).await?.is_none() {
             ensure_at_rest(&claims)?;
         }
         if !options.yes {
@@ -174,7 +175,6 @@ impl Installation<'_> {
             print_verbatim("Terminating the nodes.")?;
             tear_down(&self.client, None).await?;
         }
-        let is_resumed = self.answer(STOPPED).await?.is_some();
         let request = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap"}));
         call(self.api::<ConfigMap>().patch(CONFIG_MAP, &PatchParams::apply("drover"), &request))
             .await
@@ -191,20 +191,21 @@ impl Installation<'_> {
             };
             // Only before any claim was let go is it safe for the coordinator to carry on.
             if let Err(error) = at_rest.await {
-                if !is_resumed {
+                if self.answer(RELEASING).await?.is_none() {
                     delete(self.api::<ConfigMap>(), CONFIG_MAP).await?;
                 }
                 return Err(error);
             }
         }
         let finished = async {
+            self.write(RELEASING, Some("true")).await?;
             self.release_nodes().await?;
             if !options.without_coordinator {
                 print_verbatim(&self.wait_for(DONE, CLEANUP_TIMEOUT).await?)?;
             }
             anyhow::Ok(())
         };
-        finished.await.context("the coordinator stays stopped until this command is run to its end")
+        finished.await.with_context(|| format!("run this again until it ends; do not delete the ConfigMap {CONFIG_MAP}, or the coordinator takes the nodes for orphans and terminates them"))
     }
 
     async fn release_nodes(&self) -> Result<()> {
@@ -259,10 +260,16 @@ impl Installation<'_> {
             .and_then(|it| it.data?.remove(key)))
     }
 
+    async fn write(&self, key: &str, value: Option<&str>) -> Result<()> {
+        let patch = Patch::Merge(json!({"data": {key: value}}));
+        call(self.api::<ConfigMap>().patch(CONFIG_MAP, &PatchParams::default(), &patch))
+            .await
+            .map(drop)
+    }
+
     async fn wait_for(&self, key: &str, limit: Duration) -> Result<String> {
         // The coordinator tries again once the error of an earlier run is gone.
-        let retry = Patch::Merge(json!({"data": {ERROR: null}}));
-        call(self.api::<ConfigMap>().patch(CONFIG_MAP, &PatchParams::default(), &retry)).await?;
+        self.write(ERROR, None).await?;
         let answered = async {
             loop {
                 if let Some(answer) = self.answer(key).await? {
@@ -307,7 +314,9 @@ async fn release_node(nodes: &Api<Node>, name: &str) -> Result<()> {
         let taints: Vec<_> = taints
             .filter(|it| ![labels::NEXT_TAINT, labels::RESERVED_TAINT].contains(&it.key.as_str()))
             .collect();
-        let patch = json!({"metadata": {"resourceVersion": node.resource_version(), "finalizers": finalizers}, "spec": {"taints": taints}});
+        // With that label, a later drover would delete the Node whenever it was not Ready.
+        let metadata = json!({"resourceVersion": node.resource_version(), "finalizers": finalizers, "labels": {labels::NODE_CLAIM: null}});
+        let patch = json!({"metadata": metadata, "spec": {"taints": taints}});
         outcome =
             call_unless_gone(nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
                 .await

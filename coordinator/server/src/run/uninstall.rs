@@ -77,12 +77,14 @@ impl Uninstall {
     async fn step(&self) -> Result<bool> {
         let Some(mut request) = self.requests.get_opt(CONFIG_MAP).await? else { return Ok(false) };
         let answers = request.data.get_or_insert_default();
-        let (key, answer) = if !answers.contains_key(STOPPED) {
-            (STOPPED, "true".to_owned())
-        } else if answers.contains_key(DONE)
-            || answers.contains_key(ERROR)
-            || self.has_claims().await?
-        {
+        let (key, answer) = if answers.contains_key(DONE) || answers.contains_key(ERROR) {
+            return Ok(true);
+        } else if !answers.contains_key(STOPPED) {
+            match self.cloud.try_untagging().await {
+                Ok(()) => (STOPPED, "true".to_owned()),
+                Err(error) => (ERROR, error.to_string()),
+            }
+        } else if self.has_claims().await? {
             return Ok(true);
         } else {
             match self.cloud.uninstall(&self.instances_of_nodes().await?, &self.token_prefix).await
