@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use crate::connect::{REQUEST_TIMEOUT, Target, root_cause};
+use crate::connect::{REQUEST_TIMEOUT, Target, call, root_cause};
 
 pub(crate) const LEASE: &str = "drover-coordinator";
 pub(crate) const USUAL_NAMESPACE: &str = "drover";
@@ -45,13 +45,13 @@ pub(crate) async fn find_lease(client: &Client, namespace: Option<&str>) -> Resu
     let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
     let within = |namespace| Api::<Lease>::namespaced(client.clone(), namespace);
     let leases = match namespace {
-        Some(namespace) => within(namespace).list(&named).await,
-        None => match Api::<Lease>::all(client.clone()).list(&named).await {
-            Err(_) => within(USUAL_NAMESPACE).list(&named).await,
+        Some(namespace) => call(within(namespace).list(&named)).await,
+        None => match call(Api::<Lease>::all(client.clone()).list(&named)).await {
+            Err(_) => call(within(USUAL_NAMESPACE).list(&named)).await,
             found => found,
         },
     };
-    let leases = leases.map_err(root_cause).context("cannot read the coordinator's Lease")?;
+    let leases = leases.context("cannot read the coordinator's Lease")?;
     let renewed = |it: &Lease| it.spec.as_ref()?.renew_time.clone();
     Ok(leases.into_iter().max_by_key(renewed))
 }

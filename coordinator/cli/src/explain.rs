@@ -129,7 +129,8 @@ async fn deployment(
     let its_pods = ListParams::default().labels_from(&found.spec.selector.try_into()?);
     let pods = call(Api::<Pod>::namespaced(client.clone(), namespace).list(&its_pods)).await?;
     let mut interner = drover_planner::cluster::Interner::default();
- let pods: Vec<_> = pods.iter().map(|it| interner.pod(it)).filter(|it| it.is_workload()).collect();
+    let pods: Vec<_> =
+        pods.iter().map(|it| interner.pod(it)).filter(|it| it.is_workload()).collect();
     let pending = match pods.iter().find(|it| it.node.is_none()) {
         Some(first) => Some(pod(target, client, namespace, &first.name).await?),
         None => None,

@@ -96,6 +96,14 @@ impl Cloud {
                     &self.groups_by_id(&destination.groups).await?,
                 ));
             }
+            if let Some(coordinator) = &coordinator {
+                findings.extend(judge_dns(
+                    class.name,
+                    &groups,
+                    &subnets,
+                    &self.groups_by_id(&coordinator.groups).await?,
+                ));
+            }
         }
         Ok(findings)
     }
@@ -154,6 +162,27 @@ fn judge_subnets(class: &str, subnets: &[Subnet], vpc: Option<&str>) -> Vec<Find
     }
     let each: Vec<_> = free.iter().map(|(zone, free)| format!("{free} in {zone}")).collect();
     vec![Finding::passed(format!("class {class} has free addresses: {}", each.join(", ")))]
+}
+
+/// CoreDNS usually runs beside the coordinator. terraform-aws-eks closes those nodes to the group
+/// that a class gets by default.
+fn judge_dns(
+    class: &str,
+    from: &[SecurityGroup],
+    subnets: &[Subnet],
+    to: &[SecurityGroup],
+) -> Option<Finding> {
+    let dns = Destination {
+        name: "the coordinator's node",
+        groups: Vec::new(),
+        protocol: ["udp", "17"],
+        port: 53,
+    };
+    let Finding { message, fix, .. } = dns.judge(class, from, subnets, to);
+    Some(Finding::warning(
+        format!("{message}, so their pods may have no DNS"),
+        format!("have securityGroupSelectorTerms select that node's group, or: {}", fix?),
+    ))
 }
 
 impl Destination {

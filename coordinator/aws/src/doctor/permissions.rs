@@ -54,16 +54,15 @@ impl Cloud {
             tried.push(format!("launching class {}", class.name));
             match self.sample_launch(it, &class).await {
                 Ok(request) => faults.extend(self.try_launch(&request, &class).await),
-                Err(why) => faults.push(Some(Finding::failed(
-                    format!("class {}: {why}", class.name),
-                    format!("correct the class or, if AWS denied it, {UPDATE_STACK}"),
-                ))),
+                Err(finding) => faults.push(Some(finding)),
             }
         }
         // The right to these depends on an instance's tags, so it takes a real one.
-        if let Some(instance) =
-            self.instances().await?.iter().find(|it| it.state == InstanceState::Running)
-        {
+        let instances = self.instances().await.unwrap_or_else(|error| {
+            faults.push(fault::<()>(Err(error)));
+            Vec::new()
+        });
+        if let Some(instance) = instances.iter().find(|it| it.state == InstanceState::Running) {
             tried.push("rebooting and terminating".to_owned());
             faults.extend([
                 fault(
@@ -99,7 +98,13 @@ impl Cloud {
         &self,
         it: &Installation,
         class: &Class<'_>,
-    ) -> Result<FleetRequest, String> {
+    ) -> Result<FleetRequest, Finding> {
+        let failed = |why: &str| {
+            Finding::failed(
+                format!("class {}: {why}", class.name),
+                format!("correct the class or, if AWS denied it, {UPDATE_STACK}"),
+            )
+        };
         let pool =
             it.pools.iter().find(|it| it.spec.template.spec.node_class_ref.name == class.name);
         let offering = {
@@ -114,7 +119,9 @@ impl Cloud {
             });
             let (kind, subnet) = offered
                 .min_by_key(|(kind, _)| (kind.hypervisor == "xen", kind.vcpus))
-                .ok_or("its zones have no instance type that it can boot and its pool allows")?;
+                .ok_or_else(|| {
+                    failed("its zones have no instance type that it can boot and its pool allows")
+                })?;
             Offering {
                 instance_type: kind.name.clone(),
                 zone: subnet.zone.clone(),
@@ -134,7 +141,13 @@ impl Cloud {
             agent: &it.agent,
             warm: None,
         };
-        self.prepare_launch(&launch).await.map_err(|failure| failure.message)
+        self.prepare_launch(&launch).await.map_err(|failure| match failure.outage {
+            Some(_) => failed(&failure.message),
+            None => Finding::warning(
+                format!("class {} was not tried: {}", class.name, failure.message),
+                "run this again",
+            ),
+        })
     }
 
     /// A fleet's own dry run leaves out what EC2 checks for each instance, such as iam:PassRole.
@@ -145,10 +158,11 @@ impl Cloud {
         let mut faults = vec![fault(api.call("ec2:CreateFleet", fleet.send()).await)];
         for template in &request.templates {
             let groups = class.status.security_groups.iter().map(|it| it.id.clone()).collect();
+            let subnet = request.subnets.values().next().cloned();
             let interface = InstanceNetworkInterfaceSpecification::builder()
                 .device_index(0)
                 .set_groups(Some(groups))
-                .set_subnet_id(request.subnets.values().next().cloned());
+                .set_subnet_id(subnet.clone());
             let tags = |resource| {
                 tag_specification(
                     resource,
@@ -167,13 +181,20 @@ impl Cloud {
                 .launch_template(named.build())
                 .image_id(&template.image_id)
                 .set_instance_type(template.offerings.keys().next().map(|it| it.as_str().into()))
-                .network_interfaces(interface.build())
                 .set_tag_specifications(Some(
                     [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface]
                         .map(tags)
                         .into(),
                 ));
-            faults.push(fault(api.call("ec2:RunInstances", run.send()).await));
+            // The subnet goes where the template has its groups: on the instance, or on an interface.
+            let mut reply =
+                api.call("ec2:RunInstances", run.clone().set_subnet_id(subnet).send()).await;
+            if reply.as_ref().is_err_and(|it| it.code() == Some("InvalidParameterCombination")) {
+                reply = api
+                    .call("ec2:RunInstances", run.network_interfaces(interface.build()).send())
+                    .await;
+            }
+            faults.push(fault(reply));
         }
         faults
     }

@@ -27,21 +27,24 @@ const CODES: [(&str, &str, &str); 8] = [
 
 /// What the pools want of one quota.
 #[derive(Default)]
-struct Demand {
+struct Demand<'a> {
     /// The vCPUs of the smallest type.
     least: Option<u32>,
     /// The sum of their limits on cpu.
     limits: u64,
-    /// Whether one of them could launch nothing without it.
-    is_needed: bool,
+    /// For each of them, all the quotas that it can launch under.
+    choices: Vec<Vec<Quota<'a>>>,
 }
+
+/// A group of instance types, and whether it is for spot.
+type Quota<'a> = (&'a str, bool);
 
 impl Cloud {
     pub(super) async fn check_quotas(&self, it: &Installation) -> Findings {
         let (api, catalog) = (self.api(), self.memory().catalog.clone());
         let running =
             self.describe(vec![filter("instance-state-name", ["pending", "running"])]).await?;
-        let mut findings = Vec::new();
+        let (mut findings, mut exhausted) = (Vec::new(), BTreeMap::new());
         for ((group, is_spot), demand) in demands(&it.pools, &catalog) {
             let Some((_, on_demand, spot)) = CODES.iter().find(|it| it.0 == group) else {
                 continue;
@@ -75,28 +78,31 @@ impl Cloud {
                 "aws service-quotas request-service-quota-increase --service-code ec2 --quota-code {code} --desired-value {}",
                 demand.limits.max(2 * needed)
             );
-            findings.push(match quota {
-                _ if quota < needed && demand.is_needed => {
-                    Finding::failed(format!("{state}, so no more can be launched"), fix)
-                }
-                _ if quota < needed => Finding::warning(
-                    format!("{state}, so pools fall back on their other choices"),
-                    fix,
-                ),
-                _ if quota < demand.limits => Finding::warning(
+            if quota < needed {
+                exhausted.insert((group, is_spot), (demand.choices, state, fix));
+            } else if quota < demand.limits {
+                findings.push(Finding::warning(
                     format!("{state}, and the pools' limits come to {}", demand.limits),
                     format!("lower the limits, or: {fix}"),
-                ),
-                _ => Finding::passed(state),
-            });
+                ));
+            } else {
+                findings.push(Finding::passed(state));
+            }
         }
+        findings.extend(exhausted.values().map(|(choices, state, fix)| {
+            if choices.iter().any(|quotas| quotas.iter().all(|it| exhausted.contains_key(it))) {
+                Finding::failed(format!("{state}, so no more can be launched"), fix)
+            } else {
+                Finding::warning(format!("{state}, so pools fall back on their other choices"), fix)
+            }
+        }));
         Ok(findings)
     }
 }
 
-/// By group, and by whether it is for spot. A pool that allows standard types counts only for
+/// A pool that allows standard types counts only for
 /// those, as most such pools never launch an accelerator.
-fn demands<'a>(pools: &[NodePool], catalog: &'a Catalog) -> BTreeMap<(&'a str, bool), Demand> {
+fn demands<'a>(pools: &[NodePool], catalog: &'a Catalog) -> BTreeMap<Quota<'a>, Demand<'a>> {
     let mut demands = BTreeMap::<_, Demand>::new();
     for pool in pools {
         let kinds = catalog.instance_types.iter().filter(|it| allows(pool, it));
@@ -117,7 +123,7 @@ fn demands<'a>(pools: &[NodePool], catalog: &'a Catalog) -> BTreeMap<(&'a str, b
             demand.limits = demand
                 .limits
                 .saturating_add(pool.spec.limits.get("cpu").map_or(0, |it| it.units()));
-            demand.is_needed |= quotas.len() == 1;
+            demand.choices.push(quotas.clone());
         }
     }
     demands

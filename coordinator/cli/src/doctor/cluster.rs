@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use drover_api::condition::READY;
-use drover_api::nodeclaim::Phase;
+use drover_api::nodeclaim::{LAUNCHED, Phase};
 use drover_api::{EC2NodeClass, NodePool, labels};
 use drover_cloud::doctor::Finding;
 use drover_explain::SnapshotFile;
+use drover_planner::agent_upgrade;
 use drover_planner::state::ClusterState;
-use drover_planner::{Snapshot, agent_upgrade};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -107,10 +107,12 @@ pub(super) async fn pools(client: &Client) -> Result<Vec<Finding>> {
                 Some(it) if it["status"] == "True" => {
                     Finding::passed(format!("{kind} {name} is Ready"))
                 }
-                Some(it) if it["status"] == "False" => Finding::failed(
-                    format!("{kind} {name}: {}", it["message"].as_str().unwrap_or_default()),
-                    format!("do as that says; more is in `{describe}`"),
-                ),
+                Some(it) if it["status"] == "False" || it["reason"] == "CallFailed" => {
+                    Finding::failed(
+                        format!("{kind} {name}: {}", it["message"].as_str().unwrap_or_default()),
+                        format!("do as that says; more is in `{describe}`"),
+                    )
+                }
                 _ => Finding::warning(
                     format!("{kind} {name} has not been looked up yet"),
                     format!("run this again, or see `{describe}`"),
@@ -170,7 +172,7 @@ pub(super) async fn agents(client: &Client, file: &SnapshotFile) -> Result<Vec<F
             format!("{} has {} to update", upgrade.daemon_set, counted(upgrade.outdated, "agent"));
         findings.push(match upgrade.waiting_for {
             Some(node) => Finding::warning(
-                format!("{left}, and waits for that of {node} to come back"),
+                format!("{left}, and waits for that of {node} to come back healthy"),
                 format!("if this lasts, `helm rollback`, or `drover replace {node}`"),
             ),
             None => Finding::passed(left),
@@ -196,20 +198,25 @@ pub(super) async fn agents(client: &Client, file: &SnapshotFile) -> Result<Vec<F
     Ok(findings)
 }
 
-pub(super) fn new_nodes(snapshot: &Snapshot) -> Vec<Finding> {
-    let slow: Vec<_> = snapshot
-        .claims
-        .iter()
-        .filter(|it| !it.is_initialized() && it.state().console_output.is_some())
-        .collect();
-    vec![match slow.first() {
-        Some(claim) => Finding::warning(
-            format!("{} slow to start", counted(slow.len(), "node")),
-            format!(
-                "read why: kubectl get nodeclaims.drover.dev {} -o jsonpath='{{.status.consoleOutput}}'",
-                claim.name()
+/// A node is slow once a fifth of its time to start has passed.
+pub(super) fn new_nodes(file: &SnapshotFile) -> Vec<Finding> {
+    let usual = i64::from(file.snapshot.observer.start_timeout.as_secs()) / 5;
+    let slow = file.snapshot.claims.iter().filter(|claim| {
+        let launched = claim.state().conditions.true_since(LAUNCHED);
+        matches!(claim.state().phase, Phase::Booting | Phase::Starting)
+            && launched.is_some_and(|it| file.taken_at.duration_since(it).as_secs() >= usual)
+    });
+    let slow: Vec<_> = slow.collect();
+    let Some(claim) = slow.first() else { return vec![Finding::passed("none is slow to start")] };
+    let (name, state) = (claim.name(), claim.state());
+    let why = state.waiting_on.as_ref().map(|it| format!(": {}", it.message)).unwrap_or_default();
+    vec![Finding::warning(
+        format!("{} slow to start, such as {name}{why}", counted(slow.len(), "node")),
+        match state.console_output {
+            Some(_) => format!(
+                "read why: kubectl get nodeclaims.drover.dev {name} -o jsonpath='{{.status.consoleOutput}}'"
             ),
-        ),
-        None => Finding::passed("none is slow to start"),
-    }]
+            None => format!("see `drover explain node {name}`"),
+        },
+    )]
 }

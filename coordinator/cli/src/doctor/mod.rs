@@ -51,21 +51,21 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
         let (in_aws, snapshot) = asked.ok().unzip();
         if let Some(file) = &snapshot {
             checks.push(check("agents", cluster::agents(&client, file).await));
-            checks.push(check("new nodes", Ok(cluster::new_nodes(&file.snapshot))));
+            checks.push(check("new nodes", Ok(cluster::new_nodes(file))));
         }
         checks.extend(in_aws.unwrap_or_else(|| {
             vec![Check::new("AWS", [Finding::skipped("only the coordinator can check it")])]
         }));
+        match options.output {
+            Format::Text => render(&checks).print()?,
+            Format::Json => print_json(&checks)?,
+        }
         if let Some(path) = &options.bundle {
             bundle::write(path, &client, &namespace, &checks, snapshot).await?;
             remark(format_args!("wrote {}", path.display()));
         }
         Ok(checks)
     })?;
-    match options.output {
-        Format::Text => render(&checks).print()?,
-        Format::Json => print_json(&checks)?,
-    }
     let failed = checks
         .iter()
         .filter(|check| check.findings.iter().any(|it| it.verdict == Verdict::Failed))

@@ -102,6 +102,12 @@ async fn each_fault_of_an_account_is_found_with_its_fix_before_a_node_is_bought(
         expect(&sandbox, start, words).await?;
         sandbox.aws.clear_faults();
     }
+    let either = pool("default", true).replace("[spot]", "[spot, on-demand]");
+    sandbox.cluster.apply(&either).await?;
+    sandbox.aws.set_quota(CapacityType::Spot, 1);
+    expect(&sandbox, "warning quotas", "fall back").await?;
+    sandbox.aws.set_quota(CapacityType::OnDemand, 1);
+    expect(&sandbox, "failed quotas", "no more can be launched").await?;
     assert!(sandbox.aws.instances().is_empty());
     sandbox.finish()
 }

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
-use drover_api::labels::{AGENT, AGENT_REVISION, tags};
+use drover_api::labels::{AGENT, AGENT_REVISION, NODE_CLAIM, tags};
 use drover_api::{NodeClaim, NodePool};
 use drover_e2e::{Rig, deployment};
 use drover_sandbox::{
-    CLUSTER, Mistake, NODE_ROLE, Process, REGION, Settings, drover_binary, third_party,
+    ALWAYS, CLUSTER, Mistake, NODE_ROLE, Process, REGION, Settings, drover_binary, third_party,
 };
 use serde_json::json;
 
@@ -104,7 +104,9 @@ async fn the_installation_takes_five_commands_and_is_upgraded_and_removed() -> R
     sandbox.aws.misconfigure(Mistake::AgentsPortClosed);
     let report = format!("{:#}", reader.run("drover doctor").unwrap_err());
     assert!(
-        report.contains("--protocol udp --port") && report.contains("1 check failed"),
+        ["--protocol udp --port 7443", "--port 53", "1 check failed"]
+            .iter()
+            .all(|it| report.contains(it)),
         "{report}"
     );
     sandbox.aws.clear_faults();
@@ -170,7 +172,7 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
         anyhow::bail!("the steps have changed")
     };
     reader.run(preview)?;
-    let _coordinator = reader.install().await?;
+    let coordinator = reader.install().await?;
     reader.run(import)?;
     assert!(reader.run("drover doctor")?.contains("NodePool general can still launch"));
     reader.run(stop)?;
@@ -203,6 +205,15 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
     sandbox.wait_for("the agent to be updated", is_updated).await?;
     assert!(!sandbox.cluster.list::<NodeClaim>().await?.iter().any(NodeClaim::is_leaving));
 
+    sandbox.aws.fail_calls("DeleteTags", "UnauthorizedOperation", ALWAYS);
+    let refusal = format!("{:#}", reader.run("drover uninstall --keep-nodes --yes").unwrap_err());
+    assert!(refusal.contains("ec2:DeleteTags"), "{refusal}");
+    assert_eq!(sandbox.cluster.list::<NodeClaim>().await?.len(), 1);
+    sandbox.aws.clear_faults();
+    // It exits when the request is withdrawn, and its kubelet would start it again.
+    drop(coordinator);
+    let _coordinator = lead(sandbox, &drover_binary("drover-coordinator")?).await?;
+
     reader.follow("upgrade.md", "Remove drover and keep its nodes")?;
     reader.assert_that_drover_is_gone()?;
     let node = sandbox.cluster.node(&instance.node_name).await?.metadata;
@@ -210,6 +221,7 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
         (node.finalizers, node.owner_references, node.deletion_timestamp),
         (None, None, None)
     );
+    assert!(!node.labels.unwrap_or_default().contains_key(NODE_CLAIM));
     assert!(sandbox.aws.instance(&instance.id)?.is_live());
     assert!(
         sandbox.aws.instance_profiles().contains(&instance.instance_profile.unwrap_or_default())
