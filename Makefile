@@ -55,7 +55,7 @@ packages:
 	$(WITH_TOOLS) packaging/build.sh "$(DIST)" "$(PORTABLE)/$(NATIVE)/release" $(TARGETS:%="$(PORTABLE)/%/release")
 endif
 
-# The same for both architectures, with the image pushed as IMAGE:VERSION.
+# The same for both architectures, with the image pushed to IMAGE under a tag that the charts name.
 push:
 	$(if $(IMAGE),,$(error name the repository, as in: make push IMAGE=registry.example.com/drover))
 	$(MAKE) packages ARCHES="x86_64 aarch64" PUSH_TO="$(IMAGE)"

@@ -31,7 +31,12 @@ for folder in "${@:-$stripped}"; do
         "$here/linux/build.sh" "$folder/$name" "$stripped/$name" "$out"
     done
 done
-"$here/image/build.sh" "$("$stripped/drover" --version | cut -d' ' -f2)" "$out" "${@:-$stripped}"
-helm package --destination "$out" "$here"/helm/* >/dev/null
+tag=$("$stripped/drover" --version | cut -d' ' -f2)
+if [[ -n ${PUSH_TO:-} ]]; then
+    # Nodes keep the image that they have under a tag, so another build needs another tag.
+    tag+=-$(for folder in "${@:-$stripped}"; do cat "$folder"/drover-{agent,coordinator}; done | sha256sum | cut -c1-12)
+fi
+"$here/image/build.sh" "$tag" "$out" "${@:-$stripped}"
+helm package --app-version "$tag" --destination "$out" "$here"/helm/* >/dev/null
 cp "$here/cloudformation/drover.yaml" "$out/drover.cloudformation.yaml"
 (cd "$out" && sha256sum drover* | tee SHA256SUMS)
