@@ -191,11 +191,6 @@ Resources:
               - ec2:DescribeSpotInstanceRequests
               - ec2:DescribeSpotPriceHistory
               - ec2:DescribeSubnets
-              - ec2:GetEbsDefaultKmsKeyId
-              - ec2:GetEbsEncryptionByDefault
-              - events:DescribeRule
-              - events:ListRuleNamesByTarget
-              - servicequotas:GetServiceQuota
             Resource: "*"
             Condition:
               StringEquals: {aws:RequestedRegion: !Ref AWS::Region}
@@ -212,10 +207,8 @@ Resources:
               - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter${ImageParameterPath}*
           - Sid: ReadCluster
             Effect: Allow
-            Action: [eks:DescribeAccessEntry, eks:DescribeCluster]
-            Resource:
-              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/${ClusterName}/*
-              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+            Action: [eks:DescribeCluster]
+            Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ReadZonalShifts
             Effect: Allow
             Action: [arc-zonal-shift:GetManagedResource]
@@ -225,7 +218,7 @@ Resources:
                 arc-zonal-shift:ResourceIdentifier: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ReadQueue
             Effect: Allow
-            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+            Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:ReceiveMessage]
             Resource: !GetAtt Queue.Arn
           # CreateFleet also checks RunInstances. A launch uses these resources. AWS does not say that
           # a fleet's tags for interfaces reach that check, so none is asked of them.
@@ -281,7 +274,6 @@ Resources:
             Effect: Allow
             Action:
               - ec2:DeleteLaunchTemplate
-              - ec2:DeleteTags
               - ec2:GetConsoleOutput
               - ec2:RebootInstances
               - ec2:StartInstances
@@ -294,11 +286,8 @@ Resources:
                 aws:ResourceTag/drover.dev/cluster: !Ref ClusterName
           - Sid: ReadProfiles
             Effect: Allow
-            Action: [iam:GetInstanceProfile, iam:GetRole]
-            Resource:
-              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/*
-              # A role that is missing is asked about without its path.
-              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*AWSServiceRoleForEC2Spot
+            Action: [iam:GetInstanceProfile]
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/*
           - Sid: MakeOwnProfiles
             Effect: Allow
             Action:
@@ -318,20 +307,6 @@ Resources:
             Condition:
               StringEquals:
                 iam:PassedToService: !Sub ec2.${AWS::URLSuffix}
-          # `drover doctor` takes a key that can be described for one that can be used.
-          - Sid: DescribeAwsKey
-            Effect: Allow
-            Action: [kms:DescribeKey]
-            Resource: "*"
-            Condition:
-              ForAnyValue:StringEquals: {kms:ResourceAliases: alias/aws/ebs}
-          - !If
-            - KmsKeys
-            - Sid: DescribeVolumeKeys
-              Effect: Allow
-              Action: [kms:DescribeKey]
-              Resource: !Ref KmsKeyArns
-            - !Ref AWS::NoValue
           # EC2 calls KMS as whoever launches or starts the instance. Refused, it ends the instance.
           - !If
             - KmsKeys
@@ -339,6 +314,7 @@ Resources:
               Effect: Allow
               Action:
                 - kms:Decrypt
+                - kms:DescribeKey
                 - kms:GenerateDataKeyWithoutPlaintext
                 - kms:ReEncryptFrom
                 - kms:ReEncryptTo
@@ -360,10 +336,63 @@ Resources:
                 Bool: {kms:GrantIsForAWSResource: "true"}
             - !Ref AWS::NoValue
 
+  # Apart, as one policy holds only 6,144 characters, and each key and node role adds to them.
+  CommandsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: What drover-coordinator calls only for drover doctor and drover uninstall.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Describe
+            Effect: Allow
+            Action:
+              - ec2:GetEbsDefaultKmsKeyId
+              - ec2:GetEbsEncryptionByDefault
+              - events:DescribeRule
+              - events:ListRuleNamesByTarget
+              - servicequotas:GetServiceQuota
+            Resource: "*"
+            Condition:
+              StringEquals: {aws:RequestedRegion: !Ref AWS::Region}
+          - Sid: ReadSetUp
+            Effect: Allow
+            Action: [eks:DescribeAccessEntry, iam:GetRole, sqs:GetQueueAttributes]
+            Resource:
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/${ClusterName}/*
+              # A role that is missing is asked about without its path.
+              - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*AWSServiceRoleForEC2Spot
+              - !GetAtt Queue.Arn
+          # `drover doctor` takes a key that can be described for one that can be used.
+          - Sid: DescribeAwsKey
+            Effect: Allow
+            Action: [kms:DescribeKey]
+            Resource: "*"
+            Condition:
+              ForAnyValue:StringEquals: {kms:ResourceAliases: alias/aws/ebs}
+          - !If
+            - KmsKeys
+            - Sid: DescribeVolumeKeys
+              Effect: Allow
+              Action: [kms:DescribeKey]
+              Resource: !Ref KmsKeyArns
+            - !Ref AWS::NoValue
+          # Without the tag, neither this role nor a later drover's can terminate a node that stays.
+          - Sid: LetGoOfNodes
+            Effect: Allow
+            Action: [ec2:DeleteTags]
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/drover.dev/cluster: !Ref ClusterName
+              ForAllValues:StringEquals: {aws:TagKeys: [drover.dev/cluster]}
+              # A request that names no tag deletes them all.
+              "Null": {aws:TagKeys: "false"}
+
   CoordinatorRole:
     Type: AWS::IAM::Role
     Properties:
-      ManagedPolicyArns: [!Ref CoordinatorPolicy]
+      ManagedPolicyArns: [!Ref CoordinatorPolicy, !Ref CommandsPolicy]
       AssumeRolePolicyDocument: !If
         - PodIdentity
         - Version: "2012-10-17"
@@ -415,3 +444,6 @@ Outputs:
   CoordinatorPolicyArn:
     Description: With neither Pod Identity nor IRSA, attach it to the role that the coordinator runs with.
     Value: !Ref CoordinatorPolicy
+  CommandsPolicyArn:
+    Description: Attach it likewise, for drover doctor and drover uninstall.
+    Value: !Ref CommandsPolicy

@@ -32,19 +32,24 @@ resource "aws_iam_role" "coordinator" {
 }
 
 resource "aws_iam_policy" "coordinator" {
+  for_each = {
+    CoordinatorPolicy = "What drover-coordinator calls. It can change only what carries its cluster's tag."
+    CommandsPolicy    = "What drover-coordinator calls only for drover doctor and drover uninstall."
+  }
   name_prefix = local.prefix
-  description = "What drover-coordinator calls. It can change only what carries its cluster's tag."
+  description = each.value
   tags        = var.tags
   policy = jsonencode({
-    Version = local.shared.CoordinatorPolicy.Version
+    Version = local.shared[each.key].Version
     # With no key, its statements have no resource.
-    Statement = [for it in local.shared.CoordinatorPolicy.Statement : it if length(it.Resource) > 0]
+    Statement = [for it in local.shared[each.key].Statement : it if length(it.Resource) > 0]
   })
 }
 
 resource "aws_iam_role_policy_attachment" "coordinator" {
+  for_each   = aws_iam_policy.coordinator
   role       = aws_iam_role.coordinator.name
-  policy_arn = aws_iam_policy.coordinator.arn
+  policy_arn = each.value.arn
 }
 
 resource "aws_eks_pod_identity_association" "coordinator" {

@@ -974,7 +974,7 @@ spec:
                   packages:
                     description: |-
                       What to install. With a package for one architecture only, no node of the other is launched.
-                      With none, the agent in the image is started.
+                      With none, the agent comes from drover's container image, unless the machine image has one.
                     nullable: true
                     properties:
                       amd64:
@@ -2727,6 +2727,12 @@ spec:
                   - type
                   type: object
                 type: array
+              consoleOutput:
+                description: >-
+                  The end of the instance's console output, if it is slow to join or its agent to
+                  report.
+                nullable: true
+                type: string
               departure:
                 description: Why the node is being disrupted or terminated. Unset unless it is.
                 nullable: true

@@ -119,7 +119,7 @@ fn the_coordinator_is_allowed_exactly_the_actions_that_it_calls() -> Result<()> 
         assert!(called.remove(action), "{action} is no longer called");
     }
     called.extend(IMPLIED.map(str::to_owned));
-    assert_same(&called, &allowed(&["CoordinatorPolicy"])?);
+    assert_same(&called, &allowed(&["CoordinatorPolicy", "CommandsPolicy"])?);
     Ok(())
 }
 

@@ -19,7 +19,14 @@ fn shared() -> Result<String> {
         .replace_all(&template, |it: &Captures| format!("\"${{{}}}\"", it[1].replace('.', "")));
     let template = Regex::new(r"![A-Z]\w+")?.replace_all(&template, "").replace("${AWS::", "${");
     let (template, mut shared) = (serde_saphyr::from_str::<Value>(&template)?, Map::new());
-    for name in ["CoordinatorPolicy", "NodePolicy", "WarningRule", "StateRule", "HealthRule"] {
+    for name in [
+        "CoordinatorPolicy",
+        "CommandsPolicy",
+        "NodePolicy",
+        "WarningRule",
+        "StateRule",
+        "HealthRule",
+    ] {
         let properties = &template["Resources"][name]["Properties"];
         let mut part =
             properties.get("PolicyDocument").unwrap_or(&properties["EventPattern"]).clone();
