@@ -88,7 +88,7 @@ class Account:
         match service, name:
             case "sts", "GetCallerIdentity":
                 return  # It needs no permission.
-            case "pricing", _:
+            case ("pricing", _) | ("iam", "ListInstanceProfiles"):
                 yield Check(action)
             case "ec2", _ if name.startswith("Describe"):
                 yield Check(action)

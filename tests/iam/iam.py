@@ -51,9 +51,13 @@ KEY_POLICY = {
 LONGEST_POLICY = 6144
 # Changes that the coordinator may make and that the story need not show, each with the reason.
 NOT_PROVOKED = {
+    "ec2:DeleteTags": "only an uninstall makes it, so that call is made up",
+    "iam:DeleteInstanceProfile": "a profile must be unused for 30 minutes, so that call is made up",
+    "iam:RemoveRoleFromInstanceProfile": "the same",
     "ec2:DeleteLaunchTemplate": "a template must be unused for 30 minutes, so that call is made up",
     "sqs:ChangeMessageVisibility": "it hands back only a message that it cannot settle yet",
 }
+UNMAKING = ("iam:RemoveRoleFromInstanceProfile", "iam:DeleteInstanceProfile")
 
 
 def tell_story(sandbox: Sandbox) -> None:
@@ -144,10 +148,12 @@ def must_be_denied(allowed: list[Check]) -> list[tuple[str, Check]]:
 
     has, asks = "aws:ResourceTag/drover.dev/cluster", "aws:RequestTag/drover.dev/cluster"
     terminate, retag = seen("ec2:TerminateInstances"), seen("ec2:CreateTags", "instance/i-")
+    untag = seen("ec2:DeleteTags")
     tagged = [
         *((has, seen(f"ec2:{it}Instances")) for it in ("Terminate", "Reboot", "Start")),
         (has, seen("ec2:DeleteLaunchTemplate")),
         (has, retag),
+        (has, untag),
         (asks, seen("ec2:CreateFleet", "fleet/")),
         (asks, seen("ec2:RunInstances", "instance/")),
         (asks, seen("ec2:RunInstances", "volume/")),
@@ -169,7 +175,8 @@ def must_be_denied(allowed: list[Check]) -> list[tuple[str, Check]]:
             "in another region",
             changed(seen("ec2:DescribeInstances"), {"aws:RequestedRegion": "eu-west-1"}),
         ),
-        ("to hide an instance", replace(retag, action="ec2:DeleteTags")),
+        ("for a tag other than the cluster's", changed(untag, {"aws:TagKeys": ["team"]})),
+        ("for every tag", without(untag, "aws:TagKeys")),
         ("on a security group", replace(retag, resource=ec2_arn("security-group"))),
         ("after creation", without(seen("ec2:CreateTags", "volume/"), "ec2:CreateAction")),
         ("for another role", replace(passing, resource=f"{iam}:role/admin")),
@@ -179,7 +186,7 @@ def must_be_denied(allowed: list[Check]) -> list[tuple[str, Check]]:
                 "for a foreign profile",
                 replace(seen(action), resource=f"{iam}:instance-profile/{it}"),
             )
-            for action in ("iam:CreateInstanceProfile", "iam:AddRoleToInstanceProfile")
+            for action in ("iam:CreateInstanceProfile", "iam:AddRoleToInstanceProfile", *UNMAKING)
             for it in ("admin", f"drover/{REGION}/other/nodes")
         ),
         (
@@ -248,7 +255,7 @@ def policy_faults(stack: Stack, seen: list[Check]) -> list[str]:
         if len(json.dumps(attached["policy"], separators=(",", ":"))) > LONGEST_POLICY:
             faults.append(f"{attached['name']} is longer than IAM takes")
         granted.update(it for rule in attached["policy"]["Statement"] for it in rule["Action"])
-    changes = {action for action in granted if not re.search(":(Describe|Get)", action)}
+    changes = {action for action in granted if not re.search(":(Describe|Get|List)", action)}
     unseen = changes - {check.action for check in seen if check.role == COORDINATOR}
     for action in sorted(unseen - NOT_PROVOKED.keys()):
         faults.append(f"{action} is granted and never seen; provoke it, or add it to NOT_PROVOKED")
@@ -271,6 +278,11 @@ def judge(calls: list[Json], launched: list[tuple[str, str]]) -> None:
     stack = Stack(KmsKeyArns=f"{SECOND_KEY},{KEY}")
     faults = policy_faults(stack, seen)
     seen += [account.on_template("ec2:DeleteLaunchTemplate", name) for name in account.templates]
+    first = {check.action: check for check in reversed(seen)}
+    seen += [replace(first["iam:AddRoleToInstanceProfile"], action=it) for it in UNMAKING]
+    ended = first["ec2:TerminateInstances"]
+    untagged: Context = {**ended.context, "aws:TagKeys": ["drover.dev/cluster"]}
+    seen.append(replace(ended, action="ec2:DeleteTags", context=untagged))
     faults += wrong_verdicts(stack, "Allowed", [("as sent", check) for check in seen])
     denied = must_be_denied(seen)
     faults += wrong_verdicts(stack, "ImplicitlyDenied", denied)
