@@ -1,7 +1,5 @@
 //! The checks of drover's own pods and objects.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use drover_api::condition::READY;
 use drover_api::nodeclaim::{LAUNCHED, Phase};
@@ -10,17 +8,15 @@ use drover_cloud::doctor::Finding;
 use drover_explain::SnapshotFile;
 use drover_planner::agent_upgrade;
 use drover_planner::state::ClusterState;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::sleep;
 
+use super::{LOOK_EVERY, LOOK_UP_TIME};
 use crate::connect::{call, call_unless_gone};
 use crate::terminal::counted;
-
-const LOOK_UP_TIME: SignedDuration = SignedDuration::from_secs(20);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) async fn coordinator_pods(client: &Client, namespace: &str) -> Result<Vec<Pod>> {
     let ours = ListParams::default().labels("app.kubernetes.io/name=drover-coordinator");

@@ -6,17 +6,24 @@ mod cluster;
 mod rivals;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
 use drover_cloud::doctor::{Check, Finding, Verdict};
 use drover_explain::SnapshotFile;
+use jiff::{SignedDuration, Timestamp};
 use kube::{Client, ResourceExt};
+use tokio::time::sleep;
 
 use crate::connect::{Target, block_on};
 use crate::coordinator::{Coordinator, USUAL_NAMESPACE, find_lease};
 use crate::terminal::{BAD, Format, NOTABLE, Text, counted, print_json, remark};
+
+/// How long the coordinator is given to catch up with what is new.
+const LOOK_UP_TIME: SignedDuration = SignedDuration::from_secs(20);
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -76,7 +83,16 @@ pub(crate) fn run(target: &Target, options: &Options) -> Result<()> {
 
 async fn ask_coordinator(target: &Target, client: &Client) -> Result<(Vec<Check>, SnapshotFile)> {
     let coordinator = Coordinator::reach(target, client, target.namespace.as_deref(), 0).await?;
-    let snapshot = SnapshotFile::read(&coordinator.ask_text(&["snapshot"]).await?)?;
+    // One that was installed a moment ago leads before it has read the cluster.
+    let start = Timestamp::now();
+    let snapshot = loop {
+        match coordinator.ask_text(&["snapshot"]).await {
+            Err(_) if Timestamp::now().duration_since(start) < LOOK_UP_TIME => {
+                sleep(LOOK_EVERY).await
+            }
+            reply => break SnapshotFile::read(&reply?)?,
+        }
+    };
     Ok((coordinator.ask(&["doctor"]).await?, snapshot))
 }
 

@@ -7,6 +7,18 @@ use drover_e2e::{NODE_CLASS, Rig, deployment, pool};
 use drover_sandbox::{ALWAYS, Aws, Mistake, Settings, ZONES, isolated_command};
 use serde_json::Value;
 
+/// In place of the chart's. The sandbox's nodes have the agent in their machine image.
+const AGENTS: &str = "
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: agents}
+spec:
+  selector: {matchLabels: {drover.dev/agent-revision: a}}
+  template:
+    metadata: {labels: {drover.dev/agent-revision: a}}
+    spec: {containers: [{name: a, image: a}], nodeSelector: {drover.dev/agent: service}}
+";
+
 /// `VERDICT CHECK: MESSAGE; FIX` of each warning and failure.
 async fn complaints(sandbox: &Rig) -> Result<Vec<String>> {
     let mut command = tokio::process::Command::from(sandbox.command("drover")?);
@@ -46,7 +58,14 @@ async fn each_fault_of_an_account_is_found_with_its_fix_before_a_node_is_bought(
     type Breakage = fn(&Aws);
     let sandbox = drover_e2e::start(Settings::default()).await?;
     sandbox.apply_all(&[NODE_CLASS, &pool("default", true)]).await?;
-    assert_eq!(complaints(&sandbox).await?, [""; 0]);
+    expect(&sandbox, "warning agents", "no DaemonSet brings the agent").await?;
+    sandbox.cluster.apply(AGENTS).await?;
+    let is_well = async || {
+        let all = complaints(&sandbox).await?;
+        ensure!(all.is_empty(), "{all:?}");
+        Ok(())
+    };
+    sandbox.wait_for("no complaint", is_well).await?;
     let cases: [(Breakage, &str, &str); 13] = [
         (
             |aws| aws.fail_calls("CreateFleet", "UnauthorizedOperation", ALWAYS),
@@ -117,7 +136,7 @@ async fn a_rival_a_class_that_is_not_ready_and_a_dead_coordinator_are_found() ->
     let sandbox = drover_e2e::start(Settings::default()).await?;
     let nowhere = "      nodeSelector: {nowhere: 'true'}\n";
     let rival = deployment("rival", 1, "1").replace("/app", "/cluster-autoscaler:v1") + nowhere;
-    sandbox.apply_all(&[NODE_CLASS, &pool("default", false), &rival]).await?;
+    sandbox.apply_all(&[AGENTS, NODE_CLASS, &pool("default", false), &rival]).await?;
     expect(&sandbox, "warning rivals", "scale deployment rival --replicas 0").await?;
     sandbox.cluster.delete(&rival).await?;
 

@@ -29,8 +29,8 @@ pub(super) struct Account {
     pub(super) queues: BTreeMap<String, Vec<Message>>,
     pub(super) queues_changed: Arc<Notify>,
     pub(super) buckets: Buckets,
-    /// The template of each, by name.
-    pub(super) stacks: BTreeMap<String, String>,
+    /// By name.
+    pub(super) stacks: BTreeMap<String, super::cloudformation::Stack>,
     pub(super) faults: Faults,
     pub(super) calls: VecDeque<Call>,
 }

@@ -14,19 +14,38 @@ use super::{ACCOUNT, NODE_ROLE};
 /// A larger template has to go by way of S3.
 const LARGEST_TEMPLATE: usize = 51_200;
 
+pub(super) struct Stack {
+    template: String,
+    status: &'static str,
+}
+
 pub(super) fn handle(account: &mut Account, url: &str, action: &str, params: &Value) -> Reply {
     let name = params["StackName"].text();
     let missing = || invalid(format!("Stack with id {name} does not exist"));
     match action {
         "CreateChangeSet" => {
-            check(name, params)?;
-            account.stacks.insert(name.to_owned(), params["TemplateBody"].text().to_owned());
+            let is_update = account.stacks.contains_key(name);
+            check(name, params, is_update)?;
+            let status = if is_update { "UPDATE_COMPLETE" } else { "CREATE_COMPLETE" };
+            account.stacks.insert(
+                name.to_owned(),
+                Stack { template: params["TemplateBody"].text().to_owned(), status },
+            );
             Ok(json!({"Id": format!("changes/{name}"), "StackId": name}))
         }
         "DescribeChangeSet" => Ok(json!({"Status": "CREATE_COMPLETE"})),
         "ExecuteChangeSet" => Ok(json!({})),
+        "GetTemplateSummary" => {
+            let names =
+                section(&account.stacks.get(name).ok_or_else(missing)?.template, "Parameters")
+                    .into_keys();
+            Ok(
+                json!({"Parameters": names.map(|it| json!({"ParameterKey": it})).collect::<Value>()}),
+            )
+        }
         "DescribeStacks" => {
-            let outputs = section(account.stacks.get(name).ok_or_else(missing)?, "Outputs");
+            let Stack { template, status } = account.stacks.get(name).ok_or_else(missing)?;
+            let outputs = section(template, "Outputs");
             let outputs = outputs.into_keys().map(|key| {
                 let value = match key {
                     "QueueUrl" => format!("{url}/{ACCOUNT}/{QUEUE}"),
@@ -36,7 +55,7 @@ pub(super) fn handle(account: &mut Account, url: &str, action: &str, params: &Va
                 json!({"OutputKey": key, "OutputValue": value})
             });
             Ok(
-                json!({"Stacks": [{"StackName": name, "StackStatus": "CREATE_COMPLETE", "CreationTime": date(Timestamp::now()), "Outputs": outputs.collect::<Value>()}]}),
+                json!({"Stacks": [{"StackName": name, "StackStatus": status, "CreationTime": date(Timestamp::now()), "Outputs": outputs.collect::<Value>()}]}),
             )
         }
         _ => Err(Refusal::unknown_action(action)),
@@ -47,7 +66,7 @@ fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new("ValidationError", message)
 }
 
-fn check(name: &str, params: &Value) -> Result<(), Refusal> {
+fn check(name: &str, params: &Value, is_update: bool) -> Result<(), Refusal> {
     let template = params.required("TemplateBody")?;
     if template.len() > LARGEST_TEMPLATE
         || !name.chars().all(|it| it.is_ascii_alphanumeric() || it == '-')
@@ -59,7 +78,11 @@ fn check(name: &str, params: &Value) -> Result<(), Refusal> {
     }
     let given = params["Parameters"]["member"].items();
     let is_given = |key: &str| {
-        given.iter().any(|it| it["ParameterKey"] == key && it["ParameterValue"].is_string())
+        given.iter().any(|it| {
+            it["ParameterKey"] == key
+                && (it["ParameterValue"].is_string()
+                    || (is_update && it["UsePreviousValue"] == "true"))
+        })
     };
     match section(template, "Parameters")
         .into_iter()
