@@ -175,7 +175,9 @@ impl Installation<'_> {
             print_verbatim("Terminating the nodes.")?;
             tear_down(&self.client, None).await?;
         }
-        let request = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap"}));
+        let request = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CONFIG_MAP}}),
+        );
         call(self.api::<ConfigMap>().patch(CONFIG_MAP, &PatchParams::apply("drover"), &request))
             .await
             .context("cannot ask the coordinator to stop")?;
