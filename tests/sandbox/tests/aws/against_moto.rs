@@ -14,6 +14,7 @@ const MOTO_LACKS: &[&str] = &[
     "DeleteLaunchTemplateResponse/launchTemplate/latestVersionNumber",
     "DeleteLaunchTemplateResponse/launchTemplate/tagSet/item/key",
     "DeleteLaunchTemplateResponse/launchTemplate/tagSet/item/value",
+    "instancesSet/item/groupSet/item/groupId",
     "instancesSet/item/iamInstanceProfile/arn",
 ];
 
@@ -68,6 +69,11 @@ async fn furnish(moto: &Client) -> String {
     for id in [subnets.first("subnetId"), groups.first("groupId")] {
         moto.ec2("CreateTags", &format!("ResourceId.1={id}&{tag}")).await;
     }
+    let rule = format!(
+        "GroupId={0}&IpPermissions.1.IpProtocol=-1&IpPermissions.1.Groups.1.GroupId={0}",
+        groups.first("groupId")
+    );
+    moto.ec2("AuthorizeSecurityGroupIngress", &rule).await;
 
     moto.query("iam", "CreateRole", "RoleName=node&AssumeRolePolicyDocument=%7B%7D").await;
     moto.query("iam", "CreateInstanceProfile", "InstanceProfileName=node").await;
