@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
     InstanceNetworkInterfaceSpecification, LaunchTemplateSpecification, ResourceType,
 };
@@ -187,12 +188,12 @@ impl Cloud {
                         .into(),
                 ));
             // The subnet goes where the template has its groups: on the instance, or on an interface.
-            let mut reply =
-                api.call("ec2:RunInstances", run.clone().set_subnet_id(subnet).send()).await;
+            let send = async |run: RunInstancesFluentBuilder| {
+                api.call("ec2:RunInstances", run.send()).await
+            };
+            let mut reply = send(run.clone().set_subnet_id(subnet)).await;
             if reply.as_ref().is_err_and(|it| it.code() == Some("InvalidParameterCombination")) {
-                reply = api
-                    .call("ec2:RunInstances", run.network_interfaces(interface.build()).send())
-                    .await;
+                reply = send(run.network_interfaces(interface.build())).await;
             }
             faults.push(fault(reply));
         }
