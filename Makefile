@@ -60,12 +60,12 @@ push:
 	$(if $(IMAGE),,$(error name the repository, as in: make push IMAGE=registry.example.com/drover))
 	$(MAKE) packages ARCHES="x86_64 aarch64" PUSH_TO="$(IMAGE)"
 
-# The agent's tests, built for Graviton and run under QEMU. It needs qemu-user and libc6-arm64-cross.
+# The agent's tests, built for Graviton and run under QEMU. It needs Linux 6.7, qemu-user and libc6-arm64-cross.
 test-aarch64:
 	python3 tests/sandbox/install.py zig
 	rustup target add aarch64-unknown-linux-gnu
-	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" QEMU_LD_PREFIX=/usr/aarch64-linux-gnu \
-		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64 \
+	$(WITH_TOOLS) CARGO_TARGET_DIR="$(PORTABLE)" \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="$(CURDIR)/tests/packaging/run-aarch64.sh" \
 		cargo-zigbuild test --locked --no-fail-fast --target aarch64-unknown-linux-gnu.2.26 --lib -p drover-agent -p drover-health
 
 # A cluster made by the release FROM, upgraded to this checkout. It builds that release too.
