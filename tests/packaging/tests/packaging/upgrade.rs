@@ -65,6 +65,14 @@ async fn an_earlier_release_is_upgraded_with_no_node_replaced_and_no_object_lost
     for name in POOLS {
         sandbox.wait_for_pods(&format!("app={name}"), 2).await?;
     }
+    // A release that opens nodes before their add-ons are in buys too many, and then removes them.
+    let has_no_spare_node = async || {
+        let counts =
+            (sandbox.cluster.list::<NodeClaim>().await?.len(), instance_ids(&sandbox).len());
+        ensure!(counts == (6, 6), "the claims and instances number {counts:?}");
+        Ok(())
+    };
+    sandbox.wait_for("one node for each pod", has_no_spare_node).await?;
     // The rollout is over once it is aborted, and stays as history.
     let old_cli = || command_in(&sandbox, &release.join("drover"));
     kubectl(
@@ -103,5 +111,6 @@ async fn an_earlier_release_is_upgraded_with_no_node_replaced_and_no_object_lost
     holds_for(Duration::from_secs(90), "all is as it was", is_untouched).await?;
     sandbox.cluster.scale("al2023", 3).await?;
     sandbox.wait_for_pods("app=al2023", 3).await?;
+    assert_eq!(instance_ids(&sandbox).len(), 7);
     sandbox.finish()
 }
