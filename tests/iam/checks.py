@@ -16,6 +16,7 @@ Tags = dict[str, str]
 Context = dict[str, str | list[str]]
 
 COORDINATOR, NODE = "CoordinatorRole", "NodeRole"
+SHIFTED_RESOURCE = "arc-zonal-shift:ResourceIdentifier"
 # "Requirements for Amazon EBS encryption", in the EBS User Guide, lists these and CreateGrant.
 KEY_USES = [
     "Decrypt",
@@ -94,6 +95,8 @@ class Account:
                 yield Check(action)
             case "eks", "DescribeCluster":
                 yield Check(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{params['name']}")
+            case "arc-zonal-shift", "GetManagedResource":
+                yield Check(action, context={SHIFTED_RESOURCE: params["resourceIdentifier"]})
             case "ssm", "GetParameter":
                 owner = "" if params["Name"].startswith("/aws/") else ACCOUNT
                 yield Check(action, f"arn:aws:ssm:{REGION}:{owner}:parameter{params['Name']}")

@@ -13,7 +13,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from checks import COORDINATOR, NODE, Account, Check, Context, ec2_arn, requested
+from checks import COORDINATOR, NODE, SHIFTED_RESOURCE, Account, Check, Context, ec2_arn, requested
 from driver import (
     TOOLS,
     Failure,
@@ -161,6 +161,7 @@ def must_be_denied(allowed: list[Check]) -> list[tuple[str, Check]]:
     ]
     own_tag, iam = requested({"drover.dev/cluster": CLUSTER}), f"arn:aws:iam::{ACCOUNT}"
     decrypt, grant, passing = seen("kms:Decrypt"), seen("kms:CreateGrant"), seen("iam:PassRole")
+    other_cluster = f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/other"
     other_queue = f"arn:aws:sqs:{REGION}:{ACCOUNT}:other"
     return [
         *(("without the cluster's tag", without(check, key)) for key, check in tagged),
@@ -176,6 +177,10 @@ def must_be_denied(allowed: list[Check]) -> list[tuple[str, Check]]:
             changed(seen("ec2:DescribeInstances"), {"aws:RequestedRegion": "eu-west-1"}),
         ),
         ("for a tag other than the cluster's", changed(untag, {"aws:TagKeys": ["team"]})),
+        (
+            "for another cluster",
+            changed(seen("arc-zonal-shift:GetManagedResource"), {SHIFTED_RESOURCE: other_cluster}),
+        ),
         ("for every tag", without(untag, "aws:TagKeys")),
         ("on a security group", replace(retag, resource=ec2_arn("security-group"))),
         ("after creation", without(seen("ec2:CreateTags", "volume/"), "ec2:CreateAction")),

@@ -60,8 +60,11 @@ fn decode(service: &str, request: &Parts, body: &[u8]) -> (Protocol, String, Val
         let action = request.uri.path().trim_start_matches('/').to_owned();
         return (Protocol::Json, action, serde_json::from_slice(body).unwrap_or_default());
     }
-    if service == "arc-zonal-shift" && request.uri.path().starts_with("/managedresources/") {
-        return (Protocol::Json, "GetManagedResource".to_owned(), Value::Null);
+    if service == "arc-zonal-shift"
+        && let Some(resource) = request.uri.path().strip_prefix("/managedresources/")
+    {
+        let params = parse_form(format!("resourceIdentifier={resource}").as_bytes());
+        return (Protocol::Json, "GetManagedResource".to_owned(), params);
     }
     if service == "eks" {
         let (action, params) = eks::route(request);
