@@ -31,6 +31,7 @@ use crate::terminal::{Format, counted, print_json, print_verbatim};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const CRD_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const WRITES_AT_ONCE: usize = 16;
 const CONFLICTS_BORNE: usize = 8;
@@ -230,16 +231,15 @@ impl Installation<'_> {
 
     async fn remove_objects(&self) -> Result<()> {
         match &self.release {
-            Some(release) => {
-                self.helm(&["uninstall", release, "--cascade=foreground", "--wait"]).await?
-            }
+            // This takes the coordinator's rights at once, so it writes nothing more. Helm must not
+            // wait for the pods: an agent's never ends on a node that is down.
+            Some(release) => self.helm(&["uninstall", release, "--cascade=background"]).await?,
             None => print_verbatim(
                 "There is no Helm release; remove the coordinator by whatever installed it.",
             )?,
         }
         for crd in drover_api::crds() {
-            delete(Api::<CustomResourceDefinition>::all(self.client.clone()), &crd.name_any())
-                .await?;
+            delete_crd(&self.client, &crd.name_any()).await?;
         }
         delete(self.api::<Service>(), "drover-agents").await?;
         delete(self.api::<Secret>(), "drover-ca").await?;
@@ -328,6 +328,21 @@ async fn release_node(nodes: &Api<Node>, name: &str) -> Result<()> {
         }
     }
     outcome.with_context(|| format!("cannot let go of Node {name}"))
+}
+
+/// Waits for it to go, as an installation made before then would lose it.
+async fn delete_crd(client: &Client, name: &str) -> Result<()> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
+    delete(crds.clone(), name).await?;
+    let gone = async {
+        while call(crds.get_metadata_opt(name)).await?.is_some() {
+            sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    };
+    timeout(CRD_TIMEOUT, gone).await.with_context(|| {
+        format!("the CRD {name} does not go; remove the finalizers of what `kubectl get {name}` lists, and run this again")
+    })?
 }
 
 async fn delete<K: Clone + Debug + DeserializeOwned>(api: Api<K>, name: &str) -> Result<()> {

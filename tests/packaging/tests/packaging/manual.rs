@@ -214,6 +214,11 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
     drop(coordinator);
     let _coordinator = lead(sandbox, &drover_binary("drover-coordinator")?).await?;
 
+    // A pod that never ends, as on a node whose kubelet is down.
+    let agent = sandbox.wait_for_pods(AGENT_REVISION, 1).await?.remove(0).metadata.name;
+    let agent = agent.context("the pod has no name")?;
+    let hold = r#"{"metadata":{"finalizers":["example.com/held"]}}"#;
+    kubectl(sandbox, &format!("patch pod {agent} --namespace=kube-system --patch={hold}"))?;
     reader.follow("upgrade.md", "Remove drover and keep its nodes")?;
     reader.assert_that_drover_is_gone()?;
     let node = sandbox.cluster.node(&instance.node_name).await?.metadata;
