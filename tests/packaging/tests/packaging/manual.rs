@@ -191,10 +191,13 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
     reader.run(remove)?;
 
     let before = sandbox.wait_for_pods(AGENT_REVISION, 1).await?.remove(0).metadata.labels;
+    // The upgrade replaces its pod, whose token then stops working.
+    drop(coordinator);
     helm(
         sandbox,
         "upgrade drover packaging/helm/drover --reset-then-reuse-values --set image.tag=next",
     )?;
+    let coordinator = lead(sandbox, &drover_binary("drover-coordinator")?).await?;
     let is_updated = async || {
         ensure!(
             sandbox.cluster.running_pods(AGENT_REVISION, 1).await?[0].metadata.labels != before,
