@@ -174,7 +174,7 @@ pub(crate) fn classify(
                 Kind::FamilyQuota => (
                     Some(Scope::Quota {
                         capacity_type,
-                        group: Some(drover_ec2::quota_group(name).to_owned()),
+                        group: Some(drover_ec2::quota_group(name, capacity_type).to_owned()),
                     }),
                     SHORTAGE,
                 ),

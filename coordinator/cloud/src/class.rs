@@ -8,7 +8,7 @@ use std::sync::Arc;
 use drover_api::nodeclaim::{NodeClaimStatus, Origin};
 use drover_api::nodeclass::CapacityReservation;
 use drover_api::rollout::ProvenClass;
-use drover_api::{Condition, ConditionStatus};
+use drover_api::{CapacityType, Condition, ConditionStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::Labels;
@@ -86,7 +86,7 @@ pub trait ClassKind: Any + Debug + Send + Sync {
 
     fn type_tests(&self) -> Vec<TypeTest<'_>>;
     /// Names the instance types that share a quota with this one.
-    fn quota_group<'a>(&self, instance_type: &'a str) -> &'a str;
+    fn quota_group<'a>(&self, instance_type: &'a str, capacity_type: CapacityType) -> &'a str;
     /// How a node that was built from another revision differs from this one, if that matters.
     fn drift(&self, built_from: &Origin, node: &NodeClaimStatus, labels: &Labels)
     -> Option<String>;

@@ -8,7 +8,7 @@ use drover_api::condition::READY;
 use drover_api::nodeclaim::{NodeClaimStatus, Origin};
 use drover_api::nodeclass::{Ami, AmiFamily, EC2NodeClassSpec};
 use drover_api::rollout::ProvenClass;
-use drover_api::{EC2NodeClass, Requirement, labels};
+use drover_api::{CapacityType, EC2NodeClass, Requirement, labels};
 use drover_cloud::Labels;
 use drover_cloud::catalog::{InstanceType, canonical_key, describes_type};
 use drover_cloud::class::{ClassKind, NodeClass, NodeSize, TypeTest};
@@ -230,8 +230,8 @@ impl ClassKind for Ec2 {
         ]
     }
 
-    fn quota_group<'a>(&self, instance_type: &'a str) -> &'a str {
-        crate::quota_group(instance_type)
+    fn quota_group<'a>(&self, instance_type: &'a str, capacity_type: CapacityType) -> &'a str {
+        crate::quota_group(instance_type, capacity_type)
     }
 
     fn drift(

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use drover_api::{CapacityType, NodePool};
+use drover_api::CapacityType::{self, OnDemand, Spot};
+use drover_api::NodePool;
 use drover_cloud::catalog::Catalog;
 use drover_cloud::doctor::Finding;
 use drover_ec2::quota_group;
@@ -13,16 +14,25 @@ use crate::api::filter;
 
 const STANDARD: &str = "standard";
 
-/// By group of instance types: the codes of its on-demand and its spot quota.
-const CODES: [(&str, &str, &str); 8] = [
-    (STANDARD, "L-1216C47A", "L-34B43A08"),
-    ("g and vt", "L-DB2E81BA", "L-3819A6DF"),
-    ("p", "L-417A185B", "L-7212CCBC"),
-    ("inf", "L-1945791B", "L-B5D1601B"),
-    ("trn", "L-2C3B7624", "L-6B0D517C"),
-    ("x", "L-7295265B", "L-E3A00192"),
-    ("f", "L-74FC7D96", "L-88CF9481"),
-    ("dl", "L-6E869C2A", "L-85EED4F7"),
+/// The code of each quota.
+const CODES: [(Quota, &str); 17] = [
+    ((STANDARD, OnDemand), "L-1216C47A"),
+    ((STANDARD, Spot), "L-34B43A08"),
+    (("g and vt", OnDemand), "L-DB2E81BA"),
+    (("g and vt", Spot), "L-3819A6DF"),
+    (("p", OnDemand), "L-417A185B"),
+    (("p", Spot), "L-7212CCBC"),
+    (("p5", Spot), "L-C4BD4855"),
+    (("inf", OnDemand), "L-1945791B"),
+    (("inf", Spot), "L-B5D1601B"),
+    (("trn", OnDemand), "L-2C3B7624"),
+    (("trn", Spot), "L-6B0D517C"),
+    (("x", OnDemand), "L-7295265B"),
+    (("x", Spot), "L-E3A00192"),
+    (("f", OnDemand), "L-74FC7D96"),
+    (("f", Spot), "L-88CF9481"),
+    (("dl", OnDemand), "L-6E869C2A"),
+    (("dl", Spot), "L-85EED4F7"),
 ];
 
 /// What the pools want of one quota.
@@ -33,11 +43,15 @@ struct Demand<'a> {
     /// The sum of their limits on cpu.
     limits: u64,
     /// For each of them, all the quotas that it can launch under.
-    choices: Vec<Vec<Quota<'a>>>,
+    choices: Vec<BTreeSet<Quota<'a>>>,
 }
 
-/// A group of instance types, and whether it is for spot.
-type Quota<'a> = (&'a str, bool);
+/// A group of instance types, as it is bought.
+type Quota<'a> = (&'a str, CapacityType);
+
+fn code(quota: Quota) -> Option<&'static str> {
+    CODES.iter().find(|it| it.0 == quota).map(|it| it.1)
+}
 
 impl Cloud {
     pub(super) async fn check_quotas(&self, it: &Installation) -> Findings {
@@ -45,13 +59,10 @@ impl Cloud {
         let running =
             self.describe(vec![filter("instance-state-name", ["pending", "running"])]).await?;
         let (mut findings, mut exhausted) = (Vec::new(), BTreeMap::new());
-        for ((group, is_spot), demand) in demands(&it.pools, &catalog) {
-            let Some((_, on_demand, spot)) = CODES.iter().find(|it| it.0 == group) else {
-                continue;
-            };
-            let (code, kind) = if is_spot { (spot, "spot") } else { (on_demand, "on-demand") };
+        for ((group, kind), demand) in demands(&it.pools, &catalog) {
+            let Some(code) = code((group, kind)) else { continue };
             let request =
-                api.service_quotas.get_service_quota().service_code("ec2").quota_code(*code);
+                api.service_quotas.get_service_quota().service_code("ec2").quota_code(code);
             let quota = match api.call("servicequotas:GetServiceQuota", request.send()).await {
                 Err(error) if error.code() == Some("NoSuchResourceException") => None,
                 reply => reply?.quota,
@@ -63,8 +74,8 @@ impl Cloud {
                 continue;
             };
             let alike = running.iter().map(|it| &it.instance).filter(|it| {
-                quota_group(&it.instance_type) == group
-                    && (it.capacity_type == CapacityType::Spot) == is_spot
+                quota_group(&it.instance_type, kind) == group
+                    && (it.capacity_type == Spot) == (kind == Spot)
             });
             let used: u64 = alike
                 .filter_map(|it| catalog.get(&it.instance_type))
@@ -79,7 +90,7 @@ impl Cloud {
                 demand.limits.max(2 * needed)
             );
             if quota < needed {
-                exhausted.insert((group, is_spot), (demand.choices, state, fix));
+                exhausted.insert((group, kind), (demand.choices, state, fix));
             } else if quota < demand.limits {
                 findings.push(Finding::warning(
                     format!("{state}, and the pools' limits come to {}", demand.limits),
@@ -106,19 +117,19 @@ fn demands<'a>(pools: &[NodePool], catalog: &'a Catalog) -> BTreeMap<Quota<'a>, 
     let mut demands = BTreeMap::<_, Demand>::new();
     for pool in pools {
         let kinds = catalog.instance_types.iter().filter(|it| allows(pool, it));
-        let mut groups: BTreeSet<_> = kinds.clone().map(|it| quota_group(&it.name)).collect();
-        if groups.contains(STANDARD) {
-            groups = [STANDARD].into();
-        }
-        let markets =
-            [CapacityType::OnDemand, CapacityType::Spot].into_iter().filter(|it| buys(pool, *it));
-        let quotas: Vec<_> = markets
-            .flat_map(|it| groups.iter().map(move |group| (*group, it == CapacityType::Spot)))
+        let markets = [OnDemand, Spot].into_iter().filter(|it| buys(pool, *it));
+        let mut quotas: BTreeSet<_> = markets
+            .flat_map(|market| kinds.clone().map(move |it| (quota_group(&it.name, market), market)))
             .collect();
-        for quota in &quotas {
+        if quotas.iter().any(|it| it.0 == STANDARD) {
+            quotas.retain(|it| it.0 == STANDARD);
+        }
+        for quota @ (group, market) in &quotas {
             let demand = demands.entry(*quota).or_default();
-            let sizes =
-                kinds.clone().filter(|it| quota_group(&it.name) == quota.0).map(|it| it.vcpus);
+            let sizes = kinds
+                .clone()
+                .filter(|it| quota_group(&it.name, *market) == *group)
+                .map(|it| it.vcpus);
             demand.least = sizes.chain(demand.least).min();
             demand.limits = demand
                 .limits
@@ -127,4 +138,30 @@ fn demands<'a>(pools: &[NodePool], catalog: &'a Catalog) -> BTreeMap<Quota<'a>, 
         }
     }
     demands
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn p5_has_a_quota_of_its_own_on_spot_alone() {
+        let requirements = json!([
+            {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["p4d.24xlarge", "p5.48xlarge"]},
+            {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["spot", "on-demand"]},
+        ]);
+        let class = json!({"group": "drover.dev", "kind": "EC2NodeClass", "name": "default"});
+        let spec =
+            json!({"template": {"spec": {"nodeClassRef": class, "requirements": requirements}}});
+        let pool = NodePool::new("gpu", serde_json::from_value(spec).unwrap());
+        let catalog = drover_ec2::built_in_catalog();
+        let found: BTreeSet<_> = demands(&[pool], &catalog)
+            .into_iter()
+            .map(|(it, demand)| (code(it), demand.least))
+            .collect();
+        let expected = [("L-417A185B", 96), ("L-7212CCBC", 96), ("L-C4BD4855", 192)];
+        assert_eq!(found, expected.map(|(code, vcpus)| (Some(code), Some(vcpus))).into());
+    }
 }

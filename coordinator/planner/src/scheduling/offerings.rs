@@ -214,9 +214,9 @@ impl<'a> OfferingIndex<'a> {
             pool: pools[template.pool].name,
             class: pools[template.pool].class_name(),
             instance_type: &self.instance_type(offer).name,
-            quota_group: pools[template.pool]
-                .class
-                .map_or("", |it| it.kind.quota_group(&self.instance_type(offer).name)),
+            quota_group: pools[template.pool].class.map_or("", |it| {
+                it.kind.quota_group(&self.instance_type(offer).name, template.capacity_type)
+            }),
             zone: &template.zone,
             capacity_type: template.capacity_type,
         }

@@ -185,7 +185,10 @@ impl<'a> WarmInventory<'a> {
             let target = Target {
                 pool: self.name,
                 class: &self.class.name,
-                quota_group: self.class.kind.quota_group(&offering.instance_type),
+                quota_group: self
+                    .class
+                    .kind
+                    .quota_group(&offering.instance_type, CapacityType::OnDemand),
                 instance_type: &offering.instance_type,
                 zone: &offering.zone,
                 capacity_type: CapacityType::OnDemand,

@@ -72,7 +72,7 @@ fn a_spot_quota_sends_the_rest_to_the_on_demand_pool_in_the_next_plan() {
     let second = world
         .outage(Scope::Quota {
             capacity_type: CapacityType::Spot,
-            group: Some(drover_ec2::quota_group("m5.large").to_owned()),
+            group: Some(drover_ec2::quota_group("m5.large", CapacityType::Spot).to_owned()),
         })
         .checked_plan();
     assert_eq!((pools(&second), second.launches.len()), (vec!["on-demand"], 5));
