@@ -34,6 +34,11 @@ Parameters:
     AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/.+)?"
     ConstraintDescription: must be ARNs of keys, as IAM does not match a key by its alias or its id
     Description: Customer-managed keys that encrypt the nodes' volumes or images, including the account's default key for EBS.
+  IpFamily:
+    Type: String
+    Default: ipv4
+    AllowedValues: [ipv4, ipv6]
+    Description: With ipv6, the nodes' role may assign IPv6 addresses.
   SsmAccess:
     Type: String
     Default: "false"
@@ -51,6 +56,7 @@ Conditions:
   EksPodIdentity: !And [!Condition OnEks, !Condition PodIdentity]
   OtherNodeRoles: !Not [!Equals [!Join ["", !Ref OtherNodeRoleArns], ""]]
   KmsKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
+  Ipv6: !Equals [!Ref IpFamily, ipv6]
   Ssm: !Equals [!Ref SsmAccess, "true"]
   Hooks: !Equals [!Ref LifecycleHooks, "true"]
 
@@ -126,6 +132,21 @@ Resources:
             Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:ReceiveMessage]
             Resource: !GetAtt Queue.Arn
 
+  CniIpv6Policy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: Ipv6
+    Properties:
+      Description: What the VPC CNI calls on IPv6, for which AWS manages no policy.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [ec2:AssignIpv6Addresses, ec2:DescribeInstances, ec2:DescribeInstanceTypes, ec2:DescribeNetworkInterfaces, ec2:DescribeTags]
+            Resource: "*"
+          - Effect: Allow
+            Action: [ec2:CreateTags]
+            Resource: !Sub arn:${AWS::Partition}:ec2:*:*:network-interface/*
+
   HookPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: Hooks
@@ -156,7 +177,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref NodePolicy
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKSWorkerNodePolicy
-        - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEKS_CNI_Policy
+        - !If [Ipv6, !Ref CniIpv6Policy, !Sub "arn:${AWS::Partition}:iam::aws:policy/AmazonEKS_CNI_Policy"]
         - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonEC2ContainerRegistryPullOnly
         - !If [Ssm, !Sub "arn:${AWS::Partition}:iam::aws:policy/AmazonSSMManagedInstanceCore", !Ref AWS::NoValue]
 

@@ -34,26 +34,11 @@ resource "aws_iam_role_policy_attachment" "node_managed" {
   policy_arn = "arn:${data.aws_partition.this.partition}:iam::aws:policy/${each.key}"
 }
 
-# AWS manages no policy for the VPC CNI on IPv6.
 resource "aws_iam_role_policy" "node_ipv6" {
-  count = var.cluster_ip_family == "ipv6" ? 1 : 0
-  name  = "cni-ipv6"
-  role  = aws_iam_role.node.name
-  policy = jsonencode({
-    Version = "2012-10-17"
-    Statement = [
-      {
-        Effect   = "Allow"
-        Action   = ["ec2:AssignIpv6Addresses", "ec2:DescribeInstances", "ec2:DescribeInstanceTypes", "ec2:DescribeNetworkInterfaces", "ec2:DescribeTags"]
-        Resource = "*"
-      },
-      {
-        Effect   = "Allow"
-        Action   = ["ec2:CreateTags"]
-        Resource = "arn:${data.aws_partition.this.partition}:ec2:*:*:network-interface/*"
-      },
-    ]
-  })
+  count  = var.cluster_ip_family == "ipv6" ? 1 : 0
+  name   = "cni-ipv6"
+  role   = aws_iam_role.node.name
+  policy = jsonencode(local.shared.CniIpv6Policy)
 }
 
 resource "aws_eks_access_entry" "node" {

@@ -23,6 +23,7 @@ fn shared() -> Result<String> {
         "CoordinatorPolicy",
         "CommandsPolicy",
         "NodePolicy",
+        "CniIpv6Policy",
         "WarningRule",
         "StateRule",
         "HealthRule",
