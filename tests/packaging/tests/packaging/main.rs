@@ -1,5 +1,6 @@
 //! Tests of what is shipped. Those that need root or Debian's tools run only in `make test-root`.
 
+mod agent_upgrade;
 mod chart;
 mod coordinator_pod;
 mod manual;
