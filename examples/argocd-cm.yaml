@@ -8,6 +8,9 @@ data:
   resource.customizations: |
     drover.dev/*:
       health.lua: |
+        if obj.kind == "DisruptionPause" then
+          return {status = "Healthy", message = obj.spec.reason}
+        end
         local found = {}
         for _, it in ipairs(obj.status and obj.status.conditions or {}) do
           if it.observedGeneration == obj.metadata.generation then

@@ -6,7 +6,7 @@ if [[ $EUID != 0 ]]; then
     echo "these tests need root, on Debian 12: they boot systemd and run a kubelet in namespaces" >&2
     exit 1
 fi
-"$(dirname "$0")/apt_install.sh" binutils buildah busybox-static containerd debootstrap iproute2 lintian nftables rpm rpmlint runc systemd-container
+"$(dirname "$0")/apt_install.sh" binutils buildah busybox-static containerd debootstrap iproute2 lintian lua-cjson lua5.1 nftables rpm rpmlint runc systemd-container
 
 # Unpacked and not installed, as the package would start a Prometheus.
 folder=$DROVER_CACHE_DIR/tools/promtool

@@ -3,6 +3,7 @@
 mod agent_upgrade;
 mod chart;
 mod coordinator_pod;
+mod gitops;
 mod manual;
 mod monitoring;
 mod policy;
