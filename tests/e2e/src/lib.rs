@@ -3,8 +3,8 @@
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
-use drover_api::NodeClaim;
 use drover_api::labels::tags;
+use drover_api::{NodeClaim, NodePool};
 use drover_sandbox::{CLUSTER, Instance, Sandbox, Settings};
 pub use drover_sandbox::{NODE_CLASS, deployment};
 use k8s_openapi::api::core::v1::Node;
@@ -88,6 +88,15 @@ impl Rig {
             found.with_context(|| format!("they wait on {all:?}"))
         };
         self.wait_for(&format!("a claim to wait on {reason}"), waits).await
+    }
+
+    /// Waits until the pool has a class to fall back on if a roll fails.
+    pub async fn wait_for_last_good(&self, pool: &str) -> Result<()> {
+        let has_one = async || {
+            let status = self.cluster.get::<NodePool>(pool).await?.status;
+            status.and_then(|it| it.last_good).context("it has none")
+        };
+        self.wait_for("the pool's last good class", has_one).await.map(drop)
     }
 
     /// The live instances that are tagged as this cluster's.

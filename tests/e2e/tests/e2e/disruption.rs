@@ -28,16 +28,7 @@ async fn start(nodes: u32, spec: Value, settings: Settings) -> Result<Rig> {
     edit_pool(&sandbox, spec).await?;
     sandbox.apply_all(&[&deployment("web", nodes, "1"), POD_BUDGET]).await?;
     sandbox.wait_for_pods("app=web", nodes as usize).await?;
-    let has_good_class = async || {
-        sandbox
-            .cluster
-            .get::<NodePool>("p")
-            .await?
-            .status
-            .and_then(|it| it.last_good)
-            .context("it has none")
-    };
-    sandbox.wait_for("the pool's last good class", has_good_class).await?;
+    sandbox.wait_for_last_good("p").await?;
     Ok(sandbox)
 }
 

@@ -10,9 +10,8 @@ use drover_e2e::{NODE_CLASS, deployment, pool};
 use drover_sandbox::{CLUSTER, Settings, drover_binary, holds_for};
 
 use crate::coordinator_pod::lead;
-use crate::{bare_cluster, helm};
+use crate::{CHART, bare_cluster, helm};
 
-const CHART: &str = "packaging/helm/drover";
 /// Longer than the coordinator waits before it updates the next agent.
 const PAST_SETTLING: Duration = Duration::from_secs(40);
 

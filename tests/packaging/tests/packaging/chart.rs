@@ -8,9 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::coordinator_pod::{PODS, agent_address, run_pod, wait_until_selected};
-use crate::{bare_cluster, helm, kubectl, output, read, tool};
-
-const CHART: &str = "packaging/helm/drover";
+use crate::{CHART, bare_cluster, helm, kubectl, output, read, tool};
 
 fn render(settings: &str) -> Result<Vec<Value>> {
     let required = "--set=clusterName=prod,image.repository=registry.test/drover";

@@ -88,11 +88,7 @@ async fn both_checks_follow_a_pool_through_a_roll_that_fails_and_is_reverted() -
 
     sandbox.apply_all(&[NODE_CLASS, &deployment("web", 1, "1")]).await?;
     sandbox.wait_for_pods("app=web", 1).await?;
-    let is_proven = async || {
-        let status = sandbox.cluster.get::<NodePool>("default").await?.status;
-        status.and_then(|it| it.last_good).context("it has none")
-    };
-    sandbox.wait_for("the pool's last good class", is_proven).await?;
+    sandbox.wait_for_last_good("default").await?;
     expect(&sandbox, "nodepool", "Healthy").await?;
     expect(&sandbox, "ec2nodeclass", "Healthy").await?;
 

@@ -18,6 +18,8 @@ use anyhow::{Context, Result, ensure};
 use drover_e2e::Rig;
 use drover_sandbox::{Sandbox, Settings, isolated_command, third_party};
 
+const CHART: &str = "packaging/helm/drover";
+
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }

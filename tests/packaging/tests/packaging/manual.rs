@@ -13,7 +13,7 @@ use drover_sandbox::{
 use serde_json::json;
 
 use crate::coordinator_pod::lead;
-use crate::{bare_cluster, command_in, helm, in_repository, kubectl, output, read};
+use crate::{CHART, bare_cluster, command_in, helm, in_repository, kubectl, output, read};
 
 /// The shell blocks of one section, which ends at the next heading.
 fn blocks(page: &str, heading: &str) -> Result<Vec<String>> {
@@ -195,7 +195,7 @@ async fn a_karpenter_cluster_is_moved_and_its_nodes_outlive_drover() -> Result<(
     drop(coordinator);
     helm(
         sandbox,
-        "upgrade drover packaging/helm/drover --reset-then-reuse-values --set image.tag=next",
+        &format!("upgrade drover {CHART} --reset-then-reuse-values --set image.tag=next"),
     )?;
     let coordinator = lead(sandbox, &drover_binary("drover-coordinator")?).await?;
     let is_updated = async || {

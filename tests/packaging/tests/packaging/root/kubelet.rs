@@ -13,7 +13,7 @@ use drover_sandbox::{
 use serde_json::{Value, json};
 
 use super::{VERSION, package};
-use crate::{as_before_installing, helm, in_repository, kubectl};
+use crate::{CHART, as_before_installing, helm, in_repository, kubectl};
 
 const NODE: &str = "real";
 
@@ -221,12 +221,11 @@ async fn a_bottlerocket_node_gets_its_agent_from_the_image_and_its_settings_from
 
     let (sandbox, imds) = (&node.sandbox, [("AWS_EC2_METADATA_SERVICE_ENDPOINT", node.imds.url())]);
     let values = "clusterName=c,image.repository=localhost/drover,image.pullPolicy=Never";
-    let (chart, parts) =
-        ("packaging/helm/drover", "-s templates/agents.yaml -s templates/agent-rbac.yaml");
+    let parts = "-s templates/agents.yaml -s templates/agent-rbac.yaml";
     let objects = helm(
         sandbox,
         &format!(
-            "template {chart} {parts} --set {values} --set-json nodeAgent.extraEnv={}",
+            "template {CHART} {parts} --set {values} --set-json nodeAgent.extraEnv={}",
             node.environment(&imds)?
         ),
     )?;
